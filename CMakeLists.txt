@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.20)
+project(helmgemm VERSION 0.1.0 LANGUAGES C)
+
+include(cmake/options.cmake)
+include(cmake/targets.cmake)
+
+foreach(folder base gemm gemm/cpu gemm/cuda models models/onnx models/hub policy store server)
+    if(EXISTS ${CMAKE_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
+
+if(HELMGEMM_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+hg_library(hg_base FOLDERS wire LINKS Threads::Threads m)

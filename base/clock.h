@@ -1,0 +1,13 @@
+/* Clocks, in nanoseconds. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+static inline uint64_t hg_clock_ns(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t hg_now_ns(void) { return hg_clock_ns(CLOCK_MONOTONIC); }

@@ -1,0 +1,18 @@
+/* The compute threads. Workers spin for a bounded time after a job and then sleep, so an idle pool costs nothing. */
+#pragma once
+
+#include "base/status.h"
+
+typedef struct hg_pool hg_pool;
+
+/* `thread` is below hg_pool_threads, and no two items run at once with the same one. */
+typedef void hg_pool_work(void *context, int64_t item, int thread);
+
+/* `threads` counts the caller. Zero means as many as the affinity mask and the cgroup's quota allow. */
+HG_MUST_CHECK hg_status hg_pool_create(int threads, hg_pool **out, hg_error *err);
+void hg_pool_destroy(hg_pool *pool);
+int hg_pool_threads(const hg_pool *pool);
+
+/* Runs `work` on each item below `count` and returns when all are done. The caller works too, as thread 0, and does
+ * a single item alone. One caller at a time. */
+void hg_pool_run(hg_pool *pool, int64_t count, hg_pool_work *work, void *context);

@@ -1,0 +1,15 @@
+/* The CPU as a device. An output element's bits depend on neither the thread count, nor how many rows or images
+ * share its step, nor where it stands among them. */
+#pragma once
+
+#include "base/memory_budget.h"
+#include "gemm/device.h"
+
+typedef struct {
+    int threads;              /* 0: as many as the affinity mask and the cgroup's quota allow */
+    hg_memory_budget *budget; /* charged for allocations, packed weights and programs; may be NULL */
+    const char *max_isa;      /* "portable", "avx2", "avx512", "avx512_vnni" or "avx512_bf16"; NULL: HELMGEMM_MAX_ISA */
+    double idle_watts, full_watts; /* a thread's, for the modelled meter; 0: by the CPU's family */
+} hg_cpu_options;
+
+HG_MUST_CHECK hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *err);

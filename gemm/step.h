@@ -1,0 +1,251 @@
+/* A step is what a device executes: plain data, with every size and address settled.
+ *
+ * Strides count elements. Every size is at least one: empty work is never a step. An output overlaps no input.
+ * Addresses are aligned to their element only, and a device may not touch a byte outside its operands.
+ *
+ * Outside maps, gathers and reductions, real operands are HG_F32. On a device that has `narrow_activations`, any of
+ * them but norm and depthwise parameters may also be HG_F16 or HG_BF16, in any mix. */
+#pragma once
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "gemm/precision.h"
+
+enum { HG_STEP_INPUTS = 6, HG_MAP_LINKS = 8 };
+
+/* x is the running value and y the link's other operand. NaN passes through all but comparisons and logic. */
+typedef enum {
+    HG_FN_IDENTITY,
+    /* Of x alone. Those up to HG_FN_LAST_ACTIVATION can also end a GEMM. */
+    HG_FN_RELU,
+    HG_FN_RELU6,
+    HG_FN_GELU, /* the erf form */
+    HG_FN_GELU_TANH,
+    HG_FN_SILU,
+    HG_FN_HARD_SWISH,
+    HG_FN_SIGMOID,
+    HG_FN_TANH,
+    HG_FN_LAST_ACTIVATION = HG_FN_TANH,
+    HG_FN_NEG,
+    HG_FN_ABS,
+    HG_FN_SIGN,
+    HG_FN_SQRT,
+    HG_FN_EXP,
+    HG_FN_LOG,
+    HG_FN_ERF,
+    HG_FN_SOFTPLUS,
+    HG_FN_SIN,
+    HG_FN_COS,
+    HG_FN_FLOOR,
+    HG_FN_CEIL,
+    HG_FN_ROUND, /* halves go to even */
+    HG_FN_NOT,
+    HG_FN_IS_NAN,
+    /* Of x and y. Integers wrap, and their division or remainder by zero gives zero. */
+    HG_FN_ADD,
+    HG_FN_FIRST_BINARY = HG_FN_ADD,
+    HG_FN_SUB,
+    HG_FN_MUL,
+    HG_FN_DIV, /* integers round toward zero */
+    HG_FN_POW, /* an integer to a negative power is the real result rounded toward zero; 0 gives 0 */
+    HG_FN_MIN,
+    HG_FN_MAX,
+    HG_FN_FMOD,  /* has the sign of x */
+    HG_FN_MOD,   /* has the sign of y */
+    HG_FN_PRELU, /* x < 0 ? x * y : x */
+    HG_FN_ELU,   /* x < 0 ? y * (exp(x) - 1) : x */
+    HG_FN_EQUAL, /* this and the next five give 0 or 1 */
+    HG_FN_LESS,
+    HG_FN_LESS_EQUAL,
+    HG_FN_AND,
+    HG_FN_OR,
+    HG_FN_XOR,
+    HG_FN_SELECT, /* x != 0 ? in[input] : in[input + 1] */
+    HG_FN_COUNT
+} hg_function;
+
+/* An address on the step's device. An absent operand has NULL `data`. Each kind says which strides it reads. */
+typedef struct {
+    void *data;
+    hg_type type;
+    int64_t strides[HG_MAX_RANK];
+} hg_operand;
+
+/* A window sliding over dense NHWC images; index 0 is height and 1 is width. Output pixel o reads, for tap t, input
+ * pixel o * stride - pad_before + t * dilation. Taps that fall outside the image are padding. */
+typedef struct {
+    int64_t images, input[2], output[2];
+    int64_t kernel[2], stride[2], dilation[2], pad_before[2];
+} hg_window;
+
+/* Weights in a device's own layout. It is the first member of the device's type. */
+typedef struct {
+    hg_precision precision; /* what the layer really runs in */
+    size_t bytes;
+} hg_packed;
+
+/* out[m, n] = activation((alpha * a[m, k] b[k, n] + bias[n]) + residual[m, n]), for each of batch[0] x batch[1].
+ * Strides are {batch 0, batch 1, row, column}. The column stride is 1, except that b's row stride may be instead.
+ * With `packed`, b and the bias come from it, alpha is 1 and there is no batch; without it there is no bias.
+ * With `is_windowed` (always packed) it is a convolution: a is dense NHWC, m counts output pixels, n counts the output
+ * channels of all groups, and k is one group's taps times channels. */
+enum { HG_GEMM_A, HG_GEMM_B, HG_GEMM_RESIDUAL };
+typedef struct {
+    int64_t batch[2], m, n, k, groups;
+    const hg_packed *packed;
+    float alpha;
+    hg_function activation;
+    bool is_windowed;
+    hg_window window;
+} hg_gemm_step;
+
+/* A convolution with one channel to a group. All is dense: weights are [tap][channel]; the bias is optional. */
+enum { HG_DEPTHWISE_X, HG_DEPTHWISE_WEIGHTS, HG_DEPTHWISE_BIAS };
+typedef struct {
+    hg_window window;
+    int64_t channels;
+    hg_function activation;
+} hg_depthwise_step;
+
+/* out = softmax(scale * q k' + mask) v. Strides are {batch, head, row, column}. The column stride is 1, except in
+ * the optional mask, where any stride may be 0. Query head h uses key head h / (heads / key_heads).
+ * A mask may hold -inf and -FLT_MAX. As in a softmax step, a row of only -FLT_MAX averages all values and a row of
+ * only -inf is NaN, unless `zeroes_nan_rows` makes every row whose softmax is NaN zero. */
+enum { HG_ATTENTION_Q, HG_ATTENTION_K, HG_ATTENTION_V, HG_ATTENTION_MASK };
+typedef struct {
+    int64_t batch, heads, key_heads, queries, keys, depth, value_depth;
+    float scale;
+    bool zeroes_nan_rows;
+} hg_attention_step;
+
+/* Attention over a cache in pages; which keys a query sees is run-time data. q and out have strides {row, head} and
+ * dense depth. k and v are dense [page][key head][page_keys][depth]. `pages` is dense HG_I32 [sequence][table_width].
+ * `rows` is dense HG_I32 [row][2]: the query's sequence, and how many of its first keys it sees (0 gives zeros). */
+enum { HG_PAGED_Q, HG_PAGED_K, HG_PAGED_V, HG_PAGED_PAGES, HG_PAGED_ROWS };
+typedef struct {
+    int64_t rows, heads, key_heads, depth, page_keys, table_width;
+    float scale;
+} hg_paged_attention_step;
+
+/* A dense tensor seen as [outer][length][inner], to be worked along `length`. */
+typedef struct {
+    int64_t outer, length, inner;
+} hg_lanes;
+
+/* out = (x - mean) / sqrt(variance + epsilon) * scale + shift. Both parameters are optional, dense and [length].
+ * With `is_rms` the mean is taken as zero. */
+enum { HG_NORM_X, HG_NORM_SCALE, HG_NORM_SHIFT };
+typedef struct {
+    hg_lanes lanes;
+    float epsilon;
+    bool is_rms;
+} hg_norm_step;
+
+typedef struct {
+    hg_lanes lanes;
+    bool is_log;
+} hg_softmax_step;
+
+/* One function of a map. y is in[input], or `scalar` rounded to the domain when `input` is -1 (real domains only). */
+typedef struct {
+    hg_function function;
+    int input;
+    bool is_swapped; /* function(y, x) */
+    double scalar;
+} hg_link;
+
+/* Element-wise: x starts as in[0], passes through each link, and is stored. With no links it is a strided copy or a
+ * cast. Operands have any type and a stride for each axis; an input's may be zero or negative. The rank is at least 1,
+ * and axes are merged and ordered so that out's strides fall.
+ * Inputs are converted to `domain` (HG_F32, HG_F64 or HG_I64), and each link rounds to it. On storing, a real becomes
+ * an integer by rounding toward zero and saturating at 64 bits (NaN gives 0), an integer wraps into a narrower one,
+ * and anything but zero is true. The integer domain has no function that needs fractions. */
+typedef struct {
+    hg_shape shape;
+    hg_type domain;
+    int link_count;
+    hg_link links[HG_MAP_LINKS];
+} hg_map_step;
+
+/* NaN wins a maximum or a minimum. Of equal elements an index is the first's, or with `picks_last` the last's. */
+typedef enum {
+    HG_REDUCE_SUM,
+    HG_REDUCE_MEAN,
+    HG_REDUCE_PRODUCT,
+    HG_REDUCE_MAX,
+    HG_REDUCE_MIN,
+    HG_REDUCE_ARG_MAX,
+    HG_REDUCE_ARG_MIN,
+    HG_REDUCE_RUNNING_SUM,
+} hg_reduction;
+
+/* in[0] is real (not HG_F64) or HG_I64. out is dense [outer][inner], or in[0]'s shape for a running sum. It is HG_I64
+ * for an index or an integer input, and otherwise real. */
+typedef struct {
+    hg_lanes lanes;
+    hg_reduction reduction;
+    bool picks_last;
+} hg_reduce_step;
+
+/* The largest or the mean of each window. The mean divides by the taps inside the image, or with `counts_padding` by
+ * those from -pad_before to pad_after past its end. A window with no tap inside gives -inf or 0. */
+typedef struct {
+    hg_window window;
+    int64_t channels, pad_after[2];
+    bool is_mean, counts_padding;
+} hg_pool_step;
+
+/* out[outer][index_count][inner] = table[outer][indices[i]][inner], all dense, out of the table's type. Indices are
+ * HG_I32 or HG_I64, and negative ones count from the end. One outside the table reads nothing and makes the next
+ * `wait` (or this `submit`) fail with HG_INVALID, naming the step, the index and the range. */
+enum { HG_GATHER_TABLE, HG_GATHER_INDICES };
+typedef struct {
+    hg_lanes lanes; /* of the table */
+    int64_t index_count;
+} hg_gather_step;
+
+typedef enum {
+    HG_STEP_GEMM,
+    HG_STEP_DEPTHWISE,
+    HG_STEP_ATTENTION,
+    HG_STEP_PAGED_ATTENTION,
+    HG_STEP_NORM,
+    HG_STEP_SOFTMAX,
+    HG_STEP_MAP,
+    HG_STEP_REDUCE,
+    HG_STEP_POOL,
+    HG_STEP_GATHER,
+    HG_STEP_KIND_COUNT
+} hg_step_kind;
+
+typedef struct {
+    hg_step_kind kind;
+    hg_precision precision; /* of a GEMM's or an attention's products; the other kinds have f32 */
+    const char *name;
+    hg_operand in[HG_STEP_INPUTS], out;
+    void *scratch; /* the device's `scratch_bytes`, 256-byte aligned, holding anything */
+    union {
+        hg_gemm_step gemm;
+        hg_depthwise_step depthwise;
+        hg_attention_step attention;
+        hg_paged_attention_step paged;
+        hg_norm_step norm;
+        hg_softmax_step softmax;
+        hg_map_step map;
+        hg_reduce_step reduce;
+        hg_pool_step pool;
+        hg_gather_step gather;
+    };
+} hg_step;
+
+/* A layer's constant operand, in host memory, on its way to being packed. The weight from input channel c at tap t
+ * (row-major in the kernel) to output o of group g is
+ * data[(g * outputs + o) * output_stride + c * channel_stride + t * tap_stride]. */
+typedef struct {
+    const float *data;
+    const float *bias; /* [groups * outputs], or NULL */
+    int64_t groups, outputs, channels;
+    int64_t output_stride, channel_stride, tap_stride;
+    bool is_windowed;
+    int64_t kernel[2], stride[2], dilation[2]; /* all 1 unless windowed */
+} hg_weights;

@@ -1,0 +1,19 @@
+/* A model made ready under one plan: weights packed and constants resident, so the model's files are no longer needed.
+ * Safe from any thread. */
+#pragma once
+
+#include "models/model.h"
+#include "models/plan.h"
+
+typedef struct hg_engine hg_engine;
+
+/* Reads the weights one layer at a time. Fails with HG_IO if their file has changed since the model was loaded, and
+ * with HG_NO_MEMORY, naming the device, if they do not fit. Copies the plan and the list; the model and the devices
+ * outlive the engine. */
+HG_MUST_CHECK hg_status hg_engine_create(const hg_model *model, const hg_plan *plan, const hg_device_list *devices,
+                                         hg_engine **out, hg_error *err);
+void hg_engine_destroy(hg_engine *engine);
+
+const hg_plan *hg_engine_plan(const hg_engine *engine);
+/* Packed weights and constants on one device of the list. */
+size_t hg_engine_resident_bytes(const hg_engine *engine, size_t device);

@@ -1,0 +1,68 @@
+/* The one IR that every reader produces: nodes in running order, over values that are each written once.
+ * Operators have ONNX's names and meaning. Everything lives in the graph's arena. */
+#pragma once
+
+#include "base/arena.h"
+#include "models/port.h"
+#include "models/weight_file.h"
+
+/* An index into the graph's values. */
+typedef int32_t hg_value_id;
+enum { HG_NO_VALUE = -1 };
+
+/* A dense tensor with a valid shape: in memory, or else whole inside `file`. */
+typedef struct {
+    hg_tensor tensor; /* `data` is NULL while the bytes are in the file */
+    const hg_weight_file *file;
+    uint64_t file_offset;
+} hg_constant;
+
+typedef struct {
+    const char *name;
+    const hg_constant *constant; /* NULL for a graph's input or a node's output */
+} hg_value;
+
+typedef enum {
+    HG_ATTRIBUTE_INT,
+    HG_ATTRIBUTE_FLOAT,
+    HG_ATTRIBUTE_TEXT,
+    HG_ATTRIBUTE_INTS,
+    HG_ATTRIBUTE_FLOATS,
+    HG_ATTRIBUTE_TENSOR,
+    HG_ATTRIBUTE_OTHER, /* a subgraph, or anything else that no operator of ours reads */
+} hg_attribute_kind;
+
+typedef struct {
+    const char *name;
+    hg_attribute_kind kind;
+    size_t count; /* of `ints` or `floats`; 1 for a single number */
+    const int64_t *ints;
+    const float *floats;
+    const char *text;
+    const hg_constant *tensor; /* always in memory */
+} hg_attribute;
+
+typedef struct {
+    const char *name;      /* never empty: an unnamed node takes its first output's name */
+    const char *operation; /* "Conv", or "com.microsoft.Attention" outside ONNX's own domain */
+    int opset;             /* of its domain */
+    size_t input_count, output_count, attribute_count;
+    hg_value_id *inputs, *outputs; /* HG_NO_VALUE where an optional one is left out */
+    hg_attribute *attributes;
+} hg_node;
+
+typedef struct {
+    hg_arena arena;
+    hg_weight_file *files;
+    size_t value_count, node_count, input_count, output_count;
+    hg_value *values;
+    hg_node *nodes;
+    hg_port *inputs, *outputs;
+    hg_value_id *input_values, *output_values;
+} hg_graph;
+
+/* Accepts a zeroed or half-built graph. */
+static inline void hg_graph_fini(hg_graph *graph) {
+    hg_weight_files_close(graph->files);
+    hg_arena_fini(&graph->arena);
+}

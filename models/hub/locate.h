@@ -1,0 +1,19 @@
+/* From what a user types to a model's file on this machine. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/status.h"
+
+typedef struct {
+    char path[PATH_MAX]; /* the .onnx file; its external data is beside it */
+    char name[256];      /* the default name to serve it under */
+} hg_model_location;
+
+/* Told of a download as it goes; the last call for a file has `done_bytes == total_bytes`. */
+typedef void hg_download_progress(void *context, const char *file, uint64_t done_bytes, uint64_t total_bytes);
+
+/* `source` is an .onnx file, a folder, or hf:OWNER/NAME[@REVISION][:FILE], which is downloaded unless it is cached.
+ * Among several ONNX files the unquantised model.onnx wins. `progress` may be NULL. */
+HG_MUST_CHECK hg_status hg_model_locate(const char *source, hg_download_progress *progress, void *context,
+                                        hg_model_location *out, hg_error *err);
