@@ -1,0 +1,10 @@
+hg_library(hg_server FOLDERS http api LINKS hg_gemm)
+foreach(library hg_policy hg_store hg_models)
+    if(TARGET ${library})
+        target_link_libraries(hg_server PUBLIC ${library})
+    endif()
+endforeach()
+
+if(TARGET hg_models AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+    add_subdirectory(cli)
+endif()

@@ -1,0 +1,39 @@
+/* One inference request, from its first byte to its row in the ledger. The route owns the storage and hands it from
+ * thread to thread; only one thread uses it at a time.
+ *
+ *   hg_request_init -> [hg_service_submit -> on_computed] -> hg_service_record -> on_recorded -> hg_request_fini
+ *
+ * A request that is refused, or cannot be parsed, skips the part in brackets. */
+#pragma once
+
+#include "models/runner.h"
+#include "store/row.h"
+
+typedef struct hg_request hg_request;
+
+/* Called once, on one of the service's threads, which it should hand back at once. */
+typedef void hg_request_callback(hg_request *request);
+
+struct hg_request {
+    /* Charged to the server's memory budget. The route keeps its parsed inputs here, and the outputs arrive here. */
+    hg_arena arena;
+
+    /* Init fills `id`, for X-Request-Id. The route fills `route`, `model` and `caller_id`. The service fills `plan`,
+     * `energy_uj` and `energy_source`, for the reply's other headers: init gives them the values of a request that
+     * never ran. */
+    hg_ledger_row row;
+
+    /* The route fills `inputs` and `wanted`; the results are there for `on_computed`. */
+    hg_job job;
+
+    hg_request_callback *on_computed, *on_recorded;
+    void *context; /* the route's */
+
+    /* For `on_recorded`. If false the row could not be committed, and the reply is a 503 with `job.error`. */
+    bool is_recorded;
+
+    /* The scheduler's. */
+    hg_request *next;
+    struct hg_lane *lane;
+    uint64_t queued_ns;
+};

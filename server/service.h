@@ -1,0 +1,49 @@
+/* All that the routes see of the server: its models, its queue and its ledger. Everything here is safe from any thread
+ * and waits for neither inference nor SQLite, so the event loop may call it. */
+#pragma once
+
+#include "server/request.h"
+
+typedef struct hg_service hg_service;
+
+/* Fixed for as long as the service lives. */
+typedef struct {
+    const char *name;
+    const char *version;   /* digits: its folder's number in a model repository, and otherwise "1" */
+    const hg_model *model; /* for its ports and hg_model_check_inputs; NULL if it did not load */
+    const char *failure;   /* why it did not load, or NULL */
+} hg_served_model;
+
+/* Models that did not load are listed too. */
+size_t hg_service_model_count(const hg_service *service);
+const hg_served_model *hg_service_model(const hg_service *service, size_t index);
+/* NULL if there is no such name. */
+const hg_served_model *hg_service_find(const hg_service *service, const char *name);
+
+/* HG_BUSY, with the reason, while no request can be taken because the ledger cannot be written. */
+HG_MUST_CHECK hg_status hg_service_check_ready(hg_service *service, hg_error *err);
+/* The same for one model, which is also not ready if it did not load, or lost its only device. */
+HG_MUST_CHECK hg_status hg_service_check_model_ready(hg_service *service, const hg_served_model *model, hg_error *err);
+
+/* To charge bodies and replies to, while they are held. */
+hg_memory_budget *hg_service_budget(hg_service *service);
+/* Has the idle models give back their activations. For a route that was refused memory, before it tries once more.
+ * It may take milliseconds. */
+void hg_service_reclaim_memory(hg_service *service);
+
+/* Clears the request, stamps it with an id and the time, and ties its arena to the budget. */
+void hg_request_init(hg_request *request, hg_service *service);
+void hg_request_fini(hg_request *request);
+
+/* Queues a request whose inputs have passed hg_model_check_inputs. HG_BUSY if the queue is full or the model is not
+ * ready; there is then no callback. Otherwise `on_computed` follows, perhaps before this returns, and `job.status` is
+ * HG_OK; HG_INVALID or HG_UNSUPPORTED for the request's own fault; HG_NO_MEMORY; or HG_DEVICE. */
+HG_MUST_CHECK hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request,
+                                          hg_error *err);
+
+/* For a caller that hung up. True if the request was still waiting: `on_computed` will then not be called. */
+bool hg_service_cancel(hg_service *service, hg_request *request);
+
+/* Writes the request's row, with the HTTP status that its reply will have. `on_recorded` follows within a few seconds
+ * at worst, perhaps before this returns and on this thread; only then may the reply leave. */
+void hg_service_record(hg_service *service, hg_request *request, int http_status);

@@ -1,0 +1,27 @@
+/* What the ledger is told of one request. */
+#pragma once
+
+#include "base/compiler.h"
+
+enum {
+    HG_ROW_ID_BYTES = 37,
+    HG_ROW_SOURCE_BYTES = 32,
+    HG_ROW_PLAN_BYTES = 64,
+    HG_ROW_MAX_TEXT_BYTES = 256,     /* a longer `model` or `caller_id` is cut */
+    HG_ROW_STATUS_HUNG_UP = 499,     /* the caller left before its reply */
+    HG_ROW_STATUS_UNAVAILABLE = 503, /* also what a request gets when its row cannot be committed in time */
+};
+
+typedef struct {
+    char id[HG_ROW_ID_BYTES];     /* a version 7 UUID */
+    const char *caller_id;        /* the caller's own id for the request, or NULL */
+    const char *route;            /* the route's pattern: "/v2/models/{model}/infer" */
+    const char *model;            /* the name asked for, served or not */
+    int status;                   /* the reply's HTTP status */
+    int64_t started_us;           /* since the Unix epoch */
+    char plan[HG_ROW_PLAN_BYTES]; /* "none" if it never ran */
+    int64_t queue_us, compute_us;
+    int64_t batch_size; /* how many requests ran together; 0 if it never ran */
+    int64_t energy_uj;
+    char energy_source[HG_ROW_SOURCE_BYTES]; /* "rapl", "nvml" or "model"; several are joined by '+' */
+} hg_ledger_row;
