@@ -10,6 +10,7 @@ enum {
     HG_CPU_AVX512 = 1 << 1, /* F, BW, DQ and VL */
     HG_CPU_AVX512_VNNI = 1 << 2,
     HG_CPU_AVX512_BF16 = 1 << 3,
+    HG_CPU_AMX = 1 << 4, /* tiles, with int8 and bf16 */
 };
 
 /* The machine as kernels may use it. */

@@ -1,0 +1,174 @@
+#include "base/pool.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/cpu_limit.h"
+
+/* The spin outlasts the gaps between a model's steps, and a wake-up's cost (50 us under KVM on Sapphire Rapids). */
+enum { SPIN_NS = 200000, SPINS_BETWEEN_CLOCKS = 64, MAX_THREADS = 1024, CACHE_LINE = 64 };
+
+/* A counter that threads wait on: spinning first, then asleep. */
+typedef struct {
+    _Alignas(CACHE_LINE) atomic_uint value;
+    atomic_int sleepers;
+} event;
+
+/* Each thread starts on its own share of a job, so that one step's output is still in its cache for the next, and
+ * then takes what is left of the others'. */
+typedef struct {
+    /* The items not yet taken: the first in the high half, the end in the low. The owner takes from the front and
+     * others from the back. A job is only read after an item of it is taken, so a late thread delays nobody. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t share;
+    hg_pool *pool;
+    pthread_t handle;
+} member;
+
+struct hg_pool {
+    event posted, finished;
+    _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
+    hg_pool_work *work;
+    void *context;
+    int64_t first_item;
+    _Alignas(CACHE_LINE) atomic_bool is_stopping;
+    int threads, started;
+    member members[];
+};
+
+static void event_signal(event *e) {
+    atomic_fetch_add(&e->value, 1);
+    if (atomic_load(&e->sleepers) > 0) syscall(SYS_futex, &e->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static bool spin_until_changed(const event *e, unsigned seen) {
+    uint64_t deadline = 0;
+    for (;;) {
+        for (int spin = 0; spin < SPINS_BETWEEN_CLOCKS; spin++) {
+            if (atomic_load_explicit(&e->value, memory_order_acquire) != seen) return true;
+            __builtin_ia32_pause();
+        }
+        uint64_t now = hg_now_ns();
+        if (!deadline) deadline = now + SPIN_NS;
+        if (now > deadline) return false;
+    }
+}
+
+static void event_wait(event *e, unsigned seen) {
+    if (spin_until_changed(e, seen)) return;
+    atomic_fetch_add(&e->sleepers, 1);
+    while (atomic_load(&e->value) == seen) syscall(SYS_futex, &e->value, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+    atomic_fetch_sub(&e->sleepers, 1);
+}
+
+static bool take_item(member *owner, bool from_front, int64_t *item) {
+    uint64_t share = atomic_load_explicit(&owner->share, memory_order_relaxed), rest;
+    do {
+        uint32_t first = (uint32_t)(share >> 32), end = (uint32_t)share;
+        if (first == end) return false;
+        *item = from_front ? first : end - 1;
+        rest = from_front ? share + (1ull << 32) : share - 1;
+    } while (!atomic_compare_exchange_weak(&owner->share, &share, rest));
+    return true;
+}
+
+/* Returns whether this thread finished the job. */
+static bool take_part(hg_pool *pool, int thread) {
+    int64_t done = 0, item;
+    for (int turn = 0; turn < pool->threads; turn++) {
+        member *owner = &pool->members[(thread + turn) % pool->threads];
+        for (; take_item(owner, turn == 0, &item); done++) pool->work(pool->context, pool->first_item + item, thread);
+    }
+    return done > 0 && atomic_fetch_sub(&pool->unfinished, done) == done;
+}
+
+static void *serve(void *argument) {
+    member *self = argument;
+    hg_pool *pool = self->pool;
+    for (;;) {
+        unsigned seen = atomic_load(&pool->posted.value);
+        if (atomic_load(&pool->is_stopping)) return NULL;
+        if (take_part(pool, (int)(self - pool->members))) event_signal(&pool->finished);
+        event_wait(&pool->posted, seen);
+    }
+}
+
+/* Workers block every signal, which leaves them to the program's own threads. */
+static int start_workers(hg_pool *pool) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int failure = 0;
+    while (pool->started + 1 < pool->threads) {
+        member *next = &pool->members[pool->started + 1];
+        next->pool = pool;
+        failure = pthread_create(&next->handle, NULL, serve, next);
+        if (failure) break;
+        pthread_setname_np(next->handle, "hg-compute");
+        pool->started++;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return failure;
+}
+
+hg_status hg_pool_create(int threads, hg_pool **out, hg_error *err) {
+    *out = NULL;
+    if (threads < 0 || threads > MAX_THREADS)
+        return hg_fail(err, HG_INVALID, "%d threads: expected 1 to %d, or 0 for all", threads, MAX_THREADS);
+    if (threads == 0) threads = (int)hg_min(hg_cpu_limit(""), MAX_THREADS);
+    size_t bytes = sizeof(hg_pool) + threads * sizeof(member);
+    hg_pool *pool = aligned_alloc(CACHE_LINE, bytes);
+    if (!pool) return hg_fail(err, HG_NO_MEMORY, "no memory for the thread pool");
+    memset(pool, 0, bytes);
+    pool->threads = threads;
+    int failure = start_workers(pool);
+    if (failure) {
+        hg_pool_destroy(pool);
+        return hg_fail(err, HG_NO_MEMORY, "cannot start %d threads: %s", threads, strerror(failure));
+    }
+    *out = pool;
+    return HG_OK;
+}
+
+void hg_pool_destroy(hg_pool *pool) {
+    if (!pool) return;
+    atomic_store(&pool->is_stopping, true);
+    event_signal(&pool->posted);
+    for (int thread = 1; thread <= pool->started; thread++) pthread_join(pool->members[thread].handle, NULL);
+    free(pool);
+}
+
+int hg_pool_threads(const hg_pool *pool) { return pool->threads; }
+
+static void run_shared(hg_pool *pool, int64_t count) {
+    unsigned seen = atomic_load(&pool->finished.value);
+    atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
+    for (int thread = 0; thread < pool->threads; thread++) {
+        uint64_t first = hg_divide_up(count * thread, pool->threads);
+        uint64_t end = hg_divide_up(count * (thread + 1), pool->threads);
+        atomic_store_explicit(&pool->members[thread].share, first << 32 | end, memory_order_release);
+    }
+    event_signal(&pool->posted);
+    if (!take_part(pool, 0)) event_wait(&pool->finished, seen);
+}
+
+void hg_pool_run(hg_pool *pool, int64_t count, hg_pool_work *work, void *context) {
+    if (count == 1 || pool->threads == 1) {
+        for (int64_t item = 0; item < count; item++) work(context, item, 0);
+        return;
+    }
+    pool->work = work;
+    pool->context = context;
+    for (int64_t first = 0; first < count; first += UINT32_MAX) {
+        pool->first_item = first;
+        run_shared(pool, hg_min(count - first, UINT32_MAX));
+    }
+}
