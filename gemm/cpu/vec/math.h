@@ -1,0 +1,105 @@
+/* Elementary functions and activations on vectors. Include portable.h, avx2.h or avx512.h first.
+ *
+ * Each lane is worked alone and without branches, so its bits depend on nothing but its value. NaN gives NaN, and an
+ * infinity gives what the function's formula does. The polynomials are minimax fits. */
+#pragma once
+
+#include "gemm/step.h"
+
+/* To the nearest whole number, for |x| below 2^22. */
+static HG_INLINE vf vf_round_small(vf x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
+
+static HG_INLINE vf vf_polynomial(vf x, const float *rising, const int count) {
+    vf sum = vf_splat(rising[count - 1]);
+    HG_UNROLL for (int i = count - 2; i >= 0; i--) sum = vf_fma(sum, x, vf_splat(rising[i]));
+    return sum;
+}
+
+/* exp(x) / 2^n, where n is the whole number nearest to x / ln 2. */
+static HG_INLINE vf vf_exp_fraction(vf x, vf *n) {
+    static const float terms[] = {1, 1, 0.49999994f, 0.166665211f, 0.0416682661f, 0.00836867932f, 0.00138208433f};
+    *n = vf_fma(x, vf_splat(1.44269504f), vf_splat(0x1.8p23f)) - 0x1.8p23f;
+    /* The first part of ln 2 is short, so that its product with n is exact. */
+    vf rest = vf_fma(*n, vf_splat(2.12194440e-4f), vf_fma(*n, vf_splat(-0.693359375f), x));
+    return vf_polynomial(rest, terms, HG_COUNT(terms));
+}
+
+/* Within 2 ulp. */
+static HG_INLINE vf vf_exp(vf x) {
+    vf n, fraction = vf_exp_fraction(vf_min(vf_splat(89), vf_max(vf_splat(-105), x)), &n);
+    vf half = vf_round_small(n * 0.5f);
+    return vf_scale(vf_scale(fraction, half), n - half);
+}
+
+/* exp(x) for x up to zero. It gives zero below `least`, which is at least -87: subnormal results are very slow. */
+static HG_INLINE vf vf_exp_above(vf x, float least) {
+    vf n, fraction = vf_exp_fraction(vf_max(vf_splat(least), x), &n);
+    return vf_select(vf_less(x, vf_splat(least)), vf_zero(), vf_scale(fraction, n));
+}
+
+static HG_INLINE vf vf_exp_negative(vf x) { return vf_exp_above(x, -87); }
+
+/* The normal distribution's mass above x, for x from zero up, within 1e-7. */
+static HG_INLINE vf vf_normal_tail(vf x) {
+    static const float log_terms[] = {-1,
+                                      -1.15110731f,
+                                      -0.459182888f,
+                                      -0.0525934733f,
+                                      0.00723186973f,
+                                      -0.000285549613f,
+                                      -0.000117372838f,
+                                      2.3587294e-05f,
+                                      -1.4300964e-06f};
+    static const float power_terms[] = {1, 0.693147004f, 0.240222469f, 0.055507116f, 0.00967130158f, 0.00132692943f};
+    vf exponent = vf_polynomial(vf_min(vf_splat(6), x), log_terms, HG_COUNT(log_terms)), n = vf_round_small(exponent);
+    vf tail = vf_scale(vf_polynomial(exponent - n, power_terms, HG_COUNT(power_terms)), n);
+    return vf_select(vf_less(vf_splat(6), x), vf_zero(), tail);
+}
+
+static HG_INLINE vf vf_erf(vf x) {
+    static const float terms[] = {1.12837911f,   -0.376122206f,  0.112789989f,    -0.026662318f,
+                                  0.0048250421f, -0.0004822638f, -2.66000952e-05f};
+    vf size = vf_abs(x), near = size * vf_polynomial(x * x, terms, HG_COUNT(terms));
+    vf far = vf_fma(vf_normal_tail(size * 1.41421356f), vf_splat(-2), vf_splat(1));
+    return vf_with_sign(vf_select(vf_less(size, vf_splat(1)), near, far), x);
+}
+
+static HG_INLINE vf vf_tanh(vf x) {
+    static const float terms[] = {-0.333332807f, 0.133314088f, -0.0537369177f, 0.0206298362f, -0.00569446804f};
+    vf size = vf_abs(x), square = x * x, decay = vf_exp_negative(size * -2.0f);
+    vf near = vf_fma(size, square * vf_polynomial(square, terms, HG_COUNT(terms)), size);
+    return vf_with_sign(vf_select(vf_less(size, vf_splat(0.625f)), near, (1.0f - decay) / (1.0f + decay)), x);
+}
+
+static HG_INLINE vf vf_sigmoid(vf x) {
+    vf decay = vf_exp_negative(-vf_abs(x));
+    return vf_select(vf_less(x, vf_zero()), decay, vf_splat(1)) / (1.0f + decay);
+}
+
+/* Within a few ulp of x, which is as near as x * (1 + erf) / 2 comes in f32. */
+static HG_INLINE vf vf_gelu(vf x) {
+    vf tail = vf_normal_tail(vf_abs(x));
+    return x * vf_select(vf_less(x, vf_zero()), tail, 1.0f - tail);
+}
+
+/* (1 + tanh(u)) / 2 is sigmoid(2u). */
+static HG_INLINE vf vf_gelu_tanh(vf x) {
+    return x * vf_sigmoid(x * vf_fma(x * x, vf_splat(0.0713548163f), vf_splat(1.59576912f)));
+}
+
+static HG_INLINE vf vf_clamp(vf x, float low, float high) { return vf_min(vf_splat(high), vf_max(vf_splat(low), x)); }
+
+/* `function` is at most HG_FN_LAST_ACTIVATION. A constant one leaves no branch. */
+static HG_INLINE vf vf_activate(hg_function function, vf x) {
+    switch (function) {
+    case HG_FN_RELU: return vf_max(vf_zero(), x);
+    case HG_FN_RELU6: return vf_clamp(x, 0, 6);
+    case HG_FN_GELU: return vf_gelu(x);
+    case HG_FN_GELU_TANH: return vf_gelu_tanh(x);
+    case HG_FN_SILU: return x * vf_sigmoid(x);
+    case HG_FN_HARD_SWISH: return x * vf_clamp(vf_fma(x, vf_splat(1.0f / 6), vf_splat(0.5f)), 0, 1);
+    case HG_FN_SIGMOID: return vf_sigmoid(x);
+    case HG_FN_TANH: return vf_tanh(x);
+    default: return x;
+    }
+}
