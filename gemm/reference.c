@@ -1,0 +1,223 @@
+/* The reference's entry point, and its steps that sum products or slide a window. */
+#include "gemm/reference.h"
+
+#include <math.h>
+
+#include "gemm/reference_parts.h"
+
+/* Elements of an operand at even distances. */
+typedef struct {
+    const hg_operand *operand;
+    int64_t first, stride;
+} line;
+
+static double dot(line a, line b, int64_t count) {
+    double sum = 0;
+    if (a.operand->type == HG_F32 && b.operand->type == HG_F32) {
+        const float *x = (const float *)a.operand->data + a.first, *y = (const float *)b.operand->data + b.first;
+        for (int64_t i = 0; i < count; i++) sum += (double)x[i * a.stride] * y[i * b.stride];
+        return sum;
+    }
+    for (int64_t i = 0; i < count; i++)
+        sum +=
+            hg_reference_real(a.operand, a.first + i * a.stride) * hg_reference_real(b.operand, b.first + i * b.stride);
+    return sum;
+}
+
+static int64_t offset_of(const hg_operand *operand, const int64_t index[2], int64_t row, int64_t column) {
+    const int64_t *strides = operand->strides;
+    return index[0] * strides[0] + index[1] * strides[1] + row * strides[2] + column * strides[3];
+}
+
+static int64_t output_pixels(const hg_window *window) { return window->images * window->output[0] * window->output[1]; }
+static int64_t tap_count(const hg_window *window) { return window->kernel[0] * window->kernel[1]; }
+
+/* Where a tap of an output pixel falls in its image, which may be outside it. */
+static int64_t tap_coordinate(const hg_window *window, int64_t pixel, int64_t tap, int axis) {
+    int64_t output = axis ? pixel % window->output[1] : pixel / window->output[1] % window->output[0];
+    int64_t along = axis ? tap % window->kernel[1] : tap / window->kernel[1];
+    return output * window->stride[axis] - window->pad_before[axis] + along * window->dilation[axis];
+}
+
+/* The input pixel that a tap reads, or -1 for padding. */
+static int64_t tap_pixel(const hg_window *window, int64_t pixel, int64_t tap) {
+    int64_t y = tap_coordinate(window, pixel, tap, 0), x = tap_coordinate(window, pixel, tap, 1);
+    if (y < 0 || y >= window->input[0] || x < 0 || x >= window->input[1]) return -1;
+    return (pixel / (window->output[0] * window->output[1]) * window->input[0] + y) * window->input[1] + x;
+}
+
+static double layer_product(const hg_step *step, const hg_weights *weights, int64_t row, int64_t column) {
+    const hg_operand *a = &step->in[HG_GEMM_A], b = {.data = (void *)weights->data, .type = HG_F32};
+    line filter = {&b, column * weights->output_stride, weights->channel_stride};
+    double sum = weights->bias ? weights->bias[column] : 0;
+    if (!step->gemm.is_windowed) return sum + dot((line){a, row * a->strides[2], 1}, filter, step->gemm.k);
+    for (int64_t tap = 0; tap < tap_count(&step->gemm.window); tap++, filter.first += weights->tap_stride) {
+        int64_t pixel = tap_pixel(&step->gemm.window, row, tap), group = column / weights->outputs;
+        if (pixel >= 0)
+            sum += dot((line){a, (pixel * weights->groups + group) * weights->channels, 1}, filter, weights->channels);
+    }
+    return sum;
+}
+
+static void gemm_element(const hg_step *step, const hg_weights *weights, const int64_t batch[2], int64_t row,
+                         int64_t column) {
+    const hg_operand *a = &step->in[HG_GEMM_A], *b = &step->in[HG_GEMM_B], *residual = &step->in[HG_GEMM_RESIDUAL];
+    double value;
+    if (weights)
+        value = layer_product(step, weights, row, column);
+    else
+        value = step->gemm.alpha * dot((line){a, offset_of(a, batch, row, 0), 1},
+                                       (line){b, offset_of(b, batch, 0, column), b->strides[2]}, step->gemm.k);
+    if (residual->data) value += hg_reference_real(residual, offset_of(residual, batch, row, 0) + column);
+    hg_reference_set_real(&step->out, offset_of(&step->out, batch, row, 0) + column,
+                          hg_reference_real_function(step->gemm.activation, value, 0));
+}
+
+static void gemm(const hg_step *step, const hg_weights *weights) {
+    int64_t batches = weights ? 1 : step->gemm.batch[0] * step->gemm.batch[1];
+    for (int64_t i = 0; i < batches; i++) {
+        int64_t batch[2] = {i ? i / step->gemm.batch[1] : 0, i ? i % step->gemm.batch[1] : 0};
+        for (int64_t row = 0; row < step->gemm.m; row++)
+            for (int64_t column = 0; column < step->gemm.n; column++) gemm_element(step, weights, batch, row, column);
+    }
+}
+
+static double depthwise_element(const hg_step *step, int64_t pixel, int64_t channel) {
+    const hg_depthwise_step *depthwise = &step->depthwise;
+    double sum = step->in[HG_DEPTHWISE_BIAS].data ? hg_reference_real(&step->in[HG_DEPTHWISE_BIAS], channel) : 0;
+    for (int64_t tap = 0; tap < tap_count(&depthwise->window); tap++) {
+        int64_t source = tap_pixel(&depthwise->window, pixel, tap);
+        if (source < 0) continue;
+        sum += hg_reference_real(&step->in[HG_DEPTHWISE_X], source * depthwise->channels + channel) *
+               hg_reference_real(&step->in[HG_DEPTHWISE_WEIGHTS], tap * depthwise->channels + channel);
+    }
+    return hg_reference_real_function(depthwise->activation, sum, 0);
+}
+
+static double pool_element(const hg_step *step, int64_t pixel, int64_t channel) {
+    const hg_pool_step *pool = &step->pool;
+    const hg_window *window = &pool->window;
+    double total = pool->is_mean ? 0 : -INFINITY, inside = 0, padded = 0;
+    for (int64_t tap = 0; tap < tap_count(window); tap++) {
+        padded += tap_coordinate(window, pixel, tap, 0) < window->input[0] + pool->pad_after[0] &&
+                  tap_coordinate(window, pixel, tap, 1) < window->input[1] + pool->pad_after[1];
+        int64_t source = tap_pixel(window, pixel, tap);
+        if (source < 0) continue;
+        inside++;
+        total = hg_reference_real_function(pool->is_mean ? HG_FN_ADD : HG_FN_MAX, total,
+                                           hg_reference_real(step->in, source * pool->channels + channel));
+    }
+    return pool->is_mean && inside > 0 ? total / (pool->counts_padding ? padded : inside) : total;
+}
+
+static void slide(const hg_step *step, const hg_window *window, int64_t channels,
+                  double (*element)(const hg_step *step, int64_t pixel, int64_t channel)) {
+    for (int64_t pixel = 0; pixel < output_pixels(window); pixel++)
+        for (int64_t channel = 0; channel < channels; channel++)
+            hg_reference_set_real(&step->out, pixel * channels + channel, element(step, pixel, channel));
+}
+
+/* One query of either kind of attention. Plain attention is the case of a single page that holds all the keys. */
+typedef struct {
+    line query, mask, keys, values; /* the last two step from key to key within a page */
+    const int32_t *pages;
+    int64_t page_keys, page_stride, key_count, depth, value_depth, out;
+    double scale;
+    bool zeroes_nan;
+} query;
+
+static int64_t key_offset(const query *q, const line *rows, int64_t key) {
+    if (!q->pages) return rows->first + key * rows->stride;
+    return rows->first + q->pages[key / q->page_keys] * q->page_stride + key % q->page_keys * rows->stride;
+}
+
+static double score(const query *q, int64_t key) {
+    double product = q->scale * dot(q->query, (line){q->keys.operand, key_offset(q, &q->keys, key), 1}, q->depth);
+    return q->mask.operand ? product + hg_reference_real(q->mask.operand, q->mask.first + key * q->mask.stride)
+                           : product;
+}
+
+static void attend(const query *q, const hg_operand *out) {
+    enum { COLUMNS = 128 };
+    double largest = -INFINITY;
+    for (int64_t key = 0; key < q->key_count; key++) largest = fmax(largest, score(q, key));
+    for (int64_t first = 0; first < q->value_depth; first += COLUMNS) {
+        int64_t columns = hg_min(COLUMNS, q->value_depth - first);
+        double sums[COLUMNS] = {0}, total = 0;
+        for (int64_t key = 0; key < q->key_count; key++) {
+            double weight = exp(score(q, key) - largest);
+            int64_t value = key_offset(q, &q->values, key) + first;
+            total += weight;
+            for (int64_t i = 0; i < columns; i++) sums[i] += weight * hg_reference_real(q->values.operand, value + i);
+        }
+        bool is_zero = q->key_count == 0 || (q->zeroes_nan && isnan(total));
+        for (int64_t i = 0; i < columns; i++)
+            hg_reference_set_real(out, q->out + first + i, is_zero ? 0 : sums[i] / total);
+    }
+}
+
+static void attention(const hg_step *step) {
+    const hg_attention_step *a = &step->attention;
+    const hg_operand *q = &step->in[HG_ATTENTION_Q], *k = &step->in[HG_ATTENTION_K], *v = &step->in[HG_ATTENTION_V];
+    const hg_operand *mask = &step->in[HG_ATTENTION_MASK];
+    for (int64_t i = 0; i < a->batch * a->heads; i++) {
+        int64_t head[2] = {i / a->heads, i % a->heads}, key_head[2] = {head[0], head[1] / (a->heads / a->key_heads)};
+        for (int64_t row = 0; row < a->queries; row++) {
+            query each = {
+                .query = {q, offset_of(q, head, row, 0), 1},
+                .keys = {k, offset_of(k, key_head, 0, 0), k->strides[2]},
+                .values = {v, offset_of(v, key_head, 0, 0), v->strides[2]},
+                .key_count = a->keys,
+                .depth = a->depth,
+                .value_depth = a->value_depth,
+                .out = offset_of(&step->out, head, row, 0),
+                .scale = a->scale,
+                .zeroes_nan = a->zeroes_nan_rows,
+            };
+            if (mask->data) each.mask = (line){mask, offset_of(mask, head, row, 0), mask->strides[3]};
+            attend(&each, &step->out);
+        }
+    }
+}
+
+static void paged_attention(const hg_step *step) {
+    const hg_paged_attention_step *a = &step->paged;
+    const hg_operand *q = &step->in[HG_PAGED_Q];
+    const int32_t *pages = step->in[HG_PAGED_PAGES].data, *rows = step->in[HG_PAGED_ROWS].data;
+    for (int64_t row = 0; row < a->rows; row++) {
+        for (int64_t head = 0; head < a->heads; head++) {
+            int64_t first_key = head / (a->heads / a->key_heads) * a->page_keys * a->depth;
+            query each = {
+                .query = {q, row * q->strides[0] + head * q->strides[1], 1},
+                .keys = {&step->in[HG_PAGED_K], first_key, a->depth},
+                .values = {&step->in[HG_PAGED_V], first_key, a->depth},
+                .pages = pages + rows[2 * row] * a->table_width,
+                .page_keys = a->page_keys,
+                .page_stride = a->key_heads * a->page_keys * a->depth,
+                .key_count = rows[2 * row + 1],
+                .depth = a->depth,
+                .value_depth = a->depth,
+                .out = row * step->out.strides[0] + head * step->out.strides[1],
+                .scale = a->scale,
+            };
+            attend(&each, &step->out);
+        }
+    }
+}
+
+hg_status hg_reference_run(const hg_step *step, const hg_weights *weights, hg_error *err) {
+    switch (step->kind) {
+    case HG_STEP_GEMM: gemm(step, weights); break;
+    case HG_STEP_DEPTHWISE: slide(step, &step->depthwise.window, step->depthwise.channels, depthwise_element); break;
+    case HG_STEP_ATTENTION: attention(step); break;
+    case HG_STEP_PAGED_ATTENTION: paged_attention(step); break;
+    case HG_STEP_NORM: hg_reference_norm(step); break;
+    case HG_STEP_SOFTMAX: hg_reference_softmax(step); break;
+    case HG_STEP_MAP: hg_reference_map(step); break;
+    case HG_STEP_REDUCE: hg_reference_reduce(step); break;
+    case HG_STEP_POOL: slide(step, &step->pool.window, step->pool.channels, pool_element); break;
+    case HG_STEP_GATHER: return hg_reference_gather(step, err);
+    case HG_STEP_KIND_COUNT: break;
+    }
+    return HG_OK;
+}
