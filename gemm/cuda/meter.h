@@ -11,7 +11,7 @@ extern "C" {
 HG_MUST_CHECK hg_status hg_cuda_meter_create(const char *pci_bus_id, hg_meter **out, hg_error *err);
 /* Tells the model of time that the card spent working. Safe from any thread, and never calls NVML. */
 void hg_cuda_meter_add_busy(hg_meter *meter, uint64_t busy_ns);
-void hg_cuda_meter_destroy(hg_meter *meter);
+void hg_cuda_meter_destroy(hg_meter *base);
 
 #ifdef __cplusplus
 }

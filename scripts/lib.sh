@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# What the scripts share. Source it from the repository's root.
+
+build_packages=(build-essential ca-certificates cmake ninja-build pkg-config libcurl4-openssl-dev libevent-dev
+    libjansson-dev libonnx-dev libprotobuf-c-dev libsqlite3-dev libssl-dev libyajl-dev node-llhttp protobuf-c-compiler
+    libcmocka-dev)
+
+# install_packages NAME...: installs those Debian packages that are missing.
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This system has no apt-get; it needs its own equivalents of: $*" >&2
+        return
+    fi
+    local name missing=() as_root=()
+    for name in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing ${missing[*]}" >&2
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+# configure FOLDER [CMAKE_OPTION...]
+configure() {
+    install_packages "${build_packages[@]}"
+    cmake -S . -B "$1" -G Ninja "${@:2}"
+}
+
+# build FOLDER [TARGET...]
+build() {
+    cmake --build "$1" --parallel "$(nproc)" -- "${@:2}"
+}
+
+# python_environment NAME REQUIREMENTS_FILE: makes a virtual environment in the user's cache, and prints its folder.
+python_environment() {
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/helmgemm-tools/$1
+    install_packages python3-venv >&2 || return
+    [[ -x $folder/bin/pip ]] || /usr/bin/python3 -m venv "$folder" >&2 || return
+    "$folder/bin/pip" install --quiet --disable-pip-version-check -r "$2" >&2 || return
+    echo "$folder"
+}
