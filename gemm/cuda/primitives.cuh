@@ -23,6 +23,20 @@ __device__ __forceinline__ void hg_copy_async(void *shared, const void *global, 
 #endif
 }
 
+/* Likewise, but it reads only the first `bytes`, from 0 to 16, and writes zeros for the rest. */
+__device__ __forceinline__ void hg_copy_async_part(void *shared, const void *global, int bytes) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((uint32_t)__cvta_generic_to_shared(shared)),
+                 "l"(global), "r"(bytes)
+                 : "memory");
+#else
+    hg_copy_async(shared, global, bytes == 16);
+    if (bytes == 16) return;
+#pragma unroll 1
+    for (int i = 0; i < bytes; i++) static_cast<char *>(shared)[i] = static_cast<const char *>(global)[i];
+#endif
+}
+
 /* Closes a group of this thread's copies. */
 __device__ __forceinline__ void hg_copy_commit() {
 #if __CUDA_ARCH__ >= 800
@@ -83,4 +97,33 @@ __device__ __forceinline__ void hg_mma<__nv_bfloat16>(float (&sums)[4], const ui
 #else
     __trap();
 #endif
+}
+
+/* The same over 8 of k, from capability 80 on. a holds the floats at (g, t), (g + 8, t), (g, t + 4) and
+ * (g + 8, t + 4); b0 and b1 hold those at (t, g) and (t + 4, g). The low 13 bits of each are ignored. */
+__device__ __forceinline__ void hg_mma_tf32(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    __trap();
+#endif
+}
+
+/* The same over 32 of k, in signed bytes. a holds the fours along k that start at (g, 4t), (g + 8, 4t), (g, 4t + 16)
+ * and (g + 8, 4t + 16); b0 and b1 hold those at (4t, g) and (4t + 16, g). */
+__device__ __forceinline__ void hg_mma_int8(int (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+#else
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%4}, {%8}, {%0, %1};\n"
+        "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%2, %3}, {%5}, {%8}, {%2, %3};\n"
+        "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%6}, {%9}, {%0, %1};\n"
+        "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%2, %3}, {%7}, {%9}, {%2, %3};"
+#endif
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
