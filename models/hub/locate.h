@@ -8,6 +8,7 @@
 typedef struct {
     char path[PATH_MAX]; /* the .onnx file; its external data is beside it */
     char name[256];      /* the default name to serve it under */
+    hg_error warning;    /* empty, or why a cached revision stands in for the hub's newest */
 } hg_model_location;
 
 /* Told of a download as it goes; the last call for a file has `done_bytes == total_bytes`. */

@@ -95,3 +95,50 @@ hg_status hg_onnx_place_external(const char *model_path, hg_weight_file **files,
     hg_status status = place(model_path, files, location, constant, err);
     return status == HG_OK ? HG_OK : hg_context(err, status, "external data %s", location);
 }
+
+/* With no `names`, it only counts. */
+typedef struct {
+    const char **names;
+    size_t count;
+} location_list;
+
+static void note_tensor(location_list *list, const Onnx__TensorProto *proto) {
+    if (!proto || proto->data_location != ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) return;
+    const char *location = find_entry(proto, "location");
+    if (location && list->names) list->names[list->count] = location;
+    list->count += location != NULL;
+}
+
+static void note_sparse(location_list *list, const Onnx__SparseTensorProto *proto) {
+    if (!proto) return;
+    note_tensor(list, proto->values);
+    note_tensor(list, proto->indices);
+}
+
+static void note_graph(location_list *list, const Onnx__GraphProto *graph) {
+    for (size_t i = 0; i < graph->n_initializer; i++) note_tensor(list, graph->initializer[i]);
+    for (size_t i = 0; i < graph->n_sparse_initializer; i++) note_sparse(list, graph->sparse_initializer[i]);
+    for (size_t n = 0; n < graph->n_node; n++) {
+        for (size_t i = 0; i < graph->node[n]->n_attribute; i++) {
+            note_tensor(list, graph->node[n]->attribute[i]->t);
+            note_sparse(list, graph->node[n]->attribute[i]->sparse_tensor);
+        }
+    }
+}
+
+static int compare_names(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
+
+hg_status hg_onnx_list_external(const Onnx__GraphProto *graph, hg_arena *arena, const char ***names, size_t *count,
+                                hg_error *err) {
+    location_list list = {0};
+    note_graph(&list, graph);
+    list = (location_list){.names = hg_arena_array(arena, list.count, sizeof *list.names, err)};
+    if (!list.names) return HG_NO_MEMORY;
+    note_graph(&list, graph);
+    qsort(list.names, list.count, sizeof *list.names, compare_names);
+    *names = list.names;
+    *count = 0;
+    for (size_t i = 0; i < list.count; i++)
+        if (*count == 0 || strcmp(list.names[*count - 1], list.names[i]) != 0) list.names[(*count)++] = list.names[i];
+    return HG_OK;
+}

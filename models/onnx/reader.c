@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "models/onnx/attributes.h"
+#include "models/onnx/external.h"
 #include "models/onnx/foreign.h"
 #include "models/onnx/order.h"
 
@@ -294,16 +295,20 @@ static hg_status read_graph(importer *in, const Onnx__GraphProto *proto) {
     return hg_onnx_sort_nodes(in->graph, &in->scratch, in->err);
 }
 
-static hg_status read_model(importer *in) {
+static hg_status parse_model(const hg_weight_file *file, hg_arena *arena, const Onnx__ModelProto **out, hg_error *err) {
     ProtobufCMessage *message = NULL;
-    hg_status status = hg_onnx_parse(in->source.file, &onnx__model_proto__descriptor, &in->scratch, &message, in->err);
-    const Onnx__ModelProto *model = (const Onnx__ModelProto *)message;
-    if (status == HG_OK && !model->graph)
-        status = hg_fail(in->err, HG_INVALID, "the file has no graph: it is truncated, or not an ONNX model");
-    if (status != HG_OK) {
-        const char *format = hg_onnx_foreign_format(in->source.file);
-        return format ? hg_fail(in->err, HG_INVALID, "not an ONNX model: the file is %s", format) : status;
-    }
+    hg_status status = hg_onnx_parse(file, &onnx__model_proto__descriptor, arena, &message, err);
+    *out = (const Onnx__ModelProto *)message;
+    if (status == HG_OK && (*out)->graph) return HG_OK;
+    const char *format = hg_onnx_foreign_format(file);
+    if (format) return hg_fail(err, HG_INVALID, "not an ONNX model: the file is %s", format);
+    if (status != HG_OK) return status;
+    return hg_fail(err, HG_INVALID, "the file has no graph: it is truncated, or not an ONNX model");
+}
+
+static hg_status read_model(importer *in) {
+    const Onnx__ModelProto *model;
+    HG_TRY(parse_model(in->source.file, &in->scratch, &model, in->err));
     HG_TRY(read_opsets(in, model));
     return read_graph(in, model->graph);
 }
@@ -318,4 +323,13 @@ hg_status hg_onnx_read(const char *path, hg_graph *graph, hg_error *err) {
     hg_status status = read_model(&in);
     hg_arena_fini(&in.scratch);
     return status;
+}
+
+hg_status hg_onnx_external_files(const char *path, hg_arena *arena, const char ***names, size_t *count, hg_error *err) {
+    hg_weight_file *files = NULL, *file;
+    HG_TRY(hg_weight_file_open(&files, path, &file, err));
+    const Onnx__ModelProto *model;
+    hg_status status = parse_model(file, arena, &model, err);
+    hg_weight_files_close(files);
+    return status == HG_OK ? hg_onnx_list_external(model->graph, arena, names, count, err) : status;
 }

@@ -8,3 +8,7 @@
  * initializer is a constant. Raw tensors above 4 KiB stay in their file and never pass through memory here.
  * Whether we have each operator is not this function's concern. */
 HG_MUST_CHECK hg_status hg_onnx_read(const char *path, hg_graph *graph, hg_error *err);
+
+/* The files that a model keeps external data in, as it names them, each once. The list lives in `arena`. */
+HG_MUST_CHECK hg_status hg_onnx_external_files(const char *path, hg_arena *arena, const char ***names, size_t *count,
+                                               hg_error *err);
