@@ -1,0 +1,139 @@
+/* Attention with f32 products. Eight neighbouring threads share four queries: each scores an eighth of the keys, and
+ * then, by way of the weights in shared memory, sums an eighth of the columns. */
+#include "gemm/cuda/steps/attention_tile.cuh"
+#include "gemm/cuda/steps/executors.h"
+
+namespace {
+
+constexpr int SHARERS = 8, GROUPS = HG_TILE_THREADS / SHARERS, ROWS = HG_TILE / GROUPS, KEYS = HG_TILE / SHARERS;
+/* The floats in one access. */
+constexpr int VECTOR = 4;
+
+template <int depth> struct shared_tiles {
+    hg_tile<float, depth> queries_then_outputs, keys_then_values;
+    hg_bias_tile bias_then_weights;
+};
+
+template <int depth> struct thread_queries {
+    static constexpr int VECTORS = depth / VECTOR / SHARERS;
+    const int sharer = threadIdx.x % SHARERS, group = threadIdx.x / SHARERS;
+    float scores[ROWS][KEYS], sums[ROWS][VECTORS][VECTOR] = {};
+    hg_running_softmax<SHARERS> softmax[ROWS];
+
+    __device__ __forceinline__ int row(int r) const { return r * GROUPS + group; }
+    __device__ __forceinline__ int key(int k) const { return k * SHARERS + sharer; }
+    __device__ __forceinline__ int column(int v) const { return (v * SHARERS + sharer) * VECTOR; }
+
+    __device__ __forceinline__ void score(const hg_tile<float, depth> &queries, const hg_tile<float, depth> &keys) {
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) hg_fill(scores[r], 0.0f);
+#pragma unroll 2
+        for (int d = 0; d < depth; d += VECTOR) {
+            float query[ROWS][VECTOR], each[VECTOR];
+#pragma unroll
+            for (int r = 0; r < ROWS; r++) hg_load_pack(query[r], &queries.at[row(r)][d]);
+#pragma unroll
+            for (int k = 0; k < KEYS; k++) {
+                hg_load_pack(each, &keys.at[key(k)][d]);
+#pragma unroll
+                for (int i = 0; i < ROWS * VECTOR; i++)
+                    scores[i % ROWS][k] += query[i % ROWS][i / ROWS] * each[i / ROWS];
+            }
+        }
+    }
+
+    __device__ __forceinline__ void weigh(float scale, const hg_bias_tile &bias, int bias_row_step) {
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+#pragma unroll
+            for (int k = 0; k < KEYS; k++)
+                scores[r][k] = scores[r][k] * scale + bias.at[row(r) * bias_row_step][key(k)];
+            const float shrink = softmax[r].absorb(scores[r]);
+#pragma unroll
+            for (int i = 0; i < VECTORS * VECTOR; i++) sums[r][i / VECTOR][i % VECTOR] *= shrink;
+        }
+    }
+
+    __device__ __forceinline__ void share(hg_bias_tile &weights) const {
+#pragma unroll
+        for (int i = 0; i < ROWS * KEYS; i++) weights.at[row(i / KEYS)][key(i % KEYS)] = scores[i / KEYS][i % KEYS];
+    }
+
+    __device__ __forceinline__ void add(const hg_bias_tile &weights, const hg_tile<float, depth> &values, int keys) {
+#pragma unroll 1
+        for (int first = 0; first < keys; first += VECTOR) {
+            float weight[ROWS][VECTOR], value[VECTOR];
+#pragma unroll
+            for (int r = 0; r < ROWS; r++) hg_load_pack(weight[r], &weights.at[row(r)][first]);
+#pragma unroll
+            for (int piece = 0; piece < VECTOR * VECTORS; piece++) {
+                const int k = piece / VECTORS, v = piece % VECTORS;
+                hg_load_pack(value, &values.at[first + k][column(v)]);
+#pragma unroll
+                for (int i = 0; i < ROWS * VECTOR; i++)
+                    sums[i / VECTOR][v][i % VECTOR] += weight[i / VECTOR][k] * value[i % VECTOR];
+            }
+        }
+    }
+
+    __device__ __forceinline__ void finish(hg_tile<float, depth> &outputs, bool zeroes_nan) {
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            const hg_averager average(softmax[r].whole_sum(), zeroes_nan);
+#pragma unroll
+            for (int v = 0; v < VECTORS; v++) {
+#pragma unroll
+                for (float &sum : sums[r][v]) sum = average(sum);
+                hg_store_pack(&outputs.at[row(r)][column(v)], sums[r][v]);
+            }
+        }
+    }
+};
+
+template <int depth> __device__ __forceinline__ void attend(const hg_query_tile &tile) {
+    const hg_attention_step &a = tile.step.attention;
+    shared_tiles<depth> &shared = *hg_dynamic_shared<shared_tiles<depth>>();
+    thread_queries<depth> thread;
+
+    tile.start_queries(shared.queries_then_outputs);
+    for (int64_t key = 0; key < a.keys; key += HG_TILE) {
+        tile.start_keys(shared.keys_then_values, HG_ATTENTION_K, key);
+        tile.load_bias(shared.bias_then_weights, key);
+        hg_copy_wait<0>();
+        __syncthreads();
+        thread.score(shared.queries_then_outputs, shared.keys_then_values);
+        thread.weigh(a.scale, shared.bias_then_weights, tile.bias_row_step);
+        __syncthreads();
+        tile.start_keys(shared.keys_then_values, HG_ATTENTION_V, key);
+        thread.share(shared.bias_then_weights);
+        hg_copy_wait<0>();
+        __syncthreads();
+        thread.add(shared.bias_then_weights, shared.keys_then_values, hg_count_from(key, a.keys, HG_TILE));
+        __syncthreads();
+    }
+    thread.finish(shared.queries_then_outputs, a.zeroes_nan_rows);
+    __syncthreads();
+    tile.store_outputs(shared.queries_then_outputs);
+    __syncthreads();
+}
+
+template <int depth>
+__global__ void __launch_bounds__(HG_TILE_THREADS) attend_tiles(int64_t tiles, const __grid_constant__ hg_step step) {
+    for (int64_t index = blockIdx.x; index < tiles; index += gridDim.x) attend<depth>(hg_query_tile(step, index));
+}
+
+template <int depth = 32> cudaError_t launch(const hg_cuda_target *target, const hg_step *step) {
+    if constexpr (depth < HG_DEEPEST_TILE) {
+        if (hg_tile_depth(step) > depth) return launch<2 * depth>(target, step);
+    }
+    return hg_launch_tiles<shared_tiles<depth>>(target, attend_tiles<depth>, step);
+}
+
+} // namespace
+
+bool hg_f32_attention_takes(const hg_cuda_card *card, const hg_step *step) {
+    const bool deepest_fits = sizeof(shared_tiles<HG_DEEPEST_TILE>) <= card->shared_bytes;
+    return hg_tile_depth(step) <= (deepest_fits ? HG_DEEPEST_TILE : HG_DEEPEST_TILE / 2);
+}
+
+cudaError_t hg_launch_f32_attention(const hg_cuda_target *target, const hg_step *step) { return launch(target, step); }
