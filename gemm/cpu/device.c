@@ -1,0 +1,242 @@
+/* The CPU device. Work is done by the thread that submits it, together with the pool. */
+#include "gemm/cpu/device.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "gemm/cpu/features.h"
+#include "gemm/cpu/gemm/layer.h"
+#include "gemm/cpu/gemm/peak.h"
+#include "gemm/cpu/memory.h"
+#include "gemm/cpu/meter.h"
+
+static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
+    [HG_STEP_GEMM] = &hg_cpu_gemm,
+};
+
+/* The pool takes one caller at a time. Callers get it in the order that they asked, one step to a turn. */
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t moved;
+    uint64_t issued, serving;
+} turns;
+
+typedef struct {
+    hg_device base;
+    hg_cpu cpu;
+    hg_memory_budget *budget;
+    turns turns;
+} cpu_device;
+
+typedef struct {
+    hg_queue base;
+    uint64_t busy_ns;
+} cpu_queue;
+
+typedef struct {
+    hg_program base;
+    hg_arena arena;
+    const hg_step *steps;
+    size_t count;
+    void *states[];
+} cpu_program;
+
+static void take_turn(turns *t) {
+    pthread_mutex_lock(&t->lock);
+    uint64_t ticket = t->issued++;
+    while (t->serving != ticket) pthread_cond_wait(&t->moved, &t->lock);
+    pthread_mutex_unlock(&t->lock);
+}
+
+static void end_turn(turns *t) {
+    pthread_mutex_lock(&t->lock);
+    t->serving++;
+    pthread_cond_broadcast(&t->moved);
+    pthread_mutex_unlock(&t->lock);
+}
+
+static bool supports(const hg_device *device, const hg_step *step) {
+    const hg_cpu_executor *executor = executors[step->kind];
+    return executor && executor->supports(&((const cpu_device *)device)->cpu, step);
+}
+
+static size_t scratch_bytes(const hg_device *device, const hg_step *step) {
+    return executors[step->kind]->scratch_bytes(&((const cpu_device *)device)->cpu, step);
+}
+
+static hg_status allocate(hg_device *device, size_t bytes, void **out, hg_error *err) {
+    return hg_cpu_allocate(((cpu_device *)device)->budget, bytes, out, err);
+}
+
+static void release(hg_device *device, void *memory, size_t bytes) {
+    hg_cpu_release(((cpu_device *)device)->budget, memory, bytes);
+}
+
+static hg_status pack(hg_device *device, const hg_weights *weights, hg_precision precision, hg_packed **out,
+                      hg_error *err) {
+    cpu_device *self = (cpu_device *)device;
+    *out = NULL;
+    const hg_kernel *kernel;
+    HG_TRY(hg_kernel_find(&self->cpu, hg_layer_precision(weights, precision), &kernel, err));
+    take_turn(&self->turns);
+    hg_status status = hg_layer_pack(&self->cpu, kernel, weights, self->budget, out, err);
+    end_turn(&self->turns);
+    return status;
+}
+
+static void release_packed(hg_device *device, hg_packed *packed) {
+    hg_layer_release(packed, ((cpu_device *)device)->budget);
+}
+
+static hg_status queue_create(hg_device *device, hg_queue **out, hg_error *err) {
+    *out = calloc(1, sizeof(cpu_queue));
+    if (!*out) return hg_fail(err, HG_NO_MEMORY, "no memory for a queue");
+    (*out)->device = device;
+    return HG_OK;
+}
+
+static void queue_destroy(hg_queue *queue) { free(queue); }
+
+static hg_status copy(hg_queue *queue, void *to, const void *from, size_t bytes, hg_error *err) {
+    (void)queue, (void)err;
+    if (bytes) memcpy(to, from, bytes);
+    return HG_OK;
+}
+
+static void program_destroy(hg_program *program) {
+    if (!program) return;
+    hg_arena arena = ((cpu_program *)program)->arena;
+    hg_arena_fini(&arena);
+}
+
+static hg_status prepare_step(const cpu_device *self, cpu_program *program, size_t index, hg_error *err) {
+    const hg_step *step = &program->steps[index];
+    if (!supports(&self->base, step)) return hg_fail(err, HG_UNSUPPORTED, "the CPU cannot run step %s", step->name);
+    return executors[step->kind]->prepare(&self->cpu, step, &program->arena, &program->states[index], err);
+}
+
+static hg_status compile(hg_queue *queue, const hg_step *steps, size_t count, hg_program **out, hg_error *err) {
+    const cpu_device *self = (cpu_device *)queue->device;
+    *out = NULL;
+    hg_arena arena = {.budget = self->budget};
+    cpu_program *program = hg_arena_array(&arena, 1, sizeof *program + count * sizeof(void *), err);
+    if (!program) return HG_NO_MEMORY;
+    *program = (cpu_program){.base = {queue}, .arena = arena, .steps = steps, .count = count};
+    hg_status status = HG_OK;
+    for (size_t i = 0; i < count && status == HG_OK; i++) status = prepare_step(self, program, i, err);
+    if (status == HG_OK)
+        *out = &program->base;
+    else
+        program_destroy(&program->base);
+    return status;
+}
+
+static hg_status run_step(cpu_program *program, size_t index, uint64_t *elapsed_ns, hg_error *err) {
+    cpu_queue *queue = (cpu_queue *)program->base.queue;
+    cpu_device *self = (cpu_device *)queue->base.device;
+    const hg_step *step = &program->steps[index];
+    take_turn(&self->turns);
+    uint64_t start_ns = hg_now_ns();
+    hg_status status = executors[step->kind]->run(&self->cpu, step, program->states[index], err);
+    *elapsed_ns = hg_now_ns() - start_ns;
+    queue->busy_ns += *elapsed_ns * hg_pool_threads(self->cpu.pool);
+    end_turn(&self->turns);
+    return status;
+}
+
+static hg_status submit(hg_program *program, size_t first, size_t count, hg_error *err) {
+    uint64_t elapsed_ns;
+    for (size_t i = first; i < first + count; i++) HG_TRY(run_step((cpu_program *)program, i, &elapsed_ns, err));
+    return HG_OK;
+}
+
+static hg_status finish(hg_queue *queue, uint64_t *busy_ns, hg_error *err) {
+    (void)err;
+    cpu_queue *self = (cpu_queue *)queue;
+    *busy_ns += self->busy_ns;
+    self->busy_ns = 0;
+    return HG_OK;
+}
+
+static hg_status profile(hg_program *program, uint64_t *step_ns, hg_error *err) {
+    cpu_program *self = (cpu_program *)program;
+    for (size_t i = 0; i < self->count; i++) HG_TRY(run_step(self, i, &step_ns[i], err));
+    return HG_OK;
+}
+
+static hg_status measure_peak(hg_device *device, hg_precision precision, double *out, hg_error *err) {
+    cpu_device *self = (cpu_device *)device;
+    const hg_kernel *kernel;
+    HG_TRY(hg_kernel_find(&self->cpu, precision, &kernel, err));
+    take_turn(&self->turns);
+    *out = hg_kernel_measure_peak(kernel, self->cpu.pool);
+    end_turn(&self->turns);
+    return HG_OK;
+}
+
+static void destroy(hg_device *device) {
+    cpu_device *self = (cpu_device *)device;
+    if (!self) return;
+    if (device->meter) hg_cpu_meter_destroy(device->meter);
+    hg_pool_destroy(self->cpu.pool);
+    free(self);
+}
+
+static const hg_device_ops ops = {
+    .supports = supports,
+    .scratch_bytes = scratch_bytes,
+    .allocate = allocate,
+    .release = release,
+    .pack = pack,
+    .release_packed = release_packed,
+    .queue_create = queue_create,
+    .queue_destroy = queue_destroy,
+    .upload = copy,
+    .download = copy,
+    .compile = compile,
+    .program_destroy = program_destroy,
+    .submit = submit,
+    .wait = finish,
+    .profile = profile,
+    .measure_peak = measure_peak,
+    .destroy = destroy,
+};
+
+static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error *err) {
+    HG_TRY(hg_cpu_detect(options->max_isa, &self->cpu, err));
+    HG_TRY(hg_pool_create(options->threads, &self->cpu.pool, err));
+    int threads = hg_pool_threads(self->cpu.pool);
+    unsigned features_used = 0;
+    for (const hg_kernel *const *each = hg_kernels; *each; each++) {
+        if (!hg_kernel_fits(*each, &self->cpu)) continue;
+        self->base.precisions |= 1u << (*each)->precision;
+        features_used |= (*each)->needs;
+    }
+    snprintf(self->base.description, sizeof self->base.description, "%s, %d thread%s, %s kernels",
+             hg_cpu_read_brand().text, threads, threads == 1 ? "" : "s", hg_cpu_isa_name(features_used));
+    hg_cpu_meter_options meter = {
+        .threads = threads, .idle_watts = options->idle_watts, .full_watts = options->full_watts};
+    return hg_cpu_meter_create(&meter, &self->base.meter, err);
+}
+
+hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *err) {
+    *out = NULL;
+    cpu_device *self = malloc(sizeof *self);
+    if (!self) return hg_fail(err, HG_NO_MEMORY, "no memory for the CPU device");
+    *self = (cpu_device){
+        .base = {.ops = &ops, .name = "cpu", .is_host = true},
+        .budget = options->budget,
+        .turns = {.lock = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
+    };
+    self->base.memory_bytes = (size_t)sysconf(_SC_AVPHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    hg_status status = start(self, options, err);
+    if (status == HG_OK)
+        *out = &self->base;
+    else
+        destroy(&self->base);
+    return status;
+}

@@ -1,0 +1,193 @@
+#include "gemm/cpu/gemm/input.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { ITEM_VALUES = 8192, CACHE_LINE = 64 };
+
+/* Beyond any memory, and far enough below the limit that sums of a few such sizes cannot overflow. */
+static const int64_t too_many_bytes = (int64_t)1 << 56;
+
+typedef struct {
+    const hg_input *input;
+    const float *source;
+    char *scratch;
+    int64_t pixels, item_pixels;
+} stage_job;
+
+static int64_t capped_product(int64_t a, int64_t b) {
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? too_many_bytes : hg_min(product, too_many_bytes);
+}
+
+/* From the first tap of the first output to the last tap of the last. */
+static int64_t span(const hg_window *w, int axis) {
+    return (w->output[axis] - 1) * w->stride[axis] + (w->kernel[axis] - 1) * w->dilation[axis] + 1;
+}
+
+static bool touches_padding(const hg_window *w, int axis) {
+    return w->pad_before[axis] != 0 || span(w, axis) > w->input[axis];
+}
+
+static void describe_in_place(hg_input *in) {
+    const hg_window *w = &in->window;
+    in->pixel_bytes = in->pixel_stride * (int64_t)sizeof(float);
+    const int64_t axis_bytes[2] = {w->input[1] * in->pixel_bytes, in->pixel_bytes};
+    for (int axis = 0; axis < 2; axis++) {
+        in->output_bytes[axis] = hg_min(w->stride[axis], w->input[axis]) * axis_bytes[axis];
+        in->tap_bytes[axis] = hg_min(w->dilation[axis], w->input[axis]) * axis_bytes[axis];
+    }
+    in->group_bytes = in->block_bytes;
+    in->image_bytes = w->input[0] * axis_bytes[0];
+}
+
+static void describe_staged(hg_input *in, int threads) {
+    const hg_window *w = &in->window;
+    const hg_layer *layer = in->layer;
+    int64_t axis_bytes = in->pixel_bytes = layer->blocks * in->block_bytes;
+    for (int axis = 1; axis >= 0; axis--) {
+        in->is_unrolled[axis] = w->output[axis] * w->kernel[axis] <= span(w, axis);
+        in->extent[axis] = in->is_unrolled[axis] ? w->output[axis] * w->kernel[axis] : span(w, axis);
+        in->output_bytes[axis] = capped_product(in->is_unrolled[axis] ? w->kernel[axis] : w->stride[axis], axis_bytes);
+        in->tap_bytes[axis] = capped_product(in->is_unrolled[axis] ? 1 : w->dilation[axis], axis_bytes);
+        axis_bytes = capped_product(axis_bytes, in->extent[axis]);
+    }
+    in->group_bytes = axis_bytes;
+    in->image_bytes = capped_product(layer->groups, in->group_bytes);
+    int64_t staged_bytes = capped_product(w->images, in->image_bytes), quanta = 0;
+    if (layer->base.precision == HG_PRECISION_INT8) {
+        in->shares_quanta = layer->taps > 1;
+        quanta = in->shares_quanta ? w->images : staged_bytes / in->pixel_bytes;
+    }
+    if (in->shares_quanta)
+        in->slices = hg_min(hg_divide_up(threads, w->images),
+                            hg_divide_up(w->input[0] * w->input[1] * in->pixel_stride, ITEM_VALUES));
+    in->quanta_offset = hg_round_up(staged_bytes, CACHE_LINE);
+    in->ranges_offset = in->quanta_offset + quanta * sizeof(hg_quantum);
+    in->zeros_offset = in->ranges_offset + w->images * in->slices * sizeof(hg_range);
+    in->scratch_bytes = in->zeros_offset + layer->channels * sizeof(float);
+}
+
+hg_input hg_input_describe(const hg_layer *layer, const hg_step *step, int threads) {
+    const hg_gemm_step *gemm = &step->gemm;
+    const hg_window one_line = {.images = 1,
+                                .input = {1, gemm->m},
+                                .output = {1, gemm->m},
+                                .kernel = {1, 1},
+                                .stride = {1, 1},
+                                .dilation = {1, 1}};
+    hg_input in = {
+        .layer = layer,
+        .window = gemm->is_windowed ? gemm->window : one_line,
+        .pixel_stride = gemm->is_windowed ? layer->groups * layer->channels : step->in[HG_GEMM_A].strides[2],
+        .block_bytes = layer->block_words * HG_WORD_BYTES,
+    };
+    if (layer->base.precision == HG_PRECISION_W8) in.block_bytes += sizeof(hg_quantum);
+    in.is_staged = layer->kernel->depth > 1 || touches_padding(&in.window, 0) || touches_padding(&in.window, 1);
+    if (in.is_staged)
+        describe_staged(&in, threads);
+    else
+        describe_in_place(&in);
+    return in;
+}
+
+static void measure_slice(void *context, int64_t item, int thread) {
+    (void)thread;
+    const stage_job *job = context;
+    const hg_input *in = job->input;
+    int64_t values = in->window.input[0] * in->window.input[1] * in->pixel_stride, slice = item % in->slices;
+    int64_t first = values * slice / in->slices, end = values * (slice + 1) / in->slices;
+    hg_range *ranges = (hg_range *)(job->scratch + in->ranges_offset);
+    ranges[item] = in->layer->kernel->routines->measure(job->source + item / in->slices * values + first, end - first);
+}
+
+static void choose_image_quanta(stage_job *job, hg_pool *pool) {
+    const hg_input *in = job->input;
+    hg_pool_run(pool, in->window.images * in->slices, measure_slice, job);
+    const hg_range *slice = (const hg_range *)(job->scratch + in->ranges_offset);
+    for (int64_t image = 0; image < in->window.images; image++) {
+        hg_range whole = {0, 0};
+        for (int64_t i = 0; i < in->slices; i++, slice++) {
+            whole.low = fminf(whole.low, slice->low);
+            if (isnan(slice->high) || slice->high > whole.high) whole.high = slice->high;
+        }
+        ((hg_quantum *)(job->scratch + in->quanta_offset))[image] = hg_range_quantum(whole);
+    }
+}
+
+/* Where a staged coordinate falls in the image, which may be outside it. */
+static int64_t source_coordinate(const hg_input *in, int axis, int64_t staged) {
+    const hg_window *w = &in->window;
+    if (!in->is_unrolled[axis]) return staged - w->pad_before[axis];
+    return staged / w->kernel[axis] * w->stride[axis] + staged % w->kernel[axis] * w->dilation[axis] -
+           w->pad_before[axis];
+}
+
+/* Stages up to `limit` pixels from `pixel` that are evenly spaced in the source, or all padding. Returns how many. */
+static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
+    const hg_input *in = job->input;
+    const hg_window *w = &in->window;
+    const hg_layer *layer = in->layer;
+    int64_t line = pixel / in->extent[1], along = pixel % in->extent[1], plane = line / in->extent[0];
+    int64_t y = source_coordinate(in, 0, line % in->extent[0]), x = source_coordinate(in, 1, along);
+    int64_t image = plane / layer->groups, step = 1, count = hg_min(limit, in->extent[1] - along);
+    if (in->is_unrolled[1] && w->kernel[1] == 1) {
+        step = w->stride[1];
+    } else if (in->is_unrolled[1]) {
+        step = w->dilation[1];
+        count = hg_min(count, w->kernel[1] - along % w->kernel[1]);
+    }
+    hg_quantum *quanta = (hg_quantum *)(job->scratch + in->quanta_offset);
+    hg_pixels run = {
+        .from = (const float *)(job->scratch + in->zeros_offset),
+        .count = x < 0 ? hg_min(count, hg_divide_up(-x, step)) : count,
+        .channels = layer->channels,
+        .to = job->scratch + pixel * in->pixel_bytes,
+        .depth = layer->kernel->depth,
+        .blocks = layer->blocks,
+        .block_words = layer->block_words,
+        .quanta = quanta + pixel,
+        .shared = in->shares_quanta ? quanta + image : NULL,
+    };
+    if (y >= 0 && y < w->input[0] && x >= 0 && x < w->input[1]) {
+        run.from = job->source + ((image * w->input[0] + y) * w->input[1] + x) * in->pixel_stride +
+                   plane % layer->groups * layer->channels;
+        run.count = hg_min(count, hg_divide_up(w->input[1] - x, step));
+        run.from_stride = hg_min(step, w->input[1]) * in->pixel_stride;
+    }
+    layer->kernel->routines->stage[layer->base.precision](&run);
+    return run.count;
+}
+
+static void stage_item(void *context, int64_t item, int thread) {
+    (void)thread;
+    const stage_job *job = context;
+    int64_t pixel = item * job->item_pixels, end = hg_min(pixel + job->item_pixels, job->pixels);
+    while (pixel < end) pixel += stage_run(job, pixel, end - pixel);
+}
+
+void hg_input_stage(const hg_input *input, const float *source, char *scratch, hg_pool *pool) {
+    const hg_layer *layer = input->layer;
+    stage_job job = {input, source, scratch, input->window.images * layer->groups * input->extent[0] * input->extent[1],
+                     hg_divide_up(ITEM_VALUES, layer->channels)};
+    memset(scratch + input->zeros_offset, 0, layer->channels * sizeof(float));
+    if (input->shares_quanta) choose_image_quanta(&job, pool);
+    hg_pool_run(pool, hg_divide_up(job.pixels, job.item_pixels), stage_item, &job);
+}
+
+void hg_input_locate(const hg_input *input, const char *data, int64_t group, int64_t first, int64_t count,
+                     const char **starts, hg_quantum *quanta) {
+    const int64_t height = input->window.output[0], width = input->window.output[1];
+    for (int64_t done = 0; done < count;) {
+        int64_t line = (first + done) / width, x = (first + done) % width, run = hg_min(count - done, width - x);
+        int64_t image = line / height, y = line % height;
+        const char *start = data + image * input->image_bytes + group * input->group_bytes + y * input->output_bytes[0];
+        for (int64_t i = 0; i < run; i++) starts[done + i] = start + (x + i) * input->output_bytes[1];
+        if (input->layer->base.precision == HG_PRECISION_INT8) {
+            const hg_quantum *staged = (const hg_quantum *)(data + input->quanta_offset);
+            int64_t pixel = ((image * input->layer->groups + group) * height + y) * width + x;
+            for (int64_t i = 0; i < run; i++) quanta[done + i] = staged[input->shares_quanta ? image : pixel + i];
+        }
+        done += run;
+    }
+}

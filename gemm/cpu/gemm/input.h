@@ -1,0 +1,37 @@
+/* Where a kernel finds its activations.
+ *
+ * Every GEMM is seen as a convolution; a plain one has one image, one pixel high. Each output pixel has one pointer,
+ * and its taps lie at the same offsets from it as every other pixel's, so there is no im2col buffer. f32 is read in
+ * place unless a tap falls on padding. Otherwise the input is staged once in scratch, padded and in the kernel's words.
+ */
+#pragma once
+
+#include "gemm/cpu/gemm/layer.h"
+
+typedef struct {
+    const hg_layer *layer;
+    hg_window window;
+    int64_t pixel_stride; /* of the source */
+    bool is_staged;
+    bool shares_quanta; /* int8 with several taps has one quantum to an image, and otherwise one to a pixel */
+
+    /* Staging holds [image][group][extent 0][extent 1] pixels. An axis that is `unrolled` holds each output's taps
+     * one after another, which skips the pixels that no tap reads. */
+    int64_t extent[2];
+    bool is_unrolled[2];
+
+    int64_t pixel_bytes, block_bytes;
+    int64_t image_bytes, group_bytes, output_bytes[2], tap_bytes[2]; /* the strides that kernels follow */
+
+    int64_t slices;                                                   /* of an image, while its range is measured */
+    size_t quanta_offset, ranges_offset, zeros_offset, scratch_bytes; /* staged pixels come first */
+} hg_input;
+
+hg_input hg_input_describe(const hg_layer *layer, const hg_step *step, int threads);
+
+/* Fills the scratch, using the pool. Only for an input that `is_staged`. */
+void hg_input_stage(const hg_input *input, const float *source, char *scratch, hg_pool *pool);
+
+/* The pointers of `count` output pixels from `first`, and their quanta in int8. `data` is the scratch or the source. */
+void hg_input_locate(const hg_input *input, const char *data, int64_t group, int64_t first, int64_t count,
+                     const char **starts, hg_quantum *quanta);

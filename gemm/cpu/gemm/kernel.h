@@ -1,0 +1,128 @@
+/* The GEMM micro-kernels, and the vector routines that feed them.
+ *
+ * Every kernel does the same thing: it spreads one 32-bit word of an activation row over a vector, multiplies it by one
+ * lane of weights for each output column, and adds. A word holds `depth` consecutive values: one f32, two bf16, four
+ * bytes, or two bytes widened to 16 bits. Each output is summed in the order of k alone, so its bits do not depend on
+ * how the work is cut up.
+ *
+ * Weights lie in panels of up to `columns` columns, a multiple of `lanes` wide, as [word][column]. In w8, each block
+ * of words follows a header word for each column: the block's scale as bf16, above the negated sum of its weights. */
+#pragma once
+
+#include "gemm/cpu/executor.h"
+
+enum { HG_TILE_ROWS = 6, HG_WORD_BYTES = 4 };
+
+/* A quantised activation q, from 0 to 255, stands for (q - zero) * scale. In w8 one follows each block of a row, and
+ * its `zero` is a mask: 0 for 0, and -1 for 128. */
+typedef struct {
+    float scale;
+    int32_t zero;
+} hg_quantum;
+
+/* Words that lie together in every row. In w8 a segment is a block. */
+typedef struct {
+    int64_t offset_bytes, words;
+} hg_segment;
+
+/* Up to HG_TILE_ROWS rows against one panel. */
+typedef struct {
+    int rows, columns;
+    const char *const *row_starts;
+    const hg_segment *segments;
+    int64_t segment_count;
+    const char *weights;
+    const char *upcoming; /* fetched into the cache on the way, moving on by `upcoming_step_bytes` for each word */
+    int64_t upcoming_step_bytes;
+    float *out;
+    int64_t out_stride;
+    bool resumes, pauses; /* the raw sums come from `out`, or go to it */
+
+    /* These serve int8 alone. */
+    const hg_quantum *row_quanta;
+    const float *column_scales;
+    const int32_t *negated_sums;
+
+    /* out = max(least, (sum * alpha + bias) + residual). The bias is as wide as the panel; either may be NULL. */
+    float alpha, least;
+    const float *bias, *residual;
+    int64_t residual_stride;
+} hg_tile;
+
+/* Pixels of f32 channels, on their way into a kernel's words. A pixel is `blocks` runs of `block_words`. */
+typedef struct {
+    const float *from;
+    int64_t from_stride, count, channels;
+    char *to;
+    int64_t depth, blocks, block_words;
+    hg_quantum *quanta;       /* int8: each pixel gets its own, here... */
+    const hg_quantum *shared; /* ...unless they all take this one */
+} hg_pixels;
+
+/* The least and the greatest of some values and zero. `high` is NaN if any value is not finite. */
+typedef struct {
+    float low, high;
+} hg_range;
+
+/* A panel as f32 [taps][blocks][block_words * depth][width], on its way into a kernel's layout. */
+typedef struct {
+    float *from;
+    int64_t width, taps, blocks, block_words;
+    char *to;
+    int64_t depth, lane_bytes;
+    float *column_scales;
+    int32_t *negated_sums;
+} hg_panel;
+
+/* A matrix in memory. Strides count elements. */
+typedef struct {
+    const float *data;
+    int64_t rows, columns, row_stride, column_stride;
+} hg_matrix;
+
+/* What depends on the vector width but not on the multiplying instruction. */
+typedef struct {
+    /* Copies to rows of `width` floats, a multiple of the lanes, filled out with zeros. */
+    void (*gather)(const hg_matrix *from, float *to, int64_t width);
+    void (*activate)(hg_function function, float *data, int64_t stride, int64_t rows, int64_t columns);
+    hg_range (*measure)(const float *from, int64_t count);
+    void (*stage[HG_PRECISION_COUNT])(const hg_pixels *pixels);
+    void (*narrow[HG_PRECISION_COUNT])(const hg_panel *panel); /* none for f32 */
+} hg_gemm_routines;
+
+typedef struct {
+    const char *name;
+    hg_precision precision;
+    unsigned needs;
+    int lanes, columns;
+    int depth, lane_bytes; /* a word's values, and the bytes of a column's weights for them */
+    void (*tile)(const hg_tile *tile);
+    /* Does the kernel's arithmetic on registers alone for `rounds`, and returns the number of multiply-adds. */
+    int64_t (*spin)(int64_t rounds);
+    const hg_gemm_routines *routines;
+} hg_kernel;
+
+/* Zen 4: rescaling a block of 64 adds an eighth to its multiplications, and one of 32 a quarter. */
+enum { HG_W8_BLOCK = 64 };
+
+extern const hg_gemm_routines hg_gemm_routines_avx512, hg_gemm_routines_avx2, hg_gemm_routines_portable;
+extern const hg_kernel hg_bf16_avx512bf16, hg_int8_avx512vnni, hg_w8_avx512vnni;
+extern const hg_kernel hg_f32_avx512, hg_bf16_avx512, hg_int8_avx512, hg_w8_avx512;
+extern const hg_kernel hg_f32_avx2, hg_bf16_avx2, hg_int8_avx2, hg_w8_avx2;
+extern const hg_kernel hg_f32_portable, hg_bf16_portable, hg_int8_portable, hg_w8_portable;
+
+/* Best first, and ended by NULL. */
+extern const hg_kernel *const hg_kernels[];
+
+static inline bool hg_kernel_fits(const hg_kernel *kernel, const hg_cpu *cpu) {
+    return (kernel->needs & ~cpu->features) == 0;
+}
+
+HG_MUST_CHECK hg_status hg_kernel_find(const hg_cpu *cpu, hg_precision precision, const hg_kernel **out, hg_error *err);
+
+/* The int8 quantum that covers a range. One that is not finite makes every output that it touches NaN. */
+static inline hg_quantum hg_range_quantum(hg_range range) {
+    float scale = (float)(((double)range.high - range.low) * (1.0 / 255));
+    if (scale >= 0x1p-120f) return (hg_quantum){scale, (int32_t)(0.5f - range.low / scale)};
+    return (hg_quantum){scale * 0, 0};
+}

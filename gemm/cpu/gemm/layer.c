@@ -1,0 +1,114 @@
+#include "gemm/cpu/gemm/layer.h"
+
+#include <string.h>
+
+#include "gemm/cpu/memory.h"
+
+enum {
+    CACHE_LINE = 64,
+    INT8_DEEPEST = INT32_MAX / (255 * 127), /* the longest sum that cannot overflow */
+    FEWEST_NARROW_CHANNELS = 8,
+};
+
+typedef struct {
+    hg_layer *layer;
+    const hg_weights *weights;
+    int64_t panels_per_group;
+    float *wide; /* for each thread, one panel in f32 */
+    int64_t wide_floats;
+} pack_job;
+
+hg_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outputs, int64_t channels, int64_t taps) {
+    int64_t blocks = kernel->precision == HG_PRECISION_W8 ? hg_divide_up(channels, HG_W8_BLOCK) : 1;
+    int64_t block_words = hg_divide_up(hg_divide_up(channels, blocks), kernel->depth);
+    return (hg_layer){
+        .base = {.precision = kernel->precision},
+        .kernel = kernel,
+        .groups = groups,
+        .outputs = outputs,
+        .channels = channels,
+        .taps = taps,
+        .blocks = blocks,
+        .block_words = block_words,
+        .padded_outputs = hg_round_up(outputs, kernel->lanes),
+        .column_bytes = taps * blocks * hg_segment_bytes(kernel, block_words),
+    };
+}
+
+hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) {
+    /* Such a layer reads pixels or samples: it is cheap, would half fill its words, and every later one feels it. */
+    if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS) return HG_PRECISION_F32;
+    bool may_overflow = weights->channels * weights->kernel[0] * weights->kernel[1] > INT8_DEEPEST;
+    return wanted == HG_PRECISION_INT8 && may_overflow ? HG_PRECISION_W8 : wanted;
+}
+
+static int64_t padded_channels(const hg_layer *layer) {
+    return layer->blocks * layer->block_words * layer->kernel->depth;
+}
+
+static void pack_panel(void *context, int64_t item, int thread) {
+    const pack_job *job = context;
+    const hg_layer *layer = job->layer;
+    const hg_kernel *kernel = layer->kernel;
+    const hg_weights *w = job->weights;
+    int64_t group = item / job->panels_per_group, first = item % job->panels_per_group * kernel->columns;
+    int64_t columns = hg_min(kernel->columns, layer->outputs - first), width = hg_round_up(columns, kernel->lanes);
+    int64_t source = group * layer->outputs + first, index = group * layer->padded_outputs + first;
+    char *to = layer->panels + index * layer->column_bytes;
+    float *wide = job->wide ? job->wide + thread * job->wide_floats : (float *)to;
+    for (int64_t tap = 0; tap < layer->taps; tap++) {
+        hg_matrix slice = {w->data + source * w->output_stride + tap * w->tap_stride, layer->channels, columns,
+                           w->channel_stride, w->output_stride};
+        float *rows = wide + tap * padded_channels(layer) * width;
+        kernel->routines->gather(&slice, rows, width);
+        memset(rows + layer->channels * width, 0, (padded_channels(layer) - layer->channels) * width * sizeof *rows);
+    }
+    for (int64_t c = 0; c < width; c++) layer->bias[index + c] = w->bias && c < columns ? w->bias[source + c] : 0;
+    if (!job->wide) return;
+    kernel->routines->narrow[kernel->precision](&(hg_panel){wide, width, layer->taps, layer->blocks, layer->block_words,
+                                                            to, kernel->depth, kernel->lane_bytes,
+                                                            layer->column_scales + index, layer->negated_sums + index});
+}
+
+static hg_status fill_layer(const hg_cpu *cpu, hg_layer *layer, const hg_weights *weights, hg_memory_budget *budget,
+                            hg_error *err) {
+    const hg_kernel *kernel = layer->kernel;
+    pack_job job = {
+        .layer = layer,
+        .weights = weights,
+        .panels_per_group = hg_divide_up(layer->outputs, kernel->columns),
+        .wide_floats = layer->taps * padded_channels(layer) * hg_min(kernel->columns, layer->padded_outputs),
+    };
+    int64_t panels = layer->groups * job.panels_per_group;
+    size_t wide_bytes = (panels == 1 ? 1 : hg_pool_threads(cpu->pool)) * job.wide_floats * sizeof(float);
+    if (kernel->precision != HG_PRECISION_F32) HG_TRY(hg_cpu_allocate(budget, wide_bytes, (void **)&job.wide, err));
+    hg_pool_run(cpu->pool, panels, pack_panel, &job);
+    hg_cpu_release(budget, job.wide, wide_bytes);
+    return HG_OK;
+}
+
+hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights, hg_memory_budget *budget,
+                        hg_packed **out, hg_error *err) {
+    *out = NULL;
+    hg_layer sizes = hg_layer_describe(kernel, weights->groups, weights->outputs, weights->channels,
+                                       weights->kernel[0] * weights->kernel[1]);
+    int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, CACHE_LINE);
+    sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + 3 * HG_WORD_BYTES);
+    hg_layer *layer;
+    HG_TRY(hg_cpu_allocate(budget, sizes.base.bytes, (void **)&layer, err));
+    *layer = sizes;
+    layer->panels = (char *)layer + head_bytes;
+    layer->bias = (float *)(layer->panels + columns * sizes.column_bytes);
+    layer->column_scales = layer->bias + columns;
+    layer->negated_sums = (int32_t *)(layer->column_scales + columns);
+    hg_status status = fill_layer(cpu, layer, weights, budget, err);
+    if (status == HG_OK)
+        *out = &layer->base;
+    else
+        hg_layer_release(&layer->base, budget);
+    return status;
+}
+
+void hg_layer_release(hg_packed *packed, hg_memory_budget *budget) {
+    if (packed) hg_cpu_release(budget, packed, packed->bytes);
+}

@@ -1,0 +1,35 @@
+/* A layer's weights, packed for one kernel. */
+#pragma once
+
+#include "gemm/cpu/gemm/kernel.h"
+
+typedef struct {
+    hg_packed base;
+    const hg_kernel *kernel;
+    int64_t groups, outputs, channels, taps; /* outputs and channels are one group's */
+    int64_t blocks, block_words;             /* how one tap's channels are cut; only w8 has several blocks */
+    int64_t padded_outputs;                  /* a multiple of the kernel's lanes */
+    int64_t column_bytes;
+
+    /* Each is indexed by group * padded_outputs + output. A panel starts at that index times `column_bytes`, so the
+     * panels are read in one sweep. */
+    char *panels;
+    float *bias, *column_scales;
+    int32_t *negated_sums;
+} hg_layer;
+
+/* The sizes of a layer, with no memory. */
+hg_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outputs, int64_t channels, int64_t taps);
+
+/* `wanted`, or a wider precision if this layer cannot take it. */
+hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted);
+
+/* Uses the pool. */
+HG_MUST_CHECK hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights,
+                                      hg_memory_budget *budget, hg_packed **out, hg_error *err);
+void hg_layer_release(hg_packed *packed, hg_memory_budget *budget);
+
+/* The bytes of one column's weights for a segment. */
+static inline int64_t hg_segment_bytes(const hg_kernel *kernel, int64_t words) {
+    return words * kernel->lane_bytes + (kernel->precision == HG_PRECISION_W8 ? HG_WORD_BYTES : 0);
+}

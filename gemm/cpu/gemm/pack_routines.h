@@ -1,0 +1,106 @@
+/* Weights into a kernel's panels. Include a vec header first. A lane is a column throughout. */
+#pragma once
+
+#include "gemm/cpu/gemm/kernel.h"
+#include "gemm/cpu/gemm/words.h"
+#include "gemm/cpu/vec/math.h"
+
+static HG_INLINE void gather_transposed(const hg_matrix *from, int64_t row, int64_t column, float *to, int64_t width) {
+    const int64_t rows = hg_min(VF_LANES, from->rows - row);
+    vf square[VF_LANES];
+    HG_UNROLL for (int i = 0; i < VF_LANES; i++) {
+        bool is_inside = column + i < from->columns;
+        square[i] = is_inside ? vf_load_first(from->data + (column + i) * from->column_stride + row, rows) : vf_zero();
+    }
+    vf_transpose(square);
+    for (int i = 0; i < rows; i++) vf_store(to + (row + i) * width + column, square[i]);
+}
+
+static void gather(const hg_matrix *from, float *to, int64_t width) {
+    if (from->column_stride == 1) {
+        for (int64_t row = 0; row < from->rows; row++)
+            for (int64_t c = 0; c < width; c += VF_LANES)
+                vf_store(to + row * width + c,
+                         vf_load_upto(from->data + row * from->row_stride + c, from->columns - c));
+    } else if (from->row_stride == 1) {
+        for (int64_t column = 0; column < width; column += VF_LANES)
+            for (int64_t row = 0; row < from->rows; row += VF_LANES) gather_transposed(from, row, column, to, width);
+    } else {
+        for (int64_t row = 0; row < from->rows; row++)
+            for (int64_t c = 0; c < width; c++)
+                to[row * width + c] =
+                    c < from->columns ? from->data[row * from->row_stride + c * from->column_stride] : 0;
+    }
+}
+
+static void narrow_bf16(const hg_panel *p) {
+    for (int64_t word = 0; word < p->taps * p->block_words; word++) {
+        for (int64_t c = 0; c < p->width; c += VF_LANES) {
+            const float *from = p->from + word * p->depth * p->width + c;
+            char *to = p->to + (word * p->width + c) * p->lane_bytes;
+            vbits first = round_to_bf16(vf_load(from));
+            if (p->depth == 1)
+                store_narrowed(to, first, 2, VF_LANES);
+            else
+                store_narrowed(to, first | round_to_bf16(vf_load(from + p->width)) << 16, 4, VF_LANES);
+        }
+    }
+}
+
+/* The step that takes the largest of `count` rows to 127. It is NaN where a weight is not finite. */
+static HG_INLINE vf weight_scales(const float *from, int64_t count, int64_t width) {
+    vf largest = vf_zero(), poison = vf_zero();
+    for (int64_t k = 0; k < count; k++) {
+        largest = vf_max(largest, vf_abs(vf_load(from + k * width)));
+        poison += vf_load(from + k * width) * 0.0f;
+    }
+    vf scales = largest / 127.0f;
+    return vf_select(vf_less(scales, vf_splat(0x1p-120f)), vf_zero(), scales) + poison;
+}
+
+/* Rounds `words` words of one vector of columns, and returns each column's negated sum. */
+static HG_INLINE vint quantise_weights(const hg_panel *p, const float *from, int64_t words, vf scales, char *to) {
+    const vmask is_usable = vf_less(vf_zero(), scales);
+    const vf inverse = 1.0f / scales;
+    vint negated_sums = {0};
+    for (int64_t word = 0; word < words; word++, to += p->width * p->lane_bytes) {
+        vbits packed = {0};
+        for (int i = 0; i < p->depth; i++, from += p->width) {
+            vf steps = vf_select(is_usable, vf_round_small(vf_load(from) * inverse), vf_zero());
+            vint whole = __builtin_convertvector(steps, vint);
+            negated_sums -= whole;
+            packed |= ((vbits)whole & 0xff) << 8 * i;
+        }
+        if (p->depth == 2)
+            store_narrowed(to, packed, 2, VF_LANES);
+        else
+            store_narrowed(to, packed, 4, VF_LANES);
+    }
+    return negated_sums;
+}
+
+static void narrow_int8(const hg_panel *p) {
+    const int64_t words = p->taps * p->block_words;
+    for (int64_t c = 0; c < p->width; c += VF_LANES) {
+        vf scales = weight_scales(p->from + c, words * p->depth, p->width);
+        vint negated_sums = quantise_weights(p, p->from + c, words, scales, p->to + c * p->lane_bytes);
+        vf_store(p->column_scales + c, scales);
+        memcpy(p->negated_sums + c, &negated_sums, sizeof negated_sums);
+    }
+}
+
+static void narrow_w8(const hg_panel *p) {
+    const int64_t values = p->block_words * p->depth;
+    for (int64_t block = 0; block < p->taps * p->blocks; block++) {
+        char *headers = p->to + block * (HG_WORD_BYTES + p->block_words * p->lane_bytes) * p->width;
+        for (int64_t c = 0; c < p->width; c += VF_LANES) {
+            const float *from = p->from + block * values * p->width + c;
+            vf exact = weight_scales(from, values, p->width);
+            /* Rounded up to bf16, so that no weight passes 127. */
+            vbits scales = (vbits)vf_select(vf_is_nan(exact), exact, (vf)((vbits)exact + 0xffff)) & 0xffff0000u;
+            vint negated_sums = quantise_weights(p, from, p->block_words, (vf)scales,
+                                                 headers + HG_WORD_BYTES * p->width + c * p->lane_bytes);
+            store_narrowed(headers + c * HG_WORD_BYTES, scales | ((vbits)negated_sums & 0xffff), 4, VF_LANES);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+/* The hg_gemm_routines of one vector width. Include a vec header first. */
+#pragma once
+
+#include "gemm/cpu/gemm/pack_routines.h"
+#include "gemm/cpu/gemm/stage_routines.h"
+
+static void activate(hg_function function, float *data, int64_t stride, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++, data += stride)
+        for (int64_t c = 0; c < columns; c += VF_LANES)
+            vf_store_upto(data + c, vf_activate(function, vf_load_upto(data + c, columns - c)), columns - c);
+}
+
+#define GEMM_ROUTINES                                                                                                  \
+    {                                                                                                                  \
+        .gather = gather, .activate = activate, .measure = measure,                                                    \
+        .stage = {[HG_PRECISION_F32] = stage_f32,                                                                      \
+                  [HG_PRECISION_BF16] = stage_bf16,                                                                    \
+                  [HG_PRECISION_INT8] = stage_int8,                                                                    \
+                  [HG_PRECISION_W8] = stage_w8},                                                                       \
+        .narrow = {                                                                                                    \
+            [HG_PRECISION_BF16] = narrow_bf16, [HG_PRECISION_INT8] = narrow_int8, [HG_PRECISION_W8] = narrow_w8},      \
+    }

@@ -1,0 +1,206 @@
+/* The micro-kernel, as a template over the vector width, the tile's size and the multiplying instruction. Include a
+ * vec header first. Integer sums travel in float vectors, as bits. */
+#pragma once
+
+#include "gemm/cpu/gemm/kernel.h"
+#include "gemm/cpu/gemm/words.h"
+
+/* The sums, one row of weights and one activation fill the registers. */
+enum { TILE_VECTORS = VF_REGISTERS / 8, TILE_COLUMNS = TILE_VECTORS * VF_LANES };
+
+typedef struct {
+    hg_precision precision;
+    int depth, lane_bytes;
+    vf (*load)(const char *weights);
+    vf (*multiply_add)(vf activation, vf weights, vf sums);
+} tile_format;
+
+/* All of it is constant wherever it is used. */
+typedef struct {
+    tile_format format;
+    int rows, vectors;
+} tile_shape;
+
+typedef vf tile_sums[HG_TILE_ROWS][TILE_VECTORS];
+
+/* Where a tile has got to in its weights. */
+typedef struct {
+    const char *weights, *upcoming;
+} tile_cursor;
+
+static HG_INLINE vf load_words(const char *weights) { return vf_load((const float *)weights); }
+static HG_INLINE vf load_widened_bf16(const char *weights) { return vf_load_bf16((const uint16_t *)weights); }
+
+static HG_INLINE vf spread_word(const char *word) {
+    float bits;
+    memcpy(&bits, word, sizeof bits);
+    return vf_splat(bits);
+}
+
+/* Only a row's last vector can be partly outside it. */
+static HG_INLINE vf load_columns(const float *row, int columns, int v, const int vectors) {
+    return v < vectors - 1 ? vf_load(row + v * VF_LANES) : vf_load_first(row + v * VF_LANES, columns - v * VF_LANES);
+}
+
+static HG_INLINE void store_tile(const hg_tile *t, tile_sums sums, const tile_shape shape) {
+    const int last = shape.vectors - 1, left = t->columns - last * VF_LANES;
+    float *const out = t->out;
+    const int64_t stride = t->out_stride;
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        HG_UNROLL for (int v = 0; v < last; v++) vf_store(out + r * stride + v * VF_LANES, sums[r][v]);
+        vf_store_upto(out + r * stride + last * VF_LANES, sums[r][last], left);
+    }
+}
+
+static HG_INLINE void begin_tile(const hg_tile *t, tile_sums sums, const tile_shape shape) {
+    if (t->resumes) {
+        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+            HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+                sums[r][v] = load_columns(t->out + r * t->out_stride, t->columns, v, shape.vectors);
+            }
+        }
+        return;
+    }
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            sums[r][v] = vf_zero();
+            if (shape.format.precision != HG_PRECISION_INT8) continue;
+            sums[r][v] = (vf)((vbits)load_words((const char *)(t->negated_sums + v * VF_LANES)) *
+                              (uint32_t)t->row_quanta[r].zero);
+        }
+    }
+}
+
+static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cursor *at, tile_sums sums,
+                                  const tile_shape shape) {
+    const int64_t vector_bytes = VF_LANES * shape.format.lane_bytes, step_bytes = t->upcoming_step_bytes;
+    const char *rows[HG_TILE_ROWS];
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) rows[r] = t->row_starts[r];
+    int64_t k = segment.offset_bytes, end = k + segment.words * HG_WORD_BYTES;
+    do {
+        vf weights[TILE_VECTORS];
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            weights[v] = shape.format.load(at->weights + v * vector_bytes);
+        }
+        __builtin_prefetch(at->upcoming, 0, 2);
+        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+            vf activation = spread_word(rows[r] + k);
+            HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+                sums[r][v] = shape.format.multiply_add(activation, weights[v], sums[r][v]);
+            }
+        }
+        at->weights += shape.vectors * vector_bytes;
+        at->upcoming += step_bytes;
+        k += HG_WORD_BYTES;
+    } while (k != end);
+}
+
+static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_cursor *at, tile_sums totals,
+                                   const tile_shape shape) {
+    const char *headers = at->weights;
+    const int64_t quantum_at = block.offset_bytes + block.words * HG_WORD_BYTES;
+    tile_sums sums;
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        vint is_offset = (vint)spread_word(t->row_starts[r] + quantum_at + offsetof(hg_quantum, zero));
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            vint times_128 = (vint)((vbits)load_words(headers + v * sizeof(vf)) << 16) >> 9;
+            sums[r][v] = (vf)(times_128 & is_offset);
+        }
+    }
+    at->weights += shape.vectors * sizeof(vf);
+    add_segment(t, block, at, sums, shape);
+    /* The registers are full, so the totals stay in memory. */
+    __asm__ volatile("" : : "r"(totals) : "memory");
+    HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+        vf scales = (vf)((vbits)load_words(headers + v * sizeof(vf)) & 0xffff0000u);
+        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+            vf scale = spread_word(t->row_starts[r] + quantum_at);
+            totals[r][v] = vf_fma(vf_from_int((vint)sums[r][v]) * scales, scale, totals[r][v]);
+        }
+    }
+}
+
+static HG_INLINE void finish_tile(const hg_tile *t, tile_sums sums, const tile_shape shape) {
+    const bool is_int8 = shape.format.precision == HG_PRECISION_INT8;
+    HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+        vf bias = t->bias ? vf_load(t->bias + v * VF_LANES) : vf_zero();
+        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+            if (is_int8) sums[r][v] = vf_from_int((vint)sums[r][v]) * vf_load(t->column_scales + v * VF_LANES);
+            sums[r][v] = vf_fma(sums[r][v], vf_splat(is_int8 ? t->row_quanta[r].scale : t->alpha), bias);
+        }
+    }
+    if (t->residual) {
+        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+            HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+                sums[r][v] += load_columns(t->residual + r * t->residual_stride, t->columns, v, shape.vectors);
+            }
+        }
+    }
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] = vf_max(vf_splat(t->least), sums[r][v]);
+    }
+}
+
+static HG_INLINE void compute_tile(const hg_tile *t, const tile_shape shape) {
+    tile_sums sums;
+    begin_tile(t, sums, shape);
+    tile_cursor at = {t->weights, t->upcoming};
+    const hg_segment *segment = t->segments, *end = segment + t->segment_count;
+    do {
+        if (shape.format.precision == HG_PRECISION_W8)
+            add_w8_block(t, *segment, &at, sums, shape);
+        else
+            add_segment(t, *segment, &at, sums, shape);
+    } while (++segment != end);
+    if (!t->pauses) finish_tile(t, sums, shape);
+    store_tile(t, sums, shape);
+}
+
+static HG_INLINE void compute_tile_of_width(const hg_tile *t, const tile_format format, const int vectors) {
+    switch (t->rows) {
+    case 1: compute_tile(t, (tile_shape){format, 1, vectors}); break;
+    case 2: compute_tile(t, (tile_shape){format, 2, vectors}); break;
+    case 3: compute_tile(t, (tile_shape){format, 3, vectors}); break;
+    case 4: compute_tile(t, (tile_shape){format, 4, vectors}); break;
+    case 5: compute_tile(t, (tile_shape){format, 5, vectors}); break;
+    default: compute_tile(t, (tile_shape){format, HG_TILE_ROWS, vectors}); break;
+    }
+}
+
+static HG_INLINE void run_tile(const hg_tile *t, const tile_format format) {
+    if (t->columns > TILE_COLUMNS - VF_LANES)
+        compute_tile_of_width(t, format, TILE_VECTORS);
+    else if (TILE_VECTORS > 3 && t->columns > 2 * VF_LANES)
+        compute_tile_of_width(t, format, 3);
+    else if (TILE_VECTORS > 2 && t->columns > VF_LANES)
+        compute_tile_of_width(t, format, 2);
+    else
+        compute_tile_of_width(t, format, 1);
+}
+
+/* Makes the compiler forget a vector's value, at no cost. */
+static HG_INLINE vf opaque(vf x) {
+    __asm__ volatile("" : "+v"(x));
+    return x;
+}
+
+/* A round is one w8 block's worth of words, and in w8 the block's two scalings. */
+static HG_INLINE int64_t spin_tile(int64_t rounds, const tile_format format) {
+    enum { CHAINS = HG_TILE_ROWS * TILE_VECTORS };
+    vf sums[CHAINS], factor = vf_zero();
+    HG_UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = opaque(vf_zero());
+    for (int64_t round = 0; round < rounds; round++) {
+        for (int word = 0; word < HG_W8_BLOCK / format.depth; word++) {
+            HG_UNROLL for (int i = 0; i < CHAINS; i++) {
+                factor = opaque(factor);
+                sums[i] = format.multiply_add(factor, factor, sums[i]);
+            }
+        }
+        if (format.precision != HG_PRECISION_W8) continue;
+        HG_UNROLL for (int i = 0; i < CHAINS; i++) {
+            sums[i] = vf_fma(vf_from_int((vint)sums[i]) * factor, factor, factor);
+        }
+    }
+    HG_UNROLL for (int i = 0; i < CHAINS; i++) opaque(sums[i]);
+    return rounds * HG_W8_BLOCK * CHAINS * VF_LANES;
+}

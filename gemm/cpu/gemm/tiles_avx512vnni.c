@@ -1,0 +1,22 @@
+#include "gemm/cpu/vec/avx512.h"
+
+#include "gemm/cpu/gemm/tile.h"
+
+static HG_INLINE vf multiply_add_bytes(vf activation, vf weights, vf sums) {
+    return (vf)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)activation, (__m512i)weights);
+}
+
+#define BYTES_FORMAT(precision) ((tile_format){precision, 4, 4, load_words, multiply_add_bytes})
+
+static void int8_tile(const hg_tile *t) { run_tile(t, BYTES_FORMAT(HG_PRECISION_INT8)); }
+static void w8_tile(const hg_tile *t) { run_tile(t, BYTES_FORMAT(HG_PRECISION_W8)); }
+static int64_t int8_spin(int64_t rounds) { return spin_tile(rounds, BYTES_FORMAT(HG_PRECISION_INT8)); }
+static int64_t w8_spin(int64_t rounds) { return spin_tile(rounds, BYTES_FORMAT(HG_PRECISION_W8)); }
+
+enum { NEEDS = HG_CPU_AVX2 | HG_CPU_AVX512 | HG_CPU_AVX512_VNNI };
+
+const hg_kernel hg_int8_avx512vnni = {
+    "int8_avx512vnni", HG_PRECISION_INT8,       NEEDS, VF_LANES, TILE_COLUMNS, 4, 4, int8_tile,
+    int8_spin,         &hg_gemm_routines_avx512};
+const hg_kernel hg_w8_avx512vnni = {
+    "w8_avx512vnni", HG_PRECISION_W8, NEEDS, VF_LANES, TILE_COLUMNS, 4, 4, w8_tile, w8_spin, &hg_gemm_routines_avx512};
