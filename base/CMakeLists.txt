@@ -1,1 +1,2 @@
-hg_library(hg_base FOLDERS wire LINKS Threads::Threads m)
+hg_library(hg_base LINKS Threads::Threads m)
+add_subdirectory(wire)

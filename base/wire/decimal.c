@@ -1,0 +1,193 @@
+/* Floats are converted in double arithmetic, whose 29 spare bits show when a result is too near a tie to trust. */
+#include "base/wire/decimal.h"
+
+#include <float.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/half.h"
+
+enum { MAX_POWER = 79, MAX_TEXT_BYTES = 1024 };
+
+/* digits * 10^exponent */
+typedef struct {
+    bool is_negative, is_special;
+    bool is_cut; /* digits that are not zero did not fit */
+    uint64_t digits;
+    int64_t exponent;
+} decimal;
+
+/* value * 10^exponent, within four roundings. */
+static double scale(double value, int exponent) {
+    static const double ones[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+    static const double sixteens[] = {1, 1e16, 1e32, 1e48, 1e64};
+    double power = ones[abs(exponent) % 16] * sixteens[abs(exponent) / 16];
+    return exponent < 0 ? value / power : value * power;
+}
+
+static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+static int64_t read_exponent(const char *at, const char *end) {
+    bool is_negative = *at == '-';
+    int64_t value = 0;
+    for (at += !is_digit(*at); at < end; at++) value = hg_min(value * 10 + (*at - '0'), INT64_C(1) << 48);
+    return is_negative ? -value : value;
+}
+
+static HG_INLINE decimal read_decimal(const char *at, size_t length) {
+    const char *end = at + length;
+    decimal number = {.is_negative = *at == '-'};
+    at += number.is_negative;
+    number.is_special = !is_digit(*at);
+    if (number.is_special) return number;
+    bool is_fraction = false, is_full = false;
+    for (; at < end; at++) {
+        unsigned digit = (unsigned)*at - '0';
+        if (digit > 9) {
+            if (*at != '.') break;
+            is_fraction = true;
+        } else if (number.digits < UINT64_MAX / 10 ||
+                   (number.digits == UINT64_MAX / 10 && digit <= UINT64_MAX % 10 && !is_full)) {
+            number.digits = number.digits * 10 + digit;
+            number.exponent -= is_fraction;
+        } else {
+            is_full = true;
+            number.is_cut |= digit != 0;
+            number.exponent += !is_fraction;
+        }
+    }
+    if (at < end) number.exponent += read_exponent(at + 1, end);
+    return number;
+}
+
+static bool terminate(char *copy, const char *text, size_t length) {
+    if (length >= MAX_TEXT_BYTES) return false;
+    memcpy(copy, text, length);
+    copy[length] = 0;
+    return true;
+}
+
+static bool is_near_float_tie(double value) {
+    const uint64_t spare_bits = (1 << 29) - 1, tie = 1 << 28, margin = 16;
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits & spare_bits) - (tie - margin) <= 2 * margin;
+}
+
+bool hg_decimal_read_f32(const char *text, size_t length, float *out) {
+    decimal number = read_decimal(text, length);
+    if (!number.is_special && llabs(number.exponent) <= MAX_POWER) {
+        double value = scale((double)number.digits, (int)number.exponent);
+        if (value == 0 || (value > FLT_MIN && value < FLT_MAX && !is_near_float_tie(value))) {
+            *out = hg_bits_float(hg_float_bits((float)value) | (uint32_t)number.is_negative << 31);
+            return true;
+        }
+    }
+    char copy[MAX_TEXT_BYTES];
+    if (!terminate(copy, text, length)) return false;
+    *out = strtof(copy, NULL);
+    return number.is_special || isfinite(*out);
+}
+
+bool hg_decimal_read_f64(const char *text, size_t length, double *out) {
+    char copy[MAX_TEXT_BYTES];
+    if (!terminate(copy, text, length)) return false;
+    *out = strtod(copy, NULL);
+    return isfinite(*out) || read_decimal(text, length).is_special;
+}
+
+bool hg_decimal_read_integer(const char *text, size_t length, bool *is_negative, uint64_t *magnitude) {
+    decimal number = read_decimal(text, length);
+    if (number.is_special || number.is_cut) return false;
+    for (; number.digits && number.exponent < 0; number.exponent++, number.digits /= 10)
+        if (number.digits % 10) return false;
+    for (; number.digits && number.exponent > 0; number.exponent--)
+        if (__builtin_mul_overflow(number.digits, 10, &number.digits)) return false;
+    *is_negative = number.is_negative && number.digits;
+    *magnitude = number.digits;
+    return true;
+}
+
+char *hg_decimal_write_integer(char *at, bool is_negative, uint64_t magnitude) {
+    *at = '-';
+    at += is_negative;
+    char digits[2 * HG_DECIMAL_BYTES] = {0}, *end = digits + HG_DECIMAL_BYTES, *first = end;
+    do *--first = (char)('0' + magnitude % 10);
+    while (magnitude /= 10);
+    memcpy(at, first, HG_DECIMAL_BYTES);
+    return at + (end - first);
+}
+
+static char *write_word(char *at, const char *word) { return mempcpy(at, word, strlen(word)); }
+
+static char *write_special(char *at, double value) {
+    return write_word(at, isnan(value) ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
+}
+
+/* The fewest digits that lie safely between the ties on either side of a positive float. */
+static decimal shorten(float value) {
+    uint32_t bits = hg_float_bits(value);
+    double below = value - hg_bits_float(bits - 1), above = value == FLT_MAX ? below : hg_bits_float(bits + 1) - value;
+    int binary_exponent = bits >> 23 ? (int)(bits >> 23) - 127 : ilogbf(value);
+    int exponent = (binary_exponent * 78913 >> 18) - 8; /* 78913 / 2^18 is log10(2): nine digits or ten remain */
+    double factor = scale(1, -exponent), margin = 1e-4, exact = value * factor;
+    uint32_t low = (uint32_t)((value - below / 2) * factor + margin) + 1;
+    uint32_t high = (uint32_t)((value + above / 2) * factor - margin);
+    for (; (low + 9) / 10 <= high / 10; exponent++) {
+        low = (low + 9) / 10;
+        high /= 10;
+        exact *= 0.1;
+    }
+    return (decimal){.digits = hg_min(hg_max((int64_t)(exact + 0.5), low), high), .exponent = exponent};
+}
+
+/* Eight digits, with leading zeros: the number is halved three times over, in the lanes of one register. */
+static void write_eight_digits(char *at, uint32_t value) {
+    uint64_t lanes = value / 10000 | (uint64_t)(value % 10000) << 32;
+    uint64_t hundreds = (lanes * 5243 >> 19) & 0x0000007f0000007f;
+    lanes = hundreds | (lanes - hundreds * 100) << 16;
+    uint64_t tens = (lanes * 103 >> 10) & 0x000f000f000f000f;
+    lanes = (tens | (lanes - tens * 10) << 8) + 0x3030303030303030;
+    memcpy(at, &lanes, sizeof lanes);
+}
+
+char *hg_decimal_write_f32(char *at, float value) {
+    enum { MOST_DIGITS = 9, COPY_BYTES = 16 };
+    if (!isfinite(value)) return write_special(at, value);
+    *at = '-';
+    at += hg_float_bits(value) >> 31;
+    if (value == 0) return write_word(at, "0.0");
+
+    decimal number = shorten(fabsf(value));
+    int count = 1;
+    HG_UNROLL for (uint64_t power = 10; power <= 100000000; power *= 10) count += number.digits >= power;
+    char padded[MOST_DIGITS + 2 * COPY_BYTES];
+    memset(padded, '0', sizeof padded);
+    padded[0] = (char)('0' + number.digits / 100000000);
+    write_eight_digits(padded + 1, number.digits % 100000000);
+    const char *digits = padded + MOST_DIGITS - count;
+
+    int point = count + (int)number.exponent; /* digits before the decimal point */
+    if (point <= 0 && point >= -4) {
+        write_word(at, "0.000000");
+        memcpy(at + 2 - point, digits, COPY_BYTES);
+        return at + 2 - point + count;
+    }
+    bool is_plain = point > 0 && point <= MOST_DIGITS;
+    int whole = is_plain ? point : 1;
+    memcpy(at, digits, COPY_BYTES);
+    at[whole] = '.';
+    memcpy(at + whole + 1, digits + whole, COPY_BYTES);
+    at += hg_max(count, whole + 1) + 1;
+    if (is_plain) return at;
+    char power[HG_DECIMAL_ROOM_BYTES];
+    *at++ = 'e';
+    return mempcpy(at, power, hg_decimal_write_integer(power, point < 1, abs(point - 1)) - power);
+}
+
+char *hg_decimal_write_f64(char *at, double value) {
+    if (!isfinite(value)) return write_special(at, value);
+    int length = snprintf(at, HG_DECIMAL_ROOM_BYTES, "%.15g", value);
+    if (strtod(at, NULL) != value) length = snprintf(at, HG_DECIMAL_ROOM_BYTES, "%.17g", value);
+    return strpbrk(at, ".e") ? at + length : write_word(at + length, ".0");
+}

@@ -1,0 +1,21 @@
+/* Text that grows in an arena. A failure to grow is remembered, so that a writer checks once, at its end. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/arena.h"
+
+/* Ready once `arena` and `err` are set and the rest is zero. `data` is not terminated. */
+typedef struct {
+    hg_arena *arena;
+    hg_error *err;
+    char *data;
+    size_t bytes, capacity_bytes;
+    bool has_failed; /* for want of memory; `err` says how much */
+} hg_text;
+
+/* Room for that many bytes more, at the returned end of the text, or NULL. The caller adds what it used to `bytes`. */
+char *hg_text_reserve(hg_text *text, size_t bytes);
+void hg_text_print(hg_text *text, const char *format, ...) HG_PRINTF(2, 3);
+/* Prints `before` and then a JSON string. Bytes that are not UTF-8 become U+FFFD. */
+void hg_text_quote(hg_text *text, const char *before, const char *string);
