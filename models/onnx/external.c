@@ -38,7 +38,7 @@ static bool climbs(const char *location) {
 /* Both are real paths. */
 static bool is_inside(const char *path, const char *folder) {
     size_t length = strlen(folder);
-    return strncmp(path, folder, length) == 0 && (path[length] == '/' || length == 1);
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length] || length == 1);
 }
 
 /* In a snapshot of the Hugging Face cache, the model and its data are all links into the repository's one `blobs`. */
@@ -73,7 +73,8 @@ static hg_status place(const char *model_path, hg_weight_file **files, const cha
     HG_TRY(hg_weight_file_open(files, path, &file, err));
     constant->file = file;
     uint64_t end = constant->file_offset + hg_tensor_bytes(&constant->tensor);
-    if (end <= hg_weight_file_bytes(file)) return HG_OK;
+    bool fits = end <= hg_weight_file_bytes(file);
+    if (fits && !hg_onnx_is_lfs_pointer(file)) return HG_OK;
     const char *format = hg_onnx_foreign_format(file);
     if (format) return hg_fail(err, HG_INVALID, "the file is %s", format);
     return hg_fail(err, HG_INVALID, "truncated: the tensor ends at byte %" PRIu64 ", but the file has %" PRIu64, end,

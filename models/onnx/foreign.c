@@ -3,11 +3,15 @@
 #include <string.h>
 #include <strings.h>
 
+enum { MAX_POINTER_BYTES = 1024 };
+
+static const char lfs_pointer[] = "a Git LFS pointer; fetch the real file with `git lfs pull`";
+
 static const struct {
     size_t offset;
     const char *magic, *description;
 } formats[] = {
-    {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
+    {0, "version https://git-lfs", lfs_pointer},
     {0, "GGUF", "a GGUF file; look for the model's ONNX export"},
     {0, "PK\3\4", "a zip archive, as PyTorch checkpoints are; unpack it, or export the model to ONNX"},
     {0, "\x80\2", "a pickle, as older PyTorch checkpoints are; export the model to ONNX"},
@@ -33,4 +37,8 @@ const char *hg_onnx_foreign_format(const hg_weight_file *file) {
     if (strncasecmp(text, "<!doctype html", 14) == 0 || strncasecmp(text, "<html", 5) == 0)
         return "an HTML page; download the file itself, not the page that shows it";
     return text[0] == '{' && strchr(text, '"') ? "a JSON document" : NULL;
+}
+
+bool hg_onnx_is_lfs_pointer(const hg_weight_file *file) {
+    return hg_weight_file_bytes(file) <= MAX_POINTER_BYTES && hg_onnx_foreign_format(file) == lfs_pointer;
 }

@@ -1,0 +1,77 @@
+/* Which file, and which name, a path on this machine stands for. */
+#include <unistd.h>
+
+#include "models/hub/locate.h"
+#include "tests/scratch.h"
+
+/* `files` are separated by spaces. */
+static scratch_path make_folder(const char *parent, const char *name, const char *files) {
+    scratch_path folder = scratch_join(parent, name);
+    assert_int_equal(mkdir(folder.text, 0700), 0);
+    for (int length; (length = (int)strcspn(files, " ")) > 0; files += length + (files[length] == ' ')) {
+        char file[100];
+        snprintf(file, sizeof file, "%.*s", length, files);
+        scratch_write(folder.text, file, "");
+    }
+    return folder;
+}
+
+static void expect_location(const char *source, const char *path, const char *name) {
+    hg_model_location location;
+    hg_error err;
+    expect_ok(hg_model_locate(source, NULL, NULL, &location, &err), &err);
+    assert_string_equal(location.path, path);
+    assert_string_equal(location.name, name);
+}
+
+static void expect_refusal(const char *source, hg_status wanted, const char *words) {
+    hg_model_location location;
+    hg_error err;
+    expect_error(hg_model_locate(source, NULL, NULL, &location, &err), wanted, &err, words);
+}
+
+static void chooses_in_a_folder(void **state) {
+    static const struct {
+        const char *name, *files, *chosen;
+    } cases[] = {
+        {"single", "net.ONNX net.onnx.data ._net.onnx", "net.ONNX"},
+        {"plain", "a.onnx model.onnx model_quantized.onnx onnx/model.onnx", "model.onnx"},
+        {"hub", "onnx/model_fp16.onnx onnx/model.onnx other/model.onnx", "onnx/model.onnx"},
+        {"triton", "config.pbtxt 2/model.onnx 10/model.onnx 9/model.onnx", "10/model.onnx"},
+        {"variants", "net-int8.onnx net.onnx net_q4.onnx", "net.onnx"},
+        {"quantised", "model_quantized.onnx", "model_quantized.onnx"},
+        {"odd [n]ame*{a,b}", "model.onnx", "model.onnx"},
+    };
+    for (size_t i = 0; i < HG_COUNT(cases); i++) {
+        scratch_path folder = make_folder(*state, cases[i].name, cases[i].files);
+        scratch_path chosen = scratch_join(folder.text, cases[i].chosen);
+        expect_location(folder.text, chosen.text, cases[i].name);
+        expect_location(scratch_join(folder.text, "").text, chosen.text, cases[i].name);
+    }
+}
+
+static void names_files_and_the_current_folder(void **state) {
+    assert_int_equal(chdir(make_folder(*state, "here", "net.v2.onnx bare.bin").text), 0);
+    expect_location("net.v2.onnx", "net.v2.onnx", "net.v2");
+    expect_location("bare.bin", "bare.bin", "bare.bin");
+    expect_location(".", "./net.v2.onnx", "here");
+}
+
+static void explains_what_it_cannot_choose(void **state) {
+    expect_refusal(make_folder(*state, "empty", "").text, HG_NOT_FOUND, "empty: it has no .onnx file");
+    expect_refusal(make_folder(*state, "checkpoint", "model.safetensors").text, HG_NOT_FOUND, "export");
+    expect_refusal(make_folder(*state, "pair", "encoder.onnx decoder.onnx").text, HG_INVALID,
+                   "name one: decoder.onnx, encoder.onnx");
+    assert_int_equal(chdir(*state), 0);
+    expect_refusal("absent.onnx", HG_NOT_FOUND, "absent.onnx: no such file");
+    expect_refusal("owner/name", HG_NOT_FOUND, "write hf:owner/name");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(chooses_in_a_folder, scratch_create, scratch_remove),
+        cmocka_unit_test_setup_teardown(names_files_and_the_current_folder, scratch_create, scratch_remove),
+        cmocka_unit_test_setup_teardown(explains_what_it_cannot_choose, scratch_create, scratch_remove),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
