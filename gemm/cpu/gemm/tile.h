@@ -2,6 +2,7 @@
  * vec header first. Integer sums travel in float vectors, as bits. */
 #pragma once
 
+#include "gemm/cpu/gemm/assembly.h"
 #include "gemm/cpu/gemm/kernel.h"
 #include "gemm/cpu/gemm/words.h"
 
@@ -71,16 +72,24 @@ static HG_INLINE void begin_tile(const hg_tile *t, tile_sums sums, const tile_sh
     }
 }
 
+/* Around the loop, this keeps what the compiler does outside it from costing registers inside. */
+static HG_INLINE void hold_sums(tile_sums sums, const tile_shape shape) {
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] = opaque(sums[r][v]);
+    }
+}
+
 static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cursor *at, tile_sums sums,
                                   const tile_shape shape) {
     const int64_t vector_bytes = VF_LANES * shape.format.lane_bytes, step_bytes = t->upcoming_step_bytes;
     const char *rows[HG_TILE_ROWS];
     HG_UNROLL for (int r = 0; r < shape.rows; r++) rows[r] = t->row_starts[r];
     int64_t k = segment.offset_bytes, end = k + segment.words * HG_WORD_BYTES;
+    hold_sums(sums, shape);
     do {
         vf weights[TILE_VECTORS];
         HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
-            weights[v] = shape.format.load(at->weights + v * vector_bytes);
+            weights[v] = opaque(shape.format.load(at->weights + v * vector_bytes));
         }
         __builtin_prefetch(at->upcoming, 0, 2);
         HG_UNROLL for (int r = 0; r < shape.rows; r++) {
@@ -93,6 +102,7 @@ static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cur
         at->upcoming += step_bytes;
         k += HG_WORD_BYTES;
     } while (k != end);
+    hold_sums(sums, shape);
 }
 
 static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_cursor *at, tile_sums totals,
@@ -110,7 +120,7 @@ static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_curs
     at->weights += shape.vectors * sizeof(vf);
     add_segment(t, block, at, sums, shape);
     /* The registers are full, so the totals stay in memory. */
-    __asm__ volatile("" : : "r"(totals) : "memory");
+    use_memory(totals);
     HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
         vf scales = (vf)((vbits)load_words(headers + v * sizeof(vf)) & 0xffff0000u);
         HG_UNROLL for (int r = 0; r < shape.rows; r++) {
@@ -178,17 +188,11 @@ static HG_INLINE void run_tile(const hg_tile *t, const tile_format format) {
         compute_tile_of_width(t, format, 1);
 }
 
-/* Makes the compiler forget a vector's value, at no cost. */
-static HG_INLINE vf opaque(vf x) {
-    __asm__ volatile("" : "+v"(x));
-    return x;
-}
-
 /* A round is one w8 block's worth of words, and in w8 the block's two scalings. */
 static HG_INLINE int64_t spin_tile(int64_t rounds, const tile_format format) {
     enum { CHAINS = HG_TILE_ROWS * TILE_VECTORS };
     vf sums[CHAINS], factor = vf_zero();
-    HG_UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = opaque(vf_zero());
+    HG_UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = factor = opaque(factor);
     for (int64_t round = 0; round < rounds; round++) {
         for (int word = 0; word < HG_W8_BLOCK / format.depth; word++) {
             HG_UNROLL for (int i = 0; i < CHAINS; i++) {
@@ -201,6 +205,6 @@ static HG_INLINE int64_t spin_tile(int64_t rounds, const tile_format format) {
             sums[i] = vf_fma(vf_from_int((vint)sums[i]) * factor, factor, factor);
         }
     }
-    HG_UNROLL for (int i = 0; i < CHAINS; i++) opaque(sums[i]);
+    HG_UNROLL for (int i = 0; i < CHAINS; i++) use_vector(sums[i]);
     return rounds * HG_W8_BLOCK * CHAINS * VF_LANES;
 }

@@ -1,11 +1,13 @@
 #include "gemm/cpu/vec/avx2.h"
 
+#include "gemm/cpu/gemm/assembly.h"
+
 static HG_INLINE vf load_byte_pairs(const char *weights) {
     return (vf)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i_u *)weights));
 }
 
 static HG_INLINE vf multiply_add_pairs(vf activation, vf weights, vf sums) {
-    return (vf)((vbits)sums + (vbits)_mm256_madd_epi16((__m256i)activation, (__m256i)weights));
+    return add_integers(sums, (vf)_mm256_madd_epi16((__m256i)activation, (__m256i)weights));
 }
 
 #include "gemm/cpu/gemm/plain_tiles.h"

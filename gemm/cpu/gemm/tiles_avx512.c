@@ -1,11 +1,13 @@
 #include "gemm/cpu/vec/avx512.h"
 
+#include "gemm/cpu/gemm/assembly.h"
+
 static HG_INLINE vf load_byte_pairs(const char *weights) {
     return (vf)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i_u *)weights));
 }
 
 static HG_INLINE vf multiply_add_pairs(vf activation, vf weights, vf sums) {
-    return (vf)((vbits)sums + (vbits)_mm512_madd_epi16((__m512i)activation, (__m512i)weights));
+    return add_integers(sums, (vf)_mm512_madd_epi16((__m512i)activation, (__m512i)weights));
 }
 
 #include "gemm/cpu/gemm/plain_tiles.h"

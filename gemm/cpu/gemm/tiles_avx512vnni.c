@@ -2,10 +2,6 @@
 
 #include "gemm/cpu/gemm/tile.h"
 
-static HG_INLINE vf multiply_add_bytes(vf activation, vf weights, vf sums) {
-    return (vf)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)activation, (__m512i)weights);
-}
-
 #define BYTES_FORMAT(precision) ((tile_format){precision, 4, 4, load_words, multiply_add_bytes})
 
 static void int8_tile(const hg_tile *t) { run_tile(t, BYTES_FORMAT(HG_PRECISION_INT8)); }

@@ -1,0 +1,25 @@
+/* What the kernels cannot leave to the compiler. Given intrinsics for these, GCC 12 copies every integer sum to another
+ * register and back in each round of the loop, and runs at a third of the speed. Include a vec header first. */
+#pragma once
+
+/* Holds a vector in a register and makes the compiler forget its value, at no cost. */
+static HG_INLINE vf opaque(vf x) {
+    __asm__("" : "+v"(x));
+    return x;
+}
+
+/* Makes the compiler believe that a vector, or some memory, is read. */
+static HG_INLINE void use_vector(vf x) { __asm__("" : : "v"(x)); }
+static HG_INLINE void use_memory(const void *memory) { __asm__("" : : "r"(memory) : "memory"); }
+
+/* Adds 32-bit lanes. Needs AVX2. */
+static HG_INLINE vf add_integers(vf sums, vf terms) {
+    __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(terms));
+    return sums;
+}
+
+/* Adds to each lane the four products of its unsigned activations and signed weights. Needs VNNI. */
+static HG_INLINE vf multiply_add_bytes(vf activation, vf weights, vf sums) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(activation), "v"(weights));
+    return sums;
+}
