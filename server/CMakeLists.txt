@@ -1,4 +1,5 @@
-hg_library(hg_server FOLDERS http api LINKS hg_gemm)
+add_subdirectory(http)
+hg_library(hg_server FOLDERS api LINKS hg_gemm hg_http)
 foreach(library hg_policy hg_store hg_models)
     if(TARGET ${library})
         target_link_libraries(hg_server PUBLIC ${library})

@@ -1,0 +1,218 @@
+/* An inference request's way: parse -> submit -> (the scheduler) -> encode -> record -> (the ledger) -> reply.
+ * A failure at any stage goes straight to the record. Small bodies and replies are dealt with on the thread that has
+ * them, since waking another would take longer; large ones go to a worker. */
+#include "server/api/infer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/wire/infer_reply.h"
+#include "server/api/infer_ports.h"
+#include "server/api/support.h"
+
+/* Each is some tens of microseconds of work. */
+enum { SMALL_BODY_BYTES = 8 << 10, SMALL_REPLY_BYTES = 32 << 10 };
+
+typedef struct {
+    hg_request request; /* first, so that the service's callbacks lead back here */
+    hg_http_exchange *exchange;
+    const hg_served_model *served;
+    hg_infer_request message;
+
+    bool is_submitted; /* the event loop's */
+    bool has_hung_up;  /* atomic */
+
+    int status;
+    const char *failure; /* with any status but 200 */
+    hg_error error;
+    struct iovec *parts; /* the JSON, and each binary output */
+    size_t part_count;
+} inference;
+
+static void on_recorded(hg_request *request) {
+    inference *infer = (inference *)request;
+    hg_http_exchange *exchange = infer->exchange;
+    const hg_ledger_row *row = &request->row;
+    hg_http_add_header(exchange, "X-Request-Id", "%s", row->id);
+    hg_http_add_header(exchange, "Helmgemm-Plan", "%s", row->plan);
+    hg_http_add_header(exchange, "Helmgemm-Energy-Joules", "%" PRId64 ".%06" PRId64, row->energy_uj / 1000000,
+                       row->energy_uj % 1000000);
+    hg_http_add_header(exchange, "Helmgemm-Energy-Source", "%s", row->energy_source);
+    if (!request->is_recorded) {
+        hg_http_send_error(exchange, HG_ROW_STATUS_UNAVAILABLE, request->job.error.text);
+    } else if (infer->status != 200) {
+        hg_http_send_error(exchange, infer->status, infer->failure);
+    } else {
+        bool has_binary = infer->part_count > 1;
+        if (has_binary) hg_http_add_header(exchange, HG_WIRE_JSON_LENGTH_HEADER, "%zu", infer->parts->iov_len);
+        hg_http_send(exchange, 200, has_binary ? "application/octet-stream" : "application/json", infer->parts,
+                     infer->part_count);
+    }
+}
+
+static bool has_hung_up(const inference *infer) { return __atomic_load_n(&infer->has_hung_up, __ATOMIC_RELAXED); }
+
+static void record(inference *infer, int status, const char *failure) {
+    infer->status = has_hung_up(infer) ? HG_ROW_STATUS_HUNG_UP : status;
+    infer->failure = has_hung_up(infer) ? "the caller hung up" : failure;
+    hg_service_record(infer->exchange->context, &infer->request, infer->status);
+}
+
+static void record_outcome(inference *infer, hg_status status) {
+    record(infer, hg_api_http_status(status), infer->error.text);
+}
+
+static hg_infer_reply reply_of(const inference *infer) {
+    return (hg_infer_reply){infer->served->name, infer->served->version, infer->message.id, infer->message.outputs};
+}
+
+static hg_status encode(inference *infer) {
+    const hg_infer_reply reply = reply_of(infer);
+    hg_text json = {.arena = &infer->request.arena, .err = &infer->error};
+    hg_infer_reply_print(&json, &reply);
+    size_t count = 1;
+    for (const hg_wire_tensor *output = reply.outputs; output; output = output->next) count += output->is_binary;
+    infer->parts = json.has_failed ? NULL : hg_arena_array(json.arena, count, sizeof *infer->parts, json.err);
+    if (!infer->parts) return hg_context(json.err, HG_NO_MEMORY, "the reply");
+    infer->parts[infer->part_count++] = (struct iovec){json.data, json.bytes};
+    for (const hg_wire_tensor *output = reply.outputs; output; output = output->next)
+        if (output->is_binary)
+            infer->parts[infer->part_count++] = (struct iovec){output->tensor.data, hg_tensor_bytes(&output->tensor)};
+    return HG_OK;
+}
+
+static void encode_and_record(hg_http_exchange *exchange) {
+    inference *infer = exchange->state;
+    hg_status status = has_hung_up(infer) ? HG_OK : encode(infer);
+    if (status == HG_NO_MEMORY) {
+        hg_service_reclaim_memory(exchange->context);
+        status = encode(infer);
+    }
+    record_outcome(infer, status);
+}
+
+static void on_computed(hg_request *request) {
+    inference *infer = (inference *)request;
+    if (request->job.status != HG_OK) {
+        infer->error = request->job.error;
+        record_outcome(infer, request->job.status);
+        return;
+    }
+    hg_api_take_outputs(infer->served->model, &request->job, &infer->message);
+    const hg_infer_reply reply = reply_of(infer);
+    if (hg_infer_reply_data_bytes(&reply) <= SMALL_REPLY_BYTES && encode(infer) == HG_OK)
+        record_outcome(infer, HG_OK);
+    else
+        hg_http_run_on_worker(infer->exchange, encode_and_record);
+}
+
+/* On the event loop, as is `on_hang_up`, so that a request is never cancelled while it is being queued. */
+static void submit(hg_http_exchange *exchange) {
+    inference *infer = exchange->state;
+    hg_error err = {""};
+    hg_status status =
+        has_hung_up(infer) ? HG_BUSY : hg_service_submit(exchange->context, infer->served, &infer->request, &err);
+    infer->is_submitted = status == HG_OK;
+    if (infer->is_submitted) return;
+    infer->error = err;
+    record_outcome(infer, status);
+}
+
+static void on_hang_up(hg_http_exchange *exchange) {
+    inference *infer = exchange->state;
+    __atomic_store_n(&infer->has_hung_up, true, __ATOMIC_RELAXED);
+    if (infer->is_submitted && hg_service_cancel(exchange->context, &infer->request)) record_outcome(infer, HG_OK);
+}
+
+static hg_status read_message(inference *infer, bool *uses_body, hg_error *err) {
+    const hg_http_exchange *exchange = infer->exchange;
+    hg_arena *arena = &infer->request.arena;
+    const char *length = hg_http_header(exchange, HG_WIRE_JSON_LENGTH_HEADER);
+    size_t json_bytes = exchange->body_bytes;
+    if (length && (!hg_http_parse_size(length, &json_bytes) || json_bytes > exchange->body_bytes))
+        return hg_fail(err, HG_INVALID,
+                       HG_WIRE_JSON_LENGTH_HEADER " is \"%.40s\": expected the length of the JSON, which is at most "
+                                                  "the body's %zu bytes",
+                       length, exchange->body_bytes);
+    *uses_body = length != NULL;
+    if (length && !json_bytes)
+        return hg_api_read_raw_body(infer->served->model, exchange->body, exchange->body_bytes, arena, &infer->message,
+                                    err);
+    hg_status status =
+        hg_infer_request_read(exchange->body, json_bytes, exchange->body_bytes, arena, &infer->message, err);
+    for (const hg_wire_tensor *input = infer->message.inputs; input; input = input->next)
+        *uses_body |= input->is_binary;
+    if (status == HG_INVALID && !length && *uses_body && !strstr(err->text, HG_WIRE_JSON_LENGTH_HEADER))
+        return hg_context(err, status,
+                          "the inputs are binary, but the header " HG_WIRE_JSON_LENGTH_HEADER " is missing");
+    return status;
+}
+
+static hg_status parse(inference *infer) {
+    bool uses_body = false;
+    hg_status status = read_message(infer, &uses_body, &infer->error);
+    if (status == HG_OK)
+        status = hg_api_fill_job(infer->served->model, &infer->message, &infer->request.job, &infer->error);
+    if (status == HG_OK && !uses_body) hg_http_free_body(infer->exchange);
+    return status;
+}
+
+/* True if the request goes on to be submitted. */
+static bool parse_or_record(inference *infer) {
+    hg_status status = parse(infer);
+    if (status == HG_NO_MEMORY) {
+        infer->message = (hg_infer_request){0};
+        hg_arena_fini(&infer->request.arena);
+        hg_service_reclaim_memory(infer->exchange->context);
+        status = parse(infer);
+    }
+    if (!infer->request.row.caller_id) infer->request.row.caller_id = infer->message.id;
+    if (status != HG_OK) record_outcome(infer, status);
+    return status == HG_OK;
+}
+
+static void parse_on_worker(hg_http_exchange *exchange) {
+    if (parse_or_record(exchange->state)) hg_http_run_on_loop(exchange, submit);
+}
+
+static void on_release(hg_http_exchange *exchange) { hg_request_fini(exchange->state); }
+
+static inference *begin_inference(hg_http_exchange *exchange, hg_error *err) {
+    inference *infer = hg_arena_array(&exchange->arena, 1, sizeof *infer, err);
+    if (!infer) return NULL;
+    hg_request *request = &infer->request;
+    hg_request_init(request, exchange->context);
+    request->row.route = "/v2/models/{model}/infer";
+    request->row.model = exchange->arguments[0];
+    request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
+    request->job.arena = &request->arena;
+    request->on_computed = on_computed;
+    request->on_recorded = on_recorded;
+    infer->exchange = exchange;
+    infer->has_hung_up = hg_http_has_hung_up(exchange);
+    exchange->state = infer;
+    exchange->on_hang_up = on_hang_up;
+    exchange->on_release = on_release;
+    return infer;
+}
+
+void hg_api_infer(hg_http_exchange *exchange) {
+    hg_error err;
+    inference *infer = begin_inference(exchange, &err);
+    if (!infer) {
+        hg_http_send_error(exchange, 503, err.text);
+        return;
+    }
+    if (exchange->refusal_status) {
+        record(infer, exchange->refusal_status, exchange->refusal.text);
+        return;
+    }
+    const char *message;
+    hg_status status = hg_api_find_model(exchange, &infer->served, &message, &infer->error);
+    if (status != HG_OK)
+        record(infer, hg_api_http_status(status), message);
+    else if (exchange->body_bytes > SMALL_BODY_BYTES)
+        hg_http_run_on_worker(exchange, parse_on_worker);
+    else if (parse_or_record(infer))
+        submit(exchange);
+}

@@ -1,0 +1,30 @@
+#include "server/api/routes.h"
+
+#include "base/wire/infer_request.h"
+#include "server/api/infer.h"
+#include "server/api/metadata.h"
+#include "server/service.h"
+
+#define MODEL "/v2/models/{model}"
+#define VERSION MODEL "/versions/{version}"
+
+static void reclaim_memory(void *service) { hg_service_reclaim_memory(service); }
+
+static const hg_http_route routes[] = {
+    {"POST", MODEL "/infer", hg_api_infer, hg_api_infer, reclaim_memory, HG_WIRE_JSON_LENGTH_HEADER},
+    {"POST", VERSION "/infer", hg_api_infer, hg_api_infer, reclaim_memory, HG_WIRE_JSON_LENGTH_HEADER},
+    {"GET", "/v2", .handle = hg_api_server_metadata},
+    {"GET", "/v2/health/live", .handle = hg_api_live},
+    {"GET", "/v2/health/ready", .handle = hg_api_ready},
+    {"POST", "/v2/repository/index", .handle = hg_api_repository_index},
+    {"GET", MODEL, .handle = hg_api_model_metadata},
+    {"GET", VERSION, .handle = hg_api_model_metadata},
+    {"GET", MODEL "/ready", .handle = hg_api_model_ready},
+    {"GET", VERSION "/ready", .handle = hg_api_model_ready},
+    {"GET", MODEL "/config", .handle = hg_api_model_config},
+    {"GET", VERSION "/config", .handle = hg_api_model_config},
+    {NULL, "/v2/models*", .handle = hg_api_unknown_model_route},
+    {0},
+};
+
+const hg_http_route *hg_api_routes(void) { return routes; }

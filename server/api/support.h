@@ -1,0 +1,15 @@
+/* What the routes share. */
+#pragma once
+
+#include "base/wire/text.h"
+#include "server/http/exchange.h"
+#include "server/service.h"
+
+int hg_api_http_status(hg_status status);
+
+/* The model that the path names, with its version if it gives one. HG_NOT_FOUND lists the names that are served, and
+ * HG_INVALID says why the model did not load. The message is in the exchange's arena or `err`. */
+HG_MUST_CHECK hg_status hg_api_find_model(hg_http_exchange *exchange, const hg_served_model **out, const char **message,
+                                          hg_error *err);
+/* "PROBLEM; the models served are ...". The list may be too long for an hg_error, so it is in the exchange's arena. */
+const char *hg_api_list_models(hg_http_exchange *exchange, const char *problem);

@@ -1,0 +1,89 @@
+#include "server/http/body.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+enum { ALIGNMENT = 16, FIRST_BYTES = 16 << 10, INFLATE_STEP_BYTES = 64 << 10, GZIP_OR_ZLIB = 32 + MAX_WBITS };
+
+static int check_limit(const hg_http_body *body, uint64_t more_bytes, hg_error *err) {
+    size_t limit = body->limit_bytes;
+    if (more_bytes > limit - body->bytes) return hg_fail(err, 413, "the body is over the limit of %zu bytes", limit);
+    if (body->budget && body->bytes + more_bytes > body->budget->limit_bytes)
+        return hg_fail(err, 413, "the body is over the whole memory budget of %zu bytes", body->budget->limit_bytes);
+    return 0;
+}
+
+static int charge(hg_http_body *body, size_t bytes, hg_error *err) {
+    if (hg_memory_reserve(body->budget, bytes, err) == HG_OK) return 0;
+    if (body->make_room) body->make_room(body->context);
+    return hg_memory_reserve(body->budget, bytes, err) == HG_OK ? 0 : hg_context(err, 503, "the request's body");
+}
+
+static int grow(hg_http_body *body, size_t capacity_bytes, hg_error *err) {
+    char *block = realloc(body->block, ALIGNMENT + capacity_bytes);
+    if (!block) return hg_fail(err, 503, "out of memory for a body of %zu bytes", capacity_bytes);
+    body->block = block;
+    body->data = block + -body->aligned_offset % ALIGNMENT;
+    body->capacity_bytes = capacity_bytes;
+    return 0;
+}
+
+int hg_http_body_expect(hg_http_body *body, uint64_t bytes, hg_error *err) {
+    int refusal = check_limit(body, bytes, err);
+    if (!refusal) refusal = charge(body, bytes, err);
+    if (refusal) return refusal;
+    hg_memory_release(body->budget, bytes);
+    return grow(body, bytes, err);
+}
+
+int hg_http_body_append(hg_http_body *body, const char *data, size_t bytes, hg_error *err) {
+    if (!bytes) return 0;
+    int refusal = check_limit(body, bytes, err);
+    if (!refusal && bytes > body->capacity_bytes - body->bytes)
+        refusal = grow(body, hg_max(2 * (body->bytes + bytes), FIRST_BYTES), err);
+    if (!refusal) refusal = charge(body, bytes, err);
+    if (refusal) return refusal;
+    if (data != body->data + body->bytes) memcpy(body->data + body->bytes, data, bytes);
+    body->bytes += bytes;
+    return 0;
+}
+
+static int inflate_all(z_stream *stream, const hg_http_body *from, hg_http_body *to, hg_error *err) {
+    char step[INFLATE_STEP_BYTES];
+    const Bytef *end = (Bytef *)from->data + from->bytes;
+    stream->next_in = (Bytef *)from->data;
+    for (;;) {
+        stream->avail_in = hg_min(end - stream->next_in, UINT_MAX);
+        stream->next_out = (Bytef *)step;
+        stream->avail_out = sizeof step;
+        int result = inflate(stream, Z_NO_FLUSH);
+        if (result != Z_OK && result != Z_STREAM_END)
+            return hg_fail(err, 400, "the body does not match its Content-Encoding: %s",
+                           stream->msg ? stream->msg : "it ends too soon");
+        int refusal = hg_http_body_append(to, step, sizeof step - stream->avail_out, err);
+        if (refusal) return hg_context(err, refusal, "once inflated");
+        if (result != Z_STREAM_END) continue;
+        if (stream->next_in == end) return 0;
+        inflateReset(stream); /* a gzip file may be several, end to end */
+    }
+}
+
+int hg_http_body_inflate(hg_http_body *body, hg_error *err) {
+    z_stream stream = {0};
+    if (inflateInit2(&stream, GZIP_OR_ZLIB) != Z_OK) return hg_fail(err, 503, "out of memory to inflate the body");
+    hg_http_body packed = *body;
+    body->block = body->data = NULL;
+    body->bytes = body->capacity_bytes = 0;
+    int refusal = inflate_all(&stream, &packed, body, err);
+    inflateEnd(&stream);
+    hg_http_body_fini(&packed);
+    return refusal;
+}
+
+void hg_http_body_fini(hg_http_body *body) {
+    hg_memory_release(body->budget, body->bytes);
+    free(body->block);
+    body->block = body->data = NULL;
+    body->bytes = body->capacity_bytes = 0;
+}

@@ -1,0 +1,339 @@
+/* One connection, on the event loop: receive a request, wait for its handler, send the reply, and begin again.
+ * Pipelined requests wait in `input`, so replies keep their order. A function that may free the connection is always
+ * its caller's last act. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "server/http/loop.h"
+
+enum {
+    PACE_BYTES = 64 << 10, /* must move within each stall timeout */
+    TURN_BYTES = 1 << 20,  /* the most that is read before other connections get their turn */
+    PROBE_PERIOD_MS = 5,
+    LINGER_MS = 2000,
+};
+
+static const hg_http_options *options_of(const hg_http_connection *connection) {
+    return &connection->server->site.options;
+}
+
+static bool would_block(void) { return errno == EAGAIN || errno == EINTR; }
+
+static bool has_unread_input(const hg_http_connection *connection) {
+    int waiting_bytes = 0;
+    ioctl(connection->socket, FIONREAD, &waiting_bytes);
+    return waiting_bytes || connection->input_start < connection->input_end;
+}
+
+static void restart_timer(hg_http_connection *connection, uint32_t ms) {
+    connection->paced_bytes = 0;
+    hg_http_set_timer(connection->timer, ms);
+}
+
+static void note_progress(hg_http_connection *connection, size_t bytes) {
+    connection->paced_bytes += bytes;
+    if (connection->paced_bytes >= PACE_BYTES) restart_timer(connection, options_of(connection)->stall_timeout_ms);
+}
+
+static void release_call(hg_http_connection *connection) {
+    hg_http_call *call = connection->call;
+    if (!call) return;
+    if (call->reader.exchange.on_release) call->reader.exchange.on_release(&call->reader.exchange);
+    hg_http_reader_fini(&call->reader);
+    free(call);
+    connection->call = NULL;
+}
+
+static void close_socket(hg_http_connection *connection) {
+    if (connection->socket < 0) return;
+    struct event *events[] = {connection->readable, connection->writable, connection->timer};
+    for (size_t i = 0; i < HG_COUNT(events); i++)
+        if (events[i]) event_free(events[i]);
+    close(connection->socket);
+    connection->socket = -1;
+}
+
+void hg_http_connection_close(hg_http_connection *connection) {
+    bool was_open = connection->socket >= 0;
+    close_socket(connection);
+    if (connection->phase == HG_HTTP_HANDLING) {
+        hg_http_exchange *exchange = &connection->call->reader.exchange;
+        if (was_open && exchange->on_hang_up) exchange->on_hang_up(exchange);
+        return;
+    }
+    release_call(connection);
+    hg_http_forget_connection(connection->server, connection);
+    free(connection);
+}
+
+void hg_http_connection_close_if_idle(hg_http_connection *connection) {
+    if (connection->phase == HG_HTTP_RECEIVING && !connection->call && !has_unread_input(connection))
+        hg_http_connection_close(connection);
+}
+
+bool hg_http_has_hung_up(const hg_http_exchange *exchange) {
+    return ((const hg_http_call *)exchange)->connection->socket < 0;
+}
+
+/* The end of input looks the same from a caller that has left and from one that only shut down its sending half. So
+ * the reply's first byte, which is always the same, goes ahead: the first kind answers it with a reset. */
+static void probe_caller(hg_http_connection *connection) {
+    int fault = 0;
+    if (!connection->is_probed) {
+        connection->is_probed = send(connection->socket, "H", 1, MSG_NOSIGNAL) == 1;
+        fault = !connection->is_probed && !would_block();
+    }
+    if (!fault) getsockopt(connection->socket, SOL_SOCKET, SO_ERROR, &fault, &(socklen_t){sizeof fault});
+    if (fault)
+        hg_http_connection_close(connection);
+    else
+        hg_http_set_timer(connection->timer, PROBE_PERIOD_MS);
+}
+
+static void run_handler(hg_http_exchange *exchange) {
+    const hg_http_reader *reader = (hg_http_reader *)exchange;
+    if (reader->progress == HG_HTTP_READ) {
+        exchange->route->handle(exchange);
+    } else if (exchange->route && exchange->route->refuse) {
+        exchange->route->refuse(exchange);
+    } else {
+        if (exchange->refusal_status == 405) hg_http_add_header(exchange, "Allow", "%s", reader->allowed);
+        hg_http_send_error(exchange, exchange->refusal_status, exchange->refusal.text);
+    }
+}
+
+static void inflate_body(hg_http_exchange *exchange) {
+    hg_http_reader_inflate((hg_http_reader *)exchange);
+    hg_http_run_on_loop(exchange, run_handler);
+}
+
+static void dispatch(hg_http_connection *connection) {
+    hg_http_reader *reader = &connection->call->reader;
+    connection->phase = HG_HTTP_HANDLING;
+    event_del(connection->timer);
+    if (reader->progress == HG_HTTP_READ && reader->is_compressed)
+        hg_http_run_on_worker(&reader->exchange, inflate_body);
+    else
+        run_handler(&reader->exchange);
+}
+
+static bool begin_call(hg_http_connection *connection) {
+    hg_error ignored;
+    connection->call = calloc(1, sizeof *connection->call);
+    if (!connection->call) return false;
+    connection->call->connection = connection;
+    restart_timer(connection, options_of(connection)->stall_timeout_ms);
+    return hg_http_reader_init(&connection->call->reader, &connection->server->site, &ignored) == HG_OK;
+}
+
+static bool send_continue(hg_http_connection *connection) {
+    static const char line[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    connection->call->reader.wants_continue = false;
+    ssize_t sent = send(connection->socket, line, strlen(line), MSG_NOSIGNAL);
+    return sent < 0 ? would_block() : (size_t)sent == strlen(line); /* a client that gets none sends its body anyway */
+}
+
+/* Returns the bytes taken. */
+static size_t feed(hg_http_connection *connection, const char *data, size_t bytes) {
+    hg_http_reader *reader = &connection->call->reader;
+    const size_t body_bytes_before = reader->body.bytes;
+    const bool was_in_head = reader->progress == HG_HTTP_READING_HEAD;
+    size_t taken = hg_http_reader_feed(reader, data, bytes);
+    if (reader->progress == HG_HTTP_READING_BODY)
+        note_progress(connection, was_in_head ? PACE_BYTES : reader->body.bytes - body_bytes_before);
+    return taken;
+}
+
+/* Feeds what is buffered. False if the connection cannot go on. */
+static bool feed_input(hg_http_connection *connection) {
+    /* Some clients end a body with a line break, which begins no request. */
+    while (!connection->call && connection->input_start < connection->input_end &&
+           (connection->input[connection->input_start] == '\r' || connection->input[connection->input_start] == '\n'))
+        connection->input_start++;
+    size_t bytes = connection->input_end - connection->input_start;
+    if (!bytes) return true;
+    if (!connection->call && !begin_call(connection)) return false;
+    connection->input_start += feed(connection, connection->input + connection->input_start, bytes);
+    return !connection->call->reader.wants_continue || send_continue(connection);
+}
+
+static ssize_t receive_into(hg_http_connection *connection, char *room, size_t bytes) {
+    ssize_t received = recv(connection->socket, room, bytes, 0);
+    if (received == 0 || (received < 0 && !would_block())) {
+        connection->has_input_ended = true;
+        event_del(connection->readable);
+    }
+    return received;
+}
+
+/* The buffer must have room. */
+static ssize_t fill_input(hg_http_connection *connection) {
+    connection->input_end -= connection->input_start;
+    memmove(connection->input, connection->input + connection->input_start, connection->input_end);
+    connection->input_start = 0;
+    ssize_t received = receive_into(connection, connection->input + connection->input_end,
+                                    sizeof connection->input - connection->input_end);
+    if (received > 0) connection->input_end += received;
+    return received;
+}
+
+static bool has_request(const hg_http_connection *connection) {
+    return connection->call && connection->call->reader.progress >= HG_HTTP_READ;
+}
+
+static void abandon_request(hg_http_connection *connection, int status, const char *cause) {
+    if (!connection->call) {
+        hg_http_connection_close(connection);
+        return;
+    }
+    hg_http_reader_abandon(&connection->call->reader, status, cause);
+    dispatch(connection);
+}
+
+static void receive_request(hg_http_connection *connection) {
+    bool is_sound = feed_input(connection);
+    for (size_t turn_bytes = 0; is_sound && !has_request(connection) && turn_bytes < TURN_BYTES;) {
+        size_t room_bytes;
+        char *room = connection->call ? hg_http_reader_room(&connection->call->reader, &room_bytes) : NULL;
+        ssize_t received =
+            room ? receive_into(connection, room, hg_min(room_bytes, TURN_BYTES)) : fill_input(connection);
+        if (received <= 0) break;
+        turn_bytes += received;
+        if (room)
+            feed(connection, room, received);
+        else
+            is_sound = feed_input(connection);
+    }
+    if (!is_sound)
+        hg_http_connection_close(connection);
+    else if (has_request(connection))
+        dispatch(connection);
+    else if (connection->has_input_ended)
+        abandon_request(connection, 400, "the connection closed");
+}
+
+/* Reads on while the handler works, only to notice a caller that leaves. */
+static void watch_caller(hg_http_connection *connection) {
+    if (connection->phase == HG_HTTP_SENDING ||
+        connection->input_end - connection->input_start == sizeof connection->input)
+        event_del(connection->readable);
+    else if (fill_input(connection) <= 0 && connection->has_input_ended)
+        probe_caller(connection);
+}
+
+static void discard_input(hg_http_connection *connection) {
+    ssize_t received = recv(connection->socket, NULL, TURN_BYTES, MSG_TRUNC);
+    if (received == 0 || (received < 0 && !would_block())) {
+        hg_http_connection_close(connection);
+    } else if (received > 0 && !connection->server->is_draining &&
+               hg_now_ns() - connection->waiting_since_ns <
+                   options_of(connection)->stall_timeout_ms * UINT64_C(1000000)) {
+        restart_timer(connection, LINGER_MS);
+    }
+}
+
+static void on_readable(evutil_socket_t socket, short what, void *context) {
+    (void)socket, (void)what;
+    hg_http_connection *connection = context;
+    if (connection->phase == HG_HTTP_RECEIVING)
+        receive_request(connection);
+    else if (connection->phase == HG_HTTP_LINGERING)
+        discard_input(connection);
+    else
+        watch_caller(connection);
+}
+
+static void finish_call(hg_http_connection *connection) {
+    const hg_http_reader *reader = &connection->call->reader;
+    const bool keeps_alive = reader->keeps_alive, was_cut_short = reader->progress == HG_HTTP_REFUSED;
+    release_call(connection);
+    event_del(connection->writable);
+    event_add(connection->readable, NULL);
+    connection->is_probed = connection->has_input_ended = false; /* the next read finds the end again */
+    connection->waiting_since_ns = hg_now_ns();
+    if (keeps_alive) {
+        connection->phase = HG_HTTP_RECEIVING;
+        restart_timer(connection, options_of(connection)->idle_timeout_ms);
+        /* As a timeout, so that a client with many requests in line takes turns with the others. */
+        if (connection->input_start < connection->input_end)
+            restart_timer(connection, 0);
+        else if (connection->server->is_draining)
+            hg_http_connection_close_if_idle(connection);
+    } else if (was_cut_short || has_unread_input(connection)) {
+        connection->phase = HG_HTTP_LINGERING;
+        shutdown(connection->socket, SHUT_WR);
+        restart_timer(connection, LINGER_MS);
+    } else {
+        hg_http_connection_close(connection);
+    }
+}
+
+static void on_writable(evutil_socket_t socket, short what, void *context) {
+    (void)socket, (void)what;
+    hg_http_connection *connection = context;
+    hg_http_call *call = connection->call;
+    ssize_t written = hg_http_write_reply(call, connection->socket);
+    if (written < 0 && !would_block()) {
+        hg_http_connection_close(connection);
+    } else if (call->head.iov_len || call->part_count) {
+        note_progress(connection, hg_max(written, 0));
+        event_add(connection->writable, NULL);
+    } else {
+        finish_call(connection);
+    }
+}
+
+void hg_http_connection_reply(hg_http_exchange *exchange) {
+    hg_http_call *call = (hg_http_call *)exchange;
+    hg_http_connection *connection = call->connection;
+    connection->phase = HG_HTTP_SENDING;
+    if (connection->socket < 0) {
+        hg_http_connection_close(connection);
+        return;
+    }
+    if (connection->server->is_draining && !has_unread_input(connection)) call->reader.keeps_alive = false;
+    hg_http_format_head(call, call->reader.keeps_alive);
+    call->head.iov_base = call->head_text + connection->is_probed;
+    call->head.iov_len -= connection->is_probed;
+    restart_timer(connection, options_of(connection)->stall_timeout_ms);
+    on_writable(connection->socket, EV_WRITE, connection);
+}
+
+static void on_timer(evutil_socket_t socket, short what, void *context) {
+    (void)socket, (void)what;
+    hg_http_connection *connection = context;
+    if (connection->phase == HG_HTTP_HANDLING)
+        probe_caller(connection);
+    else if (connection->phase != HG_HTTP_RECEIVING)
+        hg_http_connection_close(connection);
+    else if (connection->input_start < connection->input_end)
+        receive_request(connection);
+    else
+        abandon_request(connection, 408, "the client stalled");
+}
+
+void hg_http_connection_open(hg_http_server *server, int socket) {
+    hg_http_connection *connection = malloc(sizeof *connection);
+    if (!connection) {
+        close(socket);
+        return;
+    }
+    memset(connection, 0, offsetof(hg_http_connection, input));
+    connection->server = server;
+    connection->socket = socket;
+    connection->waiting_since_ns = hg_now_ns();
+    connection->readable = event_new(server->base, socket, EV_READ | EV_PERSIST, on_readable, connection);
+    connection->writable = event_new(server->base, socket, EV_WRITE, on_writable, connection);
+    connection->timer = evtimer_new(server->base, on_timer, connection);
+    LIST_INSERT_HEAD(&server->connections, connection, link);
+    server->connection_count++;
+    if (connection->readable && connection->writable && connection->timer && event_add(connection->readable, NULL) == 0)
+        restart_timer(connection, server->site.options.idle_timeout_ms);
+    else
+        hg_http_connection_close(connection);
+}

@@ -1,0 +1,69 @@
+/* What a route sees of HTTP: one request, read whole, and its reply.
+ *
+ * A handler starts on the event loop, which it must not hold up. It may hand the exchange from thread to thread; one
+ * thread uses it at a time, and the last calls hg_http_send, exactly once, whether or not the caller is still there. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/uio.h>
+
+#include "base/arena.h"
+#include "server/http/server.h"
+
+typedef struct hg_http_exchange hg_http_exchange;
+typedef void hg_http_task(hg_http_exchange *exchange);
+
+enum { HG_HTTP_MAX_ARGUMENTS = 2 };
+
+/* The first route that fits wins. */
+struct hg_http_route {
+    const char *method;  /* "GET" takes HEAD too; NULL takes any, unless an earlier route had the path */
+    const char *pattern; /* "/v2/models/{model}/infer": braces take one segment, and a last `*` all the rest */
+    hg_http_task *handle;
+
+    /* Optional: */
+    hg_http_task *refuse;             /* answers a request whose body could not be read; see `refusal` */
+    void (*make_room)(void *context); /* called when the memory budget refuses a body, before one more try */
+    const char *aligned_at;           /* a header that holds the offset of the body's byte to align to 16 */
+};
+
+struct hg_http_exchange {
+    const hg_http_route *route;
+    void *context;                                /* the one given to hg_http_start */
+    const char *method, *target;                  /* as sent */
+    const char *arguments[HG_HTTP_MAX_ARGUMENTS]; /* what the pattern's braces took, percent-decoded */
+    char *body;                                   /* inflated, if it came compressed; never NULL */
+    size_t body_bytes;
+    int refusal_status; /* for the route's `refuse` */
+    hg_error refusal;
+
+    /* For small things. It is outside the budget, so that probes and errors are answered when that is spent. */
+    hg_arena arena;
+
+    /* The handler's. Both callbacks run on the event loop, and are set there. */
+    void *state;
+    hg_http_task *on_hang_up; /* the caller has left; another thread may be at work on the exchange */
+    hg_http_task *on_release; /* the reply is written or dropped, and the exchange is about to be freed */
+};
+
+/* The first header of that name, in any case, or NULL. */
+const char *hg_http_header(const hg_http_exchange *exchange, const char *name);
+/* False unless the text is digits alone, and fits. */
+bool hg_http_parse_size(const char *text, size_t *out);
+/* Gives the body's memory back early. */
+void hg_http_free_body(hg_http_exchange *exchange);
+/* On the event loop only. */
+bool hg_http_has_hung_up(const hg_http_exchange *exchange);
+
+/* Each hands the exchange on: the caller may not touch it afterwards. */
+void hg_http_run_on_worker(hg_http_exchange *exchange, hg_http_task *task);
+void hg_http_run_on_loop(hg_http_exchange *exchange, hg_http_task *task);
+
+/* For the reply. Control characters in the value become spaces. A reply's headers hold about a kilobyte in all. */
+void hg_http_add_header(hg_http_exchange *exchange, const char *name, const char *format, ...) HG_PRINTF(3, 4);
+/* Sends the parts as one body, without copying them: they and their list, which is used up, live until the release. */
+void hg_http_send(hg_http_exchange *exchange, int status, const char *content_type, struct iovec *parts, size_t count);
+/* The same for one JSON text. */
+void hg_http_send_json(hg_http_exchange *exchange, int status, const char *json, size_t bytes);
+/* {"error":"..."} */
+void hg_http_send_error(hg_http_exchange *exchange, int status, const char *message);

@@ -1,0 +1,96 @@
+/* The server's insides, shared by its files. The event loop's thread owns every field but the two mailboxes, and a
+ * call from the moment that its handler starts until its reply is sent. */
+#pragma once
+
+#include <event2/event.h>
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "server/http/reader.h"
+
+enum { HG_HTTP_INPUT_BYTES = 16 << 10, HG_HTTP_ADDED_HEADER_BYTES = 1024, HG_HTTP_OWN_HEADER_BYTES = 256 };
+
+typedef struct hg_http_connection hg_http_connection;
+
+/* All of one exchange. */
+typedef struct hg_http_call {
+    hg_http_reader reader; /* first, so that a handler's pointer leads back here */
+    hg_http_connection *connection;
+
+    STAILQ_ENTRY(hg_http_call) link; /* in a mailbox */
+    hg_http_task *task;
+
+    int status;
+    char added_headers[HG_HTTP_ADDED_HEADER_BYTES];
+    size_t added_header_bytes;
+    char head_text[HG_HTTP_OWN_HEADER_BYTES + HG_HTTP_ADDED_HEADER_BYTES];
+    struct iovec head, only_part, *parts; /* what is still to be written */
+    size_t part_count;
+} hg_http_call;
+
+/* Calls on their way to another thread. */
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t has_changed;
+    STAILQ_HEAD(, hg_http_call) calls;
+    bool is_closed;
+} hg_http_mailbox;
+
+typedef enum {
+    HG_HTTP_RECEIVING,
+    HG_HTTP_HANDLING,
+    HG_HTTP_SENDING,
+    HG_HTTP_LINGERING, /* the last reply is out; input is discarded, lest closing reset the reply away */
+} hg_http_phase;
+
+struct hg_http_connection {
+    LIST_ENTRY(hg_http_connection) link;
+    hg_http_server *server;
+    int socket; /* -1 once closed; the connection then lives only until its handler ends */
+    struct event *readable, *writable, *timer;
+    hg_http_phase phase;
+    hg_http_call *call;        /* NULL between requests */
+    uint64_t waiting_since_ns; /* for a request's head */
+    size_t paced_bytes;        /* moved since the timer was last set */
+    bool has_input_ended, is_probed;
+    size_t input_start, input_end;
+    char input[HG_HTTP_INPUT_BYTES];
+};
+
+struct hg_http_server {
+    hg_http_site site;
+    char address[128];
+    int listener, wake_descriptor;
+    struct event_base *base;
+    struct event *acceptable, *woken, *accept_timer, *drain_timer;
+    LIST_HEAD(, hg_http_connection) connections;
+    size_t connection_count;
+    bool is_draining;
+
+    hg_http_mailbox for_loop, for_workers; /* closing the loop's asks it to drain */
+    pthread_t loop_thread, *workers;
+    size_t worker_count;
+    bool is_running;
+};
+
+static inline void hg_http_set_timer(struct event *timer, uint32_t ms) {
+    event_add(timer, &(struct timeval){.tv_sec = ms / 1000, .tv_usec = ms % 1000 * 1000});
+}
+
+/* server.c */
+void hg_http_forget_connection(hg_http_server *server, hg_http_connection *connection);
+
+/* connection.c. Each may free the connection. */
+void hg_http_connection_open(hg_http_server *server, int socket); /* takes the socket */
+void hg_http_connection_close(hg_http_connection *connection);
+void hg_http_connection_close_if_idle(hg_http_connection *connection);
+void hg_http_connection_reply(hg_http_exchange *exchange);
+
+/* reply.c */
+void hg_http_format_head(hg_http_call *call, bool keeps_alive);
+/* Writes what the socket takes. Returns the bytes written, or -1 with errno. */
+ssize_t hg_http_write_reply(hg_http_call *call, int socket);
+
+/* listener.c */
+HG_MUST_CHECK hg_status hg_http_listen(const char *address, int *socket, char *bound, size_t bound_bytes,
+                                       hg_error *err);

@@ -1,0 +1,109 @@
+/* A reply, from the handler's call to the socket. */
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#include "base/wire/text.h"
+#include "server/http/loop.h"
+
+static const char *reason_phrase(int status) {
+    switch (status) {
+    case 200: return "OK";
+    case 400: return "Bad Request";
+    case 404: return "Not Found";
+    case 405: return "Method Not Allowed";
+    case 408: return "Request Timeout";
+    case 413: return "Content Too Large";
+    case 415: return "Unsupported Media Type";
+    case 417: return "Expectation Failed";
+    case 431: return "Request Header Fields Too Large";
+    case 500: return "Internal Server Error";
+    case 503: return "Service Unavailable";
+    case 505: return "HTTP Version Not Supported";
+    default: return "Error";
+    }
+}
+
+void hg_http_add_header(hg_http_exchange *exchange, const char *name, const char *format, ...) {
+    hg_http_call *call = (hg_http_call *)exchange;
+    char value[HG_HTTP_ADDED_HEADER_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(value, sizeof value, format, args);
+    va_end(args);
+    for (char *at = value; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == 0x7f) *at = ' ';
+    size_t room = sizeof call->added_headers - call->added_header_bytes;
+    size_t bytes = snprintf(call->added_headers + call->added_header_bytes, room, "%s: %s\r\n", name, value);
+    if (bytes < room) call->added_header_bytes += bytes;
+}
+
+void hg_http_send(hg_http_exchange *exchange, int status, const char *content_type, struct iovec *parts, size_t count) {
+    hg_http_call *call = (hg_http_call *)exchange;
+    if (content_type) hg_http_add_header(exchange, "Content-Type", "%s", content_type);
+    if (status == 503) hg_http_add_header(exchange, "Retry-After", "1");
+    call->status = status;
+    call->parts = parts;
+    call->part_count = count;
+    hg_http_run_on_loop(exchange, hg_http_connection_reply);
+}
+
+void hg_http_send_json(hg_http_exchange *exchange, int status, const char *json, size_t bytes) {
+    hg_http_call *call = (hg_http_call *)exchange;
+    call->only_part = (struct iovec){(char *)json, bytes};
+    hg_http_send(exchange, status, "application/json", &call->only_part, 1);
+}
+
+void hg_http_send_error(hg_http_exchange *exchange, int status, const char *message) {
+    static const char no_memory[] = "{\"error\":\"out of memory\"}";
+    hg_error ignored;
+    hg_text text = {.arena = &exchange->arena, .err = &ignored};
+    hg_text_quote(&text, "{\"error\":", message);
+    hg_text_print(&text, "}");
+    if (text.has_failed)
+        hg_http_send_json(exchange, status, no_memory, strlen(no_memory));
+    else
+        hg_http_send_json(exchange, status, text.data, text.bytes);
+}
+
+void hg_http_format_head(hg_http_call *call, bool keeps_alive) {
+    size_t body_bytes = 0;
+    for (size_t i = 0; i < call->part_count; i++) body_bytes += call->parts[i].iov_len;
+    const hg_http_reader *reader = &call->reader;
+    if (reader->exchange.method && reader->parser.method == HTTP_HEAD) call->part_count = 0;
+
+    char date[32];
+    struct tm now;
+    strftime(date, sizeof date, "%a, %d %b %Y %H:%M:%S GMT", gmtime_r(&(time_t){time(NULL)}, &now));
+    const char *connection = !keeps_alive                ? "Connection: close\r\n"
+                             : reader->parser.http_minor ? ""
+                                                         : "Connection: keep-alive\r\n";
+    call->head.iov_base = call->head_text;
+    call->head.iov_len = snprintf(call->head_text, sizeof call->head_text,
+                                  "HTTP/1.1 %d %s\r\nDate: %s\r\nContent-Length: %zu\r\n%s%.*s\r\n", call->status,
+                                  reason_phrase(call->status), date, body_bytes, connection,
+                                  (int)call->added_header_bytes, call->added_headers);
+}
+
+static size_t consume(struct iovec *part, size_t bytes) {
+    size_t taken = hg_min(bytes, part->iov_len);
+    if (taken) *part = (struct iovec){(char *)part->iov_base + taken, part->iov_len - taken};
+    return bytes - taken;
+}
+
+ssize_t hg_http_write_reply(hg_http_call *call, int socket) {
+    enum { MOST_PARTS = 64 };
+    struct iovec parts[1 + MOST_PARTS] = {call->head};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 1 + hg_min(call->part_count, MOST_PARTS)};
+    for (size_t i = 1; i < message.msg_iovlen; i++) parts[i] = call->parts[i - 1];
+    ssize_t written = sendmsg(socket, &message, MSG_NOSIGNAL);
+    if (written < 0) return written;
+    for (size_t left = consume(&call->head, written); call->part_count; call->parts++, call->part_count--) {
+        left = consume(call->parts, left);
+        if (call->parts->iov_len) break;
+    }
+    return written;
+}
