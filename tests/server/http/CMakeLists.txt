@@ -1,0 +1,5 @@
+add_library(hg_test_client STATIC client.c)
+target_link_libraries(hg_test_client PUBLIC hg_base PkgConfig::cmocka)
+
+hg_test(http_protocol SOURCES protocol_test.c site.c LINKS hg_http hg_test_client)
+hg_test(http_pressure SOURCES pressure_test.c site.c LINKS hg_http hg_test_client)

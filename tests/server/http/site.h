@@ -1,0 +1,36 @@
+/* An HTTP server in the test's own process, with routes that show what it did:
+ *
+ *     POST /echo             the body, sent from a worker; `Offset` names the byte to align, `Misaligned` tells how it
+ * is GET  /words/{a}/{b}    "A|B|" and the request's `Note` header; the reply has A as its `First` GET  /zeros/{bytes}
+ * that many bytes, in many parts GET  /hold             no reply until test_site_release, or until the caller hangs up
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "server/http/exchange.h"
+#include "tests/check.h"
+#include "tests/server/http/client.h"
+
+typedef struct {
+    hg_http_options options; /* a test may change these before it starts the site */
+    hg_memory_budget budget;
+    hg_http_server *server;
+    int port;
+    hg_arena arena; /* for replies */
+
+    _Atomic(hg_http_exchange *) held;
+    atomic_int hang_ups, releases;
+    atomic_size_t reclaimable_bytes; /* of the budget; given back when a body needs room */
+} test_site;
+
+int test_site_create(void **state);
+/* Also checks that the budget is whole again. */
+int test_site_destroy(void **state);
+#define SITE_TEST(name) cmocka_unit_test_setup_teardown(name, test_site_create, test_site_destroy)
+
+/* Starts the site if need be. */
+int test_site_connect(test_site *site);
+/* Sends the text, and reads one reply. */
+test_reply test_site_ask(test_site *site, int socket, const char *request);
+void test_site_release(test_site *site);
