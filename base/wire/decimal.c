@@ -8,6 +8,7 @@
 #include "base/half.h"
 
 enum { MAX_POWER = 79, MAX_TEXT_BYTES = 1024 };
+#define ZEROS UINT64_C(0x3030303030303030) /* eight '0' characters */
 
 /* digits * 10^exponent */
 typedef struct {
@@ -34,6 +35,20 @@ static int64_t read_exponent(const char *at, const char *end) {
     return is_negative ? -value : value;
 }
 
+/* Takes a fraction's digits eight at a time, while they are sure to fit. Returns the last character taken. */
+static HG_INLINE const char *read_eights(decimal *number, const char *last, const char *end) {
+    for (uint64_t lanes; end - last > 8 && number->digits < UINT64_MAX / 100000000; last += 8) {
+        memcpy(&lanes, last + 1, sizeof lanes);
+        if ((lanes & 0xf0f0f0f0f0f0f0f0) != ZEROS) break; /* no other character of a number shares their upper half */
+        lanes -= ZEROS;
+        lanes = (lanes * 10 + (lanes >> 8)) & 0x00ff00ff00ff00ff;
+        lanes = (lanes * 100 + (lanes >> 16)) & 0x0000ffff0000ffff;
+        number->digits = number->digits * 100000000 + (uint32_t)(lanes * 10000 + (lanes >> 32));
+        number->exponent -= 8;
+    }
+    return last;
+}
+
 static HG_INLINE decimal read_decimal(const char *at, size_t length) {
     const char *end = at + length;
     decimal number = {.is_negative = *at == '-'};
@@ -46,6 +61,7 @@ static HG_INLINE decimal read_decimal(const char *at, size_t length) {
         if (digit > 9) {
             if (*at != '.') break;
             is_fraction = true;
+            at = read_eights(&number, at, end);
         } else if (number.digits < UINT64_MAX / 10 ||
                    (number.digits == UINT64_MAX / 10 && digit <= UINT64_MAX % 10 && !is_full)) {
             number.digits = number.digits * 10 + digit;
@@ -133,7 +149,14 @@ static decimal shorten(float value) {
     double factor = scale(1, -exponent), margin = 1e-4, exact = value * factor;
     uint32_t low = (uint32_t)((value - below / 2) * factor + margin) + 1;
     uint32_t high = (uint32_t)((value + above / 2) * factor - margin);
-    for (; (low + 9) / 10 <= high / 10; exponent++) {
+    /* Nearly every float sheds two digits or fewer, and how many cannot be predicted: so no branch asks. */
+    const uint32_t lows[] = {low, (low + 9) / 10, (low + 99) / 100}, highs[] = {high, high / 10, high / 100};
+    static const double tenths[] = {1, 0.1, 0.01};
+    int shed = (lows[1] <= highs[1]) + (lows[2] <= highs[2]);
+    low = lows[shed];
+    high = highs[shed];
+    exact *= tenths[shed];
+    for (exponent += shed; (low + 9) / 10 <= high / 10; exponent++) {
         low = (low + 9) / 10;
         high /= 10;
         exact *= 0.1;
@@ -141,43 +164,41 @@ static decimal shorten(float value) {
     return (decimal){.digits = hg_min(hg_max((int64_t)(exact + 0.5), low), high), .exponent = exponent};
 }
 
-/* Eight digits, with leading zeros: the number is halved three times over, in the lanes of one register. */
-static void write_eight_digits(char *at, uint32_t value) {
+/* Eight digits' values, a byte each and the first lowest: the number is halved three times, in one register's lanes. */
+static uint64_t split_eight_digits(uint32_t value) {
     uint64_t lanes = value / 10000 | (uint64_t)(value % 10000) << 32;
     uint64_t hundreds = (lanes * 5243 >> 19) & 0x0000007f0000007f;
     lanes = hundreds | (lanes - hundreds * 100) << 16;
     uint64_t tens = (lanes * 103 >> 10) & 0x000f000f000f000f;
-    lanes = (tens | (lanes - tens * 10) << 8) + 0x3030303030303030;
-    memcpy(at, &lanes, sizeof lanes);
+    return tens | (lanes - tens * 10) << 8;
+}
+
+static void write_sixteen_digits(char *at, __uint128_t values) {
+    const uint64_t low = (uint64_t)values | ZEROS, high = (uint64_t)(values >> 64) | ZEROS;
+    memcpy(at, &low, sizeof low);
+    memcpy(at + sizeof low, &high, sizeof high);
 }
 
 char *hg_decimal_write_f32(char *at, float value) {
-    enum { MOST_DIGITS = 9, COPY_BYTES = 16 };
     if (!isfinite(value)) return write_special(at, value);
     *at = '-';
     at += hg_float_bits(value) >> 31;
     if (value == 0) return write_word(at, "0.0");
 
-    decimal number = shorten(fabsf(value));
+    const decimal number = shorten(fabsf(value));
     int count = 1;
     HG_UNROLL for (uint64_t power = 10; power <= 100000000; power *= 10) count += number.digits >= power;
-    char padded[MOST_DIGITS + 2 * COPY_BYTES];
-    memset(padded, '0', sizeof padded);
-    padded[0] = (char)('0' + number.digits / 100000000);
-    write_eight_digits(padded + 1, number.digits % 100000000);
-    const char *digits = padded + MOST_DIGITS - count;
+    const int point = count + (int)number.exponent; /* digits before the decimal point */
+    const bool is_plain = point >= -4 && point <= 9;
+    const int whole = is_plain ? (int)hg_max(point, 1) : 1;
+    if (is_plain) count += whole - point; /* the leading zeros of 0.001 */
 
-    int point = count + (int)number.exponent; /* digits before the decimal point */
-    if (point <= 0 && point >= -4) {
-        write_word(at, "0.000000");
-        memcpy(at + 2 - point, digits, COPY_BYTES);
-        return at + 2 - point + count;
-    }
-    bool is_plain = point > 0 && point <= MOST_DIGITS;
-    int whole = is_plain ? point : 1;
-    memcpy(at, digits, COPY_BYTES);
+    __uint128_t values = (__uint128_t)split_eight_digits(number.digits % 100000000) << 64 | number.digits / 100000000
+                                                                                                << 56;
+    values >>= 8 * (16 - count);
+    write_sixteen_digits(at, values);
     at[whole] = '.';
-    memcpy(at + whole + 1, digits + whole, COPY_BYTES);
+    write_sixteen_digits(at + whole + 1, values >> 8 * whole);
     at += hg_max(count, whole + 1) + 1;
     if (is_plain) return at;
     char power[HG_DECIMAL_ROOM_BYTES];

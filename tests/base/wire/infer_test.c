@@ -176,7 +176,7 @@ static void bad_data_is_named(void **state) {
         {"FP32", "4", "[1]", "'shape' is 4: expected an array"},
         {"FP32", "[1,1,1,1,1,1,1,1,1]", "[1]", "'shape' has over 8 dimensions"},
         {"FP32", "[4294967296,4294967296]", "[]", "'shape' [4294967296,4294967296] has over 2^48 elements"},
-        {"FP32", "[2]", "[1NaN]", "broken JSON at byte 64"},
+        {"FP32", "[2]", "[1NaN]", "broken JSON at byte 62"},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         expect_error(read_data(f, cases[i][0], cases[i][1], cases[i][2]), HG_INVALID, &f->err, requote(f, cases[i][3]));
