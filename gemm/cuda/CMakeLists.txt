@@ -16,7 +16,7 @@ set(CMAKE_CUDA_ARCHITECTURES ${HELMGEMM_CUDA_ARCHITECTURES})
 enable_language(CXX CUDA)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2")
 
-# Only .cu files hold kernels; host code goes to the C++ compiler alone, which is much quicker.
+# Only .cu files hold kernels; host code goes to the host compilers alone, which is much quicker.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c *.cpp *.cu)
 add_library(helmgemm_cuda MODULE ${sources})
 target_link_libraries(helmgemm_cuda PRIVATE hg_gemm CUDA::cudart_static)

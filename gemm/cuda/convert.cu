@@ -1,3 +1,0 @@
-#include "gemm/cuda/launch.cuh"
-#include "gemm/cuda/primitives.cuh"
-#include "gemm/cuda/real.cuh"
