@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "tests/models/cuda/rig.h"
+#include "tests/support/module.h"
 #include "tests/support/tensor_text.h"
 
 static const char usage[] = "usage: gpu_model MODULE MODEL.onnx check|time|profile PRECISIONS TENSOR...\n"
@@ -88,7 +89,7 @@ static bool profile(session *s, hg_precision precision) {
     hg_step_report *steps;
     size_t count;
     hg_error err;
-    rig_check(hg_runner_profile(placed.runner, s->inputs, PROFILED_RUNS, &s->arena, &steps, &count, &err), &err);
+    test_require(hg_runner_profile(placed.runner, s->inputs, PROFILED_RUNS, &s->arena, &steps, &count, &err), &err);
     for (const hg_step_report *step = steps; step < steps + count; step++) {
         printf("%9.1f us %-7s %-5s %-10s %s", (double)step->time_ns / 1e3,
                s->devices.devices[step->placement.device]->name, hg_precision_name(step->placement.precision),
@@ -132,12 +133,13 @@ int main(int count, char **words) {
     session s = {0};
     hg_error err;
     rig_open(words[1], &s.devices);
-    rig_check(hg_model_load(words[2], NULL, &s.model, &err), &err);
-    rig_check(make_inputs(&s, words + FIRST_TENSOR, count - FIRST_TENSOR, &err), &err);
+    test_require(hg_model_load(words[2], NULL, &s.model, &err), &err);
+    test_require(make_inputs(&s, words + FIRST_TENSOR, count - FIRST_TENSOR, &err), &err);
     bool passes = true;
     for (char *rest = words[4], *name; (name = strsep(&rest, ","));) {
         hg_precision precision;
-        if (!hg_precision_parse(name, &precision)) rig_check(hg_fail(&err, HG_INVALID, "no precision %s", name), &err);
+        if (!hg_precision_parse(name, &precision))
+            test_require(hg_fail(&err, HG_INVALID, "no precision %s", name), &err);
         if (hg_device_has(s.devices.devices[RIG_CARD], precision))
             passes &= act(&s, precision);
         else

@@ -1,29 +1,16 @@
 #include "tests/models/cuda/rig.h"
 
-#include <dlfcn.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "gemm/cpu/device.h"
+#include "tests/support/module.h"
 #include "tests/support/tensor_text.h"
-
-void rig_check(hg_status status, const hg_error *err) {
-    if (status == HG_OK) return;
-    fprintf(stderr, "%s\n", err->text);
-    abort();
-}
 
 void rig_open(const char *module, hg_device_list *devices) {
     hg_error err;
-    rig_check(hg_cpu_open(&(hg_cpu_options){0}, &devices->devices[RIG_CPU], &err), &err);
-    void *library = dlopen(module, RTLD_NOW | RTLD_LOCAL);
-    hg_module_open_function *open_cards = library ? dlsym(library, HG_MODULE_ENTRY) : NULL;
-    size_t cards = 0;
-    rig_check(open_cards ? open_cards(devices->devices + RIG_CARD, HG_MAX_DEVICES - RIG_CARD, &cards, &err)
-                         : hg_fail(&err, HG_NOT_FOUND, "%s", dlerror()),
-              &err);
-    devices->count = RIG_CARD + cards;
+    test_require(hg_cpu_open(&(hg_cpu_options){0}, &devices->devices[RIG_CPU], &err), &err);
+    devices->count = RIG_CARD + test_open_module(module, devices->devices + RIG_CARD, HG_MAX_DEVICES - RIG_CARD);
 }
 
 void rig_close(hg_device_list *devices) {
@@ -42,8 +29,8 @@ rig_placed rig_place(const hg_model *model, const hg_device_list *devices, rig_l
     }
     rig_placed placed = {.model = model};
     hg_error err;
-    rig_check(hg_engine_create(model, &plan, devices, &placed.engine, &err), &err);
-    rig_check(hg_runner_create(placed.engine, &placed.runner, &err), &err);
+    test_require(hg_engine_create(model, &plan, devices, &placed.engine, &err), &err);
+    test_require(hg_runner_create(placed.engine, &placed.runner, &err), &err);
     free(plan.layers);
     return placed;
 }
@@ -55,9 +42,9 @@ void rig_release(rig_placed *placed) {
 
 hg_job rig_run(const rig_placed *placed, const hg_tensor *inputs, hg_arena *arena) {
     hg_job job = {.inputs = inputs, .arena = arena};
-    rig_check(hg_model_check_inputs(placed->model, inputs, &job.error), &job.error);
+    test_require(hg_model_check_inputs(placed->model, inputs, &job.error), &job.error);
     hg_runner_run(placed->runner, &(hg_job *){&job}, 1);
-    rig_check(job.status, &job.error);
+    test_require(job.status, &job.error);
     return job;
 }
 

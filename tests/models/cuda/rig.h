@@ -6,8 +6,6 @@
 
 enum { RIG_CPU, RIG_CARD, RIG_SECOND_CARD };
 
-void rig_check(hg_status status, const hg_error *err);
-
 void rig_open(const char *module, hg_device_list *devices);
 void rig_close(hg_device_list *devices);
 

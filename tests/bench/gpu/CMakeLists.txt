@@ -1,0 +1,5 @@
+add_executable(seeded_model seeded_model.c)
+target_link_libraries(seeded_model PRIVATE hg_test_support hg_onnx_proto m)
+
+add_executable(gpu_steps gpu_steps.c)
+target_link_libraries(gpu_steps PRIVATE hg_gemm)
