@@ -16,6 +16,15 @@
 
 static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
     [HG_STEP_GEMM] = &hg_cpu_gemm,
+    [HG_STEP_DEPTHWISE] = &hg_cpu_depthwise,
+    [HG_STEP_ATTENTION] = &hg_cpu_attention,
+    [HG_STEP_PAGED_ATTENTION] = &hg_cpu_paged_attention,
+    [HG_STEP_NORM] = &hg_cpu_norm,
+    [HG_STEP_SOFTMAX] = &hg_cpu_softmax,
+    [HG_STEP_MAP] = &hg_cpu_map,
+    [HG_STEP_REDUCE] = &hg_cpu_reduce,
+    [HG_STEP_POOL] = &hg_cpu_pool,
+    [HG_STEP_GATHER] = &hg_cpu_gather,
 };
 
 /* The pool takes one caller at a time. Callers get it in the order that they asked, one step to a turn. */

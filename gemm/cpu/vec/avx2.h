@@ -7,7 +7,7 @@
 
 enum { VF_LANES = 8, VF_REGISTERS = 16 };
 
-typedef __m256 vf;
+typedef float vf __attribute__((vector_size(32)));
 typedef uint32_t vbits __attribute__((vector_size(32)));
 typedef __m256i vmask;
 

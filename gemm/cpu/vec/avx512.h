@@ -7,7 +7,7 @@
 
 enum { VF_LANES = 16, VF_REGISTERS = 32 };
 
-typedef __m512 vf;
+typedef float vf __attribute__((vector_size(64)));
 typedef uint32_t vbits __attribute__((vector_size(64)));
 typedef __mmask16 vmask;
 

@@ -4,10 +4,23 @@
  * infinity gives what the function's formula does. The polynomials are minimax fits. */
 #pragma once
 
+#include <math.h>
+
 #include "gemm/step.h"
 
 /* To the nearest whole number, for |x| below 2^22. */
 static HG_INLINE vf vf_round_small(vf x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
+
+/* Halves go to even. From 2^23 up, every float is whole. */
+static HG_INLINE vf vf_round(vf x) {
+    vf size = vf_abs(x);
+    return vf_select(vf_less(size, vf_splat(0x1p23f)), vf_with_sign((size + 0x1p23f) - 0x1p23f, x), x);
+}
+
+static HG_INLINE vf vf_floor(vf x) {
+    vf nearest = vf_round(x);
+    return vf_select(vf_less(x, nearest), nearest - 1.0f, nearest);
+}
 
 static HG_INLINE vf vf_polynomial(vf x, const float *rising, const int count) {
     vf sum = vf_splat(rising[count - 1]);
@@ -39,6 +52,31 @@ static HG_INLINE vf vf_exp_above(vf x, float least) {
 
 static HG_INLINE vf vf_exp_negative(vf x) { return vf_exp_above(x, -87); }
 
+/* log((1 + s) / (1 - s)) by its series, for |s| up to a third. */
+static HG_INLINE vf vf_log_ratio(vf s) {
+    static const float terms[] = {2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9, 2.0f / 11, 2.0f / 13, 2.0f / 15};
+    vf square = s * s;
+    return vf_fma(s * square, vf_polynomial(square, terms, HG_COUNT(terms)), s + s);
+}
+
+static HG_INLINE vf vf_log(vf x) {
+    enum { ROOT_HALF_BITS = 0x3f3504f3, ONE_BITS = 0x3f800000, TWO_TO_23_BITS = 0x4b000000, FRACTION_MASK = 0x7fffff };
+    vmask is_subnormal = vf_less(x, vf_splat(0x1p-126f));
+    /* x is m * 2^n, with m from the root of a half to the root of two. */
+    vbits bits = (vbits)vf_select(is_subnormal, x * 0x1p23f, x) + (ONE_BITS - ROOT_HALF_BITS);
+    vf m = (vf)((bits & FRACTION_MASK) + ROOT_HALF_BITS);
+    vf n =
+        (vf)(bits >> 23 | TWO_TO_23_BITS) - vf_select(is_subnormal, vf_splat(0x1p23f + 150), vf_splat(0x1p23f + 127));
+    vf log = vf_fma(n, vf_splat(0.693147181f), vf_log_ratio((m - 1.0f) / (m + 1.0f)));
+    vf not_positive = vf_select(vf_equal(x, vf_zero()), vf_splat(-INFINITY), vf_splat(NAN));
+    return vf_select(vf_less(vf_zero(), x), vf_select(vf_equal(x, vf_splat(INFINITY)), x, log), not_positive);
+}
+
+static HG_INLINE vf vf_softplus(vf x) {
+    vf decay = vf_exp_negative(-vf_abs(x));
+    return vf_max(vf_zero(), x) + vf_log_ratio(decay / (2.0f + decay));
+}
+
 /* The normal distribution's mass above x, for x from zero up, within 1e-7. */
 static HG_INLINE vf vf_normal_tail(vf x) {
     static const float log_terms[] = {-1,
@@ -69,6 +107,12 @@ static HG_INLINE vf vf_tanh(vf x) {
     vf size = vf_abs(x), square = x * x, decay = vf_exp_negative(size * -2.0f);
     vf near = vf_fma(size, square * vf_polynomial(square, terms, HG_COUNT(terms)), size);
     return vf_with_sign(vf_select(vf_less(size, vf_splat(0.625f)), near, (1.0f - decay) / (1.0f + decay)), x);
+}
+
+/* exp(x) - 1 for x up to zero. */
+static HG_INLINE vf vf_expm1_negative(vf x) {
+    vf t = vf_tanh(x * 0.5f);
+    return (t + t) / (1.0f - t);
 }
 
 static HG_INLINE vf vf_sigmoid(vf x) {

@@ -1,0 +1,51 @@
+#include "gemm/cpu/steps/split.h"
+
+/* About a microsecond on Zen 4, which is what handing work to a spinning thread costs. More ranges than threads let a
+ * thread that is ahead take over from one that is behind. */
+enum { LEAST_RANGE_COST = 16384, RANGES_FOR_A_THREAD = 6 };
+
+typedef struct {
+    hg_range_work *work;
+    const void *context;
+    int64_t size, longer; /* the first `longer` ranges have a unit more than `size` */
+} ranges;
+
+static void run_range(void *context, int64_t item, int thread) {
+    const ranges *r = context;
+    int64_t first = item * r->size + hg_min(item, r->longer);
+    r->work(r->context, first, first + r->size + (item < r->longer), thread);
+}
+
+void hg_cpu_split(const hg_cpu *cpu, int64_t count, int64_t unit_cost, hg_range_work *work, const void *context) {
+    int threads = hg_pool_threads(cpu->pool);
+    int64_t items = hg_min(count / hg_divide_up(LEAST_RANGE_COST, unit_cost), threads * RANGES_FOR_A_THREAD);
+    if (items <= 1 || threads == 1) {
+        work(context, 0, count, 0);
+        return;
+    }
+    if (items > threads) items -= items % threads;
+    hg_pool_run(cpu->pool, items, run_range, &(ranges){work, context, count / items, count % items});
+}
+
+bool hg_cpu_supports_any(const hg_cpu *cpu, const hg_step *step) {
+    (void)cpu, (void)step;
+    return true;
+}
+
+bool hg_cpu_supports_f32(const hg_cpu *cpu, const hg_step *step) {
+    (void)cpu;
+    for (const hg_operand *in = step->in; in < step->in + HG_STEP_INPUTS; in++)
+        if (in->data && hg_type_is_float(in->type) && in->type != HG_F32) return false;
+    return step->out.type == HG_F32 && step->precision == HG_PRECISION_F32;
+}
+
+size_t hg_cpu_no_scratch(const hg_cpu *cpu, const hg_step *step) {
+    (void)cpu, (void)step;
+    return 0;
+}
+
+hg_status hg_cpu_no_state(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err) {
+    (void)cpu, (void)step, (void)arena, (void)err;
+    *state = NULL;
+    return HG_OK;
+}

@@ -1,0 +1,16 @@
+/* What the executors of this folder share: dividing work among threads, and the slots that most leave empty. */
+#pragma once
+
+#include "gemm/cpu/executor.h"
+
+typedef void hg_range_work(const void *context, int64_t first, int64_t end, int thread);
+
+/* Covers the units below `count` with ranges, on several threads if that pays. `unit_cost` is roughly in the time of
+ * copying one float within the cache. Where the ranges end must not affect the result. */
+void hg_cpu_split(const hg_cpu *cpu, int64_t count, int64_t unit_cost, hg_range_work *work, const void *context);
+
+bool hg_cpu_supports_any(const hg_cpu *cpu, const hg_step *step);
+/* Whether every real operand is HG_F32 and the precision is too. */
+bool hg_cpu_supports_f32(const hg_cpu *cpu, const hg_step *step);
+size_t hg_cpu_no_scratch(const hg_cpu *cpu, const hg_step *step);
+hg_status hg_cpu_no_state(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err);
