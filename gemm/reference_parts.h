@@ -1,4 +1,4 @@
-/* What the reference's files share. Nothing outside them includes this. */
+/* What the reference's files share, with each other and with tests. No device includes this. */
 #pragma once
 
 #include "gemm/step.h"

@@ -1,0 +1,176 @@
+/* The conformance suite: seeded steps of every kind, run on a device and compared with the reference. */
+#include <dlfcn.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "gemm/cpu/device.h"
+#include "gemm/cpu/features.h"
+#include "tests/gemm/conformance/trial.h"
+
+static const char usage[] = "usage: conformance [--module FILE | --isa NAME] [--size small|full] [--kind LIST]\n"
+                            "                   [--precision LIST] [--seed N] [--case N] [--verbose]\n"
+                            "Checks the CPU, or each device of a module. A LIST has commas, and names kinds\n"
+                            "(transfer, program, gemm, depthwise, pool, attention, paged_attention, norm, softmax,\n"
+                            "reduce, gather, map) or the groups that the report shows.\n";
+
+enum { EXIT_USAGE = 2, EXIT_LACKS_ISA = 77, CPU_THREADS = 3 };
+
+typedef struct {
+    const char *kind, *name;
+    trial_case *run;
+    int small_count, full_count;
+    bool has_precisions, may_lack_precision;
+} group;
+
+static const group groups[] = {
+    {"transfer", "transfer", case_transfer, 4, 6, false, false},
+    {"program", "program", case_program, 2, 4, false, false},
+    {"gemm", "layer", case_layer, 12, 40, true, false},
+    {"gemm", "convolution", case_convolution, 12, 40, true, false},
+    {"gemm", "matmul", case_matmul, 8, 24, true, true},
+    {"depthwise", "depthwise", case_depthwise, 16, 50, false, false},
+    {"pool", "pool", case_pool, 16, 50, false, false},
+    {"attention", "attention", case_attention, 20, 80, true, true},
+    {"paged_attention", "paged_attention", case_paged_attention, 8, 30, true, true},
+    {"norm", "norm", case_norm, 20, 60, false, false},
+    {"softmax", "softmax", case_softmax, 20, 60, false, false},
+    {"reduce", "reduce", case_reduce, 48, 200, false, false},
+    {"gather", "gather", case_gather, 12, 40, false, false},
+    {"gather", "bad_index", case_bad_index, 4, 8, false, false},
+    {"map", "function", case_function, 3 * HG_FN_COUNT, 8 * HG_FN_COUNT, false, false},
+    {"map", "chain", case_chain, 50, 300, false, false},
+    {"map", "copy", case_copy, 50, 300, false, false},
+};
+
+typedef struct {
+    const char *module, *isa, *kinds, *precisions;
+    bool is_small, is_verbose;
+    long seed, only_case;
+} options;
+
+typedef struct {
+    int passed, failed, declined;
+} tally;
+
+static bool is_listed(const char *list, const char *name) {
+    size_t length = strlen(name);
+    for (const char *at = list; at && (at = strstr(at, name)); at++)
+        if ((at == list || at[-1] == ',') && (at[length] == ',' || at[length] == '\0')) return true;
+    return list == NULL;
+}
+
+/* A device may decline an odd step. The CPU may not: it runs whatever others decline. */
+static void run_group(const options *o, const group *g, const trial *blank, tally *total) {
+    const char *precision = hg_precision_name(blank->precision);
+    bool is_optional = g->may_lack_precision && blank->precision != HG_PRECISION_F32;
+    tally own = {0};
+    uint64_t start_ns = hg_now_ns();
+    for (int number = 0; number < (o->is_small ? g->small_count : g->full_count); number++) {
+        if (o->only_case >= 0 && number != o->only_case) continue;
+        trial t = *blank;
+        t.number = number;
+        t.random = (uint64_t)o->seed << 40 | (uint64_t)(g - groups) << 32 | (uint64_t)t.precision << 24 | number;
+        if (o->is_verbose) printf("  %s %s case %d\n", g->name, precision, number);
+        g->run(&t);
+        if (t.is_declined && t.twin && !is_optional) trial_fail(&t, "declined");
+        if (*t.failure.text)
+            printf("FAILED %s --kind %s --precision %s --case %d:%s\n    %s\n", t.device->name, g->name, precision,
+                   number, t.label, t.failure.text);
+        else if (o->is_verbose)
+            printf("    %s:%s\n", t.is_declined ? "declined" : "passed", t.label);
+        ++*(*t.failure.text ? &own.failed : t.is_declined ? &own.declined : &own.passed);
+        hg_arena_fini(&t.arena);
+    }
+    if (own.declined > own.passed + own.failed && !is_optional) {
+        printf("FAILED %s declines most %s cases\n", blank->device->name, g->name);
+        own.failed++;
+    }
+    printf("%-7s %-16s %-5s %4d passed %4d failed %4d declined %6.2f s\n", blank->device->name, g->name, precision,
+           own.passed, own.failed, own.declined, (double)(hg_now_ns() - start_ns) / 1e9);
+    total->passed += own.passed;
+    total->failed += own.failed;
+    total->declined += own.declined;
+}
+
+static void check_device(const options *o, hg_device *device, hg_device *twin, tally *total) {
+    printf("%s: %s\n", device->name, device->description);
+    for (const group *g = groups; g < groups + HG_COUNT(groups); g++) {
+        if (!is_listed(o->kinds, g->kind) && !is_listed(o->kinds, g->name)) continue;
+        for (hg_precision p = 0; p < (g->has_precisions ? HG_PRECISION_COUNT : 1); p++) {
+            const trial blank = {.device = device, .twin = twin, .is_full = !o->is_small, .precision = p};
+            if (hg_device_has(device, p) && is_listed(o->precisions, hg_precision_name(p)))
+                run_group(o, g, &blank, total);
+        }
+    }
+}
+
+static hg_status check_module(const options *o, tally *total, hg_error *err) {
+    void *module = dlopen(o->module, RTLD_NOW | RTLD_LOCAL), *entry = module ? dlsym(module, HG_MODULE_ENTRY) : NULL;
+    if (!entry) return hg_fail(err, HG_NOT_FOUND, "%s", dlerror());
+    hg_device *devices[HG_MAX_DEVICES];
+    size_t count = 0;
+    HG_TRY(((hg_module_open_function *)entry)(devices, HG_MAX_DEVICES, &count, err));
+    for (size_t i = 0; i < count; i++) check_device(o, devices[i], NULL, total);
+    for (size_t i = 0; i < count; i++) devices[i]->ops->destroy(devices[i]);
+    return HG_OK;
+}
+
+static hg_status check_cpu(const options *o, tally *total, hg_error *err) {
+    hg_cpu cpu;
+    HG_TRY(hg_cpu_detect(o->isa, &cpu, err));
+    if (o->isa && strcmp(hg_cpu_isa_name(cpu.features), o->isa) != 0)
+        return hg_fail(err, HG_UNSUPPORTED, "this CPU lacks %s", o->isa);
+    hg_device *device, *twin;
+    HG_TRY(hg_cpu_open(&(hg_cpu_options){.threads = CPU_THREADS, .max_isa = o->isa}, &device, err));
+    hg_status status = hg_cpu_open(&(hg_cpu_options){.threads = 1, .max_isa = o->isa}, &twin, err);
+    if (status == HG_OK) {
+        check_device(o, device, twin, total);
+        twin->ops->destroy(twin);
+    }
+    device->ops->destroy(device);
+    return status;
+}
+
+static bool parse_options(int count, char **words, options *o) {
+    static const struct option known[] = {{"module", 1, 0, 'm'}, {"isa", 1, 0, 'i'},       {"size", 1, 0, 'z'},
+                                          {"kind", 1, 0, 'k'},   {"precision", 1, 0, 'p'}, {"seed", 1, 0, 's'},
+                                          {"case", 1, 0, 'c'},   {"verbose", 0, 0, 'v'},   {0}};
+    for (int letter; (letter = getopt_long(count, words, "", known, NULL)) != -1;) {
+        switch (letter) {
+        case 'm': o->module = optarg; break;
+        case 'i': o->isa = optarg; break;
+        case 'k': o->kinds = optarg; break;
+        case 'p': o->precisions = optarg; break;
+        case 's': o->seed = strtol(optarg, NULL, 10); break;
+        case 'c': o->only_case = strtol(optarg, NULL, 10); break;
+        case 'v': o->is_verbose = true; break;
+        case 'z':
+            o->is_small = strcmp(optarg, "small") == 0;
+            if (!o->is_small && strcmp(optarg, "full") != 0) return false;
+            break;
+        default: return false;
+        }
+    }
+    return optind == count;
+}
+
+int main(int count, char **words) {
+    options o = {.only_case = -1};
+    if (!parse_options(count, words, &o)) {
+        fputs(usage, stderr);
+        return EXIT_USAGE;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    tally total = {0};
+    hg_error err;
+    hg_status status = o.module ? check_module(&o, &total, &err) : check_cpu(&o, &total, &err);
+    if (status != HG_OK) {
+        fprintf(stderr, "conformance: %s\n", err.text);
+        return !o.module && status == HG_UNSUPPORTED ? EXIT_LACKS_ISA : EXIT_USAGE;
+    }
+    printf("%d passed, %d failed, %d declined\n", total.passed, total.failed, total.declined);
+    return total.failed > 0 || total.passed == 0;
+}
