@@ -1,0 +1,19 @@
+# hg_fuzzer(NAME SOURCES file... LINKS target...): the libFuzzer program `fuzz_NAME`, in the build that `run` makes.
+# Other builds only compile it, so that it cannot rot.
+add_custom_target(fuzzers)
+function(hg_fuzzer name)
+    cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+    if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
+        add_executable(fuzz_${name} ${ARG_SOURCES})
+        target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    else()
+        add_library(fuzz_${name} OBJECT ${ARG_SOURCES})
+    endif()
+    target_link_libraries(fuzz_${name} PRIVATE ${ARG_LINKS})
+    add_dependencies(fuzzers fuzz_${name})
+endfunction()
+
+hg_fuzzer(onnx_reader SOURCES onnx_reader.c LINKS hg_test_support)
+
+add_executable(write_seed_models write_seed_models.c)
+target_link_libraries(write_seed_models PRIVATE hg_test_support)

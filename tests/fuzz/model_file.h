@@ -1,0 +1,25 @@
+/* Puts a fuzzer's input where the reader can open it: in the current folder. */
+#pragma once
+
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "tests/support/files.h"
+
+#define FUZZ_MODEL_PATH "fuzzed.onnx"
+
+static inline void fuzz_require(int holds, const char *claim) {
+    if (holds) return;
+    fprintf(stderr, "not true: %s\n", claim);
+    abort();
+}
+
+/* It is dated long ago, since the reader waits for a file that is still fresh. */
+static inline void fuzz_write_model(const uint8_t *data, size_t bytes) {
+    remove(FUZZ_MODEL_PATH);
+    test_file_write(FUZZ_MODEL_PATH, data, bytes);
+    utimensat(AT_FDCWD, FUZZ_MODEL_PATH, (struct timespec[2]){{1, 0}, {1, 0}}, 0);
+}

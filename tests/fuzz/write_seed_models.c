@@ -1,0 +1,53 @@
+/* write_seed_models FOLDER: small models with what ONNX's one-node tests lack: constant weights and shapes, free
+ * dimensions, external data, and the patterns that get fused. */
+#include <limits.h>
+#include <stdio.h>
+
+#include "tests/support/onnx_writer.h"
+
+#define IMAGE "input x FP32[N,4,6,5]; output y FP32\n"
+#define TOKENS "input x FP32[N,L,8]; output y FP32\n"
+#define HEADS(order) "Transpose<perm=" order ">(Reshape(Add(MatMul(x, FP32[8,8]~1), FP32[8]~1), [0,0,2,4]))"
+#define SCORES "MatMul(" HEADS("[0,2,1,3]") ", " HEADS("[0,2,3,1]") ")"
+#define ATTEND "y = Reshape(Transpose<perm=[0,2,1,3]>(MatMul(Softmax<axis=-1>(s), " HEADS("[0,2,1,3]") ")), [0,0,8])"
+
+static const char *const seeds[] = {
+    IMAGE "c = Conv<pads=[1,1,1,1], strides=[1,1], dilations=[1,1]>(x, FP32[4,4,3,3]~1, FP32[4]~1)\n"
+          "y = Relu(Add(BatchNormalization(c, FP32[4]~1, FP32[4]~1, FP32[4]~1, FP32[4]~(1,2)), x))",
+    IMAGE "y = Clip(Conv<group=4, strides=[2,2], auto_pad='SAME_UPPER'>(x, FP32[4,1,3,3]~1), 0.0, 6.0)",
+    IMAGE "c = Conv<group=2>(Pad(x, [0,0,1,1,0,0,1,1]), FP32[6,2,1,1]~1); y = Mul(c, Sigmoid(c))",
+    IMAGE "p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2], ceil_mode=1>(x)\n"
+          "y = Gemm<transB=1, alpha=0.5>(Flatten(GlobalAveragePool(p)), FP32[3,4]~1, FP32[3]~1)",
+    IMAGE "y = AveragePool<kernel_shape=[2,2], count_include_pad=1>(Concat<axis=1>(x, Tanh(x)))",
+    IMAGE "a, b = Split<axis=1>(x, [1,3]); y = Add(Tile(a, [1,3,1,1]), Slice(b, [-1], [-9], [3], [-1]))",
+    IMAGE "y = DepthToSpace<blocksize=2>(InstanceNormalization(x, FP32[4]~1, FP32[4]~1))",
+    TOKENS "y = Conv<strides=[2]>(Transpose<perm=[0,2,1]>(x), FP32[3,8,1]~1)",
+    TOKENS "d = Sub(x, ReduceMean<axes=[-1]>(x)); v = Sqrt(Add(ReduceMean<axes=[-1]>(Pow(d, 2.0)), 1e-5))\n"
+           "y = Add(Mul(Div(d, v), FP32[8]~1), FP32[8]~1)",
+    TOKENS "y = Mul(Div(x, Sqrt(Add(ReduceMean<axes=[-1]>(Pow(x, 2.0)), 1e-5))), FP32[8]~1)",
+    TOKENS "h = Add(MatMul(x, FP32[8,8]~1), FP32[8]~1); g = Mul(Mul(h, Add(Erf(Div(h, 1.4142135)), 1.0)), 0.5)\n"
+           "y = LayerNormalization(Add(g, x), FP32[8]~1, FP32[8]~1)",
+    TOKENS "input m INT64[N,L]; bias = Mul(Sub(1.0, Cast<to=1>(Unsqueeze(m, [1,2]))), -1e4)\n"
+           "s = Add(Div(" SCORES ", 2.0), bias); " ATTEND,
+    TOKENS "r = Range(0, Gather(Shape(x), 1), 1)\n"
+           "s = Where(Less(Unsqueeze(r, [1]), r), -1e30, Mul(" SCORES ", 0.5)); " ATTEND,
+    TOKENS "y = Reshape(x, Concat<axis=0>(Slice(Shape(x), [0], [1]), [-1], Unsqueeze(Gather(Shape(x), 2), [0])))",
+    TOKENS "y = Mul(Expand(CumSum(ReduceSum(x, [2]), 1), Shape(x)), ConstantOfShape<value=FP32[1]{2}>(Shape(x)))",
+    TOKENS "y = LogSoftmax(Trilu(MatMul(x, Transpose<perm=[0,2,1]>(x)), 1))",
+    "input i INT64[N,L]; output y INT64; y = ArgMax<axis=2>(Gather(FP32[5,4]~1, i))",
+};
+
+int main(int argc, char **argv) {
+    if (argc != 2) return 2;
+    for (size_t i = 0; i <= HG_COUNT(seeds); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/seed_%zu.onnx", argv[1], i);
+        test_onnx *model = test_onnx_create();
+        test_onnx_add(model, "%s", seeds[i % HG_COUNT(seeds)]);
+        /* The last takes its weights from the file that the fuzzers write models to, so they are always there. */
+        if (i == HG_COUNT(seeds)) test_onnx_externalize(model, argv[1], "fuzzed.onnx");
+        test_onnx_save(model, path);
+        test_onnx_destroy(model);
+    }
+    return 0;
+}
