@@ -1,0 +1,297 @@
+/* Every kernel in the table against the reference. With --emulated the program is linked to emulated kernels, and tests
+ * those that this CPU lacks or HELMGEMM_MAX_ISA rules out. */
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "gemm/cpu/features.h"
+#include "gemm/reference.h"
+#include "tests/check.h"
+#include "tests/gemm/cpu/gemm/trial.h"
+
+typedef struct {
+    const hg_kernel *kernel;
+    hg_cpu cpu;     /* one thread */
+    hg_cpu cramped; /* three threads, and a cache so small that panels are cut into chunks */
+    bool is_emulated;
+    unsigned short seed[3];
+} bench;
+
+static void expect_error_below(trial *t, double limit) {
+    double error = trial_error(t);
+    const hg_gemm_step *g = &t->step.gemm;
+    if (!(error <= limit)) fail_msg("%ld x %ld x %ld: error %g, above %g", g->m, g->n, g->k, error, limit);
+}
+
+/* Twice what rounding both operands gives on evenly spread values. */
+static double tolerance(const hg_kernel *kernel) {
+    return kernel->precision == HG_PRECISION_F32 ? 1e-5 : kernel->precision == HG_PRECISION_BF16 ? 5e-3 : 1.2e-2;
+}
+
+static int64_t pick(bench *b, int64_t low, int64_t high) { return low + nrand48(b->seed) % (high - low + 1); }
+
+static void fill_random(bench *b, trial *t) {
+    float size = 2 / sqrtf((float)t->step.gemm.k);
+    floats_fill(t->input, -1, 1, b->seed);
+    floats_fill(t->weight_values, -size, size, b->seed);
+    floats_fill(t->bias, -1, 1, b->seed);
+    floats_fill(t->residual, -1, 1, b->seed);
+}
+
+/* Small whole numbers, with the extremes that make every 8-bit scale exactly one. All precisions are exact on them. */
+static void fill_exact(bench *b, trial *t, bool is_signed) {
+    const trial_shape *s = &t->shape;
+    int64_t taps = s->window.kernel[0] * s->window.kernel[1];
+    hg_layer layer = hg_layer_describe(b->kernel, s->groups, s->outputs, s->channels, taps);
+    is_signed = is_signed && s->channels > 1;
+    floats_fill_whole(t->input, is_signed ? -9 : 0, 9, b->seed);
+    floats_fill_whole(t->weight_values, -9, 9, b->seed);
+    floats_fill_whole(t->bias, -99, 99, b->seed);
+    floats_fill_whole(t->residual, -99, 99, b->seed);
+    for (int64_t c = 0; c < s->channels; c += layer.block_words * b->kernel->depth) {
+        for (int64_t i = 0; i < t->pixels * s->groups; i++) {
+            float *block = t->input.data + i / s->groups * t->pixel_stride + i % s->groups * s->channels + c;
+            block[0] = is_signed ? -127 : 255;
+            if (is_signed && b->kernel->precision == HG_PRECISION_INT8) block[1] = 128;
+        }
+        for (int64_t i = 0; i < t->step.gemm.n * taps; i++)
+            *trial_weight(t, i / taps, c, i % taps) = pick(b, 0, 1) ? 127 : -127;
+    }
+}
+
+static void expect_exact(bench *b, trial_shape shape) {
+    trial t;
+    trial_init(&t, shape);
+    fill_exact(b, &t, pick(b, 0, 1));
+    trial_run(&t, pick(b, 0, 1) ? &b->cpu : &b->cramped, b->kernel);
+    expect_error_below(&t, 0);
+    trial_fini(&t);
+}
+
+static trial_shape with_random_options(bench *b, trial_shape shape) {
+    shape.row_gap = pick(b, 0, 1) * 3;
+    shape.has_bias = pick(b, 0, 1);
+    shape.has_residual = pick(b, 0, 1);
+    shape.columns_are_dense = pick(b, 0, 1);
+    shape.activation = pick(b, 0, 1) ? HG_FN_RELU : HG_FN_IDENTITY;
+    return shape;
+}
+
+static void every_tile_size_is_exact(void **state) {
+    bench *b = *state;
+    for (int64_t m = 1; m <= HG_TILE_ROWS + 1; m++)
+        for (int64_t n = 1; n <= b->kernel->columns + b->kernel->lanes + 1; n += b->is_emulated ? 5 : 1)
+            expect_exact(b, with_random_options(b, (trial_shape){.rows = m, .outputs = n, .channels = pick(b, 1, 9)}));
+}
+
+static void every_depth_is_exact(void **state) {
+    bench *b = *state;
+    for (int64_t k = 1; k <= 3 * HG_W8_BLOCK + 1; k += b->is_emulated ? 7 : 1)
+        expect_exact(
+            b, with_random_options(b, (trial_shape){.rows = pick(b, 1, 13), .outputs = pick(b, 1, 70), .channels = k}));
+}
+
+static void many_blocks_and_strips_are_exact(void **state) {
+    bench *b = *state;
+    expect_exact(b, with_random_options(b, (trial_shape){.rows = 601, .outputs = 70, .channels = 20}));
+    expect_exact(b, with_random_options(b, (trial_shape){.rows = 7, .outputs = 1100, .channels = 130}));
+}
+
+static void random_convolutions_are_exact(void **state) {
+    bench *b = *state;
+    for (int i = 0; i < (b->is_emulated ? 30 : 200); i++) {
+        trial_shape shape = {.window.images = pick(b, 1, 2), .groups = pick(b, 1, 3), .outputs = pick(b, 1, 20)};
+        shape.channels = i % 8 ? pick(b, 1, 9) : pick(b, 60, 70);
+        for (int axis = 0; axis < 2; axis++) {
+            shape.window.input[axis] = pick(b, 1, 9);
+            shape.window.kernel[axis] = pick(b, 1, 3);
+            shape.window.stride[axis] = pick(b, 1, 4);
+            shape.window.dilation[axis] = pick(b, 1, 3);
+            shape.window.pad_before[axis] = i % 3 ? pick(b, 0, 3) : 0;
+        }
+        expect_exact(b, with_random_options(b, shape));
+    }
+}
+
+static void convolutions_of_real_models_are_exact(void **state) {
+    const trial_shape shapes[] = {
+        {.window = {1, {17, 18}, .kernel = {7, 7}, .stride = {2, 2}, .pad_before = {3, 3}},
+         .outputs = 64,
+         .channels = 3},
+        {.window = {2, {32, 32}, .kernel = {16, 16}, .stride = {16, 16}}, .outputs = 24, .channels = 3},
+        {.window = {2, {1, 203}, .kernel = {1, 10}, .stride = {1, 5}}, .outputs = 80, .channels = 1},
+        {.window = {1, {1, 9}, .kernel = {1, 128}, .pad_before = {0, 64}}, .groups = 2, .outputs = 48, .channels = 12},
+        {.window = {2, {9, 9}, .kernel = {1, 1}, .stride = {2, 2}}, .outputs = 16, .channels = 128},
+    };
+    for (size_t i = 0; i < HG_COUNT(shapes); i++) expect_exact(*state, with_random_options(*state, shapes[i]));
+}
+
+static void padding_that_no_tap_reads_costs_nothing(void **state) {
+    const int64_t far = 1 << 30;
+    hg_window sparse = {1, {3, 3}, .kernel = {2, 2}, .stride = {far, far}, .pad_before = {far, far}};
+    expect_exact(*state, (trial_shape){.window = sparse, .outputs = 5, .channels = 8, .has_bias = true});
+}
+
+/* Adding two such products in 16 bits would saturate. */
+static void extreme_bytes_do_not_saturate(void **state) {
+    bench *b = *state;
+    trial t;
+    trial_init(&t, (trial_shape){.rows = 2, .outputs = 2, .channels = 512});
+    for (int64_t c = 0; c < t.shape.channels; c++) {
+        t.input.data[c] = 255, t.input.data[t.pixel_stride + c] = b->kernel->precision == HG_PRECISION_W8 ? -127 : -255;
+        *trial_weight(&t, 0, c, 0) = 127, *trial_weight(&t, 1, c, 0) = -127;
+    }
+    trial_run(&t, &b->cramped, b->kernel);
+    assert_true(t.out.data[0] == 512 * 255 * 127 && t.out.data[1] == -512 * 255 * 127);
+    expect_error_below(&t, 0);
+    trial_fini(&t);
+}
+
+static void every_activation_is_close(void **state) {
+    bench *b = *state;
+    for (hg_function f = HG_FN_IDENTITY; f <= HG_FN_LAST_ACTIVATION; f++) {
+        trial t;
+        trial_init(&t, (trial_shape){.rows = 8,
+                                     .outputs = 75,
+                                     .channels = 100,
+                                     .row_gap = 1,
+                                     .has_bias = true,
+                                     .has_residual = true,
+                                     .activation = f});
+        fill_random(b, &t);
+        trial_run(&t, &b->cramped, b->kernel);
+        expect_error_below(&t, tolerance(b->kernel));
+        trial_fini(&t);
+    }
+}
+
+static void tiny_and_huge_inputs_keep_their_precision(void **state) {
+    bench *b = *state;
+    const float sizes[] = {0, 1e-30f, 1e30f};
+    for (size_t i = 0; i < HG_COUNT(sizes); i++) {
+        trial t;
+        trial_init(&t, (trial_shape){.rows = 5, .outputs = 33, .channels = 70});
+        fill_random(b, &t);
+        floats_fill(t.input, -sizes[i], sizes[i], b->seed);
+        trial_run(&t, &b->cpu, b->kernel);
+        expect_error_below(&t, tolerance(b->kernel));
+        trial_fini(&t);
+    }
+}
+
+static void a_nan_weight_shows_in_its_column_alone(void **state) {
+    bench *b = *state;
+    trial t;
+    trial_init(&t, (trial_shape){.rows = 2, .outputs = 3, .channels = 70, .activation = HG_FN_RELU});
+    fill_random(b, &t);
+    *trial_weight(&t, 1, 40, 0) = NAN;
+    trial_run(&t, &b->cpu, b->kernel);
+    for (int i = 0; i < 6; i++) assert_int_equal(isnan(t.out.data[i]) != 0, i % 3 == 1);
+    trial_fini(&t);
+}
+
+/* One row or image alone on one thread, and then among others that are hostile, cut up in another way. */
+static void expect_same_in_company(bench *b, trial_shape shape) {
+    const float neighbours[] = {NAN, FLT_MAX, 0 /* the one under test */, -INFINITY, 1e20f};
+    trial alone, crowd;
+    trial_init(&alone, shape);
+    fill_random(b, &alone);
+    trial_run(&alone, &b->cpu, b->kernel);
+    expect_error_below(&alone, tolerance(b->kernel));
+    *(shape.rows ? &shape.rows : &shape.window.images) = HG_COUNT(neighbours);
+    trial_init(&crowd, shape);
+    memcpy(crowd.weight_values.data, alone.weight_values.data, alone.weight_values.count * sizeof(float));
+    for (int64_t i = 0; i < crowd.input.count; i++) {
+        float neighbour = neighbours[i / alone.input.count];
+        crowd.input.data[i] = neighbour != 0 ? neighbour : alone.input.data[i % alone.input.count];
+    }
+    trial_run(&crowd, &b->cramped, b->kernel);
+    assert_memory_equal(crowd.out.data + 2 * alone.out.count, alone.out.data, alone.out.count * sizeof(float));
+    assert_true(isnan(crowd.out.data[0]));
+    trial_fini(&alone);
+    trial_fini(&crowd);
+}
+
+static void bits_depend_on_neither_neighbours_nor_threads(void **state) {
+    const trial_shape shapes[] = {
+        {.rows = 1, .outputs = 200, .channels = 333, .activation = HG_FN_GELU},
+        {.window = {1, {7, 5}, .kernel = {3, 3}, .pad_before = {1, 1}}, .outputs = 32, .channels = 33},
+        {.window = {1, {1, 21}, .kernel = {1, 3}, .stride = {1, 2}}, .groups = 2, .outputs = 20, .channels = 9},
+        {.window = {1, {5, 5}, .kernel = {1, 1}, .stride = {2, 2}}, .outputs = 70, .channels = 67},
+    };
+    for (size_t i = 0; i < HG_COUNT(shapes); i++) expect_same_in_company(*state, shapes[i]);
+}
+
+static void expect_run_time_b_exact(bench *b, int64_t m, int64_t n, int64_t k, bool is_transposed) {
+    floats a = floats_create(6 * m * k), weights = floats_create(3 * k * n), residual = floats_create(n);
+    floats out = floats_create(6 * m * n), expected = floats_create(out.count);
+    floats_fill_whole(a, -9, 9, b->seed);
+    floats_fill_whole(weights, -9, 9, b->seed);
+    floats_fill_whole(residual, 1, 9, b->seed);
+    hg_step step = {
+        .kind = HG_STEP_GEMM,
+        .in = {{a.data, HG_F32, {3 * m * k, k, 3 * k, 1}},
+               {weights.data, HG_F32, {0, k * n, is_transposed ? 1 : n, is_transposed ? k : 1}},
+               {residual.data, HG_F32, {0, 0, 0, 1}}},
+        .out = {out.data, HG_F32, {3 * m * n, m * n, n, 1}},
+        .gemm = {.batch = {2, 3}, .m = m, .n = n, .k = k, .groups = 1, .alpha = 0.25f},
+    };
+    run_gemm_step(&b->cramped, step);
+    hg_error err;
+    step.out.data = expected.data;
+    expect_ok(hg_reference_run(&step, NULL, &err), &err);
+    assert_memory_equal(out.data, expected.data, out.count * sizeof(float));
+    const floats buffers[] = {a, weights, residual, out, expected};
+    for (size_t i = 0; i < HG_COUNT(buffers); i++) floats_destroy(buffers[i]);
+}
+
+static void run_time_b_is_exact_in_both_layouts(void **state) {
+    bench *b = *state;
+    for (int i = 0; i < (b->is_emulated ? 6 : 40); i++)
+        expect_run_time_b_exact(b, pick(b, 1, 14), pick(b, 1, 140), pick(b, 1, 70), i % 2);
+}
+
+static int test_kernel(bench *b) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(every_tile_size_is_exact, b),
+        cmocka_unit_test_prestate(every_depth_is_exact, b),
+        cmocka_unit_test_prestate(many_blocks_and_strips_are_exact, b),
+        cmocka_unit_test_prestate(random_convolutions_are_exact, b),
+        cmocka_unit_test_prestate(convolutions_of_real_models_are_exact, b),
+        cmocka_unit_test_prestate(padding_that_no_tap_reads_costs_nothing, b),
+        cmocka_unit_test_prestate(extreme_bytes_do_not_saturate, b),
+        cmocka_unit_test_prestate(every_activation_is_close, b),
+        cmocka_unit_test_prestate(tiny_and_huge_inputs_keep_their_precision, b),
+        cmocka_unit_test_prestate(a_nan_weight_shows_in_its_column_alone, b),
+        cmocka_unit_test_prestate(bits_depend_on_neither_neighbours_nor_threads, b),
+    };
+    const struct CMUnitTest f32_tests[] = {
+        cmocka_unit_test_prestate(run_time_b_is_exact_in_both_layouts, b),
+    };
+    print_message("kernel %s\n", b->kernel->name);
+    b->cpu.features = b->cramped.features = b->kernel->needs;
+    int failures = cmocka_run_group_tests_name(b->kernel->name, tests, NULL, NULL);
+    if (b->kernel->precision != HG_PRECISION_F32) return failures;
+    return failures + cmocka_run_group_tests_name(b->kernel->name, f32_tests, NULL, NULL);
+}
+
+int main(int argc, char **argv) {
+    hg_error err;
+    hg_cpu real;
+    expect_ok(hg_cpu_detect(NULL, &real, &err), &err);
+    bench b = {
+        .cpu = real, .cramped = real, .is_emulated = argc > 1 && !strcmp(argv[1], "--emulated"), .seed = {1, 2, 3}};
+    b.cramped.l2_bytes = 8 << 10;
+    expect_ok(hg_pool_create(1, &b.cpu.pool, &err), &err);
+    expect_ok(hg_pool_create(3, &b.cramped.pool, &err), &err);
+    int failures = 0;
+    for (const hg_kernel *const *each = hg_kernels; *each; each++) {
+        b.kernel = *each;
+        /* One kernel is always emulated, so that the emulation itself stays in order. */
+        bool needs_emulation = !hg_kernel_fits(*each, &real);
+        if (b.is_emulated ? needs_emulation || each == hg_kernels : !needs_emulation) failures += test_kernel(&b);
+    }
+    hg_pool_destroy(b.cpu.pool);
+    hg_pool_destroy(b.cramped.pool);
+    return failures != 0;
+}
