@@ -11,3 +11,8 @@ static inline uint64_t hg_clock_ns(clockid_t clock) {
 }
 
 static inline uint64_t hg_now_ns(void) { return hg_clock_ns(CLOCK_MONOTONIC); }
+
+static inline struct timespec hg_timespec(uint64_t ns) {
+    struct timespec time = {(time_t)(ns / 1000000000u), (long)(ns % 1000000000u)};
+    return time;
+}

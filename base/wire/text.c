@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/utf8.h"
+
 enum { FIRST_BYTES = 512, ESCAPE_BYTES = sizeof "\\u0000" - 1 };
 
 char *hg_text_reserve(hg_text *text, size_t bytes) {
@@ -34,26 +36,13 @@ void hg_text_print(hg_text *text, const char *format, ...) {
     }
 }
 
-/* The length of the well-formed character here, by table 3-7 of the Unicode standard, or zero. */
-static size_t character_bytes(const unsigned char *at) {
-    if (at[0] < 0x80) return 1;
-    if (at[0] < 0xc2 || at[0] > 0xf4) return 0;
-    unsigned low = at[0] == 0xe0 ? 0xa0 : at[0] == 0xf0 ? 0x90 : 0x80;
-    unsigned high = at[0] == 0xed ? 0x9f : at[0] == 0xf4 ? 0x8f : 0xbf;
-    if (at[1] < low || at[1] > high) return 0;
-    size_t bytes = at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
-    for (size_t i = 2; i < bytes; i++)
-        if ((at[i] & 0xc0) != 0x80) return 0;
-    return bytes;
-}
-
 void hg_text_quote(hg_text *text, const char *before, const char *string) {
     char *at = hg_text_reserve(text, strlen(before) + ESCAPE_BYTES * strlen(string) + sizeof "\"\"");
     if (!at) return;
     at = stpcpy(at, before);
     *at++ = '"';
     for (const unsigned char *from = (const unsigned char *)string; *from;) {
-        size_t bytes = character_bytes(from);
+        size_t bytes = hg_utf8_character_bytes((const char *)from);
         if (*from == '"' || *from == '\\') *at++ = '\\';
         if (bytes && *from >= ' ')
             at = mempcpy(at, from, bytes);

@@ -1,0 +1,25 @@
+#include "base/utf8.h"
+
+/* By table 3-7 of the Unicode standard. */
+size_t hg_utf8_character_bytes(const char *text) {
+    const unsigned char *at = (const unsigned char *)text;
+    if (at[0] < 0x80) return 1;
+    if (at[0] < 0xc2 || at[0] > 0xf4) return 0;
+    unsigned low = at[0] == 0xe0 ? 0xa0 : at[0] == 0xf0 ? 0x90 : 0x80;
+    unsigned high = at[0] == 0xed ? 0x9f : at[0] == 0xf4 ? 0x8f : 0xbf;
+    if (at[1] < low || at[1] > high) return 0;
+    size_t bytes = at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
+    for (size_t i = 2; i < bytes; i++)
+        if ((at[i] & 0xc0) != 0x80) return 0;
+    return bytes;
+}
+
+void hg_utf8_repair(char *text) {
+    while (*text) {
+        size_t bytes = hg_utf8_character_bytes(text);
+        if (bytes)
+            text += bytes;
+        else
+            *text++ = '?';
+    }
+}

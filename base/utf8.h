@@ -1,0 +1,9 @@
+/* Telling UTF-8 from other bytes. */
+#pragma once
+
+#include <stddef.h>
+
+/* The length of the well-formed character at the start of terminated `text`, or zero. */
+size_t hg_utf8_character_bytes(const char *text);
+/* Overwrites with '?' each byte that is not part of a well-formed character. */
+void hg_utf8_repair(char *text);
