@@ -1,0 +1,62 @@
+#include "policy/fit.h"
+
+/* What weights must leave free on a card, or else every request would be run again on the CPU. */
+enum { HEADROOM_SHARE = 8, MAX_HEADROOM_BYTES = 256 << 20 };
+
+static size_t headroom_bytes(const hg_device *card) {
+    return hg_min((int64_t)card->memory_bytes / HEADROOM_SHARE + 1, MAX_HEADROOM_BYTES);
+}
+
+static uint32_t cards_used(const hg_draft *draft) { return hg_draft_devices(draft) & ~(1u << HG_CPU_DEVICE); }
+
+hg_status hg_fit_engine_whole(const hg_model *model, const hg_draft *draft, hg_engine **out, hg_error *err) {
+    *out = NULL;
+    hg_device *const *devices = draft->devices->devices;
+    void *headroom[HG_MAX_DEVICES] = {0};
+    hg_status status = HG_OK;
+    for (size_t i = 0; i < draft->devices->count && status == HG_OK; i++)
+        if (cards_used(draft) >> i & 1)
+            status = devices[i]->ops->allocate(devices[i], headroom_bytes(devices[i]), &headroom[i], err);
+    if (status == HG_OK) status = hg_engine_create(model, &draft->plan, draft->devices, out, err);
+    for (size_t i = 0; i < draft->devices->count; i++)
+        if (headroom[i]) devices[i]->ops->release(devices[i], headroom[i], headroom_bytes(devices[i]));
+    return status;
+}
+
+/* Saves reading gigabytes of weights only to learn what their count already says. */
+static void spill_what_cannot_fit(hg_draft *draft, const hg_machine *machine, hg_fit_report *report) {
+    const double mib = 1 << 20;
+    for (size_t card = HG_CPU_DEVICE + 1; card < draft->devices->count; card++) {
+        const hg_device *device = draft->devices->devices[card];
+        size_t spoken_for_bytes = machine->taken_bytes[card] + headroom_bytes(device);
+        size_t free_bytes = hg_max((int64_t)device->memory_bytes - (int64_t)spoken_for_bytes, 0);
+        size_t weight_bytes = hg_draft_weight_bytes(draft, card);
+        if (weight_bytes <= free_bytes) continue;
+        hg_error_set(&report->cause, "%s has memory for %.1f MiB of weights, not %.1f MiB", device->name,
+                     free_bytes / mib, weight_bytes / mib);
+        hg_draft_spill(draft, card, free_bytes);
+    }
+}
+
+static void spill_after(hg_draft *draft, hg_status failure) {
+    for (size_t card = HG_CPU_DEVICE + 1; card < draft->devices->count; card++) {
+        if (!(cards_used(draft) >> card & 1)) continue;
+        hg_draft_spill(draft, card, hg_draft_weight_bytes(draft, card) / 4 * 3);
+        while (failure == HG_DEVICE && cards_used(draft) >> card & 1) hg_draft_spill(draft, card, 0);
+    }
+}
+
+hg_status hg_fit_engine(const hg_model *model, hg_draft *draft, hg_machine *machine, hg_engine **out,
+                        hg_fit_report *report, hg_error *err) {
+    *report = (hg_fit_report){0};
+    size_t cpu_layers = hg_draft_layers_on(draft, HG_CPU_DEVICE);
+    spill_what_cannot_fit(draft, machine, report);
+    for (hg_status status; (status = hg_fit_engine_whole(model, draft, out, err)) != HG_OK;) {
+        if (!cards_used(draft) || (status != HG_NO_MEMORY && status != HG_DEVICE)) return status;
+        report->cause = *err;
+        spill_after(draft, status);
+    }
+    report->moved_layers = hg_draft_layers_on(draft, HG_CPU_DEVICE) - cpu_layers;
+    for (size_t i = 0; i < draft->devices->count; i++) machine->taken_bytes[i] += hg_engine_resident_bytes(*out, i);
+    return HG_OK;
+}

@@ -1,0 +1,124 @@
+#include "policy/planner.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static uint32_t hash_text(uint32_t hash, const char *text) { /* FNV-1a, with the terminator */
+    do hash = (hash ^ (unsigned char)*text) * 16777619u;
+    while (*text++);
+    return hash;
+}
+
+static void name_plan(hg_draft *draft) {
+    hg_plan *plan = &draft->plan;
+    hg_device *const *devices = draft->devices->devices;
+    hg_placement first = draft->layer_count ? plan->layers[0] : (hg_placement){plan->home_device, HG_PRECISION_F32};
+    bool is_uniform = true;
+    uint32_t hash = 2166136261u;
+    for (size_t i = 0; i < draft->layer_count; i++) {
+        hg_placement each = plan->layers[i];
+        is_uniform &= each.device == first.device && each.precision == first.precision;
+        hash = hash_text(hash_text(hash, devices[each.device]->name), hg_precision_name(each.precision));
+    }
+    plan->home_device = first.device;
+    if (is_uniform)
+        snprintf(plan->id, sizeof plan->id, "%s-%s", devices[first.device]->name, hg_precision_name(first.precision));
+    else
+        snprintf(plan->id, sizeof plan->id, "mixed-%08x", hash);
+}
+
+static hg_placement place_on(const hg_device_list *devices, size_t device, hg_precision precision) {
+    return (hg_placement){device, hg_device_has(devices->devices[device], precision) ? precision : HG_PRECISION_F32};
+}
+
+static size_t roomiest_card(const hg_machine *machine, hg_precision precision) {
+    size_t best = HG_CPU_DEVICE;
+    int64_t best_bytes = INT64_MIN;
+    for (size_t card = HG_CPU_DEVICE + 1; card < machine->devices->count; card++) {
+        const hg_device *device = machine->devices->devices[card];
+        int64_t free_bytes = (int64_t)device->memory_bytes - (int64_t)machine->taken_bytes[card];
+        if (!hg_device_has(device, precision) || free_bytes <= best_bytes) continue;
+        best = card;
+        best_bytes = free_bytes;
+    }
+    return best;
+}
+
+static hg_status allocate_layers(hg_draft *draft, hg_error *err) {
+    draft->plan.layers = calloc(draft->layer_count + 1, sizeof *draft->plan.layers);
+    return draft->plan.layers ? HG_OK : hg_fail(err, HG_NO_MEMORY, "no memory for a plan");
+}
+
+hg_status hg_draft_init(hg_draft *draft, const hg_layer *layers, size_t layer_count, const hg_pins *pins,
+                        const hg_machine *machine, hg_error *err) {
+    *draft = (hg_draft){.layers = layers, .layer_count = layer_count, .devices = machine->devices};
+    HG_TRY(allocate_layers(draft, err));
+    size_t home =
+        pins->device ? hg_device_index(machine->devices, pins->device) : roomiest_card(machine, pins->precision);
+    draft->plan.home_device = home;
+    for (size_t i = 0; i < layer_count; i++) {
+        draft->plan.layers[i] = place_on(machine->devices, home, pins->precision);
+        for (size_t p = 0; p < pins->pin_count; p++) {
+            const hg_pin *pin = &pins->pins[p];
+            if (!hg_pin_matches(pin, layers[i].name)) continue;
+            draft->plan.layers[i] = place_on(machine->devices, hg_device_index(machine->devices, pin->device),
+                                             pin->has_precision ? pin->precision : pins->precision);
+        }
+    }
+    name_plan(draft);
+    return HG_OK;
+}
+
+hg_status hg_draft_init_moved(hg_draft *draft, const hg_draft *original, size_t device, hg_error *err) {
+    *draft = *original;
+    HG_TRY(allocate_layers(draft, err));
+    draft->plan.home_device = device;
+    for (size_t i = 0; i < draft->layer_count; i++)
+        draft->plan.layers[i] = place_on(draft->devices, device, original->plan.layers[i].precision);
+    name_plan(draft);
+    return HG_OK;
+}
+
+void hg_draft_fini(hg_draft *draft) {
+    free(draft->plan.layers);
+    draft->plan.layers = NULL;
+}
+
+uint32_t hg_draft_devices(const hg_draft *draft) {
+    uint32_t devices = 1u << draft->plan.home_device;
+    for (size_t i = 0; i < draft->layer_count; i++) devices |= 1u << draft->plan.layers[i].device;
+    return devices;
+}
+
+size_t hg_draft_layers_on(const hg_draft *draft, size_t device) {
+    size_t count = 0;
+    for (size_t i = 0; i < draft->layer_count; i++) count += draft->plan.layers[i].device == device;
+    return count;
+}
+
+static size_t layer_bytes(const hg_draft *draft, size_t layer) {
+    static const size_t bits[HG_PRECISION_COUNT] = {
+        [HG_PRECISION_F32] = 32, [HG_PRECISION_TF32] = 32, [HG_PRECISION_F16] = 16, [HG_PRECISION_BF16] = 16,
+        [HG_PRECISION_FP8] = 8,  [HG_PRECISION_INT8] = 8,  [HG_PRECISION_W8] = 8,   [HG_PRECISION_W4] = 4};
+    return draft->layers[layer].weight_count * bits[draft->plan.layers[layer].precision] / 8;
+}
+
+size_t hg_draft_weight_bytes(const hg_draft *draft, size_t device) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < draft->layer_count; i++)
+        if (draft->plan.layers[i].device == device) bytes += layer_bytes(draft, i);
+    return bytes;
+}
+
+void hg_draft_spill(hg_draft *draft, size_t card, size_t bytes) {
+    size_t left_bytes = hg_draft_weight_bytes(draft, card);
+    for (size_t i = draft->layer_count; i-- > 0;) {
+        hg_placement *layer = &draft->plan.layers[i];
+        if (layer->device != card) continue;
+        left_bytes -= layer_bytes(draft, i);
+        *layer = place_on(draft->devices, HG_CPU_DEVICE, layer->precision);
+        if (left_bytes <= bytes) break;
+    }
+    if (draft->plan.home_device == card) draft->plan.home_device = HG_CPU_DEVICE;
+    name_plan(draft);
+}
