@@ -1,11 +1,6 @@
 add_subdirectory(http)
-hg_library(hg_server FOLDERS api LINKS hg_gemm hg_http)
-foreach(library hg_policy hg_store hg_models)
-    if(TARGET ${library})
-        target_link_libraries(hg_server PUBLIC ${library})
-    endif()
-endforeach()
+hg_library(hg_server FOLDERS api LINKS hg_http hg_policy hg_store hg_hub hg_cpu)
 
-if(TARGET hg_models AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+if(TARGET hg_models)
     add_subdirectory(cli)
 endif()

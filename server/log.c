@@ -3,7 +3,18 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { MAX_MESSAGE_BYTES = 2048, ESCAPE_BYTES = 4 };
+enum { MAX_MESSAGE_BYTES = 2048 };
+
+void hg_escape_controls(char *out, const char *text) {
+    for (; *text; text++) {
+        unsigned char byte = (unsigned char)*text;
+        if (byte < ' ' || byte == 0x7f)
+            out += sprintf(out, "\\x%02x", byte);
+        else
+            *out++ = *text;
+    }
+    *out = '\0';
+}
 
 void hg_log(hg_log_level level, const char *format, ...) {
     static const char *const labels[] = {
@@ -14,14 +25,7 @@ void hg_log(hg_log_level level, const char *format, ...) {
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
-    char escaped[MAX_MESSAGE_BYTES * ESCAPE_BYTES];
-    size_t length = 0;
-    for (const char *each = message; *each; each++) {
-        unsigned char byte = (unsigned char)*each;
-        if (byte < ' ' || byte == 0x7f)
-            length += (size_t)sprintf(escaped + length, "\\x%02x", byte);
-        else
-            escaped[length++] = *each;
-    }
-    fprintf(stderr, "helmgemm: %s%.*s\n", labels[level], (int)length, escaped);
+    char escaped[MAX_MESSAGE_BYTES * HG_ESCAPE_BYTES];
+    hg_escape_controls(escaped, message);
+    fprintf(stderr, "helmgemm: %s%s\n", labels[level], escaped);
 }

@@ -1,0 +1,71 @@
+#include "server/batch.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+
+static void clear_results(hg_job *job) {
+    job->batch_jobs = 0;
+    memset(job->busy_ns, 0, sizeof job->busy_ns);
+}
+
+static void fail_job(hg_job *job, hg_status status, size_t device, const hg_error *cause) {
+    job->status = status;
+    job->failed_device = device;
+    job->error = *cause;
+}
+
+static void run_jobs(const hg_batch *batch, hg_job *const *jobs, size_t count) {
+    hg_replica *replica = &batch->lane->replicas[batch->device];
+    hg_seat *seat = &replica->seats[batch->seat];
+    hg_error err;
+    pthread_mutex_lock(&seat->mutex);
+    hg_status status = seat->runner ? HG_OK : hg_runner_create(replica->engine, &seat->runner, &err);
+    if (status == HG_OK) hg_runner_run(seat->runner, jobs, count);
+    pthread_mutex_unlock(&seat->mutex);
+    for (size_t i = 0; i < count && status != HG_OK; i++) fail_job(jobs[i], status, batch->device, &err);
+}
+
+static void run_and_charge(const hg_batch *batch, hg_request *const *requests, size_t count, hg_meters *meters) {
+    const hg_replica *replica = &batch->lane->replicas[batch->device];
+    hg_job *jobs[HG_MAX_BATCH];
+    for (size_t i = 0; i < count; i++) clear_results(jobs[i] = &requests[i]->job);
+
+    hg_meters_count_runs(meters, replica->devices, 1);
+    uint64_t start_ns = hg_now_ns();
+    run_jobs(batch, jobs, count);
+    uint64_t end_ns = hg_now_ns();
+    for (size_t i = 0; i < count; i++) {
+        hg_request *request = requests[i];
+        hg_ledger_row *row = &request->row;
+        row->batch_size = hg_max(request->job.batch_jobs, 1);
+        int64_t compute_ns = (end_ns - start_ns) * row->batch_size / count; /* a share, if they ran in turn */
+        row->compute_us += hg_divide_up(compute_ns, 1000);
+        row->queue_us += (end_ns - request->queued_ns - compute_ns) / 1000;
+        request->queued_ns = end_ns;
+        memcpy(row->plan, hg_engine_plan(replica->engine)->id, sizeof row->plan);
+        hg_meters_charge(meters, request->job.busy_ns, row);
+    }
+    hg_meters_count_runs(meters, replica->devices, -1);
+}
+
+void hg_batch_run(const hg_batch *batch, const hg_registry *registry, hg_meters *meters) {
+    run_and_charge(batch, batch->requests, batch->count, meters);
+    bool has_trimmed = false;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (batch->requests[i]->job.status != HG_NO_MEMORY) continue;
+        if (!has_trimmed) hg_registry_trim(registry);
+        has_trimmed = true;
+        run_and_charge(batch, &batch->requests[i], 1, meters);
+    }
+}
+
+void hg_batch_fail(const hg_batch *batch, hg_status status, const hg_error *cause) {
+    for (size_t i = 0; i < batch->count; i++) fail_job(&batch->requests[i]->job, status, batch->device, cause);
+}
+
+bool hg_batch_ran_in_turn(const hg_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++)
+        if (batch->requests[i]->job.status != HG_OK || batch->requests[i]->job.batch_jobs > 1) return false;
+    return batch->count > 1;
+}

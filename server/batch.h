@@ -1,0 +1,24 @@
+/* One turn of a worker: some requests of one model, run on one of its replicas and charged for it. */
+#pragma once
+
+#include "server/meters.h"
+#include "server/registry.h"
+
+enum { HG_MAX_BATCH = 256 };
+
+typedef struct {
+    hg_lane *lane;
+    size_t device, seat; /* which replica, and which of its runners */
+    size_t count;
+    hg_request *requests[HG_MAX_BATCH];
+} hg_batch;
+
+/* Sets each job's results, and adds to each row. A job that lacks memory is tried once more, alone, after the idle
+ * runners of the registry have given theirs back. Holds no lock of the scheduler's. */
+void hg_batch_run(const hg_batch *batch, const hg_registry *registry, hg_meters *meters);
+
+/* Fails every job without running it. */
+void hg_batch_fail(const hg_batch *batch, hg_status status, const hg_error *cause);
+
+/* Whether its requests were sound and could join, yet the graph had them run one after another. */
+bool hg_batch_ran_in_turn(const hg_batch *batch);

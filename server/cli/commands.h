@@ -1,0 +1,13 @@
+/* The commands. Each prints its result on standard output, and leaves a failure for `main` to log. */
+#pragma once
+
+#include "server/cli/options.h"
+
+HG_MUST_CHECK hg_status hg_command_serve(hg_options *options, hg_error *err);
+HG_MUST_CHECK hg_status hg_command_explain(hg_options *options, hg_error *err);
+HG_MUST_CHECK hg_status hg_command_energy(hg_options *options, hg_error *err);
+HG_MUST_CHECK hg_status hg_command_devices(hg_options *options, hg_error *err);
+HG_MUST_CHECK hg_status hg_command_pull(hg_options *options, hg_error *err);
+
+/* Opens the devices that the options could use, and says once if it looked for a card and found none. */
+HG_MUST_CHECK hg_status hg_command_open_devices(const hg_options *options, hg_devices *devices, hg_error *err);

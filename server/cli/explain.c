@@ -1,0 +1,206 @@
+/* `helmgemm explain`: loads a model as `serve` would, runs it on made-up inputs, and says where the time goes. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "server/cli/commands.h"
+#include "server/cli/table.h"
+
+enum { MAX_INPUTS_LISTED = 6 };
+
+typedef struct {
+    const hg_options *options;
+    const hg_device_list *devices;
+    const hg_lane *lane;
+    hg_arena arena;
+    hg_tensor *inputs;
+    uint64_t first_run_ns, best_run_ns;
+    hg_step_report *steps;
+    size_t step_count;
+    double peaks[HG_MAX_DEVICES][HG_PRECISION_COUNT]; /* operations a second; 0 where no layer runs */
+} explanation;
+
+/* Steps of one kind, taken together. */
+typedef struct {
+    const char *kind;
+    size_t count;
+    uint64_t time_ns;
+    double operations, ns_at_peak;
+} step_sum;
+
+static hg_status time_whole_runs(explanation *self, hg_runner *runner, hg_error *err) {
+    self->best_run_ns = UINT64_MAX;
+    for (int run = 0; run <= self->options->repeats; run++) {
+        hg_arena outputs = {.budget = self->arena.budget};
+        hg_job job = {.inputs = self->inputs, .arena = &outputs};
+        uint64_t start_ns = hg_now_ns();
+        hg_runner_run(runner, &(hg_job *){&job}, 1);
+        uint64_t elapsed_ns = hg_now_ns() - start_ns;
+        hg_arena_fini(&outputs);
+        if (job.status != HG_OK) return hg_fail(err, job.status, "%s", job.error.text);
+        if (run == 0) self->first_run_ns = elapsed_ns;
+        if (elapsed_ns < self->best_run_ns) self->best_run_ns = elapsed_ns;
+    }
+    return HG_OK;
+}
+
+static hg_status measure_peaks(explanation *self, hg_error *err) {
+    for (const hg_step_report *step = self->steps; step < self->steps + self->step_count; step++) {
+        hg_device *device = self->devices->devices[step->placement.device];
+        double *peak = &self->peaks[step->placement.device][step->placement.precision];
+        if (step->is_layer && *peak == 0)
+            HG_TRY(device->ops->measure_peak(device, step->placement.precision, peak, err));
+    }
+    return HG_OK;
+}
+
+static hg_status measure(explanation *self, hg_error *err) {
+    const hg_replica *replica = self->lane->replicas;
+    while (replica->state != HG_REPLICA_READY) replica++;
+    hg_runner *runner;
+    HG_TRY(hg_runner_create(replica->engine, &runner, err));
+    hg_status status = time_whole_runs(self, runner, err);
+    if (status == HG_OK)
+        status = hg_runner_profile(runner, self->inputs, self->options->repeats, &self->arena, &self->steps,
+                                   &self->step_count, err);
+    hg_runner_destroy(runner);
+    if (status == HG_INVALID) hg_error_prefix(err, "on made-up inputs, whose sizes --shape and --dim set");
+    return status == HG_OK ? measure_peaks(self, err) : status;
+}
+
+static void add_to_sum(const explanation *self, step_sum *sum, const hg_step_report *step) {
+    sum->count++;
+    sum->time_ns += step->time_ns;
+    if (!step->is_layer) return;
+    sum->operations += step->operations;
+    sum->ns_at_peak += 1e9 * step->operations / self->peaks[step->placement.device][step->placement.precision];
+}
+
+static void add_speed_cells(hg_table *table, const step_sum *sum) {
+    if (sum->operations == 0 || sum->time_ns == 0) {
+        hg_table_skip(table, 2);
+        return;
+    }
+    hg_table_add(table, "%.1f", sum->operations / sum->time_ns);
+    hg_table_add(table, "%.1f%%", 100 * sum->ns_at_peak / sum->time_ns);
+}
+
+static hg_status print_steps(explanation *self, hg_error *err) {
+    static const char *const headings[] = {"kind",      "batch", "M",     "N",       "K",    "device",
+                                           "precision", "ms",    "Gop/s", "of peak", "layer"};
+    hg_table table;
+    hg_table_init(&table, "lrrrrllrrrl", headings, &self->arena, err);
+    for (const hg_step_report *step = self->steps; step < self->steps + self->step_count; step++) {
+        if (!step->is_layer && !self->options->lists_all_steps) continue;
+        hg_table_add(&table, "%s", step->kind);
+        const int64_t sizes[] = {step->batch, step->m, step->n, step->k};
+        for (size_t i = 0; step->is_layer && i < HG_COUNT(sizes); i++) hg_table_add(&table, "%" PRId64, sizes[i]);
+        hg_table_skip(&table, step->is_layer ? 0 : HG_COUNT(sizes));
+        hg_table_add(&table, "%s", self->devices->devices[step->placement.device]->name);
+        hg_table_add(&table, "%s", step->is_layer ? hg_precision_name(step->placement.precision) : "");
+        hg_table_add(&table, "%.3f", step->time_ns / 1e6);
+        step_sum alone = {0};
+        add_to_sum(self, &alone, step);
+        add_speed_cells(&table, &alone);
+        hg_table_add(&table, "%s", step->name ? step->name : "");
+    }
+    return hg_table_print(&table);
+}
+
+static int slowest_first(const void *a, const void *b) {
+    uint64_t a_ns = ((const step_sum *)a)->time_ns, b_ns = ((const step_sum *)b)->time_ns;
+    return (a_ns < b_ns) - (a_ns > b_ns);
+}
+
+static hg_status print_kinds(explanation *self, hg_error *err) {
+    static const char *const headings[] = {"kind", "steps", "ms", "share", "Gop/s", "of peak"};
+    step_sum *sums = hg_arena_array(&self->arena, self->step_count + 1, sizeof *sums, err), all = {.kind = "all"};
+    if (!sums) return HG_NO_MEMORY;
+    size_t kind_count = 0;
+    for (const hg_step_report *step = self->steps; step < self->steps + self->step_count; step++) {
+        size_t kind = 0;
+        while (kind < kind_count && strcmp(sums[kind].kind, step->kind) != 0) kind++;
+        if (kind == kind_count) sums[kind_count++].kind = step->kind;
+        add_to_sum(self, &sums[kind], step);
+        add_to_sum(self, &all, step);
+    }
+    qsort(sums, kind_count, sizeof *sums, slowest_first);
+    sums[kind_count++] = all;
+
+    hg_table table;
+    hg_table_init(&table, "lrrrrr", headings, &self->arena, err);
+    for (const step_sum *sum = sums; sum < sums + kind_count; sum++) {
+        hg_table_add(&table, "%s", sum->kind);
+        hg_table_add(&table, "%zu", sum->count);
+        hg_table_add(&table, "%.3f", sum->time_ns / 1e6);
+        hg_table_add(&table, "%.1f%%", 100.0 * sum->time_ns / hg_max(all.time_ns, 1));
+        add_speed_cells(&table, sum);
+    }
+    return hg_table_print(&table);
+}
+
+static hg_status print_inputs(explanation *self, hg_error *err) {
+    static const char *const headings[] = {"input", "type", "shape"};
+    size_t count;
+    const hg_port *ports = hg_model_inputs(self->lane->model, &count);
+    hg_table table;
+    hg_table_init(&table, "lll", headings, &self->arena, err);
+    for (size_t i = 0; i < count; i++) {
+        if (count > MAX_INPUTS_LISTED && i == MAX_INPUTS_LISTED / 2) {
+            hg_table_add(&table, "(%zu more)", count - MAX_INPUTS_LISTED);
+            hg_table_skip(&table, 2);
+            i += count - MAX_INPUTS_LISTED;
+        }
+        hg_table_add(&table, "%s", ports[i].name);
+        hg_table_add(&table, "%s", hg_type_name(ports[i].type));
+        hg_table_add(&table, "%s", hg_shape_format(&self->inputs[i].shape).text);
+    }
+    return hg_table_print(&table);
+}
+
+static void print_summary(const explanation *self) {
+    for (size_t i = 0; i < self->devices->count; i++) {
+        const hg_device *device = self->devices->devices[i];
+        if (hg_draft_devices(&self->lane->draft) >> i & 1) printf("%s is %s\n", device->name, device->description);
+        for (hg_precision precision = 0; precision < HG_PRECISION_COUNT; precision++)
+            if (self->peaks[i][precision] > 0)
+                printf("  its measured peak in %s is %.1f Gop/s\n", hg_precision_name(precision),
+                       self->peaks[i][precision] / 1e9);
+    }
+    printf(
+        "Under plan %s a whole run takes %.3f ms, the best of %d. The first, which binds the shapes, took %.3f ms.\n",
+        self->lane->draft.plan.id, self->best_run_ns / 1e6, self->options->repeats, self->first_run_ns / 1e6);
+}
+
+static hg_status explain(explanation *self, hg_error *err) {
+    size_t port_count;
+    const hg_port *ports = hg_model_inputs(self->lane->model, &port_count);
+    HG_TRY(hg_samples_make(ports, port_count, self->options->sizes, self->options->size_count, &self->arena,
+                           &self->inputs, err));
+    HG_TRY(hg_model_check_inputs(self->lane->model, self->inputs, err));
+    HG_TRY(print_inputs(self, err));
+    HG_TRY(measure(self, err));
+    putchar('\n');
+    HG_TRY(print_steps(self, err));
+    putchar('\n');
+    HG_TRY(print_kinds(self, err));
+    putchar('\n');
+    print_summary(self);
+    return HG_OK;
+}
+
+hg_status hg_command_explain(hg_options *options, hg_error *err) {
+    hg_devices devices;
+    HG_TRY(hg_command_open_devices(options, &devices, err));
+    hg_registry registry;
+    hg_status status = hg_registry_load(&registry, &options->service.registry, &devices.list, &options->budget, err);
+    explanation self = {
+        .options = options, .devices = &devices.list, .lane = registry.lanes, .arena.budget = &options->budget};
+    if (status == HG_OK) status = explain(&self, err);
+    hg_arena_fini(&self.arena);
+    hg_registry_fini(&registry);
+    hg_devices_close(&devices);
+    return status;
+}

@@ -1,0 +1,107 @@
+/* Chooses the command, and turns its outcome into an exit status. */
+#include <stdio.h>
+#include <string.h>
+
+#include "server/cli/commands.h"
+#include "server/cli/progress.h"
+#include "server/log.h"
+#include "store/place.h"
+
+enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
+
+typedef struct {
+    const char *name, *operands;
+    hg_command_id id;
+    size_t least_models, most_models;
+    hg_status (*run)(hg_options *options, hg_error *err);
+    const char *summary;
+} command;
+
+static const command commands[] = {
+    {"serve", "[NAME=]MODEL...", HG_COMMAND_SERVE, 1, SIZE_MAX, hg_command_serve,
+     "Serve models over HTTP, with an energy row for each request"},
+    {"explain", "MODEL", HG_COMMAND_EXPLAIN, 1, 1, hg_command_explain,
+     "Time each layer's GEMM against its device's measured peak"},
+    {"energy", "", HG_COMMAND_ENERGY, 0, 0, hg_command_energy, "Print the ledger's totals by model"},
+    {"devices", "", HG_COMMAND_DEVICES, 0, 0, hg_command_devices, "List the devices, their precisions and meters"},
+    {"pull", "MODEL...", HG_COMMAND_PULL, 1, SIZE_MAX, hg_command_pull, "Download models, and print their paths"},
+};
+
+static const char model_help[] = "MODEL is an .onnx file, a folder, or hf:OWNER/NAME[@REVISION][:FILE].\n";
+
+static void print_overview(FILE *stream) {
+    fputs("Usage: helmgemm COMMAND [FLAG...]\n\n", stream);
+    for (const command *each = commands; each < commands + HG_COUNT(commands); each++)
+        fprintf(stream, "  %-8s%-18s%s\n", each->name, each->operands, each->summary);
+    fprintf(stream, "\n%s", model_help);
+    fputs("`helmgemm COMMAND --help` lists a command's flags, and `helmgemm --version` prints the version.\n\n"
+          "Try: helmgemm serve hf:Xenova/all-MiniLM-L6-v2\n",
+          stream);
+}
+
+static void print_help(const command *chosen) {
+    printf("Usage: helmgemm %s [FLAG...]%s%s\n\n%s.\n%s\n", chosen->name, chosen->most_models ? " " : "",
+           chosen->operands, chosen->summary, chosen->most_models ? model_help : "");
+    hg_options_print_help(chosen->id);
+}
+
+static hg_status check_operands(const command *chosen, const hg_registry_options *given, hg_error *err) {
+    if (given->model_count > chosen->most_models)
+        return hg_fail(err, HG_INVALID, "'%.100s' is one word too many", given->models[chosen->most_models]);
+    if (given->model_count < chosen->least_models && !given->repository)
+        return hg_fail(err, HG_INVALID, "%s needs a model", chosen->name);
+    return HG_OK;
+}
+
+static hg_status run(const command *chosen, hg_options *options, hg_error *err) {
+    hg_ledger_path default_ledger;
+    if (!options->service.ledger_path && chosen->id & (HG_COMMAND_SERVE | HG_COMMAND_ENERGY)) {
+        HG_TRY(hg_ledger_default_path(&default_ledger, err));
+        options->service.ledger_path =
+            hg_arena_text(&options->arena, default_ledger.text, strlen(default_ledger.text), err);
+        if (!options->service.ledger_path) return HG_NO_MEMORY;
+    }
+    options->service.registry.progress = hg_progress_draw;
+    options->service.registry.progress_context = hg_progress_create(&options->arena, err);
+    if (!options->service.registry.progress_context) return HG_NO_MEMORY;
+    HG_TRY(chosen->run(options, err));
+    return fflush(stdout) == 0 && !ferror(stdout) ? HG_OK : hg_fail(err, HG_IO, "the output cannot be written");
+}
+
+static int parse_and_run(const command *chosen, int argc, char **argv) {
+    hg_options options;
+    hg_error err;
+    int exit_status = EXIT_DONE;
+    hg_status status = hg_options_parse(&options, chosen->id, argc, argv, &err);
+    if (options.wants_help) {
+        print_help(chosen);
+    } else if (status != HG_OK || check_operands(chosen, &options.service.registry, &err) != HG_OK) {
+        hg_log(HG_LOG_ERROR, "%s (see `helmgemm %s --help`)", err.text, chosen->name);
+        exit_status = EXIT_USAGE;
+    } else if (run(chosen, &options, &err) != HG_OK) {
+        hg_log(HG_LOG_ERROR, "%s", err.text);
+        exit_status = EXIT_FAILED;
+    }
+    hg_arena_fini(&options.arena);
+    return exit_status;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
+        print_overview(stdout);
+        return EXIT_DONE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("helmgemm " HG_VERSION);
+        return EXIT_DONE;
+    }
+    for (const command *each = commands; each < commands + HG_COUNT(commands); each++)
+        if (strcmp(argv[1], each->name) == 0) return parse_and_run(each, argc - 1, argv + 1);
+    hg_log(HG_LOG_ERROR, "'%s' is not a command", argv[1]);
+    print_overview(stderr);
+    return EXIT_USAGE;
+}

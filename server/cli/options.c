@@ -1,0 +1,207 @@
+#include "server/cli/options.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory_limit.h"
+
+enum {
+    MAX_THREADS = 1024,
+    DEFAULT_MAX_QUEUE = 1024,
+    DEFAULT_MAX_BATCH = 32,
+    DEFAULT_REPEATS = 10,
+    DEFAULT_MEMORY_PERCENT = 85, /* the rest is for code, stacks, sockets and the allocator's waste */
+    HELP_COLUMN = 28,
+};
+
+static hg_status parse_count(const char *text, int64_t most, int64_t *out, hg_error *err) {
+    char *end;
+    *out = strtoll(text, &end, 10);
+    if (isdigit((unsigned char)*text) && !*end && *out >= 1 && *out <= most) return HG_OK;
+    return hg_fail(err, HG_INVALID, "expected a whole number from 1 to %" PRId64, most);
+}
+
+/* "512M", "1.5GiB", "2Gi" and "2gb" all count in powers of 1024. */
+static hg_status parse_bytes(const char *text, size_t *out, hg_error *err) {
+    static const char units[] = "KMGT";
+    char *end;
+    double bytes = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        bytes *= (double)(INT64_C(1024) << 10 * (unit - units));
+        end += 1 + (end[1] == 'i');
+    }
+    end += toupper((unsigned char)*end) == 'B';
+    if (!isdigit((unsigned char)*text) || *end || bytes < 1 || bytes > 0x1p50)
+        return hg_fail(err, HG_INVALID, "expected a size, such as 65536, 512M or 1.5G");
+    *out = (size_t)bytes;
+    return HG_OK;
+}
+
+static hg_status set_threads(hg_options *options, const char *text, hg_error *err) {
+    int64_t count;
+    HG_TRY(parse_count(text, MAX_THREADS, &count, err));
+    options->cpu.threads = (int)count;
+    return HG_OK;
+}
+
+static hg_status set_repeats(hg_options *options, const char *text, hg_error *err) {
+    int64_t count;
+    HG_TRY(parse_count(text, 1000000, &count, err));
+    options->repeats = (int)count;
+    return HG_OK;
+}
+
+static hg_status set_max_queue(hg_options *options, const char *text, hg_error *err) {
+    int64_t count;
+    HG_TRY(parse_count(text, 1000000, &count, err));
+    options->service.limits.max_queue = count;
+    return HG_OK;
+}
+
+static hg_status set_max_batch(hg_options *options, const char *text, hg_error *err) {
+    int64_t count;
+    HG_TRY(parse_count(text, HG_MAX_BATCH, &count, err));
+    options->service.limits.max_batch = count;
+    return HG_OK;
+}
+
+static hg_status set_max_memory(hg_options *options, const char *text, hg_error *err) {
+    return parse_bytes(text, &options->budget.limit_bytes, err);
+}
+
+static hg_status set_max_body(hg_options *options, const char *text, hg_error *err) {
+    return parse_bytes(text, &options->http.max_body_bytes, err);
+}
+
+static hg_status set_watts(hg_options *options, const char *text, hg_error *err) {
+    char *end;
+    double idle = options->cpu.idle_watts = strtod(text, &end);
+    double full = options->cpu.full_watts = *end == ':' ? strtod(end + 1, &end) : 0;
+    if (!*end && idle > 0 && full > idle && full <= 1000) return HG_OK;
+    return hg_fail(err, HG_INVALID, "expected IDLE:FULL, such as 0.7:2.3, with 0 < IDLE < FULL <= 1000");
+}
+
+static hg_status set_precision(hg_options *options, const char *text, hg_error *err) {
+    return hg_pins_parse_precision(text, &options->service.registry.pins.precision, err);
+}
+
+static hg_status add_pin(hg_options *options, const char *text, hg_error *err) {
+    return hg_pin_parse(text, &options->pins[options->service.registry.pins.pin_count++], err);
+}
+
+static hg_status add_shape(hg_options *options, const char *text, hg_error *err) {
+    return hg_size_choice_parse(text, false, &options->sizes[options->size_count++], err);
+}
+
+static hg_status add_dim(hg_options *options, const char *text, hg_error *err) {
+    return hg_size_choice_parse(text, true, &options->sizes[options->size_count++], err);
+}
+
+/* With no `parse`, the text itself is stored at `offset`; or true is, if the flag takes no value. */
+typedef struct {
+    const char *name, *value_name;
+    unsigned commands;
+    hg_status (*parse)(hg_options *options, const char *text, hg_error *err);
+    size_t offset;
+    const char *help;
+} flag;
+
+enum {
+    SERVE = HG_COMMAND_SERVE,
+    EXPLAIN = HG_COMMAND_EXPLAIN,
+    RUN_MODELS = SERVE | EXPLAIN,
+};
+
+#define STORED(member) NULL, offsetof(hg_options, member)
+
+static const flag flags[] = {
+    {"--model-repository", "DIR", SERVE, STORED(service.registry.repository),
+     "also serve each NAME/VERSION/model.onnx in DIR"},
+    {"--listen", "HOST:PORT", SERVE, STORED(http.listen), "default: 127.0.0.1:8000"},
+    {"--db", "FILE", SERVE | HG_COMMAND_ENERGY, STORED(service.ledger_path),
+     "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
+    {"--shape", "INPUT=1x128", EXPLAIN, add_shape, 0, "an input's shape; repeatable"},
+    {"--dim", "SYMBOL=N", EXPLAIN, add_dim, 0, "a free dimension, as in batch_size=8; repeatable"},
+    {"--repeats", "N", EXPLAIN, set_repeats, 0, "each time is the best of N runs; default: 10"},
+    {"--all-steps", NULL, EXPLAIN, STORED(lists_all_steps), "list the other steps among the layers"},
+    {"--device", "cpu|cuda:N", RUN_MODELS, STORED(service.registry.pins.device),
+     "default: a GPU if there is one, and else the CPU"},
+    {"--precision", "NAME", RUN_MODELS, set_precision, 0, "f32 (the default), tf32, f16, bf16, fp8, int8, w8 or w4"},
+    {"--place", "PATTERN=DEVICE[:PRECISION]", RUN_MODELS, add_pin, 0,
+     "for the layers whose names match; repeatable, and the last wins"},
+    {"--threads", "N", RUN_MODELS | HG_COMMAND_DEVICES, set_threads, 0, "default: the CPUs that this process may use"},
+    {"--max-memory", "SIZE", RUN_MODELS, set_max_memory, 0,
+     "for weights and requests; default: 85% of the cgroup's or machine's"},
+    {"--max-body", "SIZE", SERVE, set_max_body, 0, "of a request; default: 64M"},
+    {"--max-queue", "N", SERVE, set_max_queue, 0, "requests that may wait for one model; default: 1024"},
+    {"--max-batch", "N", SERVE, set_max_batch, 0, "requests that may run as one batch; default: 32"},
+    {"--cpu-watts", "IDLE:FULL", SERVE | HG_COMMAND_DEVICES, set_watts, 0,
+     "one thread's draw, for modelled energy; default: by CPU family"},
+    {"--help", NULL, ~0u, STORED(wants_help), "print this"},
+};
+
+void hg_options_print_help(hg_command_id command) {
+    for (const flag *each = flags; each < flags + HG_COUNT(flags); each++) {
+        if (!(each->commands & command)) continue;
+        int width = printf("  %s %s", each->name, each->value_name ? each->value_name : "");
+        if (width >= HELP_COLUMN) width = printf("\n") - 1;
+        printf("%*s%s\n", HELP_COLUMN - width, "", each->help);
+    }
+}
+
+static const flag *find_flag(hg_command_id command, const char *word, size_t length) {
+    for (const flag *each = flags; each < flags + HG_COUNT(flags); each++)
+        if (each->commands & command && strlen(each->name) == length && strncmp(each->name, word, length) == 0)
+            return each;
+    return NULL;
+}
+
+/* Reads "--flag", "--flag VALUE" or "--flag=VALUE" at `*words`, and leaves that at the last word used. */
+static hg_status parse_flag(hg_options *options, hg_command_id command, char ***words, hg_error *err) {
+    const char *word = strcmp(**words, "-h") == 0 ? "--help" : **words;
+    size_t length = strcspn(word, "=");
+    const flag *found = find_flag(command, word, length);
+    if (!found) return hg_fail(err, HG_INVALID, "this command has no flag %.*s", (int)hg_min(length, 64), word);
+    void *stored = (char *)options + found->offset;
+    if (!found->value_name) {
+        *(bool *)stored = true;
+        return word[length] ? hg_fail(err, HG_INVALID, "%s takes no value", found->name) : HG_OK;
+    }
+    const char *value = word[length] ? word + length + 1 : *++*words;
+    if (!value || !*value || strncmp(value, "--", 2) == 0)
+        return hg_fail(err, HG_INVALID, "%s needs a value: %s", found->name, found->value_name);
+    if (!found->parse) *(const char **)stored = value;
+    hg_status status = found->parse ? found->parse(options, value, err) : HG_OK;
+    return status == HG_OK ? HG_OK : hg_context(err, status, "%s %s", found->name, value);
+}
+
+hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc, char **argv, hg_error *err) {
+    *options = (hg_options){
+        .service.limits = {.max_queue = DEFAULT_MAX_QUEUE, .max_batch = DEFAULT_MAX_BATCH},
+        .http = hg_http_default_options(),
+        .budget.limit_bytes = hg_memory_limit_bytes("") / 100 * DEFAULT_MEMORY_PERCENT,
+        .repeats = DEFAULT_REPEATS,
+    };
+    options->cpu.budget = options->http.budget = &options->budget;
+    hg_registry_options *registry = &options->service.registry;
+    const char **models = hg_arena_array(&options->arena, argc, sizeof *models, err);
+    registry->models = models;
+    registry->pins.pins = options->pins = hg_arena_array(&options->arena, argc, sizeof *options->pins, err);
+    options->sizes = hg_arena_array(&options->arena, argc, sizeof *options->sizes, err);
+    if (!models || !options->pins || !options->sizes) return HG_NO_MEMORY;
+
+    bool takes_flags = true;
+    for (char **words = argv + 1; *words; words++) {
+        if (takes_flags && strcmp(*words, "--") == 0)
+            takes_flags = false;
+        else if (takes_flags && **words == '-')
+            HG_TRY(parse_flag(options, command, &words, err));
+        else
+            models[registry->model_count++] = *words;
+    }
+    return HG_OK;
+}

@@ -1,0 +1,36 @@
+/* The command line's flags. One table says what each means, and which commands take it. */
+#pragma once
+
+#include "server/cli/samples.h"
+#include "server/devices.h"
+#include "server/http/server.h"
+#include "server/service_setup.h"
+
+typedef enum {
+    HG_COMMAND_SERVE = 1 << 0,
+    HG_COMMAND_EXPLAIN = 1 << 1,
+    HG_COMMAND_ENERGY = 1 << 2,
+    HG_COMMAND_DEVICES = 1 << 3,
+    HG_COMMAND_PULL = 1 << 4,
+} hg_command_id;
+
+/* It points into itself and into `argv`. The words that are not flags are in `service.registry.models`. */
+typedef struct {
+    hg_arena arena;
+    bool wants_help;
+    hg_service_options service;
+    hg_http_options http;
+    hg_cpu_options cpu;
+    hg_memory_budget budget;
+    hg_pin *pins;
+
+    hg_size_choice *sizes;
+    size_t size_count;
+    int repeats;
+    bool lists_all_steps;
+} hg_options;
+
+/* `argv[0]` is the command. The caller finishes the arena, on failure too. */
+HG_MUST_CHECK hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc, char **argv,
+                                         hg_error *err);
+void hg_options_print_help(hg_command_id command);

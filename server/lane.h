@@ -1,0 +1,75 @@
+/* One served model as the scheduler sees it: its engines, and the requests that wait for them. */
+#pragma once
+
+#include <pthread.h>
+
+#include "models/hub/locate.h"
+#include "policy/fit.h"
+#include "server/service.h"
+
+/* A card has two workers, so that one's copies overlap the other's kernels. */
+enum { HG_SEATS = 2 };
+
+/* One worker's runner. The mutex is held through a run; another thread may try it, to trim. */
+typedef struct {
+    pthread_mutex_t mutex;
+    hg_runner *runner; /* made when first needed */
+} hg_seat;
+
+typedef enum {
+    HG_REPLICA_ABSENT,
+    HG_REPLICA_WANTED,
+    HG_REPLICA_BUILDING,
+    HG_REPLICA_READY,
+    HG_REPLICA_REFUSED,
+} hg_replica_state;
+
+/* The model under one plan. Only the worker that moved it to BUILDING writes its other fields. */
+typedef struct {
+    hg_replica_state state;
+    hg_engine *engine;
+    uint32_t devices; /* a bit for each that the plan uses */
+    hg_seat seats[HG_SEATS];
+} hg_replica;
+
+typedef struct {
+    hg_request *first, *last;
+    size_t count;
+} hg_request_queue;
+
+/* The first part is fixed once loaded; the rest is under the scheduler's mutex. */
+typedef struct hg_lane {
+    hg_served_model served; /* first, so that a route's pointer leads here */
+    hg_model_location location;
+    char version[24];
+    hg_error failure;
+    hg_model *model;
+    hg_draft draft; /* the plan that it was loaded with */
+    bool may_copy;  /* it is whole on a card that nobody chose */
+
+    /* By the device whose workers run it. The CPU's uses no card, and so stands by for the others. */
+    hg_replica replicas[HG_MAX_DEVICES];
+    hg_error cpu_refusal; /* why the CPU's is REFUSED */
+    hg_request_queue waiting;
+    hg_request_queue reruns; /* those that a card failed; only the CPU takes them */
+    int solo_turns;          /* for so many turns, requests are taken singly */
+    bool has_warned_of_memory;
+} hg_lane;
+
+void hg_lane_init(hg_lane *lane);
+void hg_lane_fini(hg_lane *lane);
+
+/* Makes the first replica, under the plan that `pins` give, and logs a warning if layers had to move to the CPU. */
+HG_MUST_CHECK hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine, hg_error *err);
+/* Fills one more replica, whole on `device`, but leaves its state alone. */
+HG_MUST_CHECK hg_status hg_lane_build_replica(hg_lane *lane, size_t device, hg_error *err);
+
+/* Gives back the activations of the runners that are not running. */
+void hg_lane_trim(hg_lane *lane);
+
+void hg_request_queue_push(hg_request_queue *queue, hg_request *request);
+/* False if it is not there. */
+bool hg_request_queue_remove(hg_request_queue *queue, const hg_request *request);
+/* Takes the first request, and the later ones that can join it, up to `max_count`. Gives how many. */
+size_t hg_request_queue_take_batch(hg_request_queue *queue, const hg_model *model, size_t max_count,
+                                   hg_request **batch);

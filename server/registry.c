@@ -1,0 +1,155 @@
+#include "server/registry.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/log.h"
+#include "server/sources.h"
+
+static void mark_failed(hg_lane *lane) {
+    hg_model_destroy(lane->model);
+    lane->model = NULL;
+    lane->served.failure = lane->failure.text;
+    hg_log(HG_LOG_ERROR, "%s did not load: %s", lane->served.name, lane->failure.text);
+}
+
+/* For a source that cannot be found, and so has no default name: its last part, less any ending. */
+static void name_after(hg_lane *lane, const char *location) {
+    size_t end = strlen(location);
+    while (end > 1 && location[end - 1] == '/') end--;
+    const char *slash = memrchr(location, '/', end), *last = slash && slash + 1 < location + end ? slash + 1 : location;
+    snprintf(lane->location.name, sizeof lane->location.name, "%.*s", (int)(location + end - last), last);
+    char *ending = strstr(lane->location.name, ".onnx");
+    if (ending && ending != lane->location.name) *ending = '\0';
+}
+
+static void locate(hg_lane *lane, const hg_source *source, const hg_registry_options *options) {
+    hg_status status = hg_model_locate(source->location, options->progress, options->progress_context, &lane->location,
+                                       &lane->failure);
+    if (source->name)
+        snprintf(lane->location.name, sizeof lane->location.name, "%s", source->name);
+    else if (status != HG_OK)
+        name_after(lane, source->location);
+    if (source->version) snprintf(lane->version, sizeof lane->version, "%lld", strtoll(source->version, NULL, 10));
+    if (status != HG_OK) mark_failed(lane);
+    if (status == HG_OK && lane->location.warning.text[0]) hg_log(HG_LOG_WARNING, "%s", lane->location.warning.text);
+}
+
+static hg_status locate_all(hg_registry *registry, const hg_sources *sources, const hg_registry_options *options,
+                            hg_error *err) {
+    registry->lanes = calloc(sources->count + 1, sizeof *registry->lanes);
+    if (!registry->lanes) return hg_fail(err, HG_NO_MEMORY, "no memory to list %zu models", sources->count);
+    for (size_t i = 0; i < sources->count; i++) {
+        hg_lane *lane = &registry->lanes[registry->count++];
+        hg_lane_init(lane);
+        locate(lane, &sources->items[i], options);
+        const hg_lane *first = hg_registry_find(registry, lane->served.name);
+        if (first != lane)
+            return hg_fail(err, HG_INVALID, "%s and %s are both named '%s'; rename one with NAME=MODEL",
+                           sources->items[first - registry->lanes].location, sources->items[i].location,
+                           lane->served.name);
+    }
+    return HG_OK;
+}
+
+static hg_status check_pin_matches(const hg_registry *registry, const hg_pin *pin, hg_error *err) {
+    const char *example = NULL;
+    for (size_t i = 0; i < registry->count; i++) {
+        if (!registry->lanes[i].model) continue;
+        size_t layer_count;
+        const hg_layer *layers = hg_model_layers(registry->lanes[i].model, &layer_count);
+        if (hg_pin_matches_any(pin, layers, layer_count)) return HG_OK;
+        if (layer_count && !example) example = layers[0].name;
+    }
+    if (!example) return hg_fail(err, HG_INVALID, "--place '%s' matches no layer: there are none", pin->pattern);
+    return hg_fail(err, HG_INVALID,
+                   "--place '%s' matches no layer. A pattern covers the whole name, and `helmgemm explain` lists the "
+                   "names, such as %s",
+                   pin->pattern, example);
+}
+
+static hg_status check_any_loaded(const hg_registry *registry, hg_error *err) {
+    for (size_t i = 0; i < registry->count; i++)
+        if (registry->lanes[i].model) return HG_OK;
+    return hg_fail(err, HG_INVALID, "no model loaded");
+}
+
+static hg_status load_all(hg_registry *registry, const hg_pins *pins, const hg_device_list *devices,
+                          hg_memory_budget *budget, hg_error *err) {
+    hg_lane *end = registry->lanes + registry->count;
+    for (hg_lane *lane = registry->lanes; lane < end; lane++)
+        if (!lane->served.failure && hg_model_load(lane->location.path, budget, &lane->model, &lane->failure) != HG_OK)
+            mark_failed(lane);
+    HG_TRY(check_any_loaded(registry, err));
+    for (size_t i = 0; i < pins->pin_count; i++) HG_TRY(check_pin_matches(registry, &pins->pins[i], err));
+
+    hg_machine machine = {.devices = devices};
+    for (hg_lane *lane = registry->lanes; lane < end; lane++) {
+        if (lane->model && hg_lane_place(lane, pins, &machine, &lane->failure) != HG_OK) mark_failed(lane);
+        lane->served.model = lane->model;
+    }
+    return check_any_loaded(registry, err);
+}
+
+hg_status hg_registry_load(hg_registry *registry, const hg_registry_options *options, const hg_device_list *devices,
+                           hg_memory_budget *budget, hg_error *err) {
+    *registry = (hg_registry){0};
+    HG_TRY(hg_pins_check(&options->pins, devices, err));
+    hg_sources sources;
+    hg_status status = hg_sources_list(&sources, options->models, options->model_count, options->repository, err);
+    if (status == HG_OK) status = locate_all(registry, &sources, options, err);
+    hg_arena_fini(&sources.arena);
+    return status == HG_OK ? load_all(registry, &options->pins, devices, budget, err) : status;
+}
+
+void hg_registry_fini(hg_registry *registry) {
+    for (size_t i = 0; i < registry->count; i++) hg_lane_fini(&registry->lanes[i]);
+    free(registry->lanes);
+    *registry = (hg_registry){0};
+}
+
+static void log_placement(const hg_lane *lane) {
+    const hg_draft *draft = &lane->draft;
+    char places[HG_MAX_DEVICES * 48];
+    size_t used = 0;
+    for (size_t device = 0; device < draft->devices->count; device++)
+        if (hg_draft_devices(draft) >> device & 1)
+            used += snprintf(places + used, sizeof places - used, "%s%s (%zu layers)", used ? " and " : "",
+                             draft->devices->devices[device]->name, hg_draft_layers_on(draft, device));
+    hg_log(HG_LOG_INFO, "%s runs on %.*s, as plan %s", lane->served.name, (int)used, places, draft->plan.id);
+}
+
+/* It must leave half of the budget to requests, which matter more than a fault that may never come. */
+static hg_status build_standby(hg_lane *lane, hg_memory_budget *budget, hg_error *err) {
+    size_t kept_bytes = budget->limit_bytes / 2;
+    if (hg_memory_reserve(budget, kept_bytes, err) != HG_OK) return hg_fail(err, HG_NO_MEMORY, "memory is short");
+    hg_status status = hg_lane_build_replica(lane, HG_CPU_DEVICE, err);
+    hg_memory_release(budget, kept_bytes);
+    if (status == HG_NO_MEMORY) hg_error_set(err, "it would fill over half of the memory budget");
+    return status;
+}
+
+void hg_registry_prepare_to_serve(hg_registry *registry, hg_memory_budget *budget) {
+    for (hg_lane *lane = registry->lanes; lane < registry->lanes + registry->count; lane++) {
+        if (!lane->model) continue;
+        log_placement(lane);
+        hg_replica *standby = &lane->replicas[HG_CPU_DEVICE];
+        hg_error err;
+        if (standby->state == HG_REPLICA_READY || build_standby(lane, budget, &err) == HG_OK)
+            standby->state = HG_REPLICA_READY;
+        else
+            hg_log(HG_LOG_WARNING, "%s has no copy ready on the CPU (%s); if its card fails, %s must be unchanged",
+                   lane->served.name, err.text, lane->location.path);
+    }
+}
+
+hg_lane *hg_registry_find(const hg_registry *registry, const char *name) {
+    for (size_t i = 0; i < registry->count; i++)
+        if (strcmp(registry->lanes[i].served.name, name) == 0) return &registry->lanes[i];
+    return NULL;
+}
+
+void hg_registry_trim(const hg_registry *registry) {
+    for (size_t i = 0; i < registry->count; i++) hg_lane_trim(&registry->lanes[i]);
+}

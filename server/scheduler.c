@@ -1,0 +1,313 @@
+#include "server/scheduler.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "server/log.h"
+
+enum {
+    MAX_WORKERS = HG_MAX_DEVICES * HG_SEATS,
+    COPY_AT_WAITING = 4, /* requests that wait while all of a model's workers are busy */
+    SOLO_TURNS = 64,     /* after a batch that ran in turn, which only held back its first replies */
+};
+
+typedef struct {
+    hg_scheduler *scheduler;
+    size_t device, seat;
+    pthread_t thread;
+    pthread_cond_t has_work;
+    bool is_idle;
+    size_t next_lane;
+} worker;
+
+struct hg_scheduler {
+    hg_registry *registry;
+    const hg_device_list *devices;
+    hg_meters *meters;
+    hg_scheduler_limits limits;
+
+    pthread_mutex_t mutex; /* guards the rest, and the lanes' queues and states */
+    uint32_t failed_devices;
+    size_t unfinished_count;
+    pthread_cond_t is_drained;
+    bool is_stopping;
+    size_t worker_count;
+    worker workers[MAX_WORKERS]; /* every device's first seat comes before any second one */
+};
+
+static bool is_live(const hg_scheduler *scheduler, const hg_replica *replica) {
+    return replica->state == HG_REPLICA_READY && !(replica->devices & scheduler->failed_devices);
+}
+
+static bool has_live_card(const hg_scheduler *scheduler, const hg_lane *lane) {
+    for (size_t card = HG_CPU_DEVICE + 1; card < scheduler->devices->count; card++)
+        if (is_live(scheduler, &lane->replicas[card])) return true;
+    return false;
+}
+
+/* The queue that this device's workers may take from, or NULL if it is empty. */
+static hg_request_queue *queue_for(const hg_scheduler *scheduler, hg_lane *lane, size_t device) {
+    if (device == HG_CPU_DEVICE && lane->reruns.count) return &lane->reruns;
+    if (!lane->waiting.count) return NULL;
+    bool may_take =
+        device == HG_CPU_DEVICE ? !has_live_card(scheduler, lane) : is_live(scheduler, &lane->replicas[device]);
+    return may_take ? &lane->waiting : NULL;
+}
+
+static bool has_work(const hg_scheduler *scheduler, hg_lane *lane, size_t device) {
+    return lane->replicas[device].state == HG_REPLICA_WANTED || queue_for(scheduler, lane, device);
+}
+
+/* The caller signals the worker, best after unlocking. */
+static worker *claim_idle_worker(hg_scheduler *scheduler, hg_lane *lane) {
+    for (worker *each = scheduler->workers; each < scheduler->workers + scheduler->worker_count; each++) {
+        if (!each->is_idle || !has_work(scheduler, lane, each->device)) continue;
+        each->is_idle = false;
+        return each;
+    }
+    return NULL;
+}
+
+static void wake_workers(hg_scheduler *scheduler) {
+    for (size_t i = 0; i < scheduler->registry->count; i++) {
+        hg_lane *lane = &scheduler->registry->lanes[i];
+        for (worker *woken; (woken = claim_idle_worker(scheduler, lane));) pthread_cond_signal(&woken->has_work);
+    }
+}
+
+/* One copy at a time, and only in the model's own precision. */
+static void want_copy_if_busy(hg_scheduler *scheduler, hg_lane *lane) {
+    if (!lane->may_copy || !lane->draft.layer_count || lane->waiting.count < COPY_AT_WAITING) return;
+    hg_replica *chosen = NULL;
+    for (size_t card = HG_CPU_DEVICE + 1; card < scheduler->devices->count; card++) {
+        hg_replica *replica = &lane->replicas[card];
+        if (replica->state == HG_REPLICA_WANTED || replica->state == HG_REPLICA_BUILDING) return;
+        if (!chosen && replica->state == HG_REPLICA_ABSENT && !(scheduler->failed_devices >> card & 1) &&
+            hg_device_has(scheduler->devices->devices[card], lane->draft.plan.layers[0].precision))
+            chosen = replica;
+    }
+    if (chosen) chosen->state = HG_REPLICA_WANTED;
+}
+
+/* Lets the mutex go while it works, as do the other functions that build or run. */
+static void build_copy(hg_scheduler *scheduler, hg_lane *lane, size_t card) {
+    const char *name = lane->served.name, *card_name = scheduler->devices->devices[card]->name;
+    hg_error err;
+    lane->replicas[card].state = HG_REPLICA_BUILDING;
+    wake_workers(scheduler);
+    pthread_mutex_unlock(&scheduler->mutex);
+    hg_status status = hg_lane_build_replica(lane, card, &err);
+    pthread_mutex_lock(&scheduler->mutex);
+    lane->replicas[card].state = status == HG_OK ? HG_REPLICA_READY : HG_REPLICA_REFUSED;
+    if (status == HG_OK)
+        hg_log(HG_LOG_INFO, "%s is busy, and now runs on %s too", name, card_name);
+    else
+        hg_log(HG_LOG_WARNING, "%s is busy, but cannot be copied to %s: %s", name, card_name, err.text);
+}
+
+/* For a model that had no room for one at the start. Memory may come free, so lacking it is no lasting refusal. */
+static hg_status build_late_standby(hg_scheduler *scheduler, hg_lane *lane, hg_error *err) {
+    hg_replica *standby = &lane->replicas[HG_CPU_DEVICE];
+    if (standby->state == HG_REPLICA_ABSENT) {
+        pthread_mutex_unlock(&scheduler->mutex);
+        hg_registry_trim(scheduler->registry);
+        hg_status status = hg_lane_build_replica(lane, HG_CPU_DEVICE, err);
+        pthread_mutex_lock(&scheduler->mutex);
+        if (status != HG_OK) hg_error_prefix(err, "its card cannot run it, nor can the CPU");
+        if (status == HG_NO_MEMORY) return status;
+        standby->state = status == HG_OK ? HG_REPLICA_READY : HG_REPLICA_REFUSED;
+        if (status == HG_OK) return HG_OK;
+        lane->cpu_refusal = *err;
+        hg_log(HG_LOG_ERROR, "%s: %s", lane->served.name, err->text);
+    }
+    return hg_fail(err, HG_DEVICE, "%s", lane->cpu_refusal.text);
+}
+
+static void note_card_failure(hg_scheduler *scheduler, hg_lane *lane, const hg_job *job) {
+    const char *card_name = scheduler->devices->devices[job->failed_device]->name;
+    if (job->status == HG_NO_MEMORY) {
+        if (!lane->has_warned_of_memory)
+            hg_log(HG_LOG_WARNING, "%s: requests that do not fit on %s run on the CPU: %s", lane->served.name,
+                   card_name, job->error.text);
+        lane->has_warned_of_memory = true;
+    } else if (!(scheduler->failed_devices >> job->failed_device & 1)) {
+        hg_log(HG_LOG_ERROR, "%s is out of service, and its requests run again on the CPU: %s", card_name,
+               job->error.text);
+        scheduler->failed_devices |= 1u << job->failed_device;
+    }
+}
+
+static bool card_failed(const hg_job *job) {
+    return (job->status == HG_DEVICE || job->status == HG_NO_MEMORY) && job->failed_device != HG_CPU_DEVICE;
+}
+
+/* Never to another card: whatever in a request brought one down could bring down them all. */
+static void rerun_on_cpu(hg_scheduler *scheduler, hg_lane *lane, hg_request *request) {
+    pthread_mutex_lock(&scheduler->mutex);
+    note_card_failure(scheduler, lane, &request->job);
+    hg_request_queue_push(&lane->reruns, request);
+    wake_workers(scheduler);
+    pthread_mutex_unlock(&scheduler->mutex);
+}
+
+static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
+    hg_scheduler *scheduler = self->scheduler;
+    hg_batch batch;
+    batch.lane = lane;
+    batch.device = self->device;
+    batch.seat = self->seat;
+    size_t max_count = lane->solo_turns ? 1 : scheduler->limits.max_batch;
+    lane->solo_turns -= lane->solo_turns > 0;
+    batch.count = hg_request_queue_take_batch(queue, lane->model, max_count, batch.requests);
+    wake_workers(scheduler);
+    hg_error err;
+    bool is_ready = lane->replicas[self->device].state == HG_REPLICA_READY;
+    hg_status status = is_ready ? HG_OK : build_late_standby(scheduler, lane, &err);
+    pthread_mutex_unlock(&scheduler->mutex);
+
+    if (status == HG_OK)
+        hg_batch_run(&batch, scheduler->registry, scheduler->meters);
+    else
+        hg_batch_fail(&batch, status, &err);
+    bool ran_in_turn = hg_batch_ran_in_turn(&batch);
+    size_t finished_count = 0;
+    for (size_t i = 0; i < batch.count; i++) {
+        hg_request *request = batch.requests[i];
+        if (self->device != HG_CPU_DEVICE && card_failed(&request->job)) {
+            rerun_on_cpu(scheduler, lane, request);
+        } else {
+            request->on_computed(request);
+            finished_count++;
+        }
+    }
+
+    pthread_mutex_lock(&scheduler->mutex);
+    if (ran_in_turn) lane->solo_turns = SOLO_TURNS;
+    scheduler->unfinished_count -= finished_count;
+    if (!scheduler->unfinished_count) pthread_cond_signal(&scheduler->is_drained);
+}
+
+static bool take_turn(worker *self) {
+    hg_scheduler *scheduler = self->scheduler;
+    for (size_t tried = 0; tried < scheduler->registry->count; tried++) {
+        hg_lane *lane = &scheduler->registry->lanes[self->next_lane];
+        self->next_lane = (self->next_lane + 1) % scheduler->registry->count;
+        if (!has_work(scheduler, lane, self->device)) continue;
+        hg_request_queue *queue = queue_for(scheduler, lane, self->device);
+        if (queue)
+            run_batch(self, lane, queue);
+        else
+            build_copy(scheduler, lane, self->device);
+        return true;
+    }
+    return false;
+}
+
+static void *work(void *context) {
+    worker *self = context;
+    hg_scheduler *scheduler = self->scheduler;
+    pthread_mutex_lock(&scheduler->mutex);
+    while (!scheduler->is_stopping) {
+        if (take_turn(self)) continue;
+        self->is_idle = true;
+        pthread_cond_wait(&self->has_work, &scheduler->mutex);
+        self->is_idle = false;
+    }
+    pthread_mutex_unlock(&scheduler->mutex);
+    return NULL;
+}
+
+static hg_status check_ready(const hg_scheduler *scheduler, const hg_lane *lane, hg_error *err) {
+    if (!lane->model) return hg_fail(err, HG_BUSY, "%s did not load: %s", lane->served.name, lane->failure.text);
+    if (lane->replicas[HG_CPU_DEVICE].state == HG_REPLICA_REFUSED && !has_live_card(scheduler, lane))
+        return hg_fail(err, HG_BUSY, "%s: %s", lane->served.name, lane->cpu_refusal.text);
+    return HG_OK;
+}
+
+hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane, hg_error *err) {
+    pthread_mutex_lock(&scheduler->mutex);
+    hg_status status = check_ready(scheduler, lane, err);
+    pthread_mutex_unlock(&scheduler->mutex);
+    return status;
+}
+
+hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request *request, hg_error *err) {
+    request->lane = lane;
+    request->queued_ns = hg_now_ns();
+    worker *woken = NULL;
+    pthread_mutex_lock(&scheduler->mutex);
+    hg_status status = check_ready(scheduler, lane, err);
+    if (status == HG_OK && lane->waiting.count >= scheduler->limits.max_queue)
+        status = hg_fail(err, HG_BUSY, "the queue is full: %zu requests wait for %s", lane->waiting.count,
+                         lane->served.name);
+    if (status == HG_OK) {
+        hg_request_queue_push(&lane->waiting, request);
+        scheduler->unfinished_count++;
+        woken = claim_idle_worker(scheduler, lane);
+        if (!woken) want_copy_if_busy(scheduler, lane);
+        if (!woken) woken = claim_idle_worker(scheduler, lane);
+    }
+    pthread_mutex_unlock(&scheduler->mutex);
+    if (woken) pthread_cond_signal(&woken->has_work);
+    return status;
+}
+
+bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request) {
+    hg_lane *lane = request->lane;
+    if (!lane) return false;
+    pthread_mutex_lock(&scheduler->mutex);
+    bool was_waiting =
+        hg_request_queue_remove(&lane->waiting, request) || hg_request_queue_remove(&lane->reruns, request);
+    if (was_waiting && --scheduler->unfinished_count == 0) pthread_cond_signal(&scheduler->is_drained);
+    pthread_mutex_unlock(&scheduler->mutex);
+    if (was_waiting) request->row.queue_us += (hg_now_ns() - request->queued_ns) / 1000;
+    return was_waiting;
+}
+
+static hg_status start_workers(hg_scheduler *scheduler, hg_error *err) {
+    for (size_t seat = 0; seat < HG_SEATS; seat++) {
+        for (size_t device = seat ? HG_CPU_DEVICE + 1 : 0; device < scheduler->devices->count; device++) {
+            worker *added = &scheduler->workers[scheduler->worker_count];
+            *added =
+                (worker){.scheduler = scheduler, .device = device, .seat = seat, .has_work = PTHREAD_COND_INITIALIZER};
+            if (pthread_create(&added->thread, NULL, work, added) != 0)
+                return hg_fail(err, HG_NO_MEMORY, "the scheduler's threads cannot be started");
+            scheduler->worker_count++;
+        }
+    }
+    return HG_OK;
+}
+
+hg_status hg_scheduler_create(hg_registry *registry, const hg_device_list *devices, hg_meters *meters,
+                              hg_scheduler_limits limits, hg_scheduler **out, hg_error *err) {
+    *out = NULL;
+    hg_scheduler *scheduler = malloc(sizeof *scheduler);
+    if (!scheduler) return hg_fail(err, HG_NO_MEMORY, "no memory for the scheduler");
+    *scheduler = (hg_scheduler){.registry = registry,
+                                .devices = devices,
+                                .meters = meters,
+                                .limits = limits,
+                                .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .is_drained = PTHREAD_COND_INITIALIZER};
+    pthread_mutex_lock(&scheduler->mutex);
+    hg_status status = start_workers(scheduler, err);
+    pthread_mutex_unlock(&scheduler->mutex);
+    if (status == HG_OK)
+        *out = scheduler;
+    else
+        hg_scheduler_destroy(scheduler);
+    return status;
+}
+
+void hg_scheduler_destroy(hg_scheduler *scheduler) {
+    if (!scheduler) return;
+    pthread_mutex_lock(&scheduler->mutex);
+    while (scheduler->unfinished_count) pthread_cond_wait(&scheduler->is_drained, &scheduler->mutex);
+    scheduler->is_stopping = true;
+    pthread_mutex_unlock(&scheduler->mutex);
+    for (size_t i = 0; i < scheduler->worker_count; i++) {
+        pthread_cond_signal(&scheduler->workers[i].has_work);
+        pthread_join(scheduler->workers[i].thread, NULL);
+    }
+    free(scheduler);
+}

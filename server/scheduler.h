@@ -1,0 +1,24 @@
+/* Queues requests and runs them: one worker for the CPU and two for each card. A free worker starts at once, and a
+ * batch is whatever came while the workers were busy, so batching never adds a wait. Models take turns.
+ * Safe from any thread. */
+#pragma once
+
+#include "server/batch.h"
+
+typedef struct hg_scheduler hg_scheduler;
+
+typedef struct {
+    size_t max_queue; /* waiting requests of one model */
+    size_t max_batch; /* requests; at most HG_MAX_BATCH */
+} hg_scheduler_limits;
+
+/* The registry, the devices and the meters outlive it. */
+HG_MUST_CHECK hg_status hg_scheduler_create(hg_registry *registry, const hg_device_list *devices, hg_meters *meters,
+                                            hg_scheduler_limits limits, hg_scheduler **out, hg_error *err);
+/* First finishes every request that it took. */
+void hg_scheduler_destroy(hg_scheduler *scheduler);
+
+/* These are hg_service_check_model_ready, hg_service_submit and hg_service_cancel, but for the ledger's part. */
+HG_MUST_CHECK hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane, hg_error *err);
+HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request *request, hg_error *err);
+bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request);

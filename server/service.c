@@ -1,0 +1,143 @@
+/* Ties the registry, the scheduler, the meters and the ledger together. */
+#include "server/service_setup.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "base/clock.h"
+#include "server/log.h"
+#include "store/ledger.h"
+
+enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_MAX_HELD_ROWS = 20000 };
+
+struct hg_service {
+    hg_memory_budget *budget;
+    hg_ledger *ledger;
+    hg_registry registry;
+    hg_meters *meters;
+    hg_scheduler *scheduler;
+    _Atomic uint64_t id_state;
+};
+
+static void log_ledger_news(void *context, const char *text) {
+    (void)context;
+    hg_log(HG_LOG_WARNING, "%s", text);
+}
+
+static hg_status start(hg_service *service, const hg_service_options *options, const hg_device_list *devices,
+                       hg_error *err) {
+    uint64_t seed;
+    if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return hg_fail(err, HG_IO, "the kernel gives no random bytes");
+    service->id_state = seed;
+    hg_ledger_options ledger = {.path = options->ledger_path,
+                                .lock_wait_ms = LEDGER_LOCK_WAIT_MS,
+                                .max_held_rows = LEDGER_MAX_HELD_ROWS,
+                                .on_news = log_ledger_news};
+    HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
+    HG_TRY(hg_registry_load(&service->registry, &options->registry, devices, service->budget, err));
+    hg_registry_prepare_to_serve(&service->registry, service->budget);
+    malloc_trim(0); /* loading leaves the heap full of holes */
+    HG_TRY(hg_meters_create(devices, "", &service->meters, err));
+    HG_TRY(hg_meters_start(service->meters, err));
+    return hg_scheduler_create(&service->registry, devices, service->meters, options->limits, &service->scheduler, err);
+}
+
+hg_status hg_service_create(const hg_service_options *options, const hg_device_list *devices, hg_memory_budget *budget,
+                            hg_service **out, hg_error *err) {
+    *out = NULL;
+    hg_service *service = calloc(1, sizeof *service);
+    if (!service) return hg_fail(err, HG_NO_MEMORY, "no memory for the service");
+    service->budget = budget;
+    hg_status status = start(service, options, devices, err);
+    if (status == HG_OK)
+        *out = service;
+    else
+        hg_service_destroy(service);
+    return status;
+}
+
+void hg_service_destroy(hg_service *service) {
+    if (!service) return;
+    hg_scheduler_destroy(service->scheduler);
+    hg_ledger_close(service->ledger);
+    hg_meters_destroy(service->meters);
+    hg_registry_fini(&service->registry);
+    free(service);
+}
+
+size_t hg_service_model_count(const hg_service *service) { return service->registry.count; }
+
+const hg_served_model *hg_service_model(const hg_service *service, size_t index) {
+    return &service->registry.lanes[index].served;
+}
+
+const hg_served_model *hg_service_find(const hg_service *service, const char *name) {
+    const hg_lane *lane = hg_registry_find(&service->registry, name);
+    return lane ? &lane->served : NULL;
+}
+
+static hg_lane *lane_of(hg_service *service, const hg_served_model *model) {
+    return &service->registry.lanes[(const hg_lane *)model - service->registry.lanes];
+}
+
+hg_status hg_service_check_ready(hg_service *service, hg_error *err) { return hg_ledger_check(service->ledger, err); }
+
+hg_status hg_service_check_model_ready(hg_service *service, const hg_served_model *model, hg_error *err) {
+    HG_TRY(hg_scheduler_check_ready(service->scheduler, lane_of(service, model), err));
+    return hg_service_check_ready(service, err);
+}
+
+hg_memory_budget *hg_service_budget(hg_service *service) { return service->budget; }
+
+void hg_service_reclaim_memory(hg_service *service) { hg_registry_trim(&service->registry); }
+
+/* SplitMix64, which repeats no value, from a random seed. An id must be unique, but is no secret. */
+static uint64_t next_id_bits(hg_service *service) {
+    uint64_t bits = service->id_state += 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return bits ^ bits >> 31;
+}
+
+/* RFC 9562: milliseconds, the version, a 12-bit fraction of a millisecond, the variant and 62 random bits. */
+static void format_id(char id[HG_ROW_ID_BYTES], uint64_t time_us, uint64_t bits) {
+    uint64_t time_ms = time_us / 1000;
+    snprintf(id, HG_ROW_ID_BYTES, "%08x-%04x-7%03x-%04x-%012" PRIx64, (uint32_t)(time_ms >> 16), (uint16_t)time_ms,
+             (unsigned)(time_us % 1000 * 4096 / 1000), (unsigned)(bits >> 50 | 0x8000), bits & 0xffffffffffff);
+}
+
+void hg_request_init(hg_request *request, hg_service *service) {
+    *request = (hg_request){
+        .arena.budget = service->budget,
+        .row = {.started_us = hg_clock_ns(CLOCK_REALTIME) / 1000, .plan = "none", .energy_source = HG_MODELLED_SOURCE},
+        .job.arena = &request->arena,
+    };
+    format_id(request->row.id, request->row.started_us, next_id_bits(service));
+}
+
+void hg_request_fini(hg_request *request) { hg_arena_fini(&request->arena); }
+
+hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request, hg_error *err) {
+    HG_TRY(hg_service_check_ready(service, err));
+    return hg_scheduler_submit(service->scheduler, lane_of(service, model), request, err);
+}
+
+bool hg_service_cancel(hg_service *service, hg_request *request) {
+    return hg_scheduler_cancel(service->scheduler, request);
+}
+
+static void tell_recorded(void *context, const hg_error *failure) {
+    hg_request *request = context;
+    request->is_recorded = !failure;
+    if (failure) request->job.error = *failure;
+    request->on_recorded(request);
+}
+
+void hg_service_record(hg_service *service, hg_request *request, int http_status) {
+    request->row.status = http_status;
+    hg_ledger_append(service->ledger, &request->row, tell_recorded, request);
+}

@@ -1,0 +1,16 @@
+/* Starting and stopping the service. The routes see only server/service.h. */
+#pragma once
+
+#include "server/scheduler.h"
+
+typedef struct {
+    hg_registry_options registry;
+    hg_scheduler_limits limits;
+    const char *ledger_path;
+} hg_service_options;
+
+/* Opens the ledger, loads the models and starts the workers. The devices and the budget outlive the service. */
+HG_MUST_CHECK hg_status hg_service_create(const hg_service_options *options, const hg_device_list *devices,
+                                          hg_memory_budget *budget, hg_service **out, hg_error *err);
+/* First finishes the requests that it took, and commits their rows. */
+void hg_service_destroy(hg_service *service);

@@ -1,0 +1,104 @@
+#include "server/sources.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char onnx_suffix[] = ".onnx";
+
+static hg_status parse_argument(hg_sources *sources, const char *argument, hg_error *err) {
+    hg_source *source = &sources->items[sources->count++];
+    source->location = argument;
+    /* A path or an hf: address may hold '=' too. */
+    size_t name_length = strcspn(argument, "=/");
+    if (argument[name_length] != '=' || access(argument, F_OK) == 0) return HG_OK;
+    if (name_length == 0 || name_length > HG_MAX_NAME_BYTES || !argument[name_length + 1])
+        return hg_fail(err, HG_INVALID, "'%.100s' should be NAME=MODEL, with a name of 1 to %d bytes", argument,
+                       HG_MAX_NAME_BYTES);
+    source->location = argument + name_length + 1;
+    source->name = hg_arena_text(&sources->arena, argument, name_length, err);
+    return source->name ? HG_OK : HG_NO_MEMORY;
+}
+
+static char *join_path(hg_arena *arena, const char *folder, const char *name, hg_error *err) {
+    size_t bytes = strlen(folder) + strlen(name) + sizeof "/";
+    char *path = hg_arena_bytes(arena, bytes, err);
+    if (path) snprintf(path, bytes, "%s/%s", folder, name);
+    return path;
+}
+
+static bool is_folder(const char *path) {
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+/* The name of the subfolder with the highest number, or "". */
+static void find_newest_version(const char *folder, char version[HG_MAX_VERSION_DIGITS + 1]) {
+    version[0] = '\0';
+    DIR *listing = opendir(folder);
+    if (!listing) return; /* locating the model says why */
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        size_t digits = strspn(entry->d_name, "0123456789");
+        struct stat about;
+        if (entry->d_name[digits] || digits > HG_MAX_VERSION_DIGITS) continue;
+        if (fstatat(dirfd(listing), entry->d_name, &about, 0) != 0 || !S_ISDIR(about.st_mode)) continue;
+        if (!version[0] || strtoll(entry->d_name, NULL, 10) > strtoll(version, NULL, 10))
+            memcpy(version, entry->d_name, digits + 1);
+    }
+    closedir(listing);
+}
+
+static hg_status add_entry(hg_sources *sources, const char *repository, const char *entry, hg_error *err) {
+    hg_arena *arena = &sources->arena;
+    hg_source source = {.location = join_path(arena, repository, entry, err)};
+    if (!source.location) return HG_NO_MEMORY;
+    size_t name_length = strlen(entry);
+    if (is_folder(source.location)) {
+        char version[HG_MAX_VERSION_DIGITS + 1];
+        find_newest_version(source.location, version);
+        if (version[0]) {
+            source.location = join_path(arena, source.location, version, err);
+            if (!source.location) return HG_NO_MEMORY;
+            source.version = strrchr(source.location, '/') + 1;
+        }
+    } else {
+        const char *suffix = strrchr(entry, '.');
+        if (!suffix || strcasecmp(suffix, onnx_suffix) != 0) return HG_OK;
+        name_length = suffix - entry;
+    }
+    source.name = hg_arena_text(arena, entry, name_length, err);
+    if (!source.name) return HG_NO_MEMORY;
+    sources->items[sources->count++] = source;
+    return HG_OK;
+}
+
+static int may_be_model(const struct dirent *entry) {
+    return entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0;
+}
+
+hg_status hg_sources_list(hg_sources *sources, const char *const *arguments, size_t argument_count,
+                          const char *repository, hg_error *err) {
+    *sources = (hg_sources){0};
+    struct dirent **entries = NULL;
+    int entry_count = repository ? scandir(repository, &entries, may_be_model, alphasort) : 0;
+    if (entry_count < 0) return hg_fail(err, HG_IO, "the model repository %s: %s", repository, strerror(errno));
+
+    sources->items = hg_arena_array(&sources->arena, argument_count + entry_count, sizeof *sources->items, err);
+    hg_status status = sources->items ? HG_OK : HG_NO_MEMORY;
+    for (size_t i = 0; i < argument_count && status == HG_OK; i++) status = parse_argument(sources, arguments[i], err);
+    for (int i = 0; i < entry_count; i++) {
+        if (status == HG_OK) status = add_entry(sources, repository, entries[i]->d_name, err);
+        free(entries[i]);
+    }
+    free(entries);
+    if (status == HG_OK && repository && sources->count == 0)
+        return hg_fail(err, HG_NOT_FOUND, "the model repository %s holds no model; expected NAME/1/model.onnx",
+                       repository);
+    return status;
+}
