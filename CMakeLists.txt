@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(helmgemm VERSION 0.1.0 LANGUAGES C)
+project(helmgemm VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/options.cmake)
 include(cmake/targets.cmake)
