@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(HG_LARGEST_BLOCK)
 template <typename T>
 __global__ void __launch_bounds__(HG_LARGEST_BLOCK)
     scan_lanes(int64_t rounds, hg_teams teams, const __grid_constant__ hg_step step) {
-    __shared__ T stretch_sums[HG_LARGEST_BLOCK];
+    T *stretch_sums = hg_thread_slots<T>();
     const int64_t stretch = (step.reduce.lanes.length + teams.size - 1) / teams.size;
     for (int64_t round = blockIdx.x; round < rounds; round += gridDim.x) {
         const hg_member member(step.reduce.lanes, teams, round);

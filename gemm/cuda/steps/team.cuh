@@ -7,6 +7,12 @@
 
 constexpr int HG_LARGEST_BLOCK = 1024;
 
+/* One for each thread of the block, shared by all uses of a type. */
+template <typename T> __device__ __forceinline__ T *hg_thread_slots() {
+    __shared__ T slots[HG_LARGEST_BLOCK];
+    return slots;
+}
+
 /* Both are powers of two. Members are `spacing` threads apart. */
 struct hg_teams {
     int size, spacing;
@@ -56,7 +62,6 @@ struct hg_member {
 
     /* Gives every member the team's values joined by `join`, which commutes. The whole block calls it. */
     template <typename T, typename Join> __device__ __forceinline__ T combine(T value, Join join) const {
-        __shared__ T values[HG_LARGEST_BLOCK];
         const int span = teams.size * teams.spacing;
         int distance = teams.spacing;
 #pragma unroll 1
@@ -64,6 +69,7 @@ struct hg_member {
             value = join(value, __shfl_xor_sync(HG_ALL_LANES, value, distance));
         if (distance == span) return value;
 
+        T *values = hg_thread_slots<T>();
         values[threadIdx.x] = value;
         __syncthreads();
         const T *parts = values + (threadIdx.x & ~(span - distance));

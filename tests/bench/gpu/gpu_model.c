@@ -65,7 +65,7 @@ static bool time_runs(session *s, hg_precision precision) {
         card_ns[hg_max(run, 0)] = job.busy_ns[RIG_CARD];
     }
     rig_release(&placed);
-    printf("helmgemm %-5s %8.3f ms from host to host, %8.3f ms of it on the card\n", hg_precision_name(precision),
+    printf("helmgemm %-5s %8.3f ms from host to host, %8.3f ms without copies\n", hg_precision_name(precision),
            median_ms(wall_ns), median_ms(card_ns));
     return true;
 }
