@@ -58,6 +58,22 @@ static float *row_of(const hg_operand *operand, int64_t batch, int64_t head, int
            row * operand->strides[2];
 }
 
+typedef struct {
+    int64_t batch, key_head, first_query;
+    const float *query, *keys, *values;
+} task_place;
+
+static task_place place_task(const attention_job *job, int64_t index) {
+    const hg_operand *in = job->step->in;
+    int64_t unit = index / job->chunks, key_heads = job->step->attention.key_heads;
+    task_place p = {
+        .batch = unit / key_heads, .key_head = unit % key_heads, .first_query = index % job->chunks * job->chunk};
+    p.query = row_of(&in[HG_ATTENTION_Q], p.batch, p.key_head * job->group, p.first_query / job->group);
+    p.keys = row_of(&in[HG_ATTENTION_K], p.batch, p.key_head, 0);
+    p.values = row_of(&in[HG_ATTENTION_V], p.batch, p.key_head, 0);
+    return p;
+}
+
 static void run_plain_tasks(const void *context, int64_t first, int64_t end, int thread) {
     const attention_job *job = context;
     const hg_attention_step *a = &job->step->attention;
@@ -72,14 +88,17 @@ static void run_plain_tasks(const void *context, int64_t first, int64_t end, int
                               .scale = a->scale,
                               .zeroes_nan_rows = a->zeroes_nan_rows};
     give_buffers(job, thread, &task);
+    task_place next = place_task(job, first);
     for (int64_t index = first; index < end; index++) {
-        int64_t batch = index / job->chunks / a->key_heads, key_head = index / job->chunks % a->key_heads;
-        int64_t start = index % job->chunks * job->chunk, row = start / job->group, member = start % job->group;
-        task.count = hg_min(job->chunk, a->queries * job->group - start);
-        task.keys.data = row_of(&in[HG_ATTENTION_K], batch, key_head, 0);
-        task.values.data = row_of(&in[HG_ATTENTION_V], batch, key_head, 0);
+        const task_place place = next;
+        if (index + 1 < a->batch * a->key_heads * job->chunks) next = place_task(job, index + 1);
+        task.count = hg_min(job->chunk, a->queries * job->group - place.first_query);
+        task.keys.data = place.keys;
+        task.values.data = place.values;
+        task.next = (hg_next_task){next.query == place.query ? NULL : next.keys, next.values, next.query - place.query};
+        int64_t batch = place.batch, row = place.first_query / job->group, member = place.first_query % job->group;
         for (int64_t i = 0; i < task.count; i++) {
-            int64_t head = key_head * job->group + member;
+            int64_t head = place.key_head * job->group + member;
             queries[i] = (hg_query){.q = row_of(&in[HG_ATTENTION_Q], batch, head, row),
                                     .mask = mask->data ? row_of(mask, batch, head, row) : NULL,
                                     .out = row_of(&job->step->out, batch, head, row),

@@ -40,11 +40,18 @@ typedef struct {
     int64_t stride, page_keys, page_stride;
 } hg_key_rows;
 
+/* Where the task that a thread will probably run next has its rows. `keys` may be NULL. */
+typedef struct {
+    const float *keys, *values;
+    int64_t query_distance;
+} hg_next_task;
+
 /* Queries that share their keys and values. The four buffers are the thread's own, and aligned. */
 typedef struct {
     hg_query *queries;
     int64_t count, depth, value_depth, mask_step;
     hg_key_rows keys, values;
+    hg_next_task next;
     float scale;
     bool zeroes_nan_rows;
     float *scaled_queries; /* [count][depth] */

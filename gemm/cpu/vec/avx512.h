@@ -44,6 +44,12 @@ static HG_INLINE vf vf_min(vf a, vf b) { return _mm512_min_ps(a, b); }
 static HG_INLINE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }
 static HG_INLINE vf vf_scale(vf x, vf n) { return _mm512_scalef_ps(x, n); }
 
+/* One of sixteen floats for each lane, by the lowest bits of `index`. Narrower vectors have no quick form of it. */
+#define VF_HAS_LOOKUP
+static HG_INLINE vf vf_lookup(const float table[16], vbits index) {
+    return _mm512_permutexvar_ps((__m512i)index, vf_load(table));
+}
+
 static HG_INLINE float vf_sum(vf x) { return _mm512_reduce_add_ps(x); }
 static HG_INLINE float vf_largest(vf x) { return _mm512_reduce_max_ps(x); }
 

@@ -44,13 +44,11 @@ static HG_INLINE vf vf_exp(vf x) {
     return vf_scale(vf_scale(fraction, half), n - half);
 }
 
-/* exp(x) for x up to zero. It gives zero below `least`, which is at least -87: subnormal results are very slow. */
-static HG_INLINE vf vf_exp_above(vf x, float least) {
-    vf n, fraction = vf_exp_fraction(vf_max(vf_splat(least), x), &n);
-    return vf_select(vf_less(x, vf_splat(least)), vf_zero(), vf_scale(fraction, n));
+/* exp(x) for x up to zero. It gives zero in place of subnormal results, which are very slow. */
+static HG_INLINE vf vf_exp_negative(vf x) {
+    vf n, fraction = vf_exp_fraction(vf_max(vf_splat(-87), x), &n);
+    return vf_select(vf_less(x, vf_splat(-87)), vf_zero(), vf_scale(fraction, n));
 }
-
-static HG_INLINE vf vf_exp_negative(vf x) { return vf_exp_above(x, -87); }
 
 /* log((1 + s) / (1 - s)) by its series, for |s| up to a third. */
 static HG_INLINE vf vf_log_ratio(vf s) {
@@ -77,7 +75,40 @@ static HG_INLINE vf vf_softplus(vf x) {
     return vf_max(vf_zero(), x) + vf_log_ratio(decay / (2.0f + decay));
 }
 
-/* The normal distribution's mass above x, for x from zero up, within 1e-7. */
+/* 2^x within 2e-7 of itself, for x from -126 to 127. */
+static HG_INLINE vf vf_exp2_normal(vf x) {
+    static const float terms[] = {1, 0.693147004f, 0.240222469f, 0.055507116f, 0.00967130158f, 0.00132692943f};
+    vf n = vf_round_small(x);
+    return vf_scale(vf_polynomial(x - n, terms, HG_COUNT(terms)), n);
+}
+
+/* The normal distribution's mass above x, for x from zero up, within 2e-7. */
+#ifdef VF_HAS_LOOKUP
+static HG_INLINE vf vf_normal_tail(vf x) {
+    /* Column i is the polynomial for those x that are nearest to i / 2.625. */
+    static const _Alignas(64) float terms[5][16] = {
+        {0.5f, 0.499958158f, 0.499538541f, 0.50581336f, 0.542423368f, 0.614328384f, 0.66644305f, 0.625735164f,
+         0.483656406f, 0.303441703f, 0.154699653f, 0.0644709468f, 0.0221135672f, 0.00628249254f, 0.00148657721f, 0},
+        {-0.39894101f, -0.398293942f, -0.395083427f, -0.419827014f, -0.528200924f, -0.696606934f, -0.798443317f,
+         -0.734760225f, -0.536445737f, -0.313268691f, -0.148033246f, -0.0572086237f, -0.0182409342f, -0.0048328978f,
+         -0.00107012969f, 0},
+        {-5.31738624e-05f, -0.00389567716f, -0.013245617f, 0.0234775897f, 0.14425227f, 0.29253009f, 0.367247105f,
+         0.329887956f, 0.225993291f, 0.12227685f, 0.0534041226f, 0.0191046111f, 0.00565627823f, 0.00139657687f,
+         0.000289239513f, 0},
+        {0.0672728717f, 0.0779241547f, 0.0901864916f, 0.0658623651f, 0.00580260577f, -0.0523666032f, -0.076759994f,
+         -0.0670195445f, -0.0428073555f, -0.021370098f, -0.00860424899f, -0.00284479302f, -0.000781293842f,
+         -0.000179654147f, -3.47858477e-05f, 0},
+        {-0.00471033668f, -0.0166442785f, -0.0227409359f, -0.0166711323f, -0.00542541128f, 0.00315300515f,
+         0.00614285888f, 0.00519054616f, 0.00307271187f, 0.00140996522f, 0.000522152288f, 0.000159328891f,
+         4.05543069e-05f, 8.67940798e-06f, 1.5705541e-06f, 0},
+    };
+    x = vf_min(vf_splat(15 / 2.625f), x);
+    vbits piece = (vbits)vf_fma(x, vf_splat(2.625f), vf_splat(0x1.8p23f));
+    vf sum = vf_lookup(terms[4], piece);
+    HG_UNROLL for (int i = 3; i >= 0; i--) sum = vf_fma(sum, x, vf_lookup(terms[i], piece));
+    return sum;
+}
+#else
 static HG_INLINE vf vf_normal_tail(vf x) {
     static const float log_terms[] = {-1,
                                       -1.15110731f,
@@ -88,11 +119,10 @@ static HG_INLINE vf vf_normal_tail(vf x) {
                                       -0.000117372838f,
                                       2.3587294e-05f,
                                       -1.4300964e-06f};
-    static const float power_terms[] = {1, 0.693147004f, 0.240222469f, 0.055507116f, 0.00967130158f, 0.00132692943f};
-    vf exponent = vf_polynomial(vf_min(vf_splat(6), x), log_terms, HG_COUNT(log_terms)), n = vf_round_small(exponent);
-    vf tail = vf_scale(vf_polynomial(exponent - n, power_terms, HG_COUNT(power_terms)), n);
+    vf tail = vf_exp2_normal(vf_polynomial(vf_min(vf_splat(6), x), log_terms, HG_COUNT(log_terms)));
     return vf_select(vf_less(vf_splat(6), x), vf_zero(), tail);
 }
+#endif
 
 static HG_INLINE vf vf_erf(vf x) {
     static const float terms[] = {1.12837911f,   -0.376122206f,  0.112789989f,    -0.026662318f,
