@@ -48,3 +48,5 @@ static inline void scratch_write(const char *folder, const char *name, const cha
     assert_true(fputs(text, file) >= 0);
     assert_int_equal(fclose(file), 0);
 }
+
+#define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_create, scratch_remove)

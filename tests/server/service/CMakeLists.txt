@@ -1,0 +1,1 @@
+hg_test(server_meters SOURCES meters_test.c LINKS hg_server)
