@@ -57,7 +57,7 @@ static void describe_staged(hg_input *in, int threads) {
     int64_t staged_bytes = capped_product(w->images, in->image_bytes), quanta = 0;
     if (layer->base.precision == HG_PRECISION_INT8) {
         in->shares_quanta = layer->taps > 1;
-        quanta = in->shares_quanta ? w->images : staged_bytes / in->pixel_bytes;
+        quanta = staged_bytes / in->pixel_bytes;
     }
     if (in->shares_quanta)
         in->slices = hg_min(hg_divide_up(threads, w->images),
@@ -91,27 +91,29 @@ hg_input hg_input_describe(const hg_layer *layer, const hg_step *step, int threa
     return in;
 }
 
+static hg_range *image_range(const stage_job *job, int64_t image) {
+    return (hg_range *)(job->scratch + job->input->ranges_offset) + image * job->input->slices;
+}
+
 static void measure_slice(void *context, int64_t item, int thread) {
     (void)thread;
     const stage_job *job = context;
     const hg_input *in = job->input;
     int64_t values = in->window.input[0] * in->window.input[1] * in->pixel_stride, slice = item % in->slices;
     int64_t first = values * slice / in->slices, end = values * (slice + 1) / in->slices;
-    hg_range *ranges = (hg_range *)(job->scratch + in->ranges_offset);
-    ranges[item] = in->layer->kernel->routines->measure(job->source + item / in->slices * values + first, end - first);
+    image_range(job, 0)[item] = in->layer->kernel->routines->measure(job->source + item / in->slices * values + first, end - first);
 }
 
-static void choose_image_quanta(stage_job *job, hg_pool *pool) {
+/* Leaves each image's range in place of its first slice's. */
+static void measure_images(stage_job *job, hg_pool *pool) {
     const hg_input *in = job->input;
     hg_pool_run(pool, in->window.images * in->slices, measure_slice, job);
-    const hg_range *slice = (const hg_range *)(job->scratch + in->ranges_offset);
     for (int64_t image = 0; image < in->window.images; image++) {
-        hg_range whole = {0, 0};
-        for (int64_t i = 0; i < in->slices; i++, slice++) {
-            whole.low = fminf(whole.low, slice->low);
-            if (isnan(slice->high) || slice->high > whole.high) whole.high = slice->high;
+        hg_range *whole = image_range(job, image);
+        for (const hg_range *slice = whole + 1; slice < whole + in->slices; slice++) {
+            whole->low = fminf(whole->low, slice->low);
+            if (isnan(slice->high) || slice->high > whole->high) whole->high = slice->high;
         }
-        ((hg_quantum *)(job->scratch + in->quanta_offset))[image] = hg_range_quantum(whole);
     }
 }
 
@@ -137,7 +139,6 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
         step = w->dilation[1];
         count = hg_min(count, w->kernel[1] - along % w->kernel[1]);
     }
-    hg_quantum *quanta = (hg_quantum *)(job->scratch + in->quanta_offset);
     hg_pixels run = {
         .from = (const float *)(job->scratch + in->zeros_offset),
         .count = x < 0 ? hg_min(count, hg_divide_up(-x, step)) : count,
@@ -146,8 +147,8 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
         .depth = layer->kernel->depth,
         .blocks = layer->blocks,
         .block_words = layer->block_words,
-        .quanta = quanta + pixel,
-        .shared = in->shares_quanta ? quanta + image : NULL,
+        .quanta = (hg_quantum *)(job->scratch + in->quanta_offset) + pixel,
+        .range = in->shares_quanta ? image_range(job, image) : NULL,
     };
     if (y >= 0 && y < w->input[0] && x >= 0 && x < w->input[1]) {
         run.from = job->source + ((image * w->input[0] + y) * w->input[1] + x) * in->pixel_stride +
@@ -171,7 +172,7 @@ void hg_input_stage(const hg_input *input, const float *source, char *scratch, h
     stage_job job = {input, source, scratch, input->window.images * layer->groups * input->extent[0] * input->extent[1],
                      hg_divide_up(ITEM_VALUES, layer->channels)};
     memset(scratch + input->zeros_offset, 0, layer->channels * sizeof(float));
-    if (input->shares_quanta) choose_image_quanta(&job, pool);
+    if (input->shares_quanta) measure_images(&job, pool);
     hg_pool_run(pool, hg_divide_up(job.pixels, job.item_pixels), stage_item, &job);
 }
 
@@ -184,9 +185,10 @@ void hg_input_locate(const hg_input *input, const char *data, int64_t group, int
         const char *start = data + image * input->image_bytes + group * input->group_bytes + y * input->output_bytes[0];
         for (int64_t i = 0; i < run; i++) starts[done + i] = start + (x + i) * input->output_bytes[1];
         if (input->layer->base.precision == HG_PRECISION_INT8) {
+            /* With one tap this is the output's own pixel, and with several any pixel of its image will do. */
             const hg_quantum *staged = (const hg_quantum *)(data + input->quanta_offset);
-            int64_t pixel = ((image * input->layer->groups + group) * height + y) * width + x;
-            for (int64_t i = 0; i < run; i++) quanta[done + i] = staged[input->shares_quanta ? image : pixel + i];
+            staged += ((image * input->layer->groups + group) * input->extent[0] + y) * input->extent[1] + x;
+            memcpy(quanta + done, staged, run * sizeof *quanta);
         }
         done += run;
     }

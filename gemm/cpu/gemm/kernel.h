@@ -14,7 +14,7 @@
 enum { HG_TILE_ROWS = 6, HG_WORD_BYTES = 4 };
 
 /* A quantised activation q, from 0 to 255, stands for (q - zero) * scale. In w8 one follows each block of a row, and
- * its `zero` is a mask: 0 for 0, and -1 for 128. */
+ * its `zero` is a mask: 0 for 0, and -1 for 128. The scale is NaN if it covers a value that is not finite. */
 typedef struct {
     float scale;
     int32_t zero;
@@ -49,20 +49,20 @@ typedef struct {
     int64_t residual_stride;
 } hg_tile;
 
+/* The least and the greatest of some values and zero. `high` is NaN if any value is not finite. */
+typedef struct {
+    float low, high;
+} hg_range;
+
 /* Pixels of f32 channels, on their way into a kernel's words. A pixel is `blocks` runs of `block_words`. */
 typedef struct {
     const float *from;
     int64_t from_stride, count, channels;
     char *to;
     int64_t depth, blocks, block_words;
-    hg_quantum *quanta;       /* int8: each pixel gets its own, here... */
-    const hg_quantum *shared; /* ...unless they all take this one */
+    hg_quantum *quanta;    /* where int8 puts each pixel's */
+    const hg_range *range; /* what int8's must cover; NULL: the pixel alone */
 } hg_pixels;
-
-/* The least and the greatest of some values and zero. `high` is NaN if any value is not finite. */
-typedef struct {
-    float low, high;
-} hg_range;
 
 /* A panel as f32 [taps][blocks][block_words * depth][width], on its way into a kernel's layout. */
 typedef struct {
@@ -119,10 +119,3 @@ static inline bool hg_kernel_fits(const hg_kernel *kernel, const hg_cpu *cpu) {
 }
 
 HG_MUST_CHECK hg_status hg_kernel_find(const hg_cpu *cpu, hg_precision precision, const hg_kernel **out, hg_error *err);
-
-/* The int8 quantum that covers a range. One that is not finite makes every output that it touches NaN. */
-static inline hg_quantum hg_range_quantum(hg_range range) {
-    float scale = (float)(((double)range.high - range.low) * (1.0 / 255));
-    if (scale >= 0x1p-120f) return (hg_quantum){scale, (int32_t)(0.5f - range.low / scale)};
-    return (hg_quantum){scale * 0, 0};
-}

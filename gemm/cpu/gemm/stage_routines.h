@@ -1,8 +1,6 @@
 /* Activations into a kernel's words. Include a vec header first. */
 #pragma once
 
-#include <math.h>
-
 #include "gemm/cpu/gemm/kernel.h"
 #include "gemm/cpu/gemm/words.h"
 
@@ -38,79 +36,113 @@ static void stage_bf16(const hg_pixels *p) {
     }
 }
 
-/* `poison` stays zero while every value is finite. */
+/* `poison` stays zero while every value is finite, and is otherwise NaN. */
 typedef struct {
     vf low, high, poison;
 } lane_ranges;
 
-static HG_INLINE lane_ranges widen_ranges(lane_ranges r, vf a, vf b) {
-    vf poison = r.poison + vf_fma(a, vf_zero(), b * 0.0f);
-    return (lane_ranges){vf_min(r.low, vf_min(a, b)), vf_max(r.high, vf_max(a, b)), poison};
+static HG_INLINE lane_ranges widen_ranges(lane_ranges r, vf low, vf high, vf poison) {
+    return (lane_ranges){vf_min(r.low, low), vf_max(r.high, high), r.poison + poison};
 }
 
-static HG_INLINE hg_range range_of(const float *from, int64_t count) {
+static HG_INLINE lane_ranges cover_pair(lane_ranges r, vf a, vf b) {
+    return widen_ranges(r, vf_min(a, b), vf_max(a, b), vf_fma(a, vf_zero(), b * 0.0f));
+}
+
+static HG_INLINE lane_ranges ranges_of(const float *from, int64_t count) {
     lane_ranges r = {vf_zero(), vf_zero(), vf_zero()};
     int64_t i = 0;
     for (; i + 2 * VF_LANES <= count; i += 2 * VF_LANES)
-        r = widen_ranges(r, vf_load(from + i), vf_load(from + i + VF_LANES));
+        r = cover_pair(r, vf_load(from + i), vf_load(from + i + VF_LANES));
     if (i < count)
-        r = widen_ranges(r, vf_load_upto(from + i, count - i), load_rest(from + i + VF_LANES, count - i - VF_LANES));
-    if (!vmask_all(vf_equal(r.poison, vf_zero()))) return (hg_range){0, NAN};
-    return (hg_range){-vf_largest(-r.low), vf_largest(r.high)};
+        r = cover_pair(r, vf_load_upto(from + i, count - i), load_rest(from + i + VF_LANES, count - i - VF_LANES));
+    return r;
 }
 
-static hg_range measure(const float *from, int64_t count) { return range_of(from, count); }
+static hg_range measure(const float *from, int64_t count) {
+    lane_ranges r = ranges_of(from, count);
+    return (hg_range){-vf_largest(-r.low), vf_largest(r.high) + vf_sum(r.poison)};
+}
 
-/* Adding 1.5 x 2^23 leaves the nearest whole number in a float's low bits. */
+/* Values that share a quantum. They are worked VF_LANES spans at a time, one to a lane. */
+typedef struct {
+    const float *from;
+    int64_t count;
+} span;
+
+static HG_INLINE lane_ranges range_of_each(const span spans[VF_LANES], int count) {
+    vf lows[VF_LANES], highs[VF_LANES];
+    for (int i = 0; i < VF_LANES; i++) {
+        lane_ranges r = ranges_of(spans[i].from, i < count ? spans[i].count : 0);
+        lows[i] = r.low, highs[i] = r.high + r.poison;
+    }
+    vf_transpose(lows);
+    vf_transpose(highs);
+    lane_ranges r = {vf_zero(), vf_zero(), vf_zero()};
+    HG_UNROLL for (int i = 0; i < VF_LANES; i++) r = widen_ranges(r, lows[i], highs[i], highs[i] * 0.0f);
+    return r;
+}
+
+/* A float near this one holds a whole number in its low bits. */
+static const float rounder = 0x1.8p23f;
+
+typedef struct {
+    vf scale, inverse, shifted_zero;
+} lane_quanta;
+
+/* A w8 block is symmetric, unless it has no negative value, as after ReLU; then it gets all 255 steps. */
+static HG_INLINE lane_quanta choose_quanta(lane_ranges r, const bool is_w8) {
+    vmask is_signed = vf_less(r.low, vf_zero());
+    vf scale = is_w8 ? vf_max(-r.low, r.high) / vf_select(is_signed, vf_splat(127), vf_splat(255))
+                     : (r.high * 0.5f - r.low * 0.5f) / 127.5f;
+    vmask is_nothing = vf_less(scale, vf_splat(0x1p-120f));
+    vf inverse = vf_select(is_nothing, vf_zero(), 1.0f / scale);
+    vf zero = is_w8 ? vf_select(is_signed, vf_splat(rounder + 128), vf_splat(rounder))
+                    : vf_fma(-r.low, inverse, vf_splat(rounder));
+    return (lane_quanta){vf_select(is_nothing, vf_zero(), scale) + r.poison, inverse, zero};
+}
+
+/* Rounding can take the highest value to 256, but not the lowest below 0. */
 static HG_INLINE vbits quantise(vf x, vf inverse, vf shifted_zero) {
-    vf shifted = vf_fma(x, inverse, shifted_zero);
-    return (vbits)vf_min(vf_max(shifted, vf_splat(0x1.8p23f)), vf_splat(0x1.8p23f + 255));
+    return (vbits)vf_min(vf_fma(x, inverse, shifted_zero), vf_splat(rounder + 255));
 }
 
-/* Writes `padded` values, of which the first `count` are real. */
-static HG_INLINE void quantise_run(const float *from, int64_t count, hg_quantum quantum, char *to, int64_t padded,
-                                   const int64_t value_bytes) {
-    const vf inverse = vf_splat(quantum.scale > 0 ? 1 / quantum.scale : 0), zero = vf_splat(0x1.8p23f + quantum.zero);
+static HG_INLINE void quantise_span(span s, vf inverse, vf zero, char *to, int64_t padded, const int64_t value_bytes) {
     int64_t c = 0;
-    for (; c + VF_LANES <= count; c += VF_LANES)
-        store_narrowed(to + c * value_bytes, quantise(vf_load(from + c), inverse, zero), value_bytes, VF_LANES);
+    for (; c + VF_LANES <= s.count; c += VF_LANES)
+        store_narrowed(to + c * value_bytes, quantise(vf_load(s.from + c), inverse, zero), value_bytes, VF_LANES);
     for (; c < padded; c += VF_LANES)
-        store_narrowed(to + c * value_bytes, quantise(load_rest(from + c, count - c), inverse, zero), value_bytes,
+        store_narrowed(to + c * value_bytes, quantise(load_rest(s.from + c, s.count - c), inverse, zero), value_bytes,
                        hg_min(VF_LANES, padded - c));
 }
 
-static HG_INLINE void stage_int8_as(const hg_pixels *p, const int64_t value_bytes) {
-    for (int64_t i = 0; i < p->count; i++) {
-        const float *from = p->from + i * p->from_stride;
-        if (!p->shared) p->quanta[i] = hg_range_quantum(range_of(from, p->channels));
-        quantise_run(from, p->channels, p->shared ? *p->shared : p->quanta[i],
-                     p->to + i * p->block_words * HG_WORD_BYTES, p->block_words * p->depth, value_bytes);
-    }
-}
-
-static void stage_int8(const hg_pixels *p) { p->depth == 4 ? stage_int8_as(p, 1) : stage_int8_as(p, 2); }
-
-/* A block with no negative value, as after ReLU, gets all 255 steps. */
-static HG_INLINE hg_quantum block_quantum(hg_range range) {
-    bool is_signed = range.low < 0;
-    float scale = (-range.low > range.high ? -range.low : range.high) / (is_signed ? 127.0f : 255.0f);
-    return (hg_quantum){scale >= 0x1p-120f ? scale : scale * 0, is_signed ? 128 : 0};
-}
-
-static HG_INLINE void stage_w8_as(const hg_pixels *p, const int64_t value_bytes) {
-    const int64_t block = p->block_words * p->depth;
-    char *to = p->to;
-    for (int64_t i = 0; i < p->count; i++) {
-        for (int64_t first = 0; first < p->blocks * block; first += block) {
-            const float *from = p->from + i * p->from_stride + first;
-            int64_t count = hg_min(block, p->channels - first);
-            hg_quantum quantum = block_quantum(range_of(from, count));
-            quantise_run(from, count, quantum, to, block, value_bytes);
-            quantum.zero = quantum.zero ? -1 : 0;
-            memcpy(to + block * value_bytes, &quantum, sizeof quantum);
-            to += block * value_bytes + sizeof quantum;
+static HG_INLINE void stage_quantised(const hg_pixels *pixels, const bool is_w8, const int64_t value_bytes) {
+    const hg_pixels p = *pixels;
+    const int64_t padded = p.block_words * p.depth, total = p.count * p.blocks;
+    span spans[VF_LANES] = {{0}};
+    char *to = p.to;
+    for (int64_t done = 0, pixel = 0, channel = 0; done < total; done += VF_LANES) {
+        int count = (int)hg_min(VF_LANES, total - done);
+        for (int i = 0; i < count; i++) {
+            spans[i] = (span){p.from + pixel * p.from_stride + channel, hg_min(padded, p.channels - channel)};
+            if ((channel += padded) >= p.channels) channel = 0, pixel++;
+        }
+        lane_ranges ranges = p.range ? (lane_ranges){vf_splat(p.range->low), vf_splat(p.range->high), vf_splat(p.range->high * 0)}
+                                     : range_of_each(spans, count);
+        lane_quanta q = choose_quanta(ranges, is_w8);
+        for (int i = 0; i < count; i++) {
+            quantise_span(spans[i], vf_splat(q.inverse[i]), vf_splat(q.shifted_zero[i]), to, padded, value_bytes);
+            to += padded * value_bytes;
+            hg_quantum quantum = {q.scale[i], (int32_t)(((vbits)q.shifted_zero)[i] & 0xff)};
+            if (is_w8) quantum.zero = -(quantum.zero >> 7);
+            memcpy(is_w8 ? to : (char *)(p.quanta + done + i), &quantum, sizeof quantum);
+            if (is_w8) to += sizeof quantum;
         }
     }
 }
 
-static void stage_w8(const hg_pixels *p) { p->depth == 4 ? stage_w8_as(p, 1) : stage_w8_as(p, 2); }
+static void stage_int8(const hg_pixels *p) {
+    p->depth == 4 ? stage_quantised(p, false, 1) : stage_quantised(p, false, 2);
+}
+
+static void stage_w8(const hg_pixels *p) { p->depth == 4 ? stage_quantised(p, true, 1) : stage_quantised(p, true, 2); }
