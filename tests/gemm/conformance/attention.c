@@ -52,9 +52,18 @@ static void add_mask(trial *t, mask_kind kind) {
 
 static double attention_slack(const trial *t) { return 4e-6 + 6 * precision_rounding(t->precision); }
 
-void case_attention(trial *t) {
-    t->step = (hg_step){.kind = HG_STEP_ATTENTION, .precision = t->precision};
-    hg_attention_step *a = &t->step.attention;
+static void draw_sizes(trial *t, hg_attention_step *a) {
+    /* Too rare among small random sizes: a long decode, deep heads, deeper ones, and several tiles each way. */
+    static const hg_attention_step rare[] = {
+        {.batch = 1, .heads = 2, .key_heads = 1, .queries = 1, .keys = 400, .depth = 64, .value_depth = 64},
+        {.batch = 1, .heads = 1, .key_heads = 1, .queries = 20, .keys = 70, .depth = 128, .value_depth = 128},
+        {.batch = 1, .heads = 1, .key_heads = 1, .queries = 2, .keys = 260, .depth = 272, .value_depth = 264},
+        {.batch = 1, .heads = 1, .key_heads = 1, .queries = 70, .keys = 130, .depth = 32, .value_depth = 32},
+    };
+    if (t->number < (int)HG_COUNT(rare)) {
+        *a = rare[t->number];
+        return;
+    }
     a->batch = draw_between(t, 1, 2);
     a->key_heads = draw_between(t, 1, t->is_full ? 3 : 2);
     a->heads = a->key_heads * (draw_one_in(t, 3) ? draw_between(t, 2, 3) : 1);
@@ -63,6 +72,12 @@ void case_attention(trial *t) {
     a->value_depth = draw_one_in(t, 4) ? draw_depth(t) : a->depth;
     int64_t affordable = (t->is_full ? 1 << 22 : 1 << 16) / (a->batch * a->heads * a->keys * a->depth) + 1;
     a->queries = hg_min(affordable, draw_one_in(t, 3) ? a->keys : draw_size(t, 40, 200));
+}
+
+void case_attention(trial *t) {
+    t->step = (hg_step){.kind = HG_STEP_ATTENTION, .precision = t->precision};
+    hg_attention_step *a = &t->step.attention;
+    draw_sizes(t, a);
     a->scale = (draw_one_in(t, 8) ? -1.0f : 1.0f) / sqrtf((float)a->depth);
     a->zeroes_nan_rows = draw_one_in(t, 2);
     hg_type type = draw_real_type(t);
@@ -129,6 +144,9 @@ void case_paged_attention(trial *t) {
     p->depth = draw_depth(t);
     p->page_keys = draw_one_in(t, 2) ? 16 : draw_size(t, 20, 64);
     p->table_width = draw_size(t, 4, 14);
+    if (t->number == 0)
+        *p = (hg_paged_attention_step){
+            .rows = 2, .heads = 2, .key_heads = 1, .depth = 32, .page_keys = 16, .table_width = 20};
     p->scale = 1 / sqrtf((float)p->depth);
     trial_describe(t, "rows %" PRId64 " heads %" PRId64 "/%" PRId64 " depth %" PRId64 " pages %" PRId64 " of %" PRId64,
                    p->rows, p->heads, p->key_heads, p->depth, p->table_width, p->page_keys);

@@ -43,6 +43,7 @@ static const group groups[] = {
     {"map", "function", case_function, 3 * HG_FN_COUNT, 8 * HG_FN_COUNT, false, false},
     {"map", "chain", case_chain, 50, 300, false, false},
     {"map", "copy", case_copy, 50, 300, false, false},
+    {"map", "transpose", case_transpose, 9, 36, false, false},
 };
 
 typedef struct {

@@ -156,3 +156,17 @@ void case_copy(trial *t) {
     add_output(t, to);
     try_map(t, true);
 }
+
+/* Planes large enough for a device to work in tiles, as when images change between channels first and last. */
+void case_transpose(trial *t) {
+    static const hg_type types[] = {HG_F32, HG_BF16, HG_F16};
+    int64_t rows = draw_size(t, 70, 200), columns = hg_max(draw_size(t, 70, 200), 600 / rows);
+    if (draw_one_in(t, 2)) columns = rows, rows = 3 * 600 / columns + 3;
+    t->step.kind = HG_STEP_MAP;
+    t->step.map = (hg_map_step){.shape = {3, {2, rows, columns}}, .domain = HG_F32};
+    trial_describe(t, "%s", hg_shape_format(&t->step.map.shape).text);
+    add_operand(t, 0, types[t->number % 3], (int64_t[]){rows * columns, 1, rows});
+    fill_input(t, 0);
+    add_operand(t, TRIAL_OUT, types[t->number / 3 % 3], (int64_t[]){rows * columns, columns, 1});
+    try_map(t, true);
+}

@@ -89,4 +89,4 @@ double precision_rounding(hg_precision precision);
 typedef void trial_case(trial *t);
 trial_case case_layer, case_convolution, case_matmul, case_depthwise, case_pool, case_attention, case_paged_attention,
     case_norm, case_softmax, case_reduce, case_gather, case_bad_index, case_function, case_chain, case_copy,
-    case_transfer, case_program;
+    case_transpose, case_transfer, case_program;
