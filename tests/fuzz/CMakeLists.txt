@@ -14,6 +14,8 @@ function(hg_fuzzer name)
 endfunction()
 
 hg_fuzzer(onnx_reader SOURCES onnx_reader.c LINKS hg_test_support)
+hg_fuzzer(http_request SOURCES http_request.c LINKS hg_http)
+hg_fuzzer(infer_body SOURCES infer_body.c LINKS hg_wire)
 
 add_executable(write_seed_models write_seed_models.c)
 target_link_libraries(write_seed_models PRIVATE hg_test_support)

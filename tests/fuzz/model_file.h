@@ -4,18 +4,12 @@
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
+#include "tests/fuzz/require.h"
 #include "tests/support/files.h"
 
 #define FUZZ_MODEL_PATH "fuzzed.onnx"
-
-static inline void fuzz_require(int holds, const char *claim) {
-    if (holds) return;
-    fprintf(stderr, "not true: %s\n", claim);
-    abort();
-}
 
 /* It is dated long ago, since the reader waits for a file that is still fresh. */
 static inline void fuzz_write_model(const uint8_t *data, size_t bytes) {
