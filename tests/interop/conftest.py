@@ -8,8 +8,15 @@ import pytest
 from onnx import TensorProto, helper, save
 
 # The protocol's type names, and ONNX's.
-TYPES = {name: getattr(TensorProto, name) for name in ["BOOL"] + [f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64)]}
-TYPES |= {"FP16": TensorProto.FLOAT16, "BF16": TensorProto.BFLOAT16, "FP32": TensorProto.FLOAT, "FP64": TensorProto.DOUBLE}
+TYPES = {
+    name: getattr(TensorProto, name) for name in ["BOOL"] + [f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64)]
+}
+TYPES |= {
+    "FP16": TensorProto.FLOAT16,
+    "BF16": TensorProto.BFLOAT16,
+    "FP32": TensorProto.FLOAT,
+    "FP64": TensorProto.DOUBLE,
+}
 
 
 def write_transposer(path):

@@ -35,7 +35,9 @@ def report(name: str, forward: Forward, inputs: list[torch.Tensor]) -> None:
     resident = [each.cuda() for each in inputs]
     whole = median_ms(lambda: forward([each.cuda() for each in inputs]).float().cpu())
     alone = median_ms(lambda: forward(resident))
-    print(f"{name} batch {len(inputs[0])}: PyTorch bf16 {whole:8.3f} ms from host to host, {alone:8.3f} ms without copies")
+    print(
+        f"{name} batch {len(inputs[0])}: PyTorch bf16 {whole:8.3f} ms from host to host, {alone:8.3f} ms without copies"
+    )
 
 
 def minilm() -> Forward:

@@ -1,0 +1,171 @@
+"""One model's measurements: its speed beside the peers', the memory that this took, and its accuracy."""
+
+import re
+import statistics
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import peer_files
+from catalog import Model, empty_model, made_once, onnx_file
+from engines import Engine, Peer, Server, Timing
+from errors import Tensors, worst_relative_l2
+from report import Report
+
+MAX_F32_DISTANCE, MAX_F32_RATIO, MAX_8_BIT_RATIO = 1e-4, 1.1, 0.5
+TURN_SECONDS = 0.1
+ORT, OPENVINO = "ONNX Runtime", "OpenVINO"
+AnyEngine = TypeVar("AnyEngine", bound=Engine)
+
+
+def cpu_has(feature: str) -> bool:
+    return feature in Path("/proc/cpuinfo").read_text()
+
+
+def best(turns: list[Timing]) -> float:
+    return min(turn.compute_seconds for turn in turns)
+
+
+@dataclass
+class Race:
+    """A timed case: every engine's turns, one to a round."""
+
+    name: str
+    feed: Tensors
+    turns: dict[Engine, list[Timing]]
+
+
+class Trial:
+    def __init__(self, model: Model, options: Namespace, report: Report, processes: ExitStack) -> None:
+        self.model, self.options, self.report, self.processes = model, options, report, processes
+        self.path = onnx_file(model, options.work)
+        # Apart from those that are timed, so that handing outputs back adds nothing to their memory.
+        self.reference = self.keep(Peer(ORT, "f32", self.path, options.threads))
+        self.inputs = model.inputs(options.data, options.work / model.name, lambda feed: self.expect([feed])[0])
+        self.ours = [self.keep(Server(options.server, self.path, each, options.threads)) for each in options.precisions]
+        self.errors: dict[Engine, float] = {}
+
+    def keep(self, engine: AnyEngine) -> AnyEngine:
+        return self.processes.enter_context(closing(engine))
+
+    def expect(self, feeds: list[Tensors]) -> list[Tensors]:
+        return self.reference.infer(feeds)
+
+    def peer_file(self, form: str, make: partial[None]) -> Path:
+        return made_once(self.options.work / f"{self.model.name}-{form}", make)
+
+    def fused_file(self, fusion_type: str) -> Path:
+        return self.peer_file("fused.onnx", partial(peer_files.fuse, self.path, fusion_type))
+
+    def baselines(self) -> Iterator[Peer]:
+        """ONNX Runtime in f32, set up in each way that can be its fastest."""
+        threads = self.options.threads
+        yield Peer(ORT, "f32", self.path, threads)
+        if self.options.peers == "one":
+            return
+        yield Peer(ORT, "f32, dynamic blocks", self.path, threads, "session.dynamic_block_base=4")
+        if self.model.fusion_type:
+            yield Peer(ORT, "f32, fused", self.fused_file(self.model.fusion_type), threads)
+
+    def rivals(self) -> Iterator[Peer]:
+        """No target depends on these."""
+        if self.options.peers != "all" or not self.model.has_8_bit_target:
+            return
+        threads, fusion_type = self.options.threads, self.model.fusion_type
+        calibration = partial(self.inputs.varied, 40)
+        if fusion_type:
+            quantise = partial(peer_files.quantise_dynamically, self.fused_file(fusion_type))
+        else:
+            quantise = partial(peer_files.quantise_statically, self.path, calibration)
+        yield Peer(ORT, "int8", self.peer_file("int8.onnx", quantise), threads)
+        for precision in ("f32", "bf16") if cpu_has("bf16") else ("f32",):
+            yield Peer(OPENVINO, precision, self.path, threads, f"INFERENCE_PRECISION_HINT={precision}")
+        quantise = partial(peer_files.quantise_for_openvino, self.path, calibration, fusion_type is not None)
+        path = self.peer_file("openvino-int8", quantise) / "model.xml"
+        yield Peer(OPENVINO, "int8", path, threads, "INFERENCE_PRECISION_HINT=f32")
+
+    def race(self, case: str, engines: list[Engine]) -> Race:
+        feed = self.inputs.timed(*map(int, re.split("[x+]", case)))
+        for engine in engines * 2:
+            engine.time(feed, 0)
+        turns: dict[Engine, list[Timing]] = {engine: [] for engine in engines}
+        for _ in range(self.options.rounds):
+            for engine in engines:
+                turns[engine].append(engine.time(feed, TURN_SECONDS))
+        return Race(f"{self.model.name}:{case}", feed, turns)
+
+    def empty_bytes(self, engine: Engine) -> int:
+        with closing(engine):
+            engine.time({"x": np.ones(1, np.float32)}, 0)
+            return engine.memory_bytes()[1]
+
+    def report_memory(self, baselines: list[Peer]) -> None:
+        empty, threads = empty_model(self.options.work), self.options.threads
+        leanest = min(baselines, key=Engine.memory_bytes)
+        floors: dict[Engine, int] = {leanest: self.empty_bytes(Peer(ORT, "empty", empty, threads))}
+        floors |= dict.fromkeys(self.ours, self.empty_bytes(Server(self.options.server, empty, "f32", threads)))
+        limit = leanest.memory_bytes()[0] - floors[leanest]
+        for engine, floor in floors.items():
+            peak, now = (size - floor for size in engine.memory_bytes())
+            cells = (f"{peak / 1e6:.0f}", f"{peak / limit:.2f}", f"{now / 1e6:.0f}")
+            self.report.memory.add(self.model.name, engine.name, *cells)
+            self.report.require(peak <= limit, f"{self.model.name}, {engine.name}: more memory than {ORT}")
+
+    def report_accuracy(self) -> None:
+        feeds = self.inputs.varied(self.options.samples or self.model.samples)
+        expected, measure = self.expect(feeds), self.model.measure
+        for server in self.ours:
+            actual = server.infer(feeds)
+            distance = worst_relative_l2(expected, actual)
+            error = self.errors[server] = measure.of(feeds, expected, actual)
+            cells = (f"{distance:.1e}", measure.name, f"{error:.1e}", measure.tightest_budget(error) or "none")
+            self.report.accuracy.add(self.model.name, server.name, *cells)
+            if server.precision == "f32":
+                self.report.require(distance < MAX_F32_DISTANCE, f"{self.model.name}: f32 is {distance:.1e} from {ORT}")
+
+    def report_speed(self, race: Race, baselines: list[Peer], rivals: list[Peer]) -> None:
+        fastest = min(baselines, key=lambda peer: best(race.turns[peer]))
+        expected, ratios = self.expect([race.feed]), {}
+        for engine in (fastest, *self.ours, *rivals):
+            turns = race.turns[engine]
+            rounds = [a.compute_seconds / b.compute_seconds for a, b in zip(turns, race.turns[fastest], strict=True)]
+            ratios[engine] = statistics.median(rounds)
+            error = self.model.measure.of([race.feed], expected, engine.infer([race.feed]))
+            self.errors.setdefault(engine, error)
+            trips = [turn.round_trip_seconds for turn in turns if turn.round_trip_seconds]
+            spread = "" if engine is fastest else f"{min(rounds):.2f}-{max(rounds):.2f}"
+            times = (f"{best(turns) * 1e3:.2f}", f"{ratios[engine]:.2f}", spread)
+            self.report.speed.add(
+                race.name, engine.name, *times, f"{min(trips) * 1e3:.2f}" if trips else "", f"{error:.1e}"
+            )
+        self.judge_speed(race.name, ratios)
+
+    def judge_speed(self, case: str, ratios: dict[Engine, float]) -> None:
+        for server in self.ours:
+            if server.precision == "f32":
+                self.report.require(
+                    ratios[server] <= MAX_F32_RATIO, f"{case}: f32 takes {ratios[server]:.2f}x {ORT}'s time"
+                )
+        eight_bit = [server for server in self.ours if server.precision in ("int8", "w8")]
+        if eight_bit and self.model.has_8_bit_target and cpu_has("vnni"):
+            accurate = [server for server in eight_bit if self.model.measure.tightest_budget(self.errors[server])]
+            self.report.require(
+                any(ratios[server] <= MAX_8_BIT_RATIO for server in accurate),
+                f"{case}: no 8-bit precision is both inside `economy` and at most {MAX_8_BIT_RATIO}x {ORT}'s f32 time",
+            )
+
+    def run(self, cases: list[str], checks_accuracy: bool) -> None:
+        baselines = [self.keep(peer) for peer in self.baselines()] if cases else []
+        rivals = [self.keep(peer) for peer in self.rivals()] if cases else []
+        races = [self.race(case, [*baselines, *self.ours, *rivals]) for case in cases]
+        if races:
+            self.report_memory(baselines)
+        if checks_accuracy:
+            self.report_accuracy()
+        for race in races:
+            self.report_speed(race, baselines, rivals)
