@@ -36,6 +36,7 @@ typedef struct {
 struct hg_pool {
     event posted, finished;
     _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
+    atomic_int sharers; /* the first so many threads have a share of the job; a small one leaves the rest alone */
     hg_pool_work *work;
     void *context;
     int64_t first_item;
@@ -83,8 +84,9 @@ static bool take_item(member *owner, bool from_front, int64_t *item) {
 /* Returns whether this thread finished the job. */
 static bool take_part(hg_pool *pool, int thread) {
     int64_t done = 0, item;
-    for (int turn = 0; turn < pool->threads; turn++) {
-        member *owner = &pool->members[(thread + turn) % pool->threads];
+    int sharers = atomic_load_explicit(&pool->sharers, memory_order_relaxed);
+    for (int turn = 0; turn < sharers && thread < sharers; turn++) {
+        member *owner = &pool->members[(thread + turn) % sharers];
         for (; take_item(owner, turn == 0, &item); done++) pool->work(pool->context, pool->first_item + item, thread);
     }
     return done > 0 && atomic_fetch_sub(&pool->unfinished, done) == done;
@@ -151,9 +153,10 @@ int hg_pool_threads(const hg_pool *pool) { return pool->threads; }
 static void run_shared(hg_pool *pool, int64_t count) {
     unsigned seen = atomic_load(&pool->finished.value);
     atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
-    for (int thread = 0; thread < pool->threads; thread++) {
-        uint64_t first = hg_divide_up(count * thread, pool->threads);
-        uint64_t end = hg_divide_up(count * (thread + 1), pool->threads);
+    int sharers = (int)hg_min(count, pool->threads);
+    atomic_store_explicit(&pool->sharers, sharers, memory_order_relaxed);
+    for (int thread = 0; thread < sharers; thread++) {
+        uint64_t first = hg_divide_up(count * thread, sharers), end = hg_divide_up(count * (thread + 1), sharers);
         atomic_store_explicit(&pool->members[thread].share, first << 32 | end, memory_order_release);
     }
     event_signal(&pool->posted);

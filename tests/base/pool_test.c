@@ -1,0 +1,112 @@
+/* The thread pool: every item once, real sharing, and sleep when idle. */
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "tests/check.h"
+
+enum { THREADS = 4, MOST_ITEMS = 70, PATIENCE = 2000 };
+
+typedef struct {
+    int runs[MOST_ITEMS]; /* plain, so that a race shows under ThreadSanitizer */
+    atomic_int is_in_use[THREADS], clashes, arrivals;
+} record;
+
+static hg_pool *create(int threads) {
+    hg_error err;
+    hg_pool *pool;
+    expect_ok(hg_pool_create(threads, &pool, &err), &err);
+    return pool;
+}
+
+static void count_item(void *context, int64_t item, int thread) {
+    record *r = context;
+    r->clashes += atomic_exchange(&r->is_in_use[thread], 1);
+    r->runs[item]++;
+    if (item == 3) sched_yield();
+    r->is_in_use[thread] = 0;
+}
+
+static void each_item_runs_once_on_a_thread_of_its_own(void **state) {
+    (void)state;
+    for (int threads = 1; threads <= THREADS; threads++) {
+        hg_pool *pool = create(threads);
+        assert_int_equal(hg_pool_threads(pool), threads);
+        for (int job = 0; job < 500; job++) {
+            record r = {0};
+            int count = job * 37 % (job % 2 ? MOST_ITEMS : 6);
+            hg_pool_run(pool, count, count_item, &r);
+            for (int item = 0; item < MOST_ITEMS; item++) assert_int_equal(r.runs[item], item < count);
+            assert_int_equal(r.clashes, 0);
+        }
+        hg_pool_destroy(pool);
+    }
+}
+
+/* Sees all arrive only if every thread has taken an item. */
+static void meet(void *context, int64_t item, int thread) {
+    (void)thread;
+    record *r = context;
+    r->arrivals++;
+    for (int tries = 0; r->arrivals < THREADS && tries < PATIENCE; tries++) usleep(5000);
+    r->runs[item] = r->arrivals;
+}
+
+static uint64_t others_cpu_ns(void) {
+    return hg_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - hg_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
+static bool falls_asleep(void) {
+    for (int tries = 0; tries < PATIENCE / 10; tries++) {
+        uint64_t before = others_cpu_ns();
+        usleep(50000);
+        if (llabs((int64_t)(others_cpu_ns() - before)) < 50000) return true;
+    }
+    return false;
+}
+
+static void idle_workers_sleep_and_all_wake(void **state) {
+    (void)state;
+    hg_pool *pool = create(THREADS);
+    for (int round = 0; round < 2; round++) {
+        assert_true(falls_asleep());
+        record r = {0};
+        hg_pool_run(pool, THREADS, meet, &r);
+        for (int item = 0; item < THREADS; item++) assert_int_equal(r.runs[item], THREADS);
+    }
+    hg_pool_destroy(pool);
+}
+
+static void zero_threads_follow_the_affinity_mask(void **state) {
+    (void)state;
+    cpu_set_t all, one;
+    assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    hg_pool *pool = create(0);
+    assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
+    assert_int_equal(hg_pool_threads(pool), 1);
+    hg_pool_destroy(pool);
+}
+
+static void absurd_counts_are_refused(void **state) {
+    (void)state;
+    hg_error err;
+    hg_pool *pool;
+    expect_error(hg_pool_create(-1, &pool, &err), HG_INVALID, &err, "-1 threads");
+    expect_error(hg_pool_create(100000, &pool, &err), HG_INVALID, &err, "expected 1 to 1024");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_item_runs_once_on_a_thread_of_its_own),
+        cmocka_unit_test(idle_workers_sleep_and_all_wake),
+        cmocka_unit_test(zero_threads_follow_the_affinity_mask),
+        cmocka_unit_test(absurd_counts_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
