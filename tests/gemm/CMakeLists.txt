@@ -1,0 +1,1 @@
+hg_test(reference SOURCES reference_test.c LINKS hg_gemm)

@@ -1,0 +1,143 @@
+/* What the CPU's steps promise beyond conformance, for each instruction set: the accuracy of the vector functions over
+ * all of f32, and bits that neither fusing nor padding changes. */
+#include <float.h>
+#include <stdio.h>
+
+#include "gemm/cpu/device.h"
+#include "gemm/half.h"
+#include "gemm/reference_parts.h"
+#include "tests/check.h"
+
+static void run(hg_device *device, hg_step step) {
+    hg_error err;
+    hg_queue *queue;
+    hg_program *program;
+    size_t bytes = device->ops->scratch_bytes(device, &step) + 1;
+    expect_ok(device->ops->allocate(device, bytes, &step.scratch, &err), &err);
+    expect_ok(device->ops->queue_create(device, &queue, &err), &err);
+    expect_ok(device->ops->compile(queue, &step, 1, &program, &err), &err);
+    expect_ok(device->ops->submit(program, 0, 1, &err), &err);
+    device->ops->program_destroy(program);
+    device->ops->queue_destroy(queue);
+    device->ops->release(device, step.scratch, bytes);
+}
+
+static void run_links(hg_device *device, const hg_link *links, int link_count, float *x, float *y, float *out,
+                      int64_t count) {
+    hg_step step = {.kind = HG_STEP_MAP, .in = {{x, HG_F32, {1}}, {y, HG_F32, {1}}}, .out = {out, HG_F32, {1}}};
+    step.map = (hg_map_step){.shape = {1, {count}}, .domain = HG_F32, .link_count = link_count};
+    memcpy(step.map.links, links, link_count * sizeof *links);
+    run(device, step);
+}
+
+static float *noise(int64_t count, uint32_t seed) {
+    float *values = test_malloc(count * sizeof *values);
+    for (int64_t i = 0; i < count; i++) {
+        seed = seed * 1664525 + 1013904223;
+        values[i] = (float)(seed >> 8) * 0x1p-22f - 2;
+    }
+    return values;
+}
+
+/* An error is in units of the last place of the result, or of x if `is_against_x`, but of no less than `least`. */
+static const struct {
+    hg_function function;
+    bool is_against_x;
+    double ulps, least;
+} accuracies[] = {
+    {HG_FN_EXP, false, 2, FLT_MIN},      {HG_FN_LOG, false, 3, FLT_MIN},       {HG_FN_TANH, false, 3, FLT_MIN},
+    {HG_FN_ERF, false, 6, FLT_MIN},      {HG_FN_SIGMOID, false, 4, 1e-30},     {HG_FN_SILU, false, 4, 1e-28},
+    {HG_FN_SOFTPLUS, false, 4, 1e-30},   {HG_FN_ELU, false, 5, FLT_MIN},       {HG_FN_GELU, true, 3, FLT_MIN},
+    {HG_FN_GELU_TANH, true, 3, FLT_MIN}, {HG_FN_HARD_SWISH, true, 2, FLT_MIN}, {HG_FN_FLOOR, false, 0, FLT_MIN},
+    {HG_FN_CEIL, false, 0, FLT_MIN},     {HG_FN_ROUND, false, 0, FLT_MIN},
+};
+
+static double error_in_ulps(float got, double wanted, double size) {
+    if (!isfinite((float)wanted)) return (isnan(wanted) ? isnan(got) : got == (float)wanted) ? 0 : INFINITY;
+    return isnan(got) ? INFINITY : fabs(got - wanted) / ldexp(1, ilogb(size) - 23);
+}
+
+static void functions_are_within_their_ulps(void **state) {
+    enum { COUNT = 1 << 18 };
+    float *x = noise(COUNT, 1), *out = noise(COUNT, 2);
+    /* A half is where activations live; the rest is every exponent, with the zeros, the infinities and the ties. */
+    for (uint32_t i = 0; i < COUNT; i++) x[i] = i % 2 ? x[i] * 4 : hg_bits_float(i % 4 ? i * 2654435761u : i << 14);
+    for (size_t f = 0; f < HG_COUNT(accuracies); f++) {
+        const hg_link link = {.function = accuracies[f].function, .input = -1, .scalar = 1};
+        run_links(*state, &link, 1, x, NULL, out, COUNT);
+        for (int i = 0; i < COUNT; i++) {
+            double wanted = hg_reference_real_function(link.function, x[i], 1);
+            double size = fmax(fabs(accuracies[f].is_against_x ? x[i] : wanted), accuracies[f].least);
+            double ulps = error_in_ulps(out[i], wanted, size);
+            if (ulps > accuracies[f].ulps)
+                fail_msg("function %d of %.9g is %.9g: %.2f ulp from %.9g", link.function, x[i], out[i], ulps, wanted);
+        }
+    }
+    test_free(x);
+    test_free(out);
+}
+
+static void a_chain_has_the_bits_of_its_links(void **state) {
+    enum { COUNT = 1100 };
+    float *x = noise(COUNT, 3), *y = noise(COUNT, 4), fused[COUNT], apart[4][COUNT];
+    for (hg_function function = HG_FN_IDENTITY; function < HG_FN_SELECT; function++) {
+        const hg_link links[] = {{.function = HG_FN_MUL, .input = 1},
+                                 {.function = HG_FN_ADD, .input = -1, .scalar = 0.3},
+                                 {.function = function, .input = 1},
+                                 {.function = HG_FN_SUB, .input = 1, .is_swapped = true}};
+        run_links(*state, links, 4, x, y, fused, COUNT);
+        for (int i = 0; i < 4; i++) run_links(*state, &links[i], 1, i ? apart[i - 1] : x, y, apart[i], COUNT);
+        assert_memory_equal(fused, apart[3], sizeof fused);
+    }
+    test_free(x);
+    test_free(y);
+}
+
+/* A text padded to a batch's length must come out as it does alone, whichever value its model hides keys with. */
+static void hidden_keys_after_the_last_change_no_bit(void **state) {
+    enum { DEPTH = 32, PADDED = 300 };
+    static const int64_t lengths[] = {1, 5, 17, 64, 255, 257};
+    static const float hiders[] = {-INFINITY, -FLT_MAX, -10000};
+    float *qkv = noise(PADDED * 3 * DEPTH, 5), mask[PADDED], alone[PADDED * DEPTH], padded[PADDED * DEPTH];
+    hg_step step = {.kind = HG_STEP_ATTENTION, .out.strides = {0, 0, DEPTH, 1}};
+    for (int i = 0; i < 3; i++) step.in[i] = (hg_operand){qkv + i * DEPTH, HG_F32, {0, 0, 3 * DEPTH, 1}};
+    step.in[HG_ATTENTION_MASK] = (hg_operand){mask, HG_F32, {0, 0, 0, 1}};
+    for (size_t i = 0; i < HG_COUNT(lengths) * HG_COUNT(hiders); i++) {
+        int64_t length = lengths[i / HG_COUNT(hiders)];
+        for (int key = 0; key < PADDED; key++) mask[key] = key < length ? 0 : hiders[i % HG_COUNT(hiders)];
+        step.attention = (hg_attention_step){1, 1, 1, length, length, DEPTH, DEPTH, 0.2f, false};
+        step.out.data = alone;
+        run(*state, step);
+        step.attention.queries = step.attention.keys = PADDED;
+        step.out.data = padded;
+        run(*state, step);
+        assert_memory_equal(alone, padded, length * DEPTH * sizeof(float));
+    }
+    test_free(qkv);
+}
+
+static void attention_scratch_does_not_grow_with_the_sequence(void **state) {
+    const hg_device *device = *state;
+    const hg_step step = {.kind = HG_STEP_ATTENTION, .attention = {8, 12, 12, 50000, 50000, 64, 64, 0.125f, false}};
+    assert_in_range(device->ops->scratch_bytes(device, &step), 1, 1 << 20);
+}
+
+int main(void) {
+    static const char *const instruction_sets[] = {"portable", "avx2", "avx512"};
+    int failures = 0;
+    for (size_t i = 0; i < HG_COUNT(instruction_sets); i++) {
+        hg_error err;
+        hg_device *device;
+        expect_ok(hg_cpu_open(&(hg_cpu_options){.threads = 2, .max_isa = instruction_sets[i]}, &device, &err), &err);
+        puts(device->description);
+        const struct CMUnitTest tests[] = {
+            cmocka_unit_test_prestate(functions_are_within_their_ulps, device),
+            cmocka_unit_test_prestate(a_chain_has_the_bits_of_its_links, device),
+            cmocka_unit_test_prestate(hidden_keys_after_the_last_change_no_bit, device),
+            cmocka_unit_test_prestate(attention_scratch_does_not_grow_with_the_sequence, device),
+        };
+        failures += cmocka_run_group_tests_name(instruction_sets[i], tests, NULL, NULL);
+        device->ops->destroy(device);
+    }
+    return failures;
+}
