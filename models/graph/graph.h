@@ -20,6 +20,14 @@ typedef struct {
 typedef struct {
     const char *name;
     const hg_constant *constant; /* NULL for a graph's input or a node's output */
+
+    /* Readers leave the rest zeroed; the passes fill it in. */
+    bool is_static;    /* a constant, or made from constants alone */
+    bool feeds_shapes; /* some shape depends on its elements */
+    hg_type type;      /* of a static value */
+    hg_shape shape;    /* likewise */
+    int32_t producer;  /* an index into the nodes, or -1 */
+    int32_t use_count;
 } hg_value;
 
 typedef enum {
@@ -49,6 +57,12 @@ typedef struct {
     size_t input_count, output_count, attribute_count;
     hg_value_id *inputs, *outputs; /* HG_NO_VALUE where an optional one is left out */
     hg_attribute *attributes;
+
+    /* Readers leave the rest zeroed; the passes fill it in. */
+    const struct hg_op *op;
+    bool is_static; /* it makes weights, so it runs when they are packed and never for a request */
+    bool is_packed; /* its second and third inputs are weights that a device packs */
+    int32_t layer;  /* an index into the model's layers, or -1 */
 } hg_node;
 
 typedef struct {

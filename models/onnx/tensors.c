@@ -10,7 +10,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's little-endian 
 /* A few bytes of a file can describe any amount of these. */
 enum { MAX_EXPANDED_MIB = 256 };
 
-hg_status hg_onnx_type(int32_t data_type, hg_type *out, hg_error *err) {
+hg_status hg_onnx_type(int64_t data_type, hg_type *out, hg_error *err) {
     /* In the order of TensorProto.DataType. */
     static const struct {
         hg_type type;
@@ -24,7 +24,7 @@ hg_status hg_onnx_type(int32_t data_type, hg_type *out, hg_error *err) {
     };
     if (data_type <= 0) return hg_fail(err, HG_INVALID, "no element type is given");
     if ((size_t)data_type >= HG_COUNT(types))
-        return hg_fail(err, HG_UNSUPPORTED, "element type %d is not supported", data_type);
+        return hg_fail(err, HG_UNSUPPORTED, "element type %lld is not supported", (long long)data_type);
     if (types[data_type].unsupported)
         return hg_fail(err, HG_UNSUPPORTED, "element type %s is not supported", types[data_type].unsupported);
     *out = types[data_type].type;

@@ -3,6 +3,7 @@
 
 #include "models/graph/graph.h"
 #include "models/onnx/outline.h"
+#include "models/onnx/types.h"
 
 /* Where tensors come from, and where they go. */
 typedef struct {
@@ -12,7 +13,6 @@ typedef struct {
     size_t expanded_bytes; /* memory taken by sparse tensors and large attributes, which is limited */
 } hg_onnx_source;
 
-HG_MUST_CHECK hg_status hg_onnx_type(int32_t data_type, hg_type *out, hg_error *err);
 /* A large tensor stays in its file. */
 HG_MUST_CHECK hg_status hg_onnx_tensor(hg_onnx_source *source, const Onnx__TensorProto *proto, hg_constant *out,
                                        hg_error *err);

@@ -1,0 +1,62 @@
+/* A trace is the graph lowered for one set of input shapes: a list of steps over views, with no device or address yet.
+ * The shape arithmetic is done on the way. Each buffer is written by one node only. */
+#pragma once
+
+#include "gemm/step.h"
+#include "models/bind/view.h"
+
+/* Static values and results up to this size are worked out on the host. */
+enum { HG_SMALL_ELEMENTS = 1024 };
+
+/* A map's views all have the output's shape. The other kinds' views have the strides that gemm/step.h asks for. */
+typedef struct hg_traced {
+    hg_step step; /* but for its operands, and a map's shape */
+    hg_view in[HG_STEP_INPUTS], out;
+    const hg_node *node;
+    bool is_packed, is_dead;
+    size_t device;           /* the schedule's */
+    struct hg_site *scratch; /* likewise */
+    struct hg_traced *previous, *next;
+} hg_traced;
+
+/* Which nodes are computed at once, if their inputs are known. */
+typedef enum {
+    /* Small ones that give the same bits on any device: whether a result is small depends on the batch. */
+    HG_FOLD_EXACT,
+    HG_FOLD_SMALL,
+    HG_FOLD_ALL,
+} hg_folding;
+
+/* Ready when zeroed but for the graph and the arena's budget. Finishing the arena frees it all. */
+typedef struct {
+    const hg_graph *graph;
+    hg_arena arena;
+    hg_traced *first, *last, *spare;
+
+    /* From hg_trace_graph: */
+    hg_view *values;
+    uint32_t *kept_rows; /* for each node: see hg_lowering */
+    hg_view *outputs;    /* each is dense and row-major, in a buffer of its own that steps write */
+} hg_trace;
+
+/* Reads the elements of only those inputs that feed shapes. */
+HG_MUST_CHECK hg_status hg_trace_graph(hg_trace *trace, const hg_tensor *inputs, hg_error *err);
+
+/* Lowers one node. `values` has a view for each value of the graph: it reads the inputs' and sets the outputs'. */
+HG_MUST_CHECK hg_status hg_trace_node(hg_trace *trace, const hg_node *node, hg_folding folding, hg_view *values,
+                                      uint32_t *kept_rows, hg_error *err);
+
+/* Computes the steps that follow `before`, all or none, and takes them off the list. NULL stands before the first. */
+HG_MUST_CHECK hg_status hg_trace_fold(hg_trace *trace, hg_traced *before, hg_folding folding, hg_error *err);
+
+/* Whether binding sees a static value's elements. If not, the engine holds them. */
+bool hg_static_is_known(const hg_value *value);
+HG_MUST_CHECK hg_status hg_trace_static(hg_trace *trace, hg_value_id id, hg_view *out, hg_error *err);
+
+/* A dense view of a new buffer that is like `buffer`, and holds as many elements as the shape. */
+HG_MUST_CHECK hg_status hg_trace_buffer(hg_trace *trace, hg_buffer buffer, const hg_shape *shape, hg_order order,
+                                        hg_view *out, hg_error *err);
+
+/* The step for a device, given where each buffer starts: the inputs' and then the output's. With NULL `starts` it has
+ * no real addresses. */
+hg_step hg_traced_resolve(const hg_traced *traced, void *const *starts);

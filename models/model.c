@@ -1,0 +1,96 @@
+#include "models/model.h"
+
+#include <stdlib.h>
+
+#include "models/onnx/reader.h"
+#include "models/passes/passes.h"
+#include "models/run/parts.h"
+
+static hg_status list_layers(hg_model *model, hg_error *err) {
+    hg_graph *graph = &model->graph;
+    model->layers = hg_arena_array(&graph->arena, model->layer_count, sizeof *model->layers, err);
+    if (!model->layers) return HG_NO_MEMORY;
+    for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (node->layer < 0) continue;
+        int64_t weight_count = node->is_packed ? hg_shape_elements(&graph->values[node->inputs[1]].shape) : 0;
+        model->layers[node->layer] = (hg_layer){node->name, node->operation, weight_count};
+    }
+    return HG_OK;
+}
+
+static hg_status read_and_prepare(hg_model *model, const char *path, hg_error *err) {
+    HG_TRY(hg_onnx_read(path, &model->graph, err));
+    hg_status status = hg_graph_prepare(&model->graph, &model->layer_count, err);
+    return status == HG_OK ? list_layers(model, err) : hg_context(err, status, "%s", path);
+}
+
+hg_status hg_model_load(const char *path, hg_memory_budget *budget, hg_model **out, hg_error *err) {
+    *out = NULL;
+    hg_model *model = calloc(1, sizeof *model);
+    if (!model) return hg_fail(err, HG_NO_MEMORY, "out of memory loading %s", path);
+    model->graph.arena.budget = budget;
+    hg_status status = read_and_prepare(model, path, err);
+    if (status == HG_OK)
+        *out = model;
+    else
+        hg_model_destroy(model);
+    return status;
+}
+
+void hg_model_destroy(hg_model *model) {
+    if (model) hg_graph_fini(&model->graph);
+    free(model);
+}
+
+const hg_port *hg_model_inputs(const hg_model *model, size_t *count) {
+    *count = model->graph.input_count;
+    return model->graph.inputs;
+}
+
+const hg_port *hg_model_outputs(const hg_model *model, size_t *count) {
+    *count = model->graph.output_count;
+    return model->graph.outputs;
+}
+
+const hg_layer *hg_model_layers(const hg_model *model, size_t *count) {
+    *count = model->layer_count;
+    return model->layers;
+}
+
+static bool fits(const hg_port *port, const hg_shape *shape) {
+    if (port->has_shape && port->shape.rank != shape->rank) return false;
+    for (int axis = 0; port->has_shape && axis < shape->rank; axis++)
+        if (port->shape.dims[axis] >= 0 && port->shape.dims[axis] != shape->dims[axis]) return false;
+    return true;
+}
+
+hg_status hg_model_check_inputs(const hg_model *model, const hg_tensor *inputs, hg_error *err) {
+    for (size_t i = 0; i < model->graph.input_count; i++) {
+        const hg_port *port = &model->graph.inputs[i];
+        const hg_shape *shape = &inputs[i].shape;
+        if (inputs[i].type != port->type)
+            return hg_fail(err, HG_INVALID, "input %s is %s; expected %s", port->name, hg_type_name(inputs[i].type),
+                           hg_type_name(port->type));
+        if (hg_shape_elements(shape) < 0)
+            return hg_fail(err, HG_INVALID, "input %s: no tensor can have shape %s", port->name,
+                           hg_shape_format(shape).text);
+        if (!fits(port, shape))
+            return hg_fail(err, HG_INVALID, "input %s has shape %s; expected %s", port->name,
+                           hg_shape_format(shape).text, hg_shape_format(&port->shape).text);
+    }
+    return HG_OK;
+}
+
+bool hg_model_can_join(const hg_model *model, const hg_tensor *inputs, const hg_tensor *other_inputs) {
+    for (size_t i = 0; i < model->graph.input_count; i++) {
+        const hg_port *port = &model->graph.inputs[i];
+        hg_shape shape = inputs[i].shape;
+        const hg_shape *other = &other_inputs[i].shape;
+        if (shape.rank == 0 || (port->has_shape && port->shape.dims[0] >= 0) || shape.dims[0] == 0 ||
+            shape.dims[0] != inputs[0].shape.dims[0])
+            return false;
+        shape.dims[0] = other_inputs[0].shape.dims[0];
+        if (shape.dims[0] == 0 || !hg_shape_equal(&shape, other)) return false;
+    }
+    return model->graph.input_count > 0;
+}

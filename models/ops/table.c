@@ -1,0 +1,62 @@
+#include <string.h>
+
+#include "models/ops/op.h"
+
+const hg_op_family *const hg_op_families[] = {
+    &hg_elementwise_ops, &hg_layout_ops, &hg_splice_ops,    &hg_generator_ops, &hg_gather_ops, &hg_reduce_ops,
+    &hg_norm_ops,        &hg_matmul_ops, &hg_attention_ops, &hg_conv_ops,      &hg_pool_ops,   NULL,
+};
+
+const hg_op *hg_op_find(const char *name) {
+    for (const hg_op_family *const *family = hg_op_families; *family; family++)
+        for (const hg_op *op = (*family)->ops; op < (*family)->ops + (*family)->count; op++)
+            if (strcmp(op->name, name) == 0) return op;
+    return NULL;
+}
+
+/* The letter for the attribute's kind, or 0. */
+static char listed_kind(const char *list, const char *name) {
+    size_t length = strlen(name);
+    while (list && *list) {
+        size_t listed = strcspn(list, ":");
+        if (listed == length && memcmp(list, name, length) == 0) return list[length + 1];
+        list += listed + 2;
+        list += *list == ' ';
+    }
+    return 0;
+}
+
+static hg_status check_attribute(const hg_op *op, const hg_attribute *attribute, hg_error *err) {
+    static const struct {
+        char letter;
+        const char *words;
+    } kinds[] = {
+        [HG_ATTRIBUTE_INT] = {'i', "an integer"},          [HG_ATTRIBUTE_FLOAT] = {'f', "a float"},
+        [HG_ATTRIBUTE_TEXT] = {'s', "a string"},           [HG_ATTRIBUTE_INTS] = {'I', "a list of integers"},
+        [HG_ATTRIBUTE_FLOATS] = {'F', "a list of floats"}, [HG_ATTRIBUTE_TENSOR] = {'t', "a tensor"},
+    };
+    char letter = listed_kind(op->attributes, attribute->name);
+    for (hg_attribute_kind kind = 0; kind < HG_COUNT(kinds); kind++) {
+        if (kinds[kind].letter != letter) continue;
+        if (kind == attribute->kind) return HG_OK;
+        return hg_fail(err, HG_INVALID, "attribute %s should be %s", attribute->name, kinds[kind].words);
+    }
+    return hg_fail(err, HG_UNSUPPORTED, "attribute %s is not supported", attribute->name);
+}
+
+hg_status hg_op_check_node(const hg_node *node, hg_error *err) {
+    const hg_op *op = node->op;
+    if (node->input_count > (size_t)op->inputs[1])
+        return hg_fail(err, HG_INVALID, "it has %zu inputs; expected at most %d", node->input_count, op->inputs[1]);
+    size_t needed = op->inputs[1] == HG_OP_ANY ? hg_max(node->input_count, op->inputs[0]) : op->inputs[0];
+    for (size_t i = 0; i < needed; i++)
+        if (hg_node_input(node, i) == HG_NO_VALUE) return hg_fail(err, HG_INVALID, "input %zu is missing", i);
+    if (node->output_count == 0) return hg_fail(err, HG_INVALID, "it has no output");
+    for (size_t i = 0; i < node->attribute_count; i++) HG_TRY(check_attribute(op, &node->attributes[i], err));
+    return HG_OK;
+}
+
+bool hg_op_reads_input(const hg_node *node, size_t index) {
+    if (node->inputs[index] == HG_NO_VALUE || (node->is_packed && index > 0)) return false;
+    return !(node->op->flags & HG_OP_SHAPE_ONLY && index + 1 == node->input_count);
+}

@@ -1,0 +1,97 @@
+#include "models/ops/window.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Keeps the window's arithmetic, here and in kernels, far from overflow. */
+enum { LARGEST_SETTING = 1 << 20 };
+
+static hg_status check_range(hg_lowering *at, const char *name, int64_t value, int64_t least) {
+    if (value >= least && value <= LARGEST_SETTING) return HG_OK;
+    return hg_fail(at->err, HG_INVALID, "%s holds %" PRId64 "; expected %" PRId64 " to %d", name, value, least,
+                   LARGEST_SETTING);
+}
+
+/* The least value is also the default. */
+static hg_status read_list(hg_lowering *at, const char *name, int count, int64_t least, int64_t *out) {
+    hg_int_list list;
+    HG_TRY(hg_read_ints(at, -1, name, &list));
+    if (list.count != 0 && list.count != count)
+        return hg_fail(at->err, HG_INVALID, "%s has %d entries; expected %d", name, list.count, count);
+    for (int i = 0; i < count; i++) {
+        out[i] = list.count ? list.items[i] : least;
+        HG_TRY(check_range(at, name, out[i], least));
+    }
+    return HG_OK;
+}
+
+hg_status hg_slide_read(hg_lowering *at, int rank, const int64_t *kernel, hg_slide *out) {
+    if (rank < 1 || rank > HG_MAX_WINDOW_RANK)
+        return hg_fail(at->err, HG_UNSUPPORTED, "the window has %d axes; expected 1 to %d", rank, HG_MAX_WINDOW_RANK);
+    *out = (hg_slide){.rank = rank};
+    for (int i = 0; i < rank; i++) {
+        out->kernel[i] = kernel[i];
+        HG_TRY(check_range(at, "the kernel's shape", kernel[i], 1));
+    }
+    HG_TRY(read_list(at, "strides", rank, 1, out->stride));
+    return read_list(at, "dilations", rank, 1, out->dilation);
+}
+
+static int64_t extent_of(const hg_slide *slide, int axis) {
+    return (slide->kernel[axis] - 1) * slide->dilation[axis] + 1;
+}
+
+static hg_status read_pads(hg_lowering *at, hg_slide *slide) {
+    const char *mode = hg_node_text(at->node, "auto_pad", "NOTSET");
+    bool is_upper = strcmp(mode, "SAME_UPPER") == 0, is_same = is_upper || strcmp(mode, "SAME_LOWER") == 0;
+    int64_t pads[2 * HG_MAX_WINDOW_RANK] = {0};
+    if (strcmp(mode, "NOTSET") == 0 || !*mode)
+        HG_TRY(read_list(at, "pads", 2 * slide->rank, 0, pads));
+    else if (!is_same && strcmp(mode, "VALID") != 0)
+        return hg_fail(at->err, HG_INVALID, "there is no auto_pad \"%s\"", mode);
+    for (int i = 0; i < slide->rank; i++) {
+        int64_t last_start = (hg_divide_up(slide->input[i], slide->stride[i]) - 1) * slide->stride[i];
+        int64_t total = hg_max(last_start + extent_of(slide, i) - slide->input[i], 0);
+        slide->pad_before[i] = is_same ? (total + !is_upper) / 2 : pads[i];
+        slide->pad_after[i] = is_same ? total - slide->pad_before[i] : pads[slide->rank + i];
+    }
+    return HG_OK;
+}
+
+hg_status hg_slide_over(hg_lowering *at, hg_slide *slide) {
+    const hg_shape *shape = &at->in[0].shape;
+    HG_TRY(hg_check_rank(at, 0, slide->rank + 2, slide->rank + 2));
+    memcpy(slide->input, shape->dims + 2, slide->rank * sizeof *slide->input);
+    HG_TRY(read_pads(at, slide));
+    bool rounds_up = hg_node_int(at->node, "ceil_mode", 0);
+    for (int i = 0; i < slide->rank; i++) {
+        int64_t room = slide->pad_before[i] + slide->input[i] + slide->pad_after[i] - extent_of(slide, i);
+        if (slide->input[i] == 0 || room <= (rounds_up ? -slide->stride[i] : -1))
+            return hg_fail(at->err, HG_INVALID, "shape %s is too small: axis %d needs at least %" PRId64,
+                           hg_shape_format(shape).text, i + 2, hg_max(slide->input[i] - room, 1));
+        int64_t steps = rounds_up ? hg_divide_up(room, slide->stride[i]) : room / slide->stride[i];
+        /* Rounding up never adds a window that starts past the input. */
+        if (rounds_up && steps * slide->stride[i] >= slide->pad_before[i] + slide->input[i]) steps--;
+        slide->output[i] = steps + 1;
+    }
+    return HG_OK;
+}
+
+hg_window hg_slide_window(const hg_slide *slide, int64_t images) {
+    hg_window window = {images, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {0, 0}};
+    for (int i = 0, axis = 2 - slide->rank; i < slide->rank; i++, axis++) {
+        window.input[axis] = slide->input[i];
+        window.output[axis] = slide->output[i];
+        window.kernel[axis] = slide->kernel[i];
+        window.stride[axis] = slide->stride[i];
+        window.dilation[axis] = slide->dilation[i];
+        window.pad_before[axis] = slide->pad_before[i];
+    }
+    return window;
+}
+
+hg_shape hg_slide_output_shape(const hg_slide *slide, int64_t images, int64_t channels) {
+    hg_shape shape = {slide->rank + 2, {images, channels}};
+    memcpy(shape.dims + 2, slide->output, slide->rank * sizeof *slide->output);
+    return shape;
+}

@@ -1,0 +1,105 @@
+#include "models/passes/passes.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "models/passes/rules.h"
+
+static bool is_missing(const hg_node *node) { return !node->op || node->op->flags & HG_OP_INTERNAL; }
+
+/* Names the others that we lack too, so that nobody has to find them one at a time. */
+static hg_status refuse_missing(const hg_graph *graph, const hg_node *first, hg_error *err) {
+    const char *names[8] = {first->operation};
+    char others[256] = "";
+    size_t count = 1;
+    for (const hg_node *node = first; node < graph->nodes + graph->node_count && count < HG_COUNT(names); node++) {
+        bool is_new = is_missing(node);
+        for (size_t i = 0; i < count && is_new; i++) is_new = strcmp(names[i], node->operation) != 0;
+        if (!is_new) continue;
+        size_t used = strlen(others);
+        snprintf(others + used, sizeof others - used, "%s%s", count == 1 ? "; nor is " : ", ", node->operation);
+        names[count++] = node->operation;
+    }
+    hg_error_set(err, "operator %s is not supported%s", first->operation, others);
+    return hg_context(err, HG_UNSUPPORTED, "node %s", first->name);
+}
+
+static hg_status find_operators(hg_graph *graph, hg_error *err) {
+    for (size_t n = 0; n < graph->node_count; n++) graph->nodes[n].op = hg_op_find(graph->nodes[n].operation);
+    for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (is_missing(node)) return refuse_missing(graph, node, err);
+        hg_status status = hg_op_check_node(node, err);
+        if (status != HG_OK) return hg_context(err, status, "node %s (%s)", node->name, node->operation);
+    }
+    return HG_OK;
+}
+
+static void mark_constants(hg_graph *graph) {
+    for (hg_value *value = graph->values; value < graph->values + graph->value_count; value++) {
+        if (!value->constant) continue;
+        value->is_static = true;
+        value->type = value->constant->tensor.type;
+        value->shape = value->constant->tensor.shape;
+    }
+}
+
+static void fuse_patterns(hg_editor *editor, hg_node *node) {
+    hg_fuse_activation(editor, node);
+    hg_fuse_norm(editor, node);
+    hg_fuse_attention(editor, node);
+}
+
+static void fuse_weights(hg_editor *editor, hg_node *node) {
+    hg_find_linear(editor, node);
+    hg_fold_into_layer(editor, node);
+}
+
+static void arrange_weights(hg_editor *editor, hg_node *node) {
+    hg_merge_siblings(editor, node);
+    hg_arrange_depthwise(editor, node);
+}
+
+static bool can_pack(const hg_graph *graph, const hg_node *node) {
+    if (!node->op->can_pack) return false;
+    const hg_value *weights = &graph->values[node->inputs[1]];
+    hg_value_id bias = hg_node_input(node, 2);
+    return weights->is_static && hg_type_is_float(weights->type) && node->op->can_pack(node, &weights->shape) &&
+           (bias == HG_NO_VALUE || graph->values[bias].is_static);
+}
+
+static size_t number_layers(hg_graph *graph) {
+    int32_t count = 0;
+    for (hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        node->layer = !node->is_static && node->op->flags & HG_OP_LAYER ? count++ : -1;
+        node->is_packed = node->layer >= 0 && can_pack(graph, node);
+    }
+    return (size_t)count;
+}
+
+static hg_status mark_shape_inputs(hg_graph *graph, const hg_node *node, hg_error *err) {
+    bool feeds_shapes = false;
+    for (size_t i = 0; i < node->output_count; i++)
+        feeds_shapes |= hg_node_has_output(node, i) && graph->values[node->outputs[i]].feeds_shapes;
+    if (feeds_shapes && node->is_packed)
+        return hg_fail(err, HG_UNSUPPORTED, "node %s (%s): a shape that depends on a layer's result is not supported",
+                       node->name, node->operation);
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (!hg_op_reads_input(node, i) || !(feeds_shapes || hg_input_is_in(node->op->bind_inputs, i))) continue;
+        graph->values[node->inputs[i]].feeds_shapes = true;
+        if (graph->values[node->inputs[i]].is_static) HG_TRY(hg_graph_settle(graph, node->inputs[i], err));
+    }
+    return HG_OK;
+}
+
+hg_status hg_graph_prepare(hg_graph *graph, size_t *layer_count, hg_error *err) {
+    /* The first sweep only folds constants, so that the rules find scalars. */
+    static hg_rule *const sweeps[] = {NULL, fuse_patterns, fuse_weights, arrange_weights};
+    mark_constants(graph);
+    HG_TRY(hg_graph_tidy(graph, err));
+    HG_TRY(find_operators(graph, err));
+    for (size_t i = 0; i < HG_COUNT(sweeps); i++) HG_TRY(hg_graph_rewrite(graph, sweeps[i], err));
+    *layer_count = number_layers(graph);
+    for (size_t n = graph->node_count; n-- > 0 && !graph->nodes[n].is_static;)
+        HG_TRY(mark_shape_inputs(graph, &graph->nodes[n], err));
+    return HG_OK;
+}

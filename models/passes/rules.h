@@ -1,0 +1,21 @@
+/* The fusions. Each looks back from a pattern's last node and turns that node into the whole; the nodes that it stood
+ * on are dropped once nothing else needs them. */
+#pragma once
+
+#include "models/passes/editor.h"
+
+/* GELU and SiLU, however their arithmetic is spelt. */
+hg_rule hg_fuse_activation;
+/* Layer and RMS normalisation, with their scale and shift. */
+hg_rule hg_fuse_norm;
+hg_rule hg_fuse_attention;
+
+/* Makes a Linear of a product with static weights. */
+hg_rule hg_find_linear;
+/* Moves a static bias, scale or batch norm into the weights of the Linear or Conv before it. */
+hg_rule hg_fold_into_layer;
+
+/* Makes one wider GEMM of the Linears that read one value: Q, K and V, or gate and up. */
+hg_rule hg_merge_siblings;
+/* Lays a depthwise convolution's weights out once, instead of for each request. */
+hg_rule hg_arrange_depthwise;

@@ -1,0 +1,59 @@
+/* A schedule with real addresses and compiled programs: all that a run of one set of shapes needs. */
+#pragma once
+
+#include "models/run/schedule.h"
+
+typedef struct {
+    void *data;
+    size_t bytes;
+} hg_block;
+
+/* A runner's share of the devices. The queues are made when a binding first needs them. */
+typedef struct {
+    const hg_device_list *devices;
+    hg_queue *queues[HG_MAX_DEVICES];
+    hg_block memory[HG_MAX_DEVICES];
+    size_t last_device; /* that of the latest call, and so the one to blame for a failure */
+} hg_workspace;
+
+static inline hg_device *hg_workspace_use(hg_workspace *workspace, size_t device) {
+    workspace->last_device = device;
+    return workspace->devices->devices[device];
+}
+
+/* A run of steps on one device, or with no program a transfer between that device and the CPU. */
+typedef struct {
+    size_t device;
+    hg_program *program;
+    hg_step *steps;
+    size_t step_count;
+    void *device_data, *host_data;
+    size_t bytes;
+    bool is_upload;
+} hg_stage;
+
+/* Where one of the model's inputs must be put, or one of its outputs is found. */
+typedef struct {
+    size_t port, device;
+    hg_tensor tensor; /* `data` is the device's; NULL if it is empty */
+} hg_slot;
+
+typedef struct {
+    hg_arena arena;
+    size_t stage_count, input_count;
+    hg_stage *stages;
+    hg_slot *inputs, *outputs;
+    hg_block constants[HG_MAX_DEVICES];
+} hg_binding;
+
+/* The workspace's memory is as large as the schedule asks, and stays where it is for as long as the binding lives.
+ * Keeps no pointer into the trace. Finish it on failure too. */
+HG_MUST_CHECK hg_status hg_binding_init(hg_binding *binding, const hg_trace *trace, const hg_schedule *schedule,
+                                        const hg_engine *engine, hg_workspace *workspace, hg_error *err);
+void hg_binding_fini(hg_binding *binding, hg_workspace *workspace);
+
+/* Starts the stage. A download also waits, and adds to `busy_ns`, which has a sum for each device. */
+HG_MUST_CHECK hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns,
+                                       hg_error *err);
+/* Waits on every queue, even after one has failed. */
+HG_MUST_CHECK hg_status hg_workspace_wait(hg_workspace *workspace, uint64_t *busy_ns, hg_error *err);

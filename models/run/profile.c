@@ -1,0 +1,73 @@
+#include "models/run/profile.h"
+
+#include "base/clock.h"
+
+static hg_step_report describe(const hg_step *step, size_t device) {
+    static const char *const kinds[HG_STEP_KIND_COUNT] = {
+        [HG_STEP_GEMM] = "gemm",
+        [HG_STEP_DEPTHWISE] = "depthwise",
+        [HG_STEP_ATTENTION] = "attention",
+        [HG_STEP_PAGED_ATTENTION] = "attention",
+        [HG_STEP_NORM] = "norm",
+        [HG_STEP_SOFTMAX] = "softmax",
+        [HG_STEP_MAP] = "map",
+        [HG_STEP_REDUCE] = "reduce",
+        [HG_STEP_POOL] = "pool",
+        [HG_STEP_GATHER] = "gather",
+    };
+    hg_step_report report = {step->name, kinds[step->kind], .placement = {device, step->precision}};
+    if (step->kind == HG_STEP_MAP && step->map.link_count == 0) report.kind = "copy";
+    if (step->kind == HG_STEP_GEMM) {
+        const hg_gemm_step *gemm = &step->gemm;
+        if (gemm->is_windowed) report.kind = "conv";
+        report.batch = gemm->batch[0] * gemm->batch[1] * gemm->groups;
+        report.m = gemm->m;
+        report.n = gemm->n / gemm->groups;
+        report.k = gemm->k;
+        report.operations = 2.0 * (double)(report.batch * report.m * report.n) * (double)report.k;
+    } else if (step->kind == HG_STEP_ATTENTION) {
+        const hg_attention_step *attention = &step->attention;
+        report.batch = attention->batch * attention->heads;
+        report.m = attention->queries;
+        report.n = attention->keys;
+        report.k = attention->depth;
+        report.operations =
+            2.0 * (double)(report.batch * report.m) * (double)report.n * (double)(report.k + attention->value_depth);
+    }
+    report.is_layer = report.batch > 0;
+    report.time_ns = UINT64_MAX;
+    return report;
+}
+
+static size_t report_count(const hg_stage *stage) { return stage->program ? stage->step_count : 1; }
+
+hg_step_report *hg_profile_describe(const hg_binding *binding, hg_arena *arena, size_t *count, hg_error *err) {
+    *count = 0;
+    for (size_t i = 0; i < binding->stage_count; i++) *count += report_count(&binding->stages[i]);
+    hg_step_report *reports = hg_arena_array(arena, *count, sizeof *reports, err), *next = reports;
+    for (const hg_stage *stage = binding->stages; reports && stage < binding->stages + binding->stage_count; stage++) {
+        for (size_t i = 0; i < stage->step_count; i++) *next++ = describe(&stage->steps[i], stage->device);
+        if (stage->program) continue;
+        *next++ = (hg_step_report){stage->is_upload ? "upload" : "download", "transfer",
+                                   .placement.device = stage->device, .time_ns = UINT64_MAX};
+    }
+    return reports;
+}
+
+hg_status hg_profile_run(const hg_binding *binding, hg_workspace *workspace, hg_step_report *reports, uint64_t *step_ns,
+                         hg_error *err) {
+    uint64_t busy_ns[HG_MAX_DEVICES] = {0};
+    for (const hg_stage *stage = binding->stages; stage < binding->stages + binding->stage_count; stage++) {
+        if (stage->program) {
+            HG_TRY(hg_workspace_use(workspace, stage->device)->ops->profile(stage->program, step_ns, err));
+        } else {
+            uint64_t start_ns = hg_now_ns();
+            HG_TRY(hg_stage_start(stage, workspace, busy_ns, err));
+            HG_TRY(hg_workspace_wait(workspace, busy_ns, err));
+            step_ns[0] = hg_now_ns() - start_ns;
+        }
+        for (size_t i = 0; i < report_count(stage); i++, reports++)
+            if (step_ns[i] < reports->time_ns) reports->time_ns = step_ns[i];
+    }
+    return hg_workspace_wait(workspace, busy_ns, err);
+}
