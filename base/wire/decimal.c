@@ -141,7 +141,8 @@ static char *write_special(char *at, double value) {
 }
 
 /* The fewest digits that lie safely between the ties on either side of a positive float. */
-static decimal shorten(float value) {
+static HG_INLINE decimal shorten(float value) {
+    if (!isfinite(value) || value == 0) return (decimal){0};
     uint32_t bits = hg_float_bits(value);
     double below = value - hg_bits_float(bits - 1), above = value == FLT_MAX ? below : hg_bits_float(bits + 1) - value;
     int binary_exponent = bits >> 23 ? (int)(bits >> 23) - 127 : ilogbf(value);
@@ -179,13 +180,12 @@ static void write_sixteen_digits(char *at, __uint128_t values) {
     memcpy(at + sizeof low, &high, sizeof high);
 }
 
-char *hg_decimal_write_f32(char *at, float value) {
+static HG_INLINE char *write_shortened(char *at, float value, decimal number) {
     if (!isfinite(value)) return write_special(at, value);
     *at = '-';
     at += hg_float_bits(value) >> 31;
     if (value == 0) return write_word(at, "0.0");
 
-    const decimal number = shorten(fabsf(value));
     int count = 1;
     HG_UNROLL for (uint64_t power = 10; power <= 100000000; power *= 10) count += number.digits >= power;
     const int point = count + (int)number.exponent; /* digits before the decimal point */
@@ -204,6 +204,23 @@ char *hg_decimal_write_f32(char *at, float value) {
     char power[HG_DECIMAL_ROOM_BYTES];
     *at++ = 'e';
     return mempcpy(at, power, hg_decimal_write_integer(power, point < 1, abs(point - 1)) - power);
+}
+
+char *hg_decimal_write_f32(char *at, float value) { return write_shortened(at, value, shorten(fabsf(value))); }
+
+/* Each half of the work is one long chain of dependent instructions. In loops of their own, several overlap. */
+char *hg_decimal_write_f32_list(char *at, const float *values, size_t count) {
+    enum { BLOCK = 32 };
+    for (size_t first = 0; first < count; first += BLOCK) {
+        const size_t block = hg_min(BLOCK, count - first);
+        decimal numbers[BLOCK];
+        for (size_t i = 0; i < block; i++) numbers[i] = shorten(fabsf(values[first + i]));
+        for (size_t i = 0; i < block; i++) {
+            at = write_shortened(at, values[first + i], numbers[i]);
+            *at++ = ',';
+        }
+    }
+    return at - (count > 0);
 }
 
 char *hg_decimal_write_f64(char *at, double value) {

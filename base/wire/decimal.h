@@ -21,5 +21,7 @@ bool hg_decimal_read_integer(const char *text, size_t length, bool *is_negative,
 /* Each returns the end of its text, which is not terminated. A float's text gives it back, whether it is read as a
  * float or as a double that is then narrowed. */
 char *hg_decimal_write_f32(char *at, float value);
+/* With commas between them. */
+char *hg_decimal_write_f32_list(char *at, const float *values, size_t count);
 char *hg_decimal_write_f64(char *at, double value);
 char *hg_decimal_write_integer(char *at, bool is_negative, uint64_t magnitude);

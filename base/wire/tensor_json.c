@@ -104,13 +104,22 @@ static char *write_integer(char *at, hg_type type, const void *data, int64_t ind
 
 static char *write_element(char *at, hg_type type, const void *data, int64_t index) {
     switch (type) {
-    case HG_F32: return hg_decimal_write_f32(at, ((const float *)data)[index]);
     case HG_F64: return hg_decimal_write_f64(at, ((const double *)data)[index]);
     case HG_F16: return hg_decimal_write_f32(at, hg_f16_widen(((const uint16_t *)data)[index]));
     case HG_BF16: return hg_decimal_write_f32(at, hg_bf16_widen(((const uint16_t *)data)[index]));
     case HG_BOOL: return stpcpy(at, ((const uint8_t *)data)[index] ? "true" : "false");
     default: return write_integer(at, type, data, index);
     }
+}
+
+static char *write_elements(char *at, const hg_tensor *tensor) {
+    const int64_t count = hg_shape_elements(&tensor->shape);
+    if (tensor->type == HG_F32) return hg_decimal_write_f32_list(at, tensor->data, count);
+    for (int64_t index = 0; index < count; index++) {
+        if (index) *at++ = ',';
+        at = write_element(at, tensor->type, tensor->data, index);
+    }
+    return at;
 }
 
 size_t hg_tensor_json_bytes(const hg_tensor *tensor) {
@@ -122,12 +131,8 @@ size_t hg_tensor_json_bytes(const hg_tensor *tensor) {
 void hg_tensor_print_json(hg_text *text, const hg_tensor *tensor) {
     char *at = hg_text_reserve(text, hg_tensor_json_bytes(tensor));
     if (!at) return;
-    int64_t count = hg_shape_elements(&tensor->shape);
     *at++ = '[';
-    for (int64_t index = 0; index < count; index++) {
-        if (index) *at++ = ',';
-        at = write_element(at, tensor->type, tensor->data, index);
-    }
+    at = write_elements(at, tensor);
     *at++ = ']';
     text->bytes = at - text->data;
 }
