@@ -95,6 +95,8 @@ static void on_computed(hg_request *request) {
     inference *infer = (inference *)request;
     if (request->job.status != HG_OK) {
         infer->error = request->job.error;
+        if (request->job.status == HG_INVALID)
+            hg_api_add_input_shapes(infer->served->model, &request->job, &infer->error);
         record_outcome(infer, request->job.status);
         return;
     }

@@ -28,23 +28,28 @@ static size_t find_port(const port_list *list, const char *name) {
     return index;
 }
 
-static hg_status add_port_names(const port_list *list, hg_error *err) {
+/* Ends the message with the ports' names, and the tensors' shapes unless that is NULL. */
+static hg_status add_ports(const port_list *list, const hg_tensor *tensors, hg_error *err) {
     size_t used = strlen(err->text);
-    for (size_t i = 0; i < list->count && used < sizeof err->text; i++) {
-        char *at = err->text + used;
-        size_t room = sizeof err->text - used;
-        used += i ? snprintf(at, room, ", %s", list->ports[i].name)
-                  : snprintf(at, room, "; the model's %ss are: %s", list->role, list->ports[i].name);
-    }
+    used += snprintf(err->text + used, sizeof err->text - used, "; the %s's %ss are:", tensors ? "request" : "model",
+                     list->role);
+    for (size_t i = 0; i < list->count && used < sizeof err->text; i++)
+        used += snprintf(err->text + used, sizeof err->text - used, "%s %s%s%s", i ? "," : "", list->ports[i].name,
+                         tensors ? " " : "", tensors ? hg_shape_format(&tensors[i].shape).text : "");
     if (used >= sizeof err->text) memcpy(err->text + sizeof err->text - sizeof "...", "...", sizeof "...");
     return HG_INVALID;
+}
+
+void hg_api_add_input_shapes(const hg_model *model, const hg_job *job, hg_error *err) {
+    const port_list list = inputs_of(model);
+    add_ports(&list, job->inputs, err);
 }
 
 static hg_status claim_port(const port_list *list, const char *name, bool *claimed, size_t *index, hg_error *err) {
     *index = find_port(list, name);
     if (*index == list->count) {
         hg_error_set(err, "there is no %s \"%.100s\"", list->role, name);
-        return add_port_names(list, err);
+        return add_ports(list, NULL, err);
     }
     if (claimed[*index]) return hg_fail(err, HG_INVALID, "%s \"%s\" is listed twice", list->role, name);
     claimed[*index] = true;
@@ -66,7 +71,7 @@ static hg_status fill_inputs(const hg_model *model, const hg_infer_request *requ
         const hg_port *port = &list.ports[i];
         hg_error_set(err, "\"inputs\" lacks \"%.100s\": expected %s %s", port->name, hg_type_name(port->type),
                      port->has_shape ? hg_shape_format(&port->shape).text : "of any shape");
-        return add_port_names(&list, err);
+        return add_ports(&list, NULL, err);
     }
     job->inputs = inputs;
     return hg_model_check_inputs(model, inputs, err);

@@ -7,6 +7,8 @@
 /* Sets the job's `inputs`, checked and in the model's order, and its `wanted`. A request that lists no outputs is
  * given them all. */
 HG_MUST_CHECK hg_status hg_api_fill_job(const hg_model *model, hg_infer_request *request, hg_job *job, hg_error *err);
+/* For a failure that names a node, which the caller may never have heard of. */
+void hg_api_add_input_shapes(const hg_model *model, const hg_job *job, hg_error *err);
 /* Points the request's outputs at the job's results. */
 void hg_api_take_outputs(const hg_model *model, const hg_job *job, hg_infer_request *request);
 

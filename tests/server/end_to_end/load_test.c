@@ -109,6 +109,7 @@ static void sigterm_answers_the_requests_that_have_come(void **state) {
     assert_int_equal(kill(program->pid, SIGTERM), 0);
     test_program_resume(program);
     for (int i = 0; i < CROWD; i++) assert_int_equal(test_program_receive(program, sockets[i]).status, 200);
+    assert_true(test_program_wait(program));
     assert_int_equal(test_program_query(program, "SELECT count(*) FROM requests"), CROWD);
 }
 

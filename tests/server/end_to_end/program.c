@@ -21,20 +21,25 @@ int test_program_create(void **state) {
     return program ? scratch_create((void **)&program->folder) : -1;
 }
 
+bool test_program_wait(test_program *program) {
+    int status = 0;
+    waitpid(program->pid, &status, 0);
+    program->pid = 0;
+    if (status) fprintf(stderr, "the server ended with status %#x:\n%s", status, test_program_log(program));
+    return status == 0;
+}
+
 int test_program_destroy(void **state) {
     test_program *program = *state;
-    int status = 0;
     if (program->pid) {
-        kill(program->pid, SIGTERM);
         kill(program->pid, SIGCONT);
-        waitpid(program->pid, &status, 0);
-        if (status) print_error("the server ended with status %#x:\n", status);
-        if (status) fputs(test_program_log(program), stderr);
+        kill(program->pid, SIGTERM);
     }
+    bool has_ended_well = !program->pid || test_program_wait(program);
     int result = scratch_remove((void **)&program->folder);
     hg_arena_fini(&program->arena);
     free(program);
-    return status ? -1 : result;
+    return has_ended_well ? result : -1;
 }
 
 static char *keep_text(hg_arena *arena, const char *text, size_t bytes) {

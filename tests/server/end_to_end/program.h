@@ -29,6 +29,8 @@ int test_program_destroy(void **state);
 void test_program_add_model(test_program *program, const char *name, const char *text);
 /* `arguments` ends with NULL. Returns once the program listens. */
 void test_program_start(test_program *program, const char *const *arguments);
+/* Waits for it to end. True if it ended well; otherwise this prints its log. */
+bool test_program_wait(test_program *program);
 /* While it is paused, requests pile up in the kernel, and so reach it together. */
 void test_program_pause(test_program *program);
 void test_program_resume(test_program *program);
