@@ -9,3 +9,6 @@ if(TARGET helmgemm_cuda)
     add_executable(gpu_gemm gpu_gemm.c direct.c layer.c)
     target_link_libraries(gpu_gemm PRIVATE hg_gemm CUDA::cublasLt CUDA::cudart_static)
 endif()
+
+add_executable(gpu_model gpu_model.c)
+target_link_libraries(gpu_model PRIVATE hg_test_rig)

@@ -52,7 +52,7 @@ static void measure(const bench *b, const char *name, hg_step step, int64_t elem
 
 static void measure_maps(const bench *b) {
     const int64_t size = 8192 * 3072, pixels = 224 * 224, images = 64;
-    hg_step map = {.kind = HG_STEP_MAP, .map = {{1, {size}}, HG_F32}};
+    hg_step map = {.kind = HG_STEP_MAP, .map = {.shape = {1, {size}}, .domain = HG_F32}};
     map.in[0] = map.out = strided(reals(b, 0), 1, 0, 0, 0);
     map.in[1] = strided(reals(b, size), 1, 0, 0, 0);
     measure(b, "copy 8192x3072", map, 2 * size);
@@ -76,15 +76,16 @@ static void measure_maps(const bench *b) {
 }
 
 static void measure_lanes(const bench *b) {
-    hg_step norm = {.kind = HG_STEP_NORM, .in = {reals(b, 0), floats(b), floats(b)}, .norm = {{8192, 384, 1}, 1e-5f}};
+    hg_step norm = {
+        .kind = HG_STEP_NORM, .in = {reals(b, 0), floats(b), floats(b)}, .norm = {{8192, 384, 1}, 1e-5f, false}};
     measure(b, "norm 8192x384", norm, 2 * 8192 * 384);
     norm.norm.lanes.outer = 128;
     measure(b, "norm 128x384", norm, 2 * 128 * 384);
     norm.norm.lanes = (hg_lanes){4096, 4096, 1};
     measure(b, "norm 4096x4096", norm, 2 * 4096 * 4096);
-    hg_step softmax = {.kind = HG_STEP_SOFTMAX, .in = {reals(b, 0)}, .softmax = {{64, 50257, 1}}};
+    hg_step softmax = {.kind = HG_STEP_SOFTMAX, .in = {reals(b, 0)}, .softmax = {.lanes = {64, 50257, 1}}};
     measure(b, "softmax 64x50257", softmax, 2 * 64 * 50257);
-    hg_step mean = {.kind = HG_STEP_REDUCE, .in = {reals(b, 0)}, .reduce = {{64, 49, 2048}, HG_REDUCE_MEAN}};
+    hg_step mean = {.kind = HG_STEP_REDUCE, .in = {reals(b, 0)}, .reduce = {{64, 49, 2048}, HG_REDUCE_MEAN, false}};
     measure(b, "mean over 64x49x2048", mean, 64 * 50 * 2048);
     hg_step gather = {.kind = HG_STEP_GATHER, .in = {reals(b, 0), {b->integers, HG_I32, {0}}}};
     gather.gather = (hg_gather_step){{1, 30522, 384}, 8192};
@@ -93,7 +94,7 @@ static void measure_lanes(const bench *b) {
 
 static void measure_windows(const bench *b) {
     hg_window window = {64, {112, 112}, {56, 56}, {3, 3}, {2, 2}, {1, 1}, {1, 1}};
-    hg_step pool = {.kind = HG_STEP_POOL, .in = {reals(b, 0)}, .pool = {window, 64, {1, 1}}};
+    hg_step pool = {.kind = HG_STEP_POOL, .in = {reals(b, 0)}, .pool = {.window = window, .channels = 64}};
     measure(b, "max pool 3x3/2 64x112x112x64", pool, 5 * 64 * 56 * 56 * 64);
     window = (hg_window){64, {56, 56}, {56, 56}, {3, 3}, {1, 1}, {1, 1}, {1, 1}};
     hg_step depthwise = {.kind = HG_STEP_DEPTHWISE, .in = {reals(b, 0), floats(b), floats(b)}};

@@ -140,7 +140,7 @@ static void ask(subject *s, hg_tensor *inputs, const hg_tensor *past, int tokens
 static void decode(subject *s, const rig_placed *placed, rig_layout layout) {
     hg_tensor empty[CACHES], inputs[FIRST_PAST + CACHES];
     for (int i = 0; i < CACHES; i++)
-        empty[i] = test_tensor(&s->arena, 0, "FP32[%d,%d,0,%d]{0}", SEQUENCES, LLAMA_KEY_HEADS, LLAMA_DEPTH);
+        empty[i] = test_tensor(&s->arena, 0, "FP32[%d,%d,0,%d]{}", SEQUENCES, LLAMA_KEY_HEADS, LLAMA_DEPTH);
     const hg_tensor *card_past = empty, *cpu_past = empty;
     for (int step = 0; step <= DECODE_STEPS; step++) {
         ask(s, inputs, card_past, step ? 1 : PROMPT_TOKENS);
