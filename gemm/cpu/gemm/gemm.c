@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "gemm/cpu/gemm/input.h"
+#include "gemm/cpu/gemm/winograd.h"
 
 /* Tuned on a Zen 4 with tests/bench/gemm. A cycle here is one vector multiply-add. */
 enum {
@@ -13,7 +14,7 @@ enum {
     STRIP_BYTES = 64 << 10,
     FEWEST_ITEM_CYCLES = 8192,
     ITEMS_PER_THREAD = 6,
-    CACHE_LINE = 64,
+    FEWEST_THREAD_TILES = 6,
 };
 
 /* Consecutive segments, and where their weights are in a column. */
@@ -45,6 +46,10 @@ static int64_t column_words(const hg_layer *layer) { return layer->taps * layer-
 
 static int64_t batch_count(const hg_gemm_step *gemm) { return gemm->packed ? 1 : gemm->batch[0] * gemm->batch[1]; }
 
+static bool is_winograd(const hg_step *step) {
+    return step->gemm.packed && ((const hg_layer *)step->gemm.packed)->is_winograd;
+}
+
 static void divide_work(gemm_plan *plan, const hg_cpu *cpu) {
     const hg_gemm_step *gemm = &plan->step->gemm;
     const hg_layer *layer = &plan->layer;
@@ -66,6 +71,10 @@ static void divide_work(gemm_plan *plan, const hg_cpu *cpu) {
     int64_t rows_in_cache = (int64_t)cpu->l2_bytes / 2 / (layer->blocks * plan->input.block_bytes);
     int64_t block_tiles = hg_min(hg_max(rows_in_cache, FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS) / HG_TILE_ROWS;
     plan->row_blocks = hg_divide_up(plan->tiles, block_tiles);
+    /* A thread that has rows of its own finds them in its cache, where the last step left them. */
+    if (planes == 1)
+        plan->row_blocks =
+            hg_max(plan->row_blocks, hg_min(hg_round_up(plan->row_blocks, threads), plan->tiles / FEWEST_THREAD_TILES));
     int64_t strip_panels = gemm->packed && plan->chunk_words == column_words(layer) ? STRIP_BYTES / panel_bytes : 1;
     strip_panels = hg_max(1, hg_min(strip_panels, panels * plan->row_blocks / wanted));
     plan->strips = hg_divide_up(panels, strip_panels);
@@ -99,6 +108,7 @@ static bool supports(const hg_cpu *cpu, const hg_step *step) {
 static int64_t thread_panel_floats(const gemm_plan *plan) { return plan->chunk_words * plan->layer.kernel->columns; }
 
 static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
+    if (is_winograd(step)) return hg_winograd_scratch_bytes(cpu, step);
     gemm_plan plan;
     hg_error unused;
     if (describe(cpu, step, &plan, &unused) != HG_OK) return 0;
@@ -131,6 +141,7 @@ static void add_run(gemm_plan *plan, hg_segment **next, hg_segment run) {
 }
 
 static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err) {
+    if (is_winograd(step)) return HG_OK;
     gemm_plan *plan = *state = hg_arena_array(arena, 1, sizeof *plan, err);
     if (!plan) return HG_NO_MEMORY;
     HG_TRY(describe(cpu, step, plan, err));
@@ -192,7 +203,7 @@ static void aim_at_columns(const gemm_plan *plan, const block *b, const chunk *c
 static void sweep_rows(const gemm_plan *plan, const block *b, const chunk *c, hg_tile *t) {
     const hg_kernel *kernel = plan->layer.kernel;
     const hg_function activation = plan->step->gemm.activation;
-    const bool activates = !t->pauses && activation > HG_FN_RELU;
+    const bool activates = !t->pauses && hg_activation_needs_pass(activation);
     for (int64_t row = 0; row < b->rows; row += HG_TILE_ROWS) {
         t->rows = (int)hg_min(HG_TILE_ROWS, b->rows - row);
         t->row_starts = b->starts + row;
@@ -223,13 +234,13 @@ static void run_item(void *context, int64_t item, int thread) {
             .resumes = c > plan->chunks,
             .pauses = c + 1 < plan->chunks + plan->chunk_count,
             .alpha = step->gemm.packed ? 1 : step->gemm.alpha,
-            .least = step->gemm.activation == HG_FN_RELU ? 0 : -INFINITY,
+            .least = hg_activation_least(step->gemm.activation),
             .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
         };
         if (step->gemm.packed) {
-            int64_t words = c->words * hg_divide_up(b.rows, HG_TILE_ROWS);
             t.upcoming = chunk_weights(&plan->layer, &b, b.first_column, c) + c->bytes * width;
-            t.upcoming_step_bytes = hg_min(hg_divide_up(c->bytes * hg_min(width, kernel->columns), words), CACHE_LINE);
+            t.upcoming_step_bytes = hg_fetch_step_bytes(
+                hg_divide_up(c->bytes * hg_min(width, kernel->columns), c->words), hg_divide_up(b.rows, HG_TILE_ROWS));
         } else {
             const int64_t *strides = step->in[HG_GEMM_B].strides;
             float *panel = (float *)step->scratch + thread * thread_panel_floats(plan);
@@ -243,6 +254,10 @@ static void run_item(void *context, int64_t item, int thread) {
 
 static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
     (void)err;
+    if (is_winograd(step)) {
+        hg_winograd_run(cpu, step);
+        return HG_OK;
+    }
     gemm_plan *plan = state;
     if (plan->input.is_staged) hg_input_stage(&plan->input, step->in[HG_GEMM_A].data, step->scratch, cpu->pool);
     if (plan->is_shared)

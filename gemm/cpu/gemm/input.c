@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { ITEM_VALUES = 8192, CACHE_LINE = 64 };
+enum { ITEM_VALUES = 8192 };
 
 /* Beyond any memory, and far enough below the limit that sums of a few such sizes cannot overflow. */
 static const int64_t too_many_bytes = (int64_t)1 << 56;
@@ -62,7 +62,7 @@ static void describe_staged(hg_input *in, int threads) {
     if (in->shares_quanta)
         in->slices = hg_min(hg_divide_up(threads, w->images),
                             hg_divide_up(w->input[0] * w->input[1] * in->pixel_stride, ITEM_VALUES));
-    in->quanta_offset = hg_round_up(staged_bytes, CACHE_LINE);
+    in->quanta_offset = hg_round_up(staged_bytes, HG_LINE_BYTES);
     in->ranges_offset = in->quanta_offset + quanta * sizeof(hg_quantum);
     in->zeros_offset = in->ranges_offset + w->images * in->slices * sizeof(hg_range);
     in->scratch_bytes = in->zeros_offset + layer->channels * sizeof(float);
@@ -101,7 +101,8 @@ static void measure_slice(void *context, int64_t item, int thread) {
     const hg_input *in = job->input;
     int64_t values = in->window.input[0] * in->window.input[1] * in->pixel_stride, slice = item % in->slices;
     int64_t first = values * slice / in->slices, end = values * (slice + 1) / in->slices;
-    image_range(job, 0)[item] = in->layer->kernel->routines->measure(job->source + item / in->slices * values + first, end - first);
+    image_range(job, 0)[item] =
+        in->layer->kernel->routines->measure(job->source + item / in->slices * values + first, end - first);
 }
 
 /* Leaves each image's range in place of its first slice's. */

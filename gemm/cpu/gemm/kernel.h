@@ -9,9 +9,11 @@
  * of words follows a header word for each column: the block's scale as bf16, above the negated sum of its weights. */
 #pragma once
 
+#include <math.h>
+
 #include "gemm/cpu/executor.h"
 
-enum { HG_TILE_ROWS = 6, HG_WORD_BYTES = 4 };
+enum { HG_TILE_ROWS = 6, HG_WORD_BYTES = 4, HG_LINE_BYTES = 64 };
 
 /* A quantised activation q, from 0 to 255, stands for (q - zero) * scale. In w8 one follows each block of a row, and
  * its `zero` is a mask: 0 for 0, and -1 for 128. The scale is NaN if it covers a value that is not finite. */
@@ -80,6 +82,19 @@ typedef struct {
     int64_t rows, columns, row_stride, column_stride;
 } hg_matrix;
 
+enum { HG_PATCH_OUTPUTS = 4, HG_PATCH_SIDE = 6, HG_PATCH_POINTS = 36 };
+
+/* A Winograd patch's sums, on their way to `size` output pixels. The rest is as in a tile; strides are a pixel's. */
+typedef struct {
+    const float *sums;
+    int64_t sums_stride, channels, size[2], image_width;
+    float least;
+    const float *bias, *residual;
+    int64_t residual_stride;
+    float *out;
+    int64_t out_stride;
+} hg_patch;
+
 /* What depends on the vector width but not on the multiplying instruction. */
 typedef struct {
     /* Copies to rows of `width` floats, a multiple of the lanes, filled out with zeros. */
@@ -88,6 +103,11 @@ typedef struct {
     hg_range (*measure)(const float *from, int64_t count);
     void (*stage[HG_PRECISION_COUNT])(const hg_pixels *pixels);
     void (*narrow[HG_PRECISION_COUNT])(const hg_panel *panel); /* none for f32 */
+    /* From 9 taps to 36 points, of `tap_floats` each. */
+    void (*winograd_weights)(const float *from, float *to, int64_t tap_floats);
+    /* From a patch's pixels to its points, which lie `stride` apart and are filled out to whole vectors. */
+    void (*winograd_input)(const float *const pixels[HG_PATCH_POINTS], int64_t channels, float *to, int64_t stride);
+    void (*winograd_output)(const hg_patch *patch);
 } hg_gemm_routines;
 
 typedef struct {
@@ -119,3 +139,12 @@ static inline bool hg_kernel_fits(const hg_kernel *kernel, const hg_cpu *cpu) {
 }
 
 HG_MUST_CHECK hg_status hg_kernel_find(const hg_cpu *cpu, hg_precision precision, const hg_kernel **out, hg_error *err);
+
+/* A tile does ReLU itself, through `least`. Other activations take a pass over it while it is in L1. */
+static inline float hg_activation_least(hg_function function) { return function == HG_FN_RELU ? 0 : -INFINITY; }
+static inline bool hg_activation_needs_pass(hg_function function) { return function > HG_FN_RELU; }
+
+/* The `upcoming_step_bytes` with which `tiles` that share weights, `word_bytes` to a word, fetch as many again. */
+static inline int64_t hg_fetch_step_bytes(int64_t word_bytes, int64_t tiles) {
+    return hg_min(hg_divide_up(word_bytes, tiles), HG_LINE_BYTES);
+}

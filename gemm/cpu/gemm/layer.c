@@ -5,9 +5,13 @@
 #include "gemm/cpu/memory.h"
 
 enum {
-    CACHE_LINE = 64,
     INT8_DEEPEST = INT32_MAX / (255 * 127), /* the longest sum that cannot overflow */
     FEWEST_NARROW_CHANNELS = 8,
+    DEEPEST_SHALLOW = 64,
+    /* Below this, Winograd's transforms cost what it saves; above it, four times the weights cost more to hold and
+       read. */
+    FEWEST_WINOGRAD_CHANNELS = 16,
+    MOST_WINOGRAD_FILTERS = 256 * 256,
 };
 
 typedef struct {
@@ -38,8 +42,20 @@ hg_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outp
 hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) {
     /* Such a layer reads pixels or samples: it is cheap, would half fill its words, and every later one feels it. */
     if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS) return HG_PRECISION_F32;
-    bool may_overflow = weights->channels * weights->kernel[0] * weights->kernel[1] > INT8_DEEPEST;
-    return wanted == HG_PRECISION_INT8 && may_overflow ? HG_PRECISION_W8 : wanted;
+    int64_t depth = weights->channels * weights->kernel[0] * weights->kernel[1];
+    /* Such a convolution waits on memory, so 8 bits gain nothing, and it has few products to average its errors over.
+     * The four in ResNet-50 make seven eighths of its int8 error. */
+    bool is_shallow = weights->is_windowed && depth <= DEEPEST_SHALLOW;
+    if (is_shallow && (wanted == HG_PRECISION_INT8 || wanted == HG_PRECISION_W8)) return HG_PRECISION_BF16;
+    return wanted == HG_PRECISION_INT8 && depth > INT8_DEEPEST ? HG_PRECISION_W8 : wanted;
+}
+
+static bool suits_winograd(const hg_weights *w, const hg_kernel *kernel) {
+    for (int axis = 0; axis < 2; axis++)
+        if (w->kernel[axis] != 3 || w->stride[axis] != 1 || w->dilation[axis] != 1) return false;
+    return kernel->precision == HG_PRECISION_F32 && w->groups == 1 &&
+           hg_min(w->channels, w->outputs) >= FEWEST_WINOGRAD_CHANNELS &&
+           w->channels * w->outputs <= MOST_WINOGRAD_FILTERS;
 }
 
 static int64_t padded_channels(const hg_layer *layer) {
@@ -64,7 +80,8 @@ static void pack_panel(void *context, int64_t item, int thread) {
         memset(rows + layer->channels * width, 0, (padded_channels(layer) - layer->channels) * width * sizeof *rows);
     }
     for (int64_t c = 0; c < width; c++) layer->bias[index + c] = w->bias && c < columns ? w->bias[source + c] : 0;
-    if (!job->wide) return;
+    if (layer->is_winograd) kernel->routines->winograd_weights(wide, (float *)to, layer->channels * width);
+    if (kernel->precision == HG_PRECISION_F32) return;
     kernel->routines->narrow[kernel->precision](&(hg_panel){wide, width, layer->taps, layer->blocks, layer->block_words,
                                                             to, kernel->depth, kernel->lane_bytes,
                                                             layer->column_scales + index, layer->negated_sums + index});
@@ -81,7 +98,8 @@ static hg_status fill_layer(const hg_cpu *cpu, hg_layer *layer, const hg_weights
     };
     int64_t panels = layer->groups * job.panels_per_group;
     size_t wide_bytes = (panels == 1 ? 1 : hg_pool_threads(cpu->pool)) * job.wide_floats * sizeof(float);
-    if (kernel->precision != HG_PRECISION_F32) HG_TRY(hg_cpu_allocate(budget, wide_bytes, (void **)&job.wide, err));
+    if (kernel->precision != HG_PRECISION_F32 || layer->is_winograd)
+        HG_TRY(hg_cpu_allocate(budget, wide_bytes, (void **)&job.wide, err));
     hg_pool_run(cpu->pool, panels, pack_panel, &job);
     hg_cpu_release(budget, job.wide, wide_bytes);
     return HG_OK;
@@ -92,7 +110,9 @@ hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_wei
     *out = NULL;
     hg_layer sizes = hg_layer_describe(kernel, weights->groups, weights->outputs, weights->channels,
                                        weights->kernel[0] * weights->kernel[1]);
-    int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, CACHE_LINE);
+    sizes.is_winograd = suits_winograd(weights, kernel);
+    if (sizes.is_winograd) sizes.column_bytes = HG_PATCH_POINTS * hg_segment_bytes(kernel, sizes.block_words);
+    int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, HG_LINE_BYTES);
     sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + 3 * HG_WORD_BYTES);
     hg_layer *layer;
     HG_TRY(hg_cpu_allocate(budget, sizes.base.bytes, (void **)&layer, err));

@@ -107,10 +107,14 @@ static HG_INLINE vbits quantise(vf x, vf inverse, vf shifted_zero) {
     return (vbits)vf_min(vf_fma(x, inverse, shifted_zero), vf_splat(rounder + 255));
 }
 
-static HG_INLINE void quantise_span(span s, vf inverse, vf zero, char *to, int64_t padded, const int64_t value_bytes) {
+/* Fetches on the way the values that lie `ahead`, which are the next to be measured. */
+static HG_INLINE void quantise_span(span s, int64_t ahead, vf inverse, vf zero, char *to, int64_t padded,
+                                    const int64_t value_bytes) {
     int64_t c = 0;
-    for (; c + VF_LANES <= s.count; c += VF_LANES)
+    for (; c + VF_LANES <= s.count; c += VF_LANES) {
+        __builtin_prefetch(s.from + c + ahead, 0, 2);
         store_narrowed(to + c * value_bytes, quantise(vf_load(s.from + c), inverse, zero), value_bytes, VF_LANES);
+    }
     for (; c < padded; c += VF_LANES)
         store_narrowed(to + c * value_bytes, quantise(load_rest(s.from + c, s.count - c), inverse, zero), value_bytes,
                        hg_min(VF_LANES, padded - c));
@@ -127,11 +131,13 @@ static HG_INLINE void stage_quantised(const hg_pixels *pixels, const bool is_w8,
             spans[i] = (span){p.from + pixel * p.from_stride + channel, hg_min(padded, p.channels - channel)};
             if ((channel += padded) >= p.channels) channel = 0, pixel++;
         }
-        lane_ranges ranges = p.range ? (lane_ranges){vf_splat(p.range->low), vf_splat(p.range->high), vf_splat(p.range->high * 0)}
-                                     : range_of_each(spans, count);
+        lane_ranges ranges =
+            p.range ? (lane_ranges){vf_splat(p.range->low), vf_splat(p.range->high), vf_splat(p.range->high * 0)}
+                    : range_of_each(spans, count);
         lane_quanta q = choose_quanta(ranges, is_w8);
         for (int i = 0; i < count; i++) {
-            quantise_span(spans[i], vf_splat(q.inverse[i]), vf_splat(q.shifted_zero[i]), to, padded, value_bytes);
+            quantise_span(spans[i], count * padded, vf_splat(q.inverse[i]), vf_splat(q.shifted_zero[i]), to, padded,
+                          value_bytes);
             to += padded * value_bytes;
             hg_quantum quantum = {q.scale[i], (int32_t)(((vbits)q.shifted_zero)[i] & 0xff)};
             if (is_w8) quantum.zero = -(quantum.zero >> 7);

@@ -7,7 +7,11 @@
 #include "gemm/cpu/gemm/words.h"
 
 /* The sums, one row of weights and one activation fill the registers. */
-enum { TILE_VECTORS = VF_REGISTERS / 8, TILE_COLUMNS = TILE_VECTORS * VF_LANES };
+enum {
+    TILE_VECTORS = VF_REGISTERS / 8,
+    TILE_COLUMNS = TILE_VECTORS * VF_LANES,
+    LINE_FLOATS = HG_LINE_BYTES / sizeof(float)
+};
 
 typedef struct {
     hg_precision precision;
@@ -50,6 +54,13 @@ static HG_INLINE void store_tile(const hg_tile *t, tile_sums sums, const tile_sh
     HG_UNROLL for (int r = 0; r < shape.rows; r++) {
         HG_UNROLL for (int v = 0; v < last; v++) vf_store(out + r * stride + v * VF_LANES, sums[r][v]);
         vf_store_upto(out + r * stride + last * VF_LANES, sums[r][last], left);
+    }
+}
+
+static HG_INLINE void fetch_tile(const float *data, int64_t stride, const tile_shape shape) {
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        HG_UNROLL for (int c = 0; c < shape.vectors * VF_LANES; c += LINE_FLOATS)
+            __builtin_prefetch(data + r * stride + c);
     }
 }
 
@@ -154,6 +165,8 @@ static HG_INLINE void finish_tile(const hg_tile *t, tile_sums sums, const tile_s
 static HG_INLINE void compute_tile(const hg_tile *t, const tile_shape shape) {
     tile_sums sums;
     begin_tile(t, sums, shape);
+    fetch_tile(t->out, t->out_stride, shape);
+    if (t->residual) fetch_tile(t->residual, t->residual_stride, shape);
     tile_cursor at = {t->weights, t->upcoming};
     const hg_segment *segment = t->segments, *end = segment + t->segment_count;
     do {

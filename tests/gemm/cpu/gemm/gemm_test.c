@@ -25,7 +25,7 @@ static void expect_error_below(trial *t, double limit) {
 
 /* Twice what rounding both operands gives on evenly spread values. */
 static double tolerance(const hg_kernel *kernel) {
-    return kernel->precision == HG_PRECISION_F32 ? 1e-5 : kernel->precision == HG_PRECISION_BF16 ? 5e-3 : 1.2e-2;
+    return kernel->precision == HG_PRECISION_F32 ? 3e-6 : kernel->precision == HG_PRECISION_BF16 ? 5e-3 : 1.2e-2;
 }
 
 static int64_t pick(bench *b, int64_t low, int64_t high) { return low + nrand48(b->seed) % (high - low + 1); }
@@ -100,7 +100,7 @@ static void many_blocks_and_strips_are_exact(void **state) {
 static void random_convolutions_are_exact(void **state) {
     bench *b = *state;
     for (int i = 0; i < (b->is_emulated ? 30 : 200); i++) {
-        trial_shape shape = {.window.images = pick(b, 1, 2), .groups = pick(b, 1, 3), .outputs = pick(b, 1, 20)};
+        trial_shape shape = {.window.images = pick(b, 1, 2), .groups = pick(b, 1, 3), .outputs = pick(b, 1, 15)};
         shape.channels = i % 8 ? pick(b, 1, 9) : pick(b, 60, 70);
         for (int axis = 0; axis < 2; axis++) {
             shape.window.input[axis] = pick(b, 1, 9);
@@ -124,6 +124,26 @@ static void convolutions_of_real_models_are_exact(void **state) {
         {.window = {2, {9, 9}, .kernel = {1, 1}, .stride = {2, 2}}, .outputs = 16, .channels = 128},
     };
     for (size_t i = 0; i < HG_COUNT(shapes); i++) expect_exact(*state, with_random_options(*state, shapes[i]));
+}
+
+/* In f32 these go by Winograd's method, which is not exact on whole numbers. */
+static void dense_3x3_convolutions_are_close(void **state) {
+    bench *b = *state;
+    for (int i = 0; i < (b->is_emulated ? 4 : 24); i++) {
+        hg_window window = {pick(b, 1, 2),
+                            {pick(b, 3, i % 4 ? 9 : 30), pick(b, 3, 17)},
+                            .kernel = {3, 3},
+                            .pad_before = {pick(b, 0, 2), pick(b, 0, 1)}};
+        trial_shape shape = with_random_options(
+            b, (trial_shape){.window = window, .outputs = pick(b, 16, i % 4 ? 140 : 20), .channels = pick(b, 16, 35)});
+        if (i % 3 == 0) shape.activation = HG_FN_SILU;
+        trial t;
+        trial_init(&t, shape);
+        fill_random(b, &t);
+        trial_run(&t, pick(b, 0, 1) ? &b->cpu : &b->cramped, b->kernel);
+        expect_error_below(&t, tolerance(b->kernel));
+        trial_fini(&t);
+    }
 }
 
 static void padding_that_no_tap_reads_costs_nothing(void **state) {
@@ -258,6 +278,7 @@ static int test_kernel(bench *b) {
         cmocka_unit_test_prestate(many_blocks_and_strips_are_exact, b),
         cmocka_unit_test_prestate(random_convolutions_are_exact, b),
         cmocka_unit_test_prestate(convolutions_of_real_models_are_exact, b),
+        cmocka_unit_test_prestate(dense_3x3_convolutions_are_close, b),
         cmocka_unit_test_prestate(padding_that_no_tap_reads_costs_nothing, b),
         cmocka_unit_test_prestate(extreme_bytes_do_not_saturate, b),
         cmocka_unit_test_prestate(every_activation_is_close, b),

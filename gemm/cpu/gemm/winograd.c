@@ -1,0 +1,158 @@
+/* An item is a block of patches against a strip of panels. Its points stay in the thread's own scratch, in L2, while
+ * the weights stream past. */
+#include "gemm/cpu/gemm/winograd.h"
+
+#include <string.h>
+
+/* With fewer patches to a block, a Zen 4 waits for the weights. */
+enum {
+    FEWEST_BLOCK_PATCHES = 3 * HG_TILE_ROWS,
+    MOST_BLOCK_PATCHES = 5 * HG_TILE_ROWS,
+    LINE_FLOATS = HG_LINE_BYTES / sizeof(float)
+};
+
+typedef struct {
+    const hg_step *step;
+    const hg_layer *layer;
+    int64_t across[2], patches, blocks, strips, strip_columns;
+    /* The scratch is a pixel of zeros, and for each thread [patch][point] inputs and then [patch][point] sums. */
+    int64_t point_floats, input_floats, thread_floats;
+} winograd_plan;
+
+typedef struct {
+    int64_t image, y, x;
+} patch_corner;
+
+static winograd_plan describe(const hg_cpu *cpu, const hg_step *step) {
+    const hg_window *w = &step->gemm.window;
+    const hg_layer *layer = (const hg_layer *)step->gemm.packed;
+    const int64_t threads = hg_pool_threads(cpu->pool), panels = hg_divide_up(layer->outputs, layer->kernel->columns);
+    winograd_plan plan = {
+        .step = step,
+        .layer = layer,
+        .across = {hg_divide_up(w->output[0], HG_PATCH_OUTPUTS), hg_divide_up(w->output[1], HG_PATCH_OUTPUTS)},
+        /* The extra line keeps the points out of each other's cache sets. */
+        .point_floats = hg_round_up(layer->channels, LINE_FLOATS) + LINE_FLOATS,
+    };
+    plan.patches = w->images * plan.across[0] * plan.across[1];
+    int64_t in_cache = (int64_t)(cpu->l2_bytes / 2 / sizeof(float)) / (HG_PATCH_POINTS * plan.point_floats);
+    plan.blocks = hg_divide_up(plan.patches, hg_min(hg_max(in_cache, FEWEST_BLOCK_PATCHES), MOST_BLOCK_PATCHES));
+    if (plan.blocks * panels < threads || plan.blocks > threads)
+        plan.blocks = hg_min(hg_round_up(plan.blocks, threads), hg_divide_up(plan.patches, HG_TILE_ROWS));
+    int64_t strip_panels = hg_divide_up(panels, hg_divide_up(threads, plan.blocks));
+    plan.strips = hg_divide_up(panels, strip_panels);
+    plan.strip_columns = strip_panels * layer->kernel->columns;
+    int64_t points = hg_divide_up(plan.patches, plan.blocks) * HG_PATCH_POINTS;
+    plan.input_floats = points * plan.point_floats;
+    plan.thread_floats = plan.input_floats + points * layer->kernel->columns;
+    return plan;
+}
+
+size_t hg_winograd_scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
+    winograd_plan plan = describe(cpu, step);
+    return (plan.point_floats + hg_pool_threads(cpu->pool) * plan.thread_floats) * sizeof(float);
+}
+
+static patch_corner corner_of(const winograd_plan *plan, int64_t patch) {
+    int64_t line = patch / plan->across[1];
+    return (patch_corner){line / plan->across[0], line % plan->across[0] * HG_PATCH_OUTPUTS,
+                          patch % plan->across[1] * HG_PATCH_OUTPUTS};
+}
+
+static void transform_patch(const winograd_plan *plan, int64_t patch, float *points) {
+    const hg_window *w = &plan->step->gemm.window;
+    const int64_t channels = plan->layer->channels;
+    const patch_corner corner = corner_of(plan, patch);
+    const float *image =
+        (const float *)plan->step->in[HG_GEMM_A].data + corner.image * w->input[0] * w->input[1] * channels;
+    const float *pixels[HG_PATCH_POINTS];
+    for (int i = 0; i < HG_PATCH_SIDE; i++) {
+        for (int j = 0; j < HG_PATCH_SIDE; j++) {
+            int64_t y = corner.y + i - w->pad_before[0], x = corner.x + j - w->pad_before[1];
+            bool is_inside = y >= 0 && y < w->input[0] && x >= 0 && x < w->input[1];
+            pixels[i * HG_PATCH_SIDE + j] = is_inside ? image + (y * w->input[1] + x) * channels : plan->step->scratch;
+        }
+    }
+    plan->layer->kernel->routines->winograd_input(pixels, channels, points, plan->point_floats);
+}
+
+static void multiply_points(const winograd_plan *plan, const char *const *starts, int64_t patches, int64_t column,
+                            float *sums) {
+    const hg_layer *layer = plan->layer;
+    const hg_kernel *kernel = layer->kernel;
+    const int64_t width = hg_min(kernel->columns, layer->padded_outputs - column);
+    const int64_t tiles = hg_divide_up(patches, HG_TILE_ROWS), point_bytes = layer->channels * width * HG_WORD_BYTES;
+    hg_segment segment = {.words = layer->channels};
+    hg_tile t = {
+        .columns = (int)width,
+        .segments = &segment,
+        .segment_count = 1,
+        .weights = layer->panels + column * layer->column_bytes,
+        .upcoming_step_bytes = hg_fetch_step_bytes(width * HG_WORD_BYTES, tiles),
+        .out_stride = HG_PATCH_POINTS * kernel->columns,
+        .pauses = true,
+    };
+    for (int point = 0; point < HG_PATCH_POINTS; point++, t.weights += point_bytes) {
+        segment.offset_bytes = point * plan->point_floats * HG_WORD_BYTES;
+        for (int64_t tile = 0, row = 0; tile < tiles; tile++, row += t.rows) {
+            t.rows = (int)hg_divide_up(patches - row, tiles - tile);
+            t.row_starts = starts + row;
+            t.upcoming = t.weights + point_bytes + tile * segment.words * t.upcoming_step_bytes;
+            t.out = sums + row * t.out_stride + point * kernel->columns;
+            kernel->tile(&t);
+        }
+    }
+}
+
+static void finish_patch(const winograd_plan *plan, int64_t patch, int64_t column, const float *sums) {
+    const hg_step *step = plan->step;
+    const hg_kernel *kernel = plan->layer->kernel;
+    const hg_operand *residual = &step->in[HG_GEMM_RESIDUAL];
+    const int64_t *output = step->gemm.window.output;
+    const patch_corner corner = corner_of(plan, patch);
+    const int64_t pixel = (corner.image * output[0] + corner.y) * output[1] + corner.x;
+    const hg_patch p = {
+        .sums = sums,
+        .sums_stride = kernel->columns,
+        .channels = hg_min(kernel->columns, plan->layer->outputs - column),
+        .size = {hg_min(HG_PATCH_OUTPUTS, output[0] - corner.y), hg_min(HG_PATCH_OUTPUTS, output[1] - corner.x)},
+        .image_width = output[1],
+        .least = hg_activation_least(step->gemm.activation),
+        .bias = plan->layer->bias + column,
+        .residual = residual->data ? (const float *)residual->data + pixel * residual->strides[2] + column : NULL,
+        .residual_stride = residual->strides[2],
+        .out = (float *)step->out.data + pixel * step->out.strides[2] + column,
+        .out_stride = step->out.strides[2],
+    };
+    kernel->routines->winograd_output(&p);
+    if (!hg_activation_needs_pass(step->gemm.activation)) return;
+    for (int64_t y = 0; y < p.size[0]; y++)
+        kernel->routines->activate(step->gemm.activation, p.out + y * output[1] * p.out_stride, p.out_stride, p.size[1],
+                                   p.channels);
+}
+
+static void run_item(void *context, int64_t item, int thread) {
+    const winograd_plan *plan = context;
+    const int64_t block = item / plan->strips, first = plan->patches * block / plan->blocks;
+    const int64_t patches = plan->patches * (block + 1) / plan->blocks - first, columns = plan->layer->kernel->columns;
+    float *inputs = (float *)plan->step->scratch + plan->point_floats + thread * plan->thread_floats;
+    float *sums = inputs + plan->input_floats;
+    const char *starts[MOST_BLOCK_PATCHES];
+    for (int64_t i = 0; i < patches; i++) {
+        float *points = inputs + i * HG_PATCH_POINTS * plan->point_floats;
+        transform_patch(plan, first + i, points);
+        starts[i] = (const char *)points;
+    }
+    int64_t column = item % plan->strips * plan->strip_columns;
+    for (int64_t end = hg_min(column + plan->strip_columns, plan->layer->outputs); column < end; column += columns) {
+        multiply_points(plan, starts, patches, column, sums);
+        for (int64_t i = 0; i < patches; i++)
+            finish_patch(plan, first + i, column, sums + i * HG_PATCH_POINTS * columns);
+    }
+}
+
+void hg_winograd_run(const hg_cpu *cpu, const hg_step *step) {
+    winograd_plan plan = describe(cpu, step);
+    memset(step->scratch, 0, plan.point_floats * sizeof(float));
+    hg_pool_run(cpu->pool, plan.blocks * plan.strips, run_item, &plan);
+}
