@@ -157,24 +157,14 @@ template <typename T, int depth = 32> cudaError_t launch(const hg_cuda_target *t
     return hg_launch_tiles<shared_tiles<T, depth>>(target, attend_tiles<T, depth>, step);
 }
 
-/* Precisions of fewer than 16 bits have no attention of their own, and follow their activations. */
-hg_type product_type(const hg_step *step) {
-    switch (step->precision) {
-    case HG_PRECISION_F32:
-    case HG_PRECISION_TF32: return HG_F32;
-    case HG_PRECISION_F16: return HG_F16;
-    case HG_PRECISION_BF16: return HG_BF16;
-    default: return step->in[HG_ATTENTION_Q].type;
-    }
-}
-
 } // namespace
 
 bool hg_tensor_attention_takes(const hg_cuda_card *card, const hg_step *step) {
-    const hg_type type = product_type(step);
-    return hg_tile_depth(step) <= HG_DEEPEST_TILE && (type == HG_F16 || (type == HG_BF16 && card->capability >= 80));
+    const bool has_products =
+        step->precision == HG_PRECISION_F16 || (step->precision == HG_PRECISION_BF16 && card->capability >= 80);
+    return has_products && hg_tile_depth(step) <= HG_DEEPEST_TILE;
 }
 
 cudaError_t hg_launch_tensor_attention(const hg_cuda_target *target, const hg_step *step) {
-    return product_type(step) == HG_F16 ? launch<__half>(target, step) : launch<__nv_bfloat16>(target, step);
+    return step->precision == HG_PRECISION_F16 ? launch<__half>(target, step) : launch<__nv_bfloat16>(target, step);
 }

@@ -27,11 +27,16 @@ cudaError_t launch_map(const hg_cuda_target *target, const hg_step *step) {
     return hg_copy_takes(step) ? hg_launch_copy(target, step) : hg_launch_map(target, step);
 }
 
-bool always(const hg_cuda_card *, const hg_step *) { return true; }
+/* Only an attention has any precision but f32. */
+bool supports(const hg_cuda_card *, const hg_step *step) {
+    const hg_precision precision = step->precision;
+    return precision == HG_PRECISION_F32 || precision == HG_PRECISION_F16 || precision == HG_PRECISION_BF16;
+}
+
 size_t no_scratch(const hg_cuda_card *, const hg_step *) { return 0; }
 
 template <launcher launch, size_t (*scratch_bytes)(const hg_cuda_card *, const hg_step *) = no_scratch>
-constexpr hg_cuda_executor executor = {always, scratch_bytes, launch};
+constexpr hg_cuda_executor executor = {supports, scratch_bytes, launch};
 
 } // namespace
 

@@ -1,4 +1,4 @@
-/* How each step kind is launched. Every step that gemm/step.h allows is supported. */
+/* How each step kind is launched. */
 #pragma once
 
 #include "gemm/cuda/executor.h"

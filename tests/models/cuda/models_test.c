@@ -125,6 +125,9 @@ static void resnet_matches_the_cpu(void **state) {
 
 enum { SEQUENCES = 2, PROMPT_TOKENS = 5, DECODE_STEPS = 3, FIRST_PAST = 3, CACHES = 2 * LLAMA_LAYERS };
 
+/* Far beyond the integers that 16 bits hold exactly, as in a long conversation. */
+enum { FIRST_POSITION = 3001 };
+
 /* The inputs for `tokens` more tokens. The second sequence starts with padding. */
 static void ask(subject *s, hg_tensor *inputs, const hg_tensor *past, int tokens) {
     int seen = (int)past->shape.dims[2], keys = seen + tokens;
@@ -132,7 +135,7 @@ static void ask(subject *s, hg_tensor *inputs, const hg_tensor *past, int tokens
     inputs[1] = test_tensor(&s->arena, 0, "INT64[%d,%d]{1}", SEQUENCES, keys);
     inputs[2] = test_tensor(&s->arena, 0, "INT64[%d,%d]{0}", SEQUENCES, tokens);
     ((int64_t *)inputs[1].data)[keys] = 0;
-    for (int i = 0; i < SEQUENCES * tokens; i++) ((int64_t *)inputs[2].data)[i] = seen + i % tokens;
+    for (int i = 0; i < SEQUENCES * tokens; i++) ((int64_t *)inputs[2].data)[i] = FIRST_POSITION + seen + i % tokens;
     memcpy(inputs + FIRST_PAST, past, CACHES * sizeof *past);
 }
 
