@@ -1,1 +1,1 @@
-hg_library(hg_policy LINKS hg_gemm $<TARGET_NAME_IF_EXISTS:hg_models>)
+hg_library(hg_policy LINKS hg_models)

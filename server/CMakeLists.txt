@@ -1,6 +1,3 @@
 add_subdirectory(http)
 hg_library(hg_server FOLDERS api LINKS hg_http hg_policy hg_store hg_hub hg_cpu)
-
-if(TARGET hg_models)
-    add_subdirectory(cli)
-endif()
+add_subdirectory(cli)
