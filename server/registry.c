@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "server/log.h"
-#include "server/sources.h"
 
 static void mark_failed(hg_lane *lane) {
     hg_model_destroy(lane->model);
@@ -97,7 +96,7 @@ hg_status hg_registry_load(hg_registry *registry, const hg_registry_options *opt
     *registry = (hg_registry){0};
     HG_TRY(hg_pins_check(&options->pins, devices, err));
     hg_sources sources;
-    hg_status status = hg_sources_list(&sources, options->models, options->model_count, options->repository, err);
+    hg_status status = hg_sources_list(&sources, &options->sources, err);
     if (status == HG_OK) status = locate_all(registry, &sources, options, err);
     hg_arena_fini(&sources.arena);
     return status == HG_OK ? load_all(registry, &options->pins, devices, budget, err) : status;

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "server/lane.h"
+#include "server/sources.h"
 
 typedef struct {
-    const char *const *models; /* "[NAME=]MODEL" */
-    size_t model_count;
-    const char *repository; /* or NULL */
+    hg_source_options sources;
     hg_pins pins;
     hg_download_progress *progress; /* or NULL */
     void *progress_context;

@@ -2,15 +2,12 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static const char onnx_suffix[] = ".onnx";
 
 static hg_status parse_argument(hg_sources *sources, const char *argument, hg_error *err) {
     hg_source *source = &sources->items[sources->count++];
@@ -69,7 +66,7 @@ static hg_status add_entry(hg_sources *sources, const char *repository, const ch
         }
     } else {
         const char *suffix = strrchr(entry, '.');
-        if (!suffix || strcasecmp(suffix, onnx_suffix) != 0) return HG_OK;
+        if (!suffix || strcasecmp(suffix, ".onnx") != 0) return HG_OK;
         name_length = suffix - entry;
     }
     source.name = hg_arena_text(arena, entry, name_length, err);
@@ -82,23 +79,34 @@ static int may_be_model(const struct dirent *entry) {
     return entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0;
 }
 
-hg_status hg_sources_list(hg_sources *sources, const char *const *arguments, size_t argument_count,
-                          const char *repository, hg_error *err) {
-    *sources = (hg_sources){0};
-    struct dirent **entries = NULL;
-    int entry_count = repository ? scandir(repository, &entries, may_be_model, alphasort) : 0;
-    if (entry_count < 0) return hg_fail(err, HG_IO, "the model repository %s: %s", repository, strerror(errno));
+static hg_status make_room(hg_sources *sources, size_t more, hg_error *err) {
+    hg_source *items = hg_arena_array(&sources->arena, sources->count + more, sizeof *items, err);
+    if (!items) return HG_NO_MEMORY;
+    if (sources->count) memcpy(items, sources->items, sources->count * sizeof *items);
+    sources->items = items;
+    return HG_OK;
+}
 
-    sources->items = hg_arena_array(&sources->arena, argument_count + entry_count, sizeof *sources->items, err);
-    hg_status status = sources->items ? HG_OK : HG_NO_MEMORY;
-    for (size_t i = 0; i < argument_count && status == HG_OK; i++) status = parse_argument(sources, arguments[i], err);
+static hg_status add_repository(hg_sources *sources, const char *repository, hg_error *err) {
+    struct dirent **entries;
+    int entry_count = scandir(repository, &entries, may_be_model, alphasort);
+    if (entry_count < 0) return hg_fail(err, HG_IO, "the model repository %s: %s", repository, strerror(errno));
+    size_t count_before = sources->count;
+    hg_status status = make_room(sources, entry_count, err);
     for (int i = 0; i < entry_count; i++) {
         if (status == HG_OK) status = add_entry(sources, repository, entries[i]->d_name, err);
         free(entries[i]);
     }
     free(entries);
-    if (status == HG_OK && repository && sources->count == 0)
-        return hg_fail(err, HG_NOT_FOUND, "the model repository %s holds no model; expected NAME/1/model.onnx",
-                       repository);
-    return status;
+    if (status != HG_OK || sources->count > count_before) return status;
+    return hg_fail(err, HG_NOT_FOUND, "the model repository %s holds no model; expected NAME/1/model.onnx", repository);
+}
+
+hg_status hg_sources_list(hg_sources *sources, const hg_source_options *options, hg_error *err) {
+    *sources = (hg_sources){0};
+    HG_TRY(make_room(sources, options->model_count, err));
+    for (size_t i = 0; i < options->model_count; i++) HG_TRY(parse_argument(sources, options->models[i], err));
+    for (size_t i = 0; i < options->repository_count; i++)
+        HG_TRY(add_repository(sources, options->repositories[i], err));
+    return HG_OK;
 }

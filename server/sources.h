@@ -1,7 +1,15 @@
-/* From the command line's models, and a model repository, to names and files. */
+/* From the command line's models, and model repositories, to names and files. */
 #pragma once
 
 #include "base/arena.h"
+
+typedef struct {
+    const char *const *models; /* "[NAME=]MODEL" */
+    size_t model_count;
+    /* Each holds NAME/VERSION/ folders, of which the highest version counts, NAME/ folders, or NAME.onnx files. */
+    const char *const *repositories;
+    size_t repository_count;
+} hg_source_options;
 
 typedef struct {
     const char *name;     /* as the operator gave it, or NULL for the default */
@@ -17,7 +25,5 @@ typedef struct {
 
 enum { HG_MAX_NAME_BYTES = 255, HG_MAX_VERSION_DIGITS = 18 };
 
-/* `arguments` are "[NAME=]MODEL". `repository`, which may be NULL, holds NAME/VERSION/ folders, of which the highest
- * version counts, or NAME/ folders, or NAME.onnx files. The caller finishes the arena, on failure too. */
-HG_MUST_CHECK hg_status hg_sources_list(hg_sources *sources, const char *const *arguments, size_t argument_count,
-                                        const char *repository, hg_error *err);
+/* The caller finishes the arena, on failure too. */
+HG_MUST_CHECK hg_status hg_sources_list(hg_sources *sources, const hg_source_options *options, hg_error *err);

@@ -45,10 +45,10 @@ static void print_help(const command *chosen) {
     hg_options_print_help(chosen->id);
 }
 
-static hg_status check_operands(const command *chosen, const hg_registry_options *given, hg_error *err) {
+static hg_status check_operands(const command *chosen, const hg_source_options *given, hg_error *err) {
     if (given->model_count > chosen->most_models)
         return hg_fail(err, HG_INVALID, "'%.100s' is one word too many", given->models[chosen->most_models]);
-    if (given->model_count < chosen->least_models && !given->repository)
+    if (given->model_count < chosen->least_models && !given->repository_count)
         return hg_fail(err, HG_INVALID, "%s needs a model", chosen->name);
     return HG_OK;
 }
@@ -75,7 +75,7 @@ static int parse_and_run(const command *chosen, int argc, char **argv) {
     hg_status status = hg_options_parse(&options, chosen->id, argc, argv, &err);
     if (options.wants_help) {
         print_help(chosen);
-    } else if (status != HG_OK || check_operands(chosen, &options.service.registry, &err) != HG_OK) {
+    } else if (status != HG_OK || check_operands(chosen, &options.service.registry.sources, &err) != HG_OK) {
         hg_log(HG_LOG_ERROR, "%s (see `helmgemm %s --help`)", err.text, chosen->name);
         exit_status = EXIT_USAGE;
     } else if (run(chosen, &options, &err) != HG_OK) {

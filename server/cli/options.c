@@ -89,6 +89,12 @@ static hg_status set_precision(hg_options *options, const char *text, hg_error *
     return hg_pins_parse_precision(text, &options->service.registry.pins.precision, err);
 }
 
+static hg_status add_repository(hg_options *options, const char *text, hg_error *err) {
+    (void)err;
+    options->repositories[options->service.registry.sources.repository_count++] = text;
+    return HG_OK;
+}
+
 static hg_status add_pin(hg_options *options, const char *text, hg_error *err) {
     return hg_pin_parse(text, &options->pins[options->service.registry.pins.pin_count++], err);
 }
@@ -119,8 +125,8 @@ enum {
 #define STORED(member) NULL, offsetof(hg_options, member)
 
 static const flag flags[] = {
-    {"--model-repository", "DIR", SERVE, STORED(service.registry.repository),
-     "also serve each NAME/VERSION/model.onnx in DIR"},
+    {"--model-repository", "DIR", SERVE, add_repository, 0,
+     "also serve each NAME/VERSION/model.onnx in DIR; repeatable"},
     {"--listen", "HOST:PORT", SERVE, STORED(http.listen), "default: 127.0.0.1:8000"},
     {"--db", "FILE", SERVE | HG_COMMAND_ENERGY, STORED(service.ledger_path),
      "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
@@ -189,10 +195,11 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
     options->cpu.budget = options->http.budget = &options->budget;
     hg_registry_options *registry = &options->service.registry;
     const char **models = hg_arena_array(&options->arena, argc, sizeof *models, err);
-    registry->models = models;
+    registry->sources.models = models;
+    registry->sources.repositories = options->repositories = hg_arena_array(&options->arena, argc, sizeof *models, err);
     registry->pins.pins = options->pins = hg_arena_array(&options->arena, argc, sizeof *options->pins, err);
     options->sizes = hg_arena_array(&options->arena, argc, sizeof *options->sizes, err);
-    if (!models || !options->pins || !options->sizes) return HG_NO_MEMORY;
+    if (!models || !options->repositories || !options->pins || !options->sizes) return HG_NO_MEMORY;
 
     bool takes_flags = true;
     for (char **words = argv + 1; *words; words++) {
@@ -201,7 +208,7 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
         else if (takes_flags && **words == '-')
             HG_TRY(parse_flag(options, command, &words, err));
         else
-            models[registry->model_count++] = *words;
+            models[registry->sources.model_count++] = *words;
     }
     return HG_OK;
 }

@@ -14,7 +14,7 @@ typedef enum {
     HG_COMMAND_PULL = 1 << 4,
 } hg_command_id;
 
-/* It points into itself and into `argv`. The words that are not flags are in `service.registry.models`. */
+/* It points into itself and into `argv`. The words that are not flags are in `service.registry.sources`. */
 typedef struct {
     hg_arena arena;
     bool wants_help;
@@ -23,6 +23,7 @@ typedef struct {
     hg_cpu_options cpu;
     hg_memory_budget budget;
     hg_pin *pins;
+    const char **repositories;
 
     hg_size_choice *sizes;
     size_t size_count;

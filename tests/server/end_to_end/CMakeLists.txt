@@ -5,7 +5,7 @@ endif()
 pkg_check_modules(end_to_end REQUIRED IMPORTED_TARGET jansson sqlite3)
 
 add_library(hg_test_program STATIC program.c)
-target_compile_definitions(hg_test_program PRIVATE PROGRAM="$<TARGET_FILE:helmgemm>")
+target_compile_definitions(hg_test_program PUBLIC PROGRAM="$<TARGET_FILE:helmgemm>")
 target_link_libraries(hg_test_program PUBLIC hg_test_client hg_test_support PkgConfig::end_to_end)
 add_dependencies(hg_test_program helmgemm)
 

@@ -48,15 +48,17 @@ static void a_repository_serves_the_highest_version_of_each_model(void **state) 
     scratch_write(".", "models/empty/README.md", "");
     scratch_write(".", "models/README.md", "");
     scratch_write(".", "models/.git/HEAD", "");
-    self->options.registry.repository = "models";
+    write_model_in("more/last/1/model.onnx");
+    const char *repositories[] = {"models", "more"};
+    self->options.registry.sources = (hg_source_options){.repositories = repositories, .repository_count = 2};
     rig_start(self, "extra=models/file.onnx");
-    expect_listing(self, "extra/1 bare/1 empty/1! file/1 versioned/10");
+    expect_listing(self, "extra/1 bare/1 empty/1! file/1 versioned/10 last/1");
     expect_answer(rig_submit(self, "versioned", "FP32[1,64]{3}"), "cpu-f32");
 
     hg_error err;
-    self->options.registry.repository = "absent";
+    repositories[1] = "absent";
     expect_error(rig_try_start(self, "", &err), HG_IO, &err, "repository absent: No such file");
-    self->options.registry.repository = "models/empty";
+    repositories[1] = "models/empty";
     expect_error(rig_try_start(self, "", &err), HG_NOT_FOUND, &err, "holds no model");
 }
 

@@ -58,9 +58,9 @@ hg_status rig_try_start(rig *self, const char *models, hg_error *err) {
     snprintf(text, sizeof text, "%s", models);
     const char *words[MAX_MODELS];
     hg_service_options options = self->options;
-    options.registry.models = words;
+    options.registry.sources.models = words;
     for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-        words[options.registry.model_count++] = word;
+        words[options.registry.sources.model_count++] = word;
 
     hg_cpu_options cpu = {.threads = 1, .budget = &self->budget};
     expect_ok(hg_devices_open(&self->devices, &cpu, getenv("HELMGEMM_CUDA_MODULE"), err), err);
