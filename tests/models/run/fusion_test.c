@@ -1,0 +1,149 @@
+/* Each pattern takes the steps that it should, near misses are left alone, and the answer is the unfused graph's. */
+#include "tests/models/run/subject.h"
+
+typedef struct {
+    const char *ports, *body, *steps;
+} example;
+
+static void check_all(const char *folder, const example *examples, size_t count) {
+    for (const example *e = examples; e < examples + count; e++) {
+        char body[2048];
+        snprintf(body, sizeof body, "%s%s", e->body, strstr(e->body, "output") ? "" : "; output y FP32");
+        expect_same_as_unfused(folder, e->ports, body, e->steps);
+    }
+}
+
+#define ROWS "x FP32[2,5,48]~2"
+#define LINEAR "h = Add(FP32[40]~1, MatMul(x, FP32[48,40]~0.3)); "
+#define IMAGE "x FP32[2,8,9,7]~2"
+#define CONV "h = Conv<pads=[1,1,1,1]>(x, FP32[16,8,3,3]~0.3, FP32[16]~1); "
+
+static void activations_end_the_gemm(void **state) {
+    static const example examples[] = {
+        {ROWS, LINEAR "y = Mul(Mul(h, Add(Erf(Div(h, 1.41421356)), 1.0)), 0.5)", "gemm"},
+        {ROWS, LINEAR "y = Mul(Mul(0.5, h), Add(1.0, Erf(Mul(h, 0.70710678))))", "gemm"},
+        {ROWS, LINEAR "y = Mul(h, Div(Add(1.0, Erf(Mul(h, 0.70710678))), 2.0))", "gemm"},
+        {ROWS, LINEAR "y = Mul(Mul(h, 0.5), Add(Tanh(Mul(Add(h, Mul(Pow(h, 3.0), 0.044715)), 0.797885)), 1.0))",
+         "gemm"},
+        {ROWS,
+         LINEAR "y = Mul(Mul(h, 0.5), Add(Tanh(Mul(Mul(h, 0.7978845), Add(1.0, Mul(Mul(h, 0.044715), h)))), 1.0))",
+         "gemm"},
+        {ROWS, LINEAR "y = Mul(Sigmoid(h), h)", "gemm"},
+        {ROWS, LINEAR "y = Clip(h, 0.0, 6.0)", "gemm"},
+        {ROWS, LINEAR "y = Clip(h, 0.0, 1.0)", "gemm map"},
+        {ROWS, LINEAR "y = Mul(Mul(h, Add(Erf(Div(h, 1.415)), 1.0)), 0.5)", "gemm map"},
+        {ROWS, LINEAR "y = Mul(Sigmoid(Mul(h, 1.702)), h)", "gemm map"},
+        {ROWS, LINEAR "y = Tanh(Relu(h))", "gemm map"},
+        {ROWS, LINEAR "y = Relu(h); output y FP32; output h FP32", "gemm map"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+static void residuals_end_the_gemm(void **state) {
+    static const example examples[] = {
+        {ROWS "; r FP32[2,5,40]~1", LINEAR "y = Relu(Add(r, h))", "gemm"},
+        {ROWS "; r FP32[10,40]~1", LINEAR "y = Add(Reshape(h, [10,40]), r)", "gemm"},
+        {ROWS "; r FP32[2,5,40]~1", LINEAR "y = Add(Relu(h), r)", "gemm map"},
+        {ROWS "; r FP32[2,1,40]~1", LINEAR "y = Add(h, r)", "gemm map"},
+        {ROWS "; r FP32[2,40,5]~1", LINEAR "y = Add(h, Transpose<perm=[0,2,1]>(r))", "gemm map"},
+        {ROWS "; r FP32[2,5,40]~1", LINEAR "y = Sub(r, h)", "gemm map"},
+        {ROWS, LINEAR "y = Add(h, h)", "gemm map"},
+        {ROWS "; r FP32[3,5,40]~1", LINEAR "y = Add(h, Slice(r, [1], [3]))", "gemm"},
+        {IMAGE, CONV "y = GlobalAveragePool(Relu(Add(Conv(h, FP32[16,16,1,1]~0.3), h)))", "copy conv conv reduce"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+#define BATCH_NORM "BatchNormalization(h, FP32[16]~2, FP32[16]~1, FP32[16]~1, FP32[16]~(0.5,2))"
+
+static void constants_fold_into_weights(void **state) {
+    static const example examples[] = {
+        {IMAGE, CONV "y = Relu(" BATCH_NORM ")", "copy conv copy"},
+        {IMAGE, CONV "y = Sub(Div(Add(Mul(h, FP32[1,16,1,1]~2), FP32[16,1,1]~1), 3.0), 0.5)", "copy conv copy"},
+        {"x FP32[2,8,9,16]~2", CONV "y = Mul(h, FP32[16]~2)", "copy conv map"},
+        {IMAGE, CONV "y = Sub(2.0, h)", "copy conv map"},
+        {"x FP32[2,16,9,7]~2", "h = Conv<group=16>(x, FP32[16,1,3,3]~1); y = Relu(" BATCH_NORM ")",
+         "copy depthwise copy"},
+        {"x FP32[1,200,9]~2", "y = Conv<group=200, pads=[3,3]>(x, FP32[200,1,7]~1, FP32[200]~1)",
+         "copy depthwise copy"},
+        {"x FP32[2,16,9,7]~2", "h = Relu(x); y = " BATCH_NORM, "map"},
+        {ROWS, LINEAR "y = Mul(Sub(h, FP32[40]~1), FP32[40]~2)", "gemm"},
+        {ROWS, LINEAR "y = Add(h, FP32[1,1,1,40]~1)", "gemm map"},
+        {"x FP32[5,48]~2", "y = Gemm<transB=1, alpha=0.5, beta=2.0>(x, FP32[40,48]~1, FP32[1,40]~1)", "gemm"},
+        {"x FP32[48,5]~2", "y = Gemm<transA=1, beta=2.0>(x, FP32[48,40]~1, FP32[5,40]~1)", "copy gemm"},
+        {ROWS, "w = FP32[40,48]~1; y = MatMul(x, Transpose(Div(w, ReduceL2<axes=[1]>(w))))", "gemm"},
+        {ROWS, "y = MatMul(x, Cast<to=1>(Slice(FP16[48,90]~1, [80], [0], [1], [-2])))", "gemm"},
+        {"x FP16[2,5,48]~2", "y = Add(MatMul(x, FP16[48,40]~1), FP16[40]~1); output y FP16", "copy gemm copy"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+static void siblings_share_a_gemm(void **state) {
+    static const example examples[] = {
+        {ROWS, LINEAR "g = MatMul(x, FP32[48,40]~0.3); y = Mul(Mul(g, Sigmoid(g)), h)", "gemm map"},
+        {ROWS, LINEAR "y = MatMul(x, FP32[48,7]~0.3); output y FP32; output h FP32", "gemm copy copy"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+#define CENTRED(axes) "d = Sub(x, ReduceMean<axes=" axes ">(x)); "
+#define SPREAD(axes) "s = Sqrt(Add(ReduceMean<axes=" axes ">(Pow(d, 2.0)), 0.1)); "
+
+static void norms_are_one_step(void **state) {
+    static const example examples[] = {
+        {ROWS, CENTRED("[-1]") SPREAD("[-1]") "y = Add(Mul(Div(d, s), FP32[48]~1), FP32[48]~1)", "norm"},
+        {ROWS, CENTRED("[1]") SPREAD("[1]") "y = Add(Mul(FP32[5,1]~1, Div(d, s)), FP32[5,1]~1)", "norm"},
+        {ROWS, CENTRED("[1]") SPREAD("[1]") "y = Mul(Div(d, s), FP32[48]~1)", "norm map"},
+        {ROWS, CENTRED("[1]") SPREAD("[2]") "y = Div(d, s)", "reduce map norm"},
+        {ROWS, CENTRED("[2]") SPREAD("[2]") "y = Mul(Add(Div(d, s), FP32[48]~1), FP32[48]~1)", "norm map"},
+        {"d FP32[2,5,48]~2", SPREAD("[-1]") "y = Mul(FP32[48]~1, Mul(d, Div(1.0, s)))", "norm"},
+        {"d FP32[2,5,48]~2", "opset 18; y = Mul(d, Reciprocal(Sqrt(Add(0.1, ReduceMean(Mul(d, d), [-1])))))", "norm"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+#define HEADS "q FP32[2,3,5,8]~1; k FP32[2,3,8,7]~1; v FP32[2,3,7,4]~1"
+
+static void attention_is_one_step(void **state) {
+    static const example examples[] = {
+        {HEADS, "y = MatMul(Softmax(Div(MatMul(q, k), 2.8)), v)", "copy attention copy"},
+        {HEADS "; m FP32[2,1,1,7]~9", "opset 11; y = MatMul(Softmax<axis=3>(Add(m, Mul(MatMul(q, k), 0.3))), v)",
+         "copy attention copy"},
+        {HEADS "; m FP32[5,7]~9", "y = MatMul(Softmax(Add(MatMul(Mul(q, 0.5), Mul([0.7], k)), m)), v)",
+         "copy attention copy"},
+        {HEADS "; m FP32[5,1]{0,-inf,0,0,-inf}",
+         "p = Softmax(Add(MatMul(q, k), m)); y = MatMul(Where(IsNaN(p), 0.0, p), v)", "copy attention copy"},
+        {"q FP32[6,5,8]~1; k FP32[6,7,8]~1; v FP32[6,7,4]~1",
+         "y = MatMul(Softmax(MatMul(q, Transpose<perm=[0,2,1]>(k))), v)", "attention"},
+        {"q FP32[2,3,5,8]~1; k FP32[2,1,8,7]~1; v FP32[2,1,7,4]~1", "y = MatMul(Softmax(MatMul(q, k)), v)",
+         "copy attention copy"},
+        {HEADS "; f FP32[5,1]~2", "y = MatMul(Softmax(MatMul(Mul(q, f), k)), v)", "map copy attention copy"},
+        {HEADS, "y = MatMul(Softmax<axis=2>(MatMul(q, k)), v)", "gemm softmax gemm"},
+        {HEADS, "opset 11; y = MatMul(Softmax(MatMul(q, k)), v)", "gemm softmax gemm"},
+        {"q FP32[5,8]~1; k FP32[8,7]~1; v FP32[2,7,4]~1; m FP32[5,1]{0,-inf,0,0,-inf}",
+         "p = Softmax(Add(Mul(MatMul(q, k), 0.3), m)); y = MatMul(Where(IsNaN(p), 0.0, p), v)",
+         "gemm map softmax map gemm"},
+        {HEADS, "p = Softmax(MatMul(q, k)); y = MatMul(p, v); output y FP32; output p FP32", "gemm softmax gemm"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+static void shapes_cost_no_steps(void **state) {
+    static const example examples[] = {
+        {ROWS, "s = Shape(Exp(x)); y = Relu(Reshape(x, Concat<axis=0>(Unsqueeze(Gather(s, 0), [0]), [-1])))", "map"},
+        {ROWS, "a, b = Split<axis=2>(Transpose<perm=[1,0,2]>(x)); y = Sub(Neg(a), Abs(b))", "map map"},
+        {ROWS, "y = Where(Not(Less(x, 0.0)), x, 0.5)", NULL},
+        {"x INT64[7]~(0,300)", "y = Cast<to=1>(Cast<to=2>(Add(x, 1)))", NULL},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(activations_end_the_gemm),    scratch_test(residuals_end_the_gemm),
+        scratch_test(constants_fold_into_weights), scratch_test(siblings_share_a_gemm),
+        scratch_test(norms_are_one_step),          scratch_test(attention_is_one_step),
+        scratch_test(shapes_cost_no_steps),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,108 @@
+/* What ONNX's test set leaves out: newer operators, edges, and the words of errors. Expected values are worked out
+ * from the operators' definitions. */
+#include "tests/models/run/subject.h"
+#include "tests/support/tensor_text.h"
+
+typedef struct {
+    const char *input, *body, *expected;
+} example;
+
+static hg_job run(subject *s, const char *folder, const example *e, const char *output_type) {
+    char text[1024];
+    snprintf(text, sizeof text, "input x %.*s; %s; output y %.*s", (int)strcspn(e->input, "["), e->input, e->body,
+             (int)strcspn(output_type, "["), output_type);
+    hg_status status = subject_open_text(s, folder, text, HG_PRECISION_F32);
+    return status == HG_OK ? subject_run(s, subject_tensors(s, 0, e->input))
+                           : (hg_job){.status = status, .error = s->err};
+}
+
+static void answers_follow_the_definitions(void **state) {
+    static const example examples[] = {
+        {"FP32[3]{-1,0,2}", "opset 20; y = Gelu(x)", "FP32[3]{-0.15865525,0,1.95449974}"},
+        {"FP32[3]{-1,0,2}", "opset 20; y = Gelu<approximate='tanh'>(x)", "FP32[3]{-0.15880801,0,1.95459769}"},
+        {"FP32[2]{-1,2}", "opset 24; y = Swish(x)", "FP32[2]{-0.26894142,1.76159416}"},
+        {"FP32[2]{-1,2}", "opset 24; y = Swish<alpha=2.0>(x)", "FP32[2]{-0.11920292,1.96402758}"},
+        {"FP32[2]{-1,2}", "y = Softplus(x)", "FP32[2]{0.31326169,2.12692801}"},
+        {"FP32[2]{-1,2}", "opset 18; y = Mish(x)", "FP32[2]{-0.30340146,1.94395896}"},
+        {"FP32[1,2]{1,7}", "opset 23; y = RMSNormalization<epsilon=0.0>(x, [1.0,2])", "FP32[1,2]{0.2,2.8}"},
+        {"FP32[1,4]{1,3,0,8}", "opset 18; y = GroupNormalization<num_groups=2, epsilon=0.0>(x, [2.0,3], [0.0,1])",
+         "FP32[1,4]{-2,2,-2,4}"},
+        {"FP32[1,4]{1,3,0,8}",
+         "opset 21; y = GroupNormalization<num_groups=2, epsilon=0.0>(x, [1.0,2,3,4], [0.0,0,0,1])",
+         "FP32[1,4]{-1,2,-3,5}"},
+        {"INT32[1,3]{1,2,3}", "opset 19; y = Pad<mode='wrap'>(x, [4,1], _, [-1])", "INT32[1,8]{3,1,2,3,1,2,3,1}"},
+        {"INT32[3]{1,2,3}", "y = Pad(x, [-1,2], INT32[]{9})", "INT32[4]{2,3,9,9}"},
+        {"INT64[5]{1,2,3,4,5}", "opset 18; a, y = Split<num_outputs=2>(x)", "INT64[2]{4,5}"},
+        {"INT64[3]{1,2,3}", "y = Slice(x, [-1], [-9223372036854775807], [0], [-9223372036854775807])", "INT64[1]{3}"},
+        {"INT64[1]{1073741825}", "y = Sub(Mul(x, x), 1152921506754330624)", "INT64[1]{1}"},
+        {"FP32[2,0]~1", "y = ReduceSum<keepdims=0>(x, [1])", "FP32[2]{0,0}"},
+        {"FP32[2,0]~1", "y = MatMul(x, Transpose(x))", "FP32[2,2]{0}"},
+        {"FP32[0,3]~1", "y = Relu(MatMul(x, FP32[3,5]~1))", "FP32[0,5]~1"},
+        {"FP32[3]{1,2,3}", "y = MatMul(x, x)", "FP32[]{14}"},
+        {"FP32[2]{1,2}", "y = MatMul(x, FP32[2,2]{1,2,3,4})", "FP32[2]{7,10}"},
+        {"FP32[1,1,5]{1,2,3,4,5}", "y = MaxPool<kernel_shape=[1], strides=[3], ceil_mode=1>(x)", "FP32[1,1,2]{1,4}"},
+        {"INT64[2]{2,3}", "y = Reshape(Range(0, ReduceProd<keepdims=0>(x), 1), x)", "INT64[2,3]{0,1,2,3,4,5}"},
+    };
+    for (const example *e = examples; e < examples + HG_COUNT(examples); e++) {
+        subject s;
+        hg_job job = run(&s, *state, e, e->expected);
+        expect_ok(job.status, &job.error);
+        double error = test_tensor_error(job.outputs, subject_tensors(&s, 0, e->expected));
+        if (!(error < 1e-6)) fail_msg("off by %g: %s", error, e->body);
+        subject_close(&s);
+    }
+}
+
+static void expect_refusals(const char *folder, const example *examples, size_t count, hg_status status) {
+    for (const example *e = examples; e < examples + count; e++) {
+        subject s;
+        hg_job job = run(&s, folder, e, "FP32");
+        expect_error(job.status, status, &job.error, e->expected);
+        subject_close(&s);
+    }
+}
+
+static void mistakes_are_named(void **state) {
+    static const example examples[] = {
+        {"FP32[2,3]~1", "sum: y = Add(x, FP32[4]~1)", "node sum (Add): shapes [2,3] and [4] do not broadcast"},
+        {"FP32[2,3]~1", "y = Add(x, 1)", "FP32 and INT64"},
+        {"FP32[2,3]~1", "y = Add(x)", "input 1 is missing"},
+        {"FP32[2,3]~1", "y = Relu(x, x)", "expected at most 1"},
+        {"FP32[2,3]~1", "y = Softmax<axis=1.0>(x)", "attribute axis should be an integer"},
+        {"FP32[2,3]~1", "y = Softmax<axis=2>(x)", "rank 2 has no axis 2"},
+        {"FP32[2,3]~1", "y = Reshape(x, [4,-1])", "shape [2,3] cannot become [4,-1]"},
+        {"FP32[2,3]~1", "y = Transpose<perm=[0,0]>(x)", "axis 0 is named twice"},
+        {"FP32[2,3]~1", "y = Expand(x, [2,4])", "does not broadcast to [2,4]"},
+        {"FP32[2,3]~1", "y = Expand(x, [1099511627776,1099511627776,2,3])", "no tensor can have shape"},
+        {"FP32[2,3]~1", "a, y = Split<axis=1>(x, [1,1])", "do not add up to axis 1 of [2,3]"},
+        {"FP32[2,3]~1", "y = Gather(x, 2)", "index 2 is outside a table of 2"},
+        {"FP32[2,3]~1", "fc: y = MatMul(x, FP32[4,5]~1)",
+         "node fc (MatMul): the input has shape [2,3], but the weights expect 4"},
+        {"FP32[1,4,5,5]~1", "y = Conv(x, FP32[2,3,3,3]~1)", "the weights expect 3 channels"},
+        {"FP32[1,3,2,5]~1", "y = Conv(x, FP32[2,3,3,3]~1)", "too small: axis 2 needs at least 3"},
+        {"FP32[1,3,5,5]~1", "y = Conv<strides=[0,1]>(x, FP32[2,3,3,3]~1)", "strides holds 0"},
+        {"FP32[1,3,5,5]~1", "y = Conv(x, FP32[2,3,3,3]~1, FP32[3]~1)", "the bias has shape [3]; expected [2]"},
+    };
+    expect_refusals(*state, examples, HG_COUNT(examples), HG_INVALID);
+}
+
+static void what_we_lack_is_named(void **state) {
+    static const example examples[] = {
+        {"FP32[2]~1", "odd: y = Hardmax(x)", "node odd: operator Hardmax is not supported"},
+        {"FP32[2]~1", "y = Det(Det(Hardmax(Tan(x))))", "operator Tan is not supported; nor is Hardmax, Det"},
+        {"FP32[2]~1", "y = Linear(x, x)", "operator Linear is not supported"},
+        {"FP32[2]~1", "y = Relu<leak=0.5>(x)", "attribute leak is not supported"},
+        {"FP32[1,1,2]~1", "a, i = MaxPool<kernel_shape=[1]>(x); y = Cast<to=1>(i)", "output 1 is not supported"},
+        {"FP32[2]~1", "y = Cast<to=7>(x)", "declares output y as FP32 but computes INT64"},
+        {"FP64[2]~1", "y = Cast<to=1>(MatMul(x, x))", "input 0 is FP64"},
+        {"FP32[2]~1", "fc: h = MatMul(x, FP32[2,1]~1); y = ConstantOfShape(Cast<to=7>(h))",
+         "node fc (MatMul): a shape"},
+    };
+    expect_refusals(*state, examples, HG_COUNT(examples), HG_UNSUPPORTED);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {scratch_test(answers_follow_the_definitions), scratch_test(mistakes_are_named),
+                                       scratch_test(what_we_lack_is_named)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
