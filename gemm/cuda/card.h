@@ -2,6 +2,7 @@
  * point selects its own first. */
 #pragma once
 
+#include "gemm/cuda/copier.h"
 #include "gemm/cuda/executor.h"
 #include "gemm/cuda/products/blas.h"
 #include "gemm/device.h"
@@ -11,6 +12,7 @@ typedef struct {
     int ordinal;
     hg_cuda_card card;
     hg_blas *blas;
+    hg_copier *copier;
 } hg_cuda_device;
 
 /* The status and message of a runtime call's result. `doing` is like "copying to the card". */

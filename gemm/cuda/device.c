@@ -39,6 +39,7 @@ static void release(hg_device *device, void *memory, size_t bytes) {
 static void destroy(hg_device *device) {
     hg_cuda_select_quietly(device);
     hg_blas_close(((hg_cuda_device *)device)->blas);
+    hg_copier_destroy(((hg_cuda_device *)device)->copier);
     hg_cuda_meter_destroy(device->meter);
     free(device);
 }
@@ -86,6 +87,7 @@ static hg_status start_card(hg_cuda_device *cuda, hg_error *err) {
 
     HG_TRY(hg_cuda_select(device, err));
     HG_TRY(hg_blas_open(&cuda->blas, err));
+    HG_TRY(hg_copier_create(&cuda->copier, err));
     size_t total_bytes;
     HG_TRY(hg_cuda_check(cudaMemGetInfo(&device->memory_bytes, &total_bytes), "asking for free memory", err));
     char bus_id[32];

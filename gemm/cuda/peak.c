@@ -41,9 +41,9 @@ static hg_status measure(hg_cuda_queue *queue, hg_precision precision, double *o
         .n = side,
         .k = depth,
         .alpha = 1,
-        .a = {memory, depth},
-        .b = {memory, depth},
-        .out = {(char *)memory + operand_bytes, side},
+        .a = {memory, depth, 0},
+        .b = {memory, depth, 0},
+        .out = {(char *)memory + operand_bytes, side, 0},
     };
     hg_blas_call call = {0};
     uint64_t best_ns = 0;

@@ -4,6 +4,6 @@
 #include "gemm/device.h"
 
 hg_status hg_cuda_compile(hg_queue *queue, const hg_step *steps, size_t count, hg_program **out, hg_error *err);
-void hg_cuda_program_destroy(hg_program *program);
-hg_status hg_cuda_submit(hg_program *program, size_t first, size_t count, hg_error *err);
-hg_status hg_cuda_profile(hg_program *program, uint64_t *step_ns, hg_error *err);
+void hg_cuda_program_destroy(hg_program *base);
+hg_status hg_cuda_submit(hg_program *base, size_t first, size_t count, hg_error *err);
+hg_status hg_cuda_profile(hg_program *base, uint64_t *step_ns, hg_error *err);

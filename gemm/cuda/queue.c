@@ -6,8 +6,9 @@
 #include "gemm/cuda/meter.h"
 
 static cudaError_t start_queue(hg_cuda_queue *queue) {
+    hg_copier *copier = ((hg_cuda_device *)queue->base.device)->copier;
     cudaError_t result = cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking);
-    if (result == cudaSuccess) result = hg_cuda_transfers_init(&queue->transfers, queue->stream);
+    if (result == cudaSuccess) result = hg_cuda_transfers_init(&queue->transfers, queue->stream, copier);
     if (result == cudaSuccess) result = cudaMalloc(&queue->workspace, HG_BLAS_WORKSPACE_BYTES);
     for (int i = 0; i < HG_CUDA_TIMERS && result == cudaSuccess; i++) {
         result = cudaEventCreateWithFlags(&queue->timers[i].start, cudaEventDefault);
@@ -130,7 +131,9 @@ void hg_cuda_queue_number(hg_cuda_queue *queue, hg_cuda_numbering *numbering, co
 
 void hg_cuda_queue_forget(hg_cuda_queue *queue, hg_cuda_numbering *numbering) {
     if (cudaStreamSynchronize(queue->stream) == cudaSuccess) note_bad_index(queue);
-    hg_cuda_numbering **link = &queue->numberings;
-    while (*link != numbering) link = &(*link)->next;
-    *link = numbering->next;
+    for (hg_cuda_numbering **link = &queue->numberings; *link; link = &(*link)->next) {
+        if (*link != numbering) continue;
+        *link = numbering->next;
+        return;
+    }
 }

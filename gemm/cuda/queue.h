@@ -34,10 +34,10 @@ typedef struct {
 
 /* The device's operations. */
 hg_status hg_cuda_queue_create(hg_device *device, hg_queue **out, hg_error *err);
-void hg_cuda_queue_destroy(hg_queue *queue);
+void hg_cuda_queue_destroy(hg_queue *base);
 hg_status hg_cuda_upload(hg_queue *queue, void *memory, const void *host, size_t bytes, hg_error *err);
 hg_status hg_cuda_download(hg_queue *queue, void *host, const void *memory, size_t bytes, hg_error *err);
-hg_status hg_cuda_wait(hg_queue *queue, uint64_t *busy_ns, hg_error *err);
+hg_status hg_cuda_wait(hg_queue *base, uint64_t *busy_ns, hg_error *err);
 
 /* What the stream is given between these two counts as busy time. */
 cudaError_t hg_cuda_queue_start_timer(hg_cuda_queue *queue);

@@ -1,10 +1,9 @@
 #include "gemm/cuda/transfers.h"
 
-#include <string.h>
+enum { SLOT_BYTES = 2 << 20, PIECE_ALIGNMENT = 256 };
 
-enum { SLOT_BYTES = 1 << 20, PIECE_ALIGNMENT = 256 };
-
-cudaError_t hg_cuda_transfers_init(hg_cuda_transfers *transfers, cudaStream_t stream) {
+cudaError_t hg_cuda_transfers_init(hg_cuda_transfers *transfers, cudaStream_t stream, hg_copier *copier) {
+    transfers->copier = copier;
     transfers->stream = stream;
     cudaError_t result =
         cudaHostAlloc((void **)&transfers->pinned, (size_t)HG_CUDA_SLOTS * SLOT_BYTES, cudaHostAllocDefault);
@@ -19,9 +18,9 @@ void hg_cuda_transfers_fini(hg_cuda_transfers *transfers) {
     if (transfers->pinned) cudaFreeHost(transfers->pinned);
 }
 
-static void empty_slot(hg_cuda_slot *slot, bool delivers) {
+static void empty_slot(hg_copier *copier, hg_cuda_slot *slot, bool delivers) {
     for (size_t i = 0; delivers && i < slot->delivery_count; i++)
-        memcpy(slot->deliveries[i].host, slot->deliveries[i].pinned, slot->deliveries[i].bytes);
+        hg_copier_copy(copier, slot->deliveries[i].host, slot->deliveries[i].pinned, slot->deliveries[i].bytes);
     slot->used_bytes = slot->delivery_count = 0;
 }
 
@@ -31,7 +30,7 @@ static cudaError_t advance(hg_cuda_transfers *transfers) {
     hg_cuda_slot *slot = &transfers->slots[next];
     if (result == cudaSuccess && slot->used_bytes > 0) result = cudaEventSynchronize(slot->moved);
     if (result != cudaSuccess) return result;
-    empty_slot(slot, true);
+    empty_slot(transfers->copier, slot, true);
     transfers->current = next;
     return cudaSuccess;
 }
@@ -55,7 +54,7 @@ cudaError_t hg_cuda_transfers_upload(hg_cuda_transfers *transfers, void *memory,
         char *pinned;
         cudaError_t result = reserve(transfers, bytes - done, &pinned, &piece);
         if (result != cudaSuccess) return result;
-        memcpy(pinned, (const char *)host + done, piece);
+        hg_copier_copy(transfers->copier, pinned, (const char *)host + done, piece);
         result = cudaMemcpyAsync((char *)memory + done, pinned, piece, cudaMemcpyHostToDevice, transfers->stream);
         if (result != cudaSuccess) return result;
     }
@@ -78,5 +77,5 @@ cudaError_t hg_cuda_transfers_download(hg_cuda_transfers *transfers, void *host,
 void hg_cuda_transfers_settle(hg_cuda_transfers *transfers, bool succeeded) {
     /* Oldest first, in case two downloads share their destination. */
     for (int i = 1; i <= HG_CUDA_SLOTS; i++)
-        empty_slot(&transfers->slots[(transfers->current + i) % HG_CUDA_SLOTS], succeeded);
+        empty_slot(transfers->copier, &transfers->slots[(transfers->current + i) % HG_CUDA_SLOTS], succeeded);
 }

@@ -2,6 +2,7 @@
  * while the card moves another, and pinned copies overlap the kernels of other streams. */
 #pragma once
 
+#include "gemm/cuda/copier.h"
 #include "gemm/cuda/executor.h"
 
 enum { HG_CUDA_SLOTS = 4, HG_CUDA_SLOT_DELIVERIES = 16 };
@@ -21,13 +22,14 @@ typedef struct {
 
 typedef struct {
     cudaStream_t stream;
+    hg_copier *copier;
     char *pinned;
     int current;
     hg_cuda_slot slots[HG_CUDA_SLOTS];
 } hg_cuda_transfers;
 
 /* `transfers` starts zeroed. */
-cudaError_t hg_cuda_transfers_init(hg_cuda_transfers *transfers, cudaStream_t stream);
+cudaError_t hg_cuda_transfers_init(hg_cuda_transfers *transfers, cudaStream_t stream, hg_copier *copier);
 void hg_cuda_transfers_fini(hg_cuda_transfers *transfers);
 
 cudaError_t hg_cuda_transfers_upload(hg_cuda_transfers *transfers, void *memory, const void *host, size_t bytes);
