@@ -9,3 +9,5 @@ foreach(capability 75 80 90)
     set_tests_properties(conformance_cuda_sm${capability} PROPERTIES
         TIMEOUT 600 ENVIRONMENT HELMGEMM_STANDIN_CAPABILITY=${capability})
 endforeach()
+
+hg_cuda_test(cuda_products SOURCES products_test.c LINKS hg_gemm)
