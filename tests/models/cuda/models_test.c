@@ -185,7 +185,7 @@ static void llama_names_a_bad_token_and_goes_on(void **state) {
 
 int main(int count, char **words) {
     bench b;
-    if (count < 2 || scratch_create(&b.folder) != 0) return EXIT_FAILURE;
+    if (count < 2 || scratch_create(&b.folder) != 0) abort();
     if (count > 2) cmocka_set_test_filter(words[2]);
     rig_open(words[1], &b.devices);
     const struct CMUnitTest tests[] = {
