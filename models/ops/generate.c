@@ -98,7 +98,7 @@ static const hg_op ops[] = {
      .flags = HG_OP_REPEATS,
      .bind_inputs = 1,
      .size_inputs = 1},
-    {"Range", {3, 3}, lower_range, .bind_inputs = HG_ALL_INPUTS},
+    {"Range", {3, 3}, lower_range, "stash_type:i", .bind_inputs = HG_ALL_INPUTS},
     {"Trilu", {1, 2}, lower_trilu, "upper:i", .bind_inputs = 1 << 1},
 };
 

@@ -171,16 +171,18 @@ static hg_status lower_blocks(hg_lowering *at) {
     const int64_t *dims = at->in[0].shape.dims, n = dims[0], c = dims[1], h = dims[2], w = dims[3];
     int64_t b = hg_node_int(at->node, "blocksize", 0);
     if (b < 1 || b > 128) return hg_fail(at->err, HG_INVALID, "blocksize is %" PRId64 "; expected 1 to 128", b);
-    if (!at->node->op->variant)
-        return shuffle(at, (hg_shape){6, {n, c, h / b, b, w / b, b}}, (hg_order){{0, 3, 5, 1, 2, 4}},
-                       (hg_shape){4, {n, c * b * b, h / b, w / b}});
     const char *mode = hg_node_text(at->node, "mode", "DCR");
+    bool is_depth_first = strcmp(mode, "DCR") == 0;
+    if (!is_depth_first && strcmp(mode, "CRD") != 0)
+        return hg_fail(at->err, HG_INVALID, "mode is \"%s\"; expected \"DCR\" or \"CRD\"", mode);
+    if (!at->node->op->variant)
+        return shuffle(at, (hg_shape){6, {n, c, h / b, b, w / b, b}},
+                       is_depth_first ? (hg_order){{0, 3, 5, 1, 2, 4}} : (hg_order){{0, 1, 3, 5, 2, 4}},
+                       (hg_shape){4, {n, c * b * b, h / b, w / b}});
     hg_shape result = {4, {n, c / b / b, h * b, w * b}};
-    if (strcmp(mode, "DCR") == 0)
+    if (is_depth_first)
         return shuffle(at, (hg_shape){6, {n, b, b, c / b / b, h, w}}, (hg_order){{0, 3, 4, 1, 5, 2}}, result);
-    if (strcmp(mode, "CRD") == 0)
-        return shuffle(at, (hg_shape){6, {n, c / b / b, b, b, h, w}}, (hg_order){{0, 1, 4, 2, 5, 3}}, result);
-    return hg_fail(at->err, HG_INVALID, "mode is \"%s\"; expected \"DCR\" or \"CRD\"", mode);
+    return shuffle(at, (hg_shape){6, {n, c / b / b, b, b, h, w}}, (hg_order){{0, 1, 4, 2, 5, 3}}, result);
 }
 
 static const hg_op ops[] = {
@@ -195,7 +197,7 @@ static const hg_op ops[] = {
     {"Slice", {1, 5}, lower_slice, "starts:I ends:I axes:I", .bind_inputs = ~1u, .size_inputs = 1 << 2},
     {"Split", {1, 2}, lower_split, "axis:i split:I num_outputs:i", .bind_inputs = 1 << 1},
     {"DepthToSpace", {1, 1}, lower_blocks, "blocksize:i mode:s", .variant = true},
-    {"SpaceToDepth", {1, 1}, lower_blocks, "blocksize:i", .variant = false},
+    {"SpaceToDepth", {1, 1}, lower_blocks, "blocksize:i mode:s", .variant = false},
 };
 
 const hg_op_family hg_layout_ops = {ops, HG_COUNT(ops)};

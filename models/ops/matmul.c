@@ -88,14 +88,24 @@ static hg_status lower_matmul(hg_lowering *at) {
     return hg_emit_matmul(at, &at->in[0], &at->in[1], 1, &at->out[0]);
 }
 
+/* A vector is its own transpose. */
+static hg_view transposed_if(const hg_view *x, bool is_transposed) {
+    return is_transposed && x->shape.rank >= 2 ? hg_view_swap_last(x) : *x;
+}
+
+static hg_status lower_transposed_matrices(hg_lowering *at) {
+    at->out[0] = transposed_if(&at->in[0], true);
+    at->kept_rows = at->in[0].shape.rank > 2;
+    return HG_OK;
+}
+
 static hg_status lower_gemm(hg_lowering *at) {
-    hg_view operands[2], *out = &at->out[0];
-    for (int i = 0; i < 2; i++) {
-        HG_TRY(hg_check_rank(at, i, 2, 2));
-        operands[i] = hg_node_int(at->node, i ? "transB" : "transA", 0) ? hg_view_swap_last(&at->in[i]) : at->in[i];
-    }
-    at->kept_rows = !hg_node_int(at->node, "transA", 0);
-    HG_TRY(hg_emit_matmul(at, &operands[0], &operands[1], hg_node_float(at->node, "alpha", 1), out));
+    HG_TRY(hg_check_rank(at, 1, 2, 2));
+    bool is_a_transposed = hg_node_int(at->node, "transA", 0);
+    hg_view a = transposed_if(&at->in[0], is_a_transposed), *out = &at->out[0];
+    hg_view b = transposed_if(&at->in[1], hg_node_int(at->node, "transB", 0));
+    at->kept_rows = a.shape.rank > 1 + is_a_transposed;
+    HG_TRY(hg_emit_matmul(at, &a, &b, hg_node_float(at->node, "alpha", 1), out));
     float beta = hg_node_float(at->node, "beta", 1);
     if (!at->in[2].buffer || beta == 0) return HG_OK;
     hg_view addend;
@@ -152,6 +162,7 @@ static hg_status describe_linear(hg_lowering *at, hg_view *weights, hg_weights *
 static const hg_op ops[] = {
     {"MatMul", {2, 2}, lower_matmul, .flags = HG_OP_REAL | HG_OP_LAYER},
     {"Gemm", {2, 3}, lower_gemm, "alpha:f beta:f transA:i transB:i", .flags = HG_OP_REAL | HG_OP_LAYER},
+    {"TransposeMatrices", {1, 1}, lower_transposed_matrices, .flags = HG_OP_INTERNAL},
     /* x times static weights [k, n], plus an optional static bias [n]. */
     {"Linear",
      {2, 3},

@@ -42,9 +42,9 @@ static bool is_index(hg_reduction reduction) {
 
 static hg_status reduce_nothing(hg_lowering *at, hg_type type, const hg_shape *shape, hg_reduction reduction,
                                 hg_view *out) {
-    if (is_index(reduction) ||
-        (!hg_type_is_float(type) && reduction != HG_REDUCE_SUM && reduction != HG_REDUCE_PRODUCT))
-        return hg_fail(at->err, HG_INVALID, "the axes to reduce are empty");
+    if (is_index(reduction)) return hg_fail(at->err, HG_INVALID, "the axis to search is empty");
+    if (!hg_type_is_float(type) && reduction != HG_REDUCE_SUM && reduction != HG_REDUCE_PRODUCT)
+        return hg_fail(at->err, HG_UNSUPPORTED, "reducing empty axes of %s is not supported", hg_type_name(type));
     static const double results[] = {[HG_REDUCE_SUM] = 0,
                                      [HG_REDUCE_MEAN] = NAN,
                                      [HG_REDUCE_PRODUCT] = 1,

@@ -116,13 +116,13 @@ static hg_status read_pads(hg_lowering *at, hg_view *view, int64_t *before, int6
     for (int i = 0, axis; i < count; i++) {
         HG_TRY(hg_resolve_axis(at, axes.is_given ? axes.items[i] : i, view->shape.rank, &axis));
         int64_t head = pads.items[i], tail = pads.items[count + i], dim = view->shape.dims[axis];
-        if (hg_max(head, tail) > largest_size || hg_min(head, tail) < -dim ||
-            dim + hg_min(head, 0) + hg_min(tail, 0) < 0)
+        if (hg_max(head, tail) > largest_size || hg_min(head, tail) < -largest_size || head + dim + tail < 0)
             return hg_fail(at->err, HG_INVALID, "pads of %" PRId64 " and %" PRId64 " do not fit axis %d of %s", head,
                            tail, axis, hg_shape_format(&view->shape).text);
-        *view = hg_view_slice(view, axis, -hg_min(head, 0), dim + hg_min(head, 0) + hg_min(tail, 0), 1);
-        before[axis] = hg_max(head, 0);
-        after[axis] = hg_max(tail, 0);
+        int64_t kept = hg_max(dim + hg_min(head, 0) + hg_min(tail, 0), 0), added = head + dim + tail - kept;
+        *view = hg_view_slice(view, axis, -hg_min(head, 0), kept, 1);
+        before[axis] = hg_min(hg_max(head, 0), added);
+        after[axis] = added - before[axis];
         if (axis == 0 && (head || tail)) at->kept_rows = 0;
     }
     return HG_OK;

@@ -40,7 +40,7 @@ void hg_find_linear(hg_editor *editor, hg_node *node) {
     float beta = hg_node_float(node, "beta", 1);
     hg_value_id inputs[] = {node->inputs[0], node->inputs[1], HG_NO_VALUE};
     hg_value_id addend = beta != 0 ? hg_node_input(node, 2) : HG_NO_VALUE;
-    if (hg_node_int(node, "transA", 0)) inputs[0] = hg_edit_apply(editor, "Transpose", inputs[0], HG_NO_VALUE);
+    if (hg_node_int(node, "transA", 0)) inputs[0] = hg_edit_apply(editor, "TransposeMatrices", inputs[0], HG_NO_VALUE);
     if (is_transposed) inputs[1] = hg_edit_apply(editor, "Transpose", inputs[1], HG_NO_VALUE);
     inputs[1] = times(editor, inputs[1], hg_node_float(node, "alpha", 1));
     if (is_per_channel(editor, addend, outputs, 0, 2)) {

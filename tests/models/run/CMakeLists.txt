@@ -4,6 +4,8 @@ target_link_libraries(hg_test_subject PUBLIC hg_models hg_cpu hg_test_support Pk
 find_path(ONNX_TEST_DATA node/test_abs/model.onnx PATHS /usr/share/libonnx-testdata/data REQUIRED)
 hg_test(models_backend SOURCES backend_test.c LINKS hg_test_subject ARGS ${ONNX_TEST_DATA})
 
-foreach(name operators fusion batching runner random_graphs)
+hg_test(models_operators SOURCES operators_test.c LINKS hg_test_subject ARGS ${CMAKE_SOURCE_DIR}/docs/operators.md)
+
+foreach(name fusion batching runner random_graphs)
     hg_test(models_${name} SOURCES ${name}_test.c LINKS hg_test_subject)
 endforeach()

@@ -1,6 +1,8 @@
 /* What ONNX's test set leaves out: newer operators, edges, and the words of errors. Expected values are worked out
  * from the operators' definitions. */
+#include "models/ops/op.h"
 #include "tests/models/run/subject.h"
+#include "tests/support/files.h"
 #include "tests/support/tensor_text.h"
 
 typedef struct {
@@ -32,6 +34,8 @@ static void answers_follow_the_definitions(void **state) {
          "FP32[1,4]{-1,2,-3,5}"},
         {"INT32[1,3]{1,2,3}", "opset 19; y = Pad<mode='wrap'>(x, [4,1], _, [-1])", "INT32[1,8]{3,1,2,3,1,2,3,1}"},
         {"INT32[3]{1,2,3}", "y = Pad(x, [-1,2], INT32[]{9})", "INT32[4]{2,3,9,9}"},
+        {"INT32[3]{1,2,3}", "y = Pad(x, [-4,2], INT32[]{9})", "INT32[1]{9}"},
+        {"FP32[1,2,1]{1,2}", "opset 29; y = Gemm<transA=1>(x, FP32[2,2]{1,2,3,4}, 1.0)", "FP32[1,1,2]{8,11}"},
         {"INT64[5]{1,2,3,4,5}", "opset 18; a, y = Split<num_outputs=2>(x)", "INT64[2]{4,5}"},
         {"INT64[3]{1,2,3}", "y = Slice(x, [-1], [-9223372036854775807], [0], [-9223372036854775807])", "INT64[1]{3}"},
         {"INT64[1]{1073741825}", "y = Sub(Mul(x, x), 1152921506754330624)", "INT64[1]{1}"},
@@ -101,8 +105,21 @@ static void what_we_lack_is_named(void **state) {
     expect_refusals(*state, examples, HG_COUNT(examples), HG_UNSUPPORTED);
 }
 
-int main(void) {
+static void the_manual_lists_every_operator(void **state) {
+    char *manual = test_file_read(*state, NULL), quoted[64];
+    for (const hg_op_family *const *family = hg_op_families; *family; family++) {
+        for (const hg_op *op = (*family)->ops; op < (*family)->ops + (*family)->count; op++) {
+            snprintf(quoted, sizeof quoted, "`%s`", op->name);
+            if (!strstr(manual, quoted) == !(op->flags & HG_OP_INTERNAL)) fail_msg("the manual is wrong on %s", quoted);
+        }
+    }
+    free(manual);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 2) return 2;
     const struct CMUnitTest tests[] = {scratch_test(answers_follow_the_definitions), scratch_test(mistakes_are_named),
-                                       scratch_test(what_we_lack_is_named)};
+                                       scratch_test(what_we_lack_is_named),
+                                       cmocka_unit_test_prestate(the_manual_lists_every_operator, argv[1])};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
