@@ -11,7 +11,7 @@ from errors import COSINE, KL, Measure
 from inputs import Inputs, Photos, PhotosOfAnySize, Prompts, Recordings, Sentences
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     name: str
     repository: str
