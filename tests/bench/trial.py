@@ -1,7 +1,6 @@
 """One model's measurements: its speed beside the peers', the memory that this took, and its accuracy."""
 
 import re
-import statistics
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -134,7 +133,7 @@ class Trial:
         for engine in (fastest, *self.ours, *rivals):
             turns = race.turns[engine]
             rounds = [a.compute_seconds / b.compute_seconds for a, b in zip(turns, race.turns[fastest], strict=True)]
-            ratios[engine] = statistics.median(rounds)
+            ratios[engine] = best(turns) / best(race.turns[fastest])
             error = self.model.measure.of([race.feed], expected, engine.infer([race.feed]))
             self.errors.setdefault(engine, error)
             trips = [turn.round_trip_seconds for turn in turns if turn.round_trip_seconds]
