@@ -101,6 +101,7 @@ void hg_meters_sample(hg_meters *meters, uint64_t now_ns) {
 
 static void *keep_sampling(void *context) {
     hg_meters *meters = context;
+    pthread_setname_np(pthread_self(), "hg-meters");
     for (;;) {
         uint64_t now_ns = hg_now_ns();
         hg_meters_sample(meters, now_ns);

@@ -137,14 +137,16 @@ static void note_card_failure(hg_scheduler *scheduler, hg_lane *lane, const hg_j
     }
 }
 
-static bool card_failed(const hg_job *job) {
+/* Of a job that ran on a card. A card may lack a kernel for sizes that the CPU can run. */
+static bool deserves_rerun(const hg_job *job) {
+    if (job->status == HG_UNSUPPORTED) return true;
     return (job->status == HG_DEVICE || job->status == HG_NO_MEMORY) && job->failed_device != HG_CPU_DEVICE;
 }
 
 /* Never to another card: whatever in a request brought one down could bring down them all. */
 static void rerun_on_cpu(hg_scheduler *scheduler, hg_lane *lane, hg_request *request) {
     pthread_mutex_lock(&scheduler->mutex);
-    note_card_failure(scheduler, lane, &request->job);
+    if (request->job.status != HG_UNSUPPORTED) note_card_failure(scheduler, lane, &request->job);
     hg_request_queue_push(&lane->reruns, request);
     wake_workers(scheduler);
     pthread_mutex_unlock(&scheduler->mutex);
@@ -173,7 +175,7 @@ static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
     size_t finished_count = 0;
     for (size_t i = 0; i < batch.count; i++) {
         hg_request *request = batch.requests[i];
-        if (self->device != HG_CPU_DEVICE && card_failed(&request->job)) {
+        if (self->device != HG_CPU_DEVICE && deserves_rerun(&request->job)) {
             rerun_on_cpu(scheduler, lane, request);
         } else {
             request->on_computed(request);
@@ -206,6 +208,7 @@ static bool take_turn(worker *self) {
 static void *work(void *context) {
     worker *self = context;
     hg_scheduler *scheduler = self->scheduler;
+    pthread_setname_np(pthread_self(), "hg-run");
     pthread_mutex_lock(&scheduler->mutex);
     while (!scheduler->is_stopping) {
         if (take_turn(self)) continue;

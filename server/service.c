@@ -97,7 +97,7 @@ void hg_service_reclaim_memory(hg_service *service) { hg_registry_trim(&service-
 
 /* SplitMix64, which repeats no value, from a random seed. An id must be unique, but is no secret. */
 static uint64_t next_id_bits(hg_service *service) {
-    uint64_t bits = service->id_state += 0x9e3779b97f4a7c15;
+    uint64_t bits = atomic_fetch_add(&service->id_state, 0x9e3779b97f4a7c15);
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
     return bits ^ bits >> 31;

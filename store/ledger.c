@@ -156,6 +156,7 @@ static void come_back(hg_ledger *ledger) {
 
 static void *write_rows(void *context) {
     hg_ledger *ledger = context;
+    pthread_setname_np(pthread_self(), "hg-ledger");
     entry_list held = {0};
     for (bool is_open = true; is_open;) {
         bool was_down = held.count > 0;

@@ -56,7 +56,6 @@ static hg_status serve_until_stopped(hg_http_server *http, hg_service *service, 
     hg_log(HG_LOG_INFO, "listening on http://%s", hg_http_address(http));
     while (sem_wait(&watch->stop) != 0) continue;
     hg_log(HG_LOG_INFO, "stopping, once the requests under way are answered");
-    hg_http_drain(http);
     return HG_OK;
 }
 
@@ -75,6 +74,7 @@ static hg_status load_and_serve(hg_options *options, hg_http_server *http, signa
         hg_log(HG_LOG_INFO, "the ledger is %s", options->service.ledger_path);
         status = serve_until_stopped(http, service, watch, err);
     }
+    hg_http_drain(http);
     hg_service_destroy(service);
     hg_devices_close(&devices);
     return status;

@@ -135,6 +135,24 @@ static void a_request_too_large_for_the_card_runs_on_the_cpu_and_the_card_stays(
     expect_answer(rig_submit(self, "wide", "FP32[1,1]{3}"), "cuda:0-f32");
 }
 
+static bool supports_single_rows(const hg_device *device, const hg_step *step) {
+    (void)device;
+    return step->kind != HG_STEP_GEMM || step->gemm.m == 1;
+}
+
+static void a_size_that_the_card_has_no_kernel_for_runs_on_the_cpu(void **state) {
+    rig *self = *state;
+    set_up_cards(self, NULL, NULL, NULL);
+    rig_start(self, "chain.onnx");
+    hg_device *card = self->devices.list.devices[1];
+    hg_device_ops limited = *card->ops;
+    limited.supports = supports_single_rows;
+    card->ops = &limited;
+    expect_answer(rig_submit(self, "chain", "FP32[2,64]{3}"), "cpu-f32");
+    expect_answer(rig_submit(self, "chain", row), "cuda:0-f32");
+    rig_stop(self);
+}
+
 static void hold_card_and_queue(rig *self, call **calls, size_t count) {
     rig_start(self, "chain.onnx");
     for (int seat = 0; seat < HG_SEATS; seat++) expect_answer(rig_hold_worker(self, "chain"), "cuda:0-f32");
@@ -201,6 +219,7 @@ int main(void) {
         rig_test(with_no_room_for_a_standby_the_file_is_read_again),
         rig_test(layers_that_do_not_fit_move_to_the_cpu),
         rig_test(a_request_too_large_for_the_card_runs_on_the_cpu_and_the_card_stays),
+        rig_test(a_size_that_the_card_has_no_kernel_for_runs_on_the_cpu),
         rig_test(a_busy_model_is_copied_to_another_card_which_outlives_the_first),
         rig_test(a_pinned_model_is_not_copied),
         rig_test(a_changed_file_is_not_copied),
