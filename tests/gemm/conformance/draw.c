@@ -42,11 +42,10 @@ hg_function draw_activation(trial *t) {
 }
 
 void draw_strides(trial *t, const hg_shape *shape, int64_t *strides) {
-    int order[HG_MAX_RANK];
+    int order[HG_MAX_RANK] = {0};
     bool is_shuffled = draw_one_in(t, 2), has_gaps = draw_one_in(t, 3);
     for (int i = 0; i < shape->rank; i++) {
         int other = is_shuffled && i < shape->rank - 1 ? (int)draw_between(t, 0, i) : i;
-        order[i] = i;
         order[i] = order[other];
         order[other] = i;
     }
