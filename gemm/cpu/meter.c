@@ -38,11 +38,10 @@ static const cpu_family families[] = {
     {"EPYC Turin", 0x1a, 0x00, 0x1f, 0.23, 1.32},
 };
 
-static cpu_family identify_family(void) {
-    unsigned signature = 0;
+static cpu_family identify_family(unsigned signature) {
 #ifdef __x86_64__
     unsigned unused[3];
-    __get_cpuid(1, &signature, &unused[0], &unused[1], &unused[2]);
+    if (!signature) __get_cpuid(1, &signature, &unused[0], &unused[1], &unused[2]);
 #endif
     unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
     unsigned model = (signature >> 4 & 0xf) | (signature >> 12 & 0xf0), stepping = signature & 0xf;
@@ -90,7 +89,7 @@ static void use_model(cpu_meter *meter, const cpu_family *family, int threads, c
 
 hg_status hg_cpu_meter_create(const hg_cpu_meter_options *options, hg_meter **out, hg_error *err) {
     *out = NULL;
-    cpu_family family = identify_family();
+    cpu_family family = identify_family(options->signature);
     if (options->idle_watts != 0) family.idle_watts = options->idle_watts;
     if (options->full_watts != 0) family.full_watts = options->full_watts;
     if (options->idle_watts != 0 || options->full_watts != 0) family.name = "as set";

@@ -5,6 +5,7 @@
 
 typedef struct {
     const char *powercap_folder; /* NULL: the kernel's */
+    unsigned signature;          /* family, model and stepping as CPUID gives them; 0: this CPU's */
     int threads;
     double idle_watts, full_watts; /* a thread's; 0: by the CPU's family */
 } hg_cpu_meter_options;

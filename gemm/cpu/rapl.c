@@ -80,6 +80,13 @@ static hg_status add_zone(hg_rapl *rapl, const char *folder, hg_error *err) {
     return is_read ? HG_OK : hg_fail(err, HG_IO, "%s/energy_uj gives no number", folder);
 }
 
+/* Memory alone would pass for the whole host's energy. */
+static bool has_package(const hg_rapl *rapl) {
+    for (int i = 0; i < rapl->zone_count; i++)
+        if (strcmp(rapl->zones[i].name, "dram") != 0) return true;
+    return false;
+}
+
 hg_status hg_rapl_init(hg_rapl *rapl, const char *folder, hg_error *err) {
     *rapl = (hg_rapl){0};
     char pattern[PATH_MAX];
@@ -90,7 +97,7 @@ hg_status hg_rapl_init(hg_rapl *rapl, const char *folder, hg_error *err) {
     if (glob(pattern, 0, NULL, &found) == 0)
         for (size_t i = 0; i < found.gl_pathc && status == HG_OK; i++) status = add_zone(rapl, found.gl_pathv[i], err);
     globfree(&found);
-    if (status == HG_OK && rapl->zone_count == 0) status = hg_fail(err, HG_NOT_FOUND, "this host has no RAPL counter");
+    if (status == HG_OK && !has_package(rapl)) status = hg_fail(err, HG_NOT_FOUND, "this host has no RAPL counter");
     if (status != HG_OK) hg_rapl_fini(rapl);
     return status;
 }

@@ -11,3 +11,5 @@ foreach(capability 75 80 90)
 endforeach()
 
 hg_cuda_test(cuda_products SOURCES products_test.c LINKS hg_gemm)
+hg_test(cuda_device SOURCES device_test.c LINKS helmgemm_cuda_standin hg_base)
+hg_test(cuda_meter SOURCES meter_test.c ${CMAKE_SOURCE_DIR}/gemm/cuda/meter.c LINKS cuda_standin hg_base)

@@ -1,0 +1,5 @@
+if(HELMGEMM_HAS_STANDIN)
+    hg_host_kernels(runtime_test.cu)
+    hg_test(cuda_standin_runtime SOURCES runtime_test.cu LINKS cuda_standin)
+    hg_test(cuda_standin_blas SOURCES blas_test.c LINKS cuda_standin)
+endif()
