@@ -5,9 +5,7 @@ include(cmake/options.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder base gemm gemm/cpu gemm/cuda models models/onnx models/hub policy store server)
-    if(EXISTS ${CMAKE_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
+    add_subdirectory(${folder})
 endforeach()
 
 if(HELMGEMM_TESTS)
