@@ -74,6 +74,17 @@ static hg_status check_any_loaded(const hg_registry *registry, hg_error *err) {
     return hg_fail(err, HG_INVALID, "no model loaded");
 }
 
+static void log_placement(const hg_lane *lane) {
+    const hg_draft *draft = &lane->draft;
+    char places[HG_MAX_DEVICES * 48];
+    size_t used = 0;
+    for (size_t device = 0; device < draft->devices->count; device++)
+        if (hg_draft_devices(draft) >> device & 1)
+            used += snprintf(places + used, sizeof places - used, "%s%s (%zu layers)", used ? " and " : "",
+                             draft->devices->devices[device]->name, hg_draft_layers_on(draft, device));
+    hg_log(HG_LOG_INFO, "%s runs on %.*s, as plan %s", lane->served.name, (int)used, places, draft->plan.id);
+}
+
 static hg_status load_all(hg_registry *registry, const hg_pins *pins, const hg_device_list *devices,
                           hg_memory_budget *budget, hg_error *err) {
     hg_lane *end = registry->lanes + registry->count;
@@ -86,6 +97,7 @@ static hg_status load_all(hg_registry *registry, const hg_pins *pins, const hg_d
     hg_machine machine = {.devices = devices};
     for (hg_lane *lane = registry->lanes; lane < end; lane++) {
         if (lane->model && hg_lane_place(lane, pins, &machine, &lane->failure) != HG_OK) mark_failed(lane);
+        if (lane->model) log_placement(lane);
         lane->served.model = lane->model;
     }
     return check_any_loaded(registry, err);
@@ -108,17 +120,6 @@ void hg_registry_fini(hg_registry *registry) {
     *registry = (hg_registry){0};
 }
 
-static void log_placement(const hg_lane *lane) {
-    const hg_draft *draft = &lane->draft;
-    char places[HG_MAX_DEVICES * 48];
-    size_t used = 0;
-    for (size_t device = 0; device < draft->devices->count; device++)
-        if (hg_draft_devices(draft) >> device & 1)
-            used += snprintf(places + used, sizeof places - used, "%s%s (%zu layers)", used ? " and " : "",
-                             draft->devices->devices[device]->name, hg_draft_layers_on(draft, device));
-    hg_log(HG_LOG_INFO, "%s runs on %.*s, as plan %s", lane->served.name, (int)used, places, draft->plan.id);
-}
-
 /* It must leave half of the budget to requests, which matter more than a fault that may never come. */
 static hg_status build_standby(hg_lane *lane, hg_memory_budget *budget, hg_error *err) {
     size_t kept_bytes = budget->limit_bytes / 2;
@@ -129,10 +130,9 @@ static hg_status build_standby(hg_lane *lane, hg_memory_budget *budget, hg_error
     return status;
 }
 
-void hg_registry_prepare_to_serve(hg_registry *registry, hg_memory_budget *budget) {
+void hg_registry_add_standbys(hg_registry *registry, hg_memory_budget *budget) {
     for (hg_lane *lane = registry->lanes; lane < registry->lanes + registry->count; lane++) {
         if (!lane->model) continue;
-        log_placement(lane);
         hg_replica *standby = &lane->replicas[HG_CPU_DEVICE];
         hg_error err;
         if (standby->state == HG_REPLICA_READY || build_standby(lane, budget, &err) == HG_OK)

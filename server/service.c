@@ -39,7 +39,7 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
                                 .on_news = log_ledger_news};
     HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
     HG_TRY(hg_registry_load(&service->registry, &options->registry, devices, service->budget, err));
-    hg_registry_prepare_to_serve(&service->registry, service->budget);
+    hg_registry_add_standbys(&service->registry, service->budget);
     malloc_trim(0); /* loading leaves the heap full of holes */
     HG_TRY(hg_meters_create(devices, "", &service->meters, err));
     HG_TRY(hg_meters_start(service->meters, err));

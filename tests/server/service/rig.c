@@ -10,10 +10,12 @@ enum { MAX_MODELS = 8 };
 
 static ssize_t keep_log(void *context, const char *text, size_t bytes) {
     rig *self = context;
+    pthread_mutex_lock(&self->log_mutex);
     if (bytes < sizeof self->log - self->log_bytes) {
         *(char *)mempcpy(self->log + self->log_bytes, text, bytes) = '\0';
         self->log_bytes += bytes;
     }
+    pthread_mutex_unlock(&self->log_mutex);
     return (ssize_t)fwrite(text, 1, bytes, self->real_stderr);
 }
 
@@ -22,6 +24,7 @@ int rig_create(void **state) {
     if (!self || scratch_create((void **)&self->folder) != 0) return -1;
     self->options = (hg_service_options){.limits = {.max_queue = 1000, .max_batch = 32}, .ledger_path = "ledger.db"};
     self->budget.limit_bytes = 1 << 30;
+    pthread_mutex_init(&self->log_mutex, NULL);
     sem_init(&self->gate, 0, 0);
     self->real_stderr = stderr;
     stderr = fopencookie(self, "w", (cookie_io_functions_t){.write = keep_log});
@@ -149,8 +152,8 @@ bool call_record(call *self, int status) {
 
 int rig_count_logged(rig *self, const char *words) {
     int count = 0;
-    flockfile(stderr);
+    pthread_mutex_lock(&self->log_mutex);
     for (const char *at = self->log; (at = strstr(at, words)); at++) count++;
-    funlockfile(stderr);
+    pthread_mutex_unlock(&self->log_mutex);
     return count;
 }

@@ -30,6 +30,7 @@ struct rig {
     size_t call_count;
     sem_t gate;
     FILE *real_stderr;
+    pthread_mutex_t log_mutex;
     char log[1 << 16];
     size_t log_bytes;
 };
