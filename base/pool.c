@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/cpu_limit.h"
+#include "base/seats.h"
 
 /* The spin outlasts the gaps between a model's steps, and a wake-up's cost (50 us under KVM on Sapphire Rapids). */
 enum { SPIN_NS = 200000, SPINS_BETWEEN_CLOCKS = 64, MAX_THREADS = 1024, CACHE_LINE = 64 };
@@ -42,6 +43,7 @@ struct hg_pool {
     int64_t first_item;
     _Alignas(CACHE_LINE) atomic_bool is_stopping;
     int threads, started;
+    hg_seats seats;
     member members[];
 };
 
@@ -115,7 +117,7 @@ static int start_workers(hg_pool *pool) {
         failure = pthread_create(&next->handle, NULL, serve, next);
         if (failure) break;
         pthread_setname_np(next->handle, "hg-compute");
-        pool->started++;
+        hg_seats_assign(&pool->seats, ++pool->started, next->handle);
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return failure;
@@ -131,6 +133,7 @@ hg_status hg_pool_create(int threads, hg_pool **out, hg_error *err) {
     if (!pool) return hg_fail(err, HG_NO_MEMORY, "no memory for the thread pool");
     memset(pool, 0, bytes);
     pool->threads = threads;
+    hg_seats_init(&pool->seats, threads);
     int failure = start_workers(pool);
     if (failure) {
         hg_pool_destroy(pool);
@@ -168,6 +171,7 @@ void hg_pool_run(hg_pool *pool, int64_t count, hg_pool_work *work, void *context
         for (int64_t item = 0; item < count; item++) work(context, item, 0);
         return;
     }
+    hg_seats_follow_caller(&pool->seats);
     pool->work = work;
     pool->context = context;
     for (int64_t first = 0; first < count; first += UINT32_MAX) {

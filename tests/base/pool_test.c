@@ -12,6 +12,7 @@ enum { THREADS = 4, MOST_ITEMS = 70, PATIENCE = 2000 };
 
 typedef struct {
     int runs[MOST_ITEMS]; /* plain, so that a race shows under ThreadSanitizer */
+    int expected, cpus[THREADS];
     atomic_int is_in_use[THREADS], clashes, arrivals;
 } record;
 
@@ -48,10 +49,10 @@ static void each_item_runs_once_on_a_thread_of_its_own(void **state) {
 
 /* Sees all arrive only if every thread has taken an item. */
 static void meet(void *context, int64_t item, int thread) {
-    (void)thread;
     record *r = context;
+    r->cpus[thread] = sched_getcpu();
     r->arrivals++;
-    for (int tries = 0; r->arrivals < THREADS && tries < PATIENCE; tries++) usleep(5000);
+    for (int tries = 0; r->arrivals < r->expected && tries < PATIENCE; tries++) usleep(5000);
     r->runs[item] = r->arrivals;
 }
 
@@ -73,20 +74,42 @@ static void idle_workers_sleep_and_all_wake(void **state) {
     hg_pool *pool = create(THREADS);
     for (int round = 0; round < 2; round++) {
         assert_true(falls_asleep());
-        record r = {0};
+        record r = {.expected = THREADS};
         hg_pool_run(pool, THREADS, meet, &r);
         for (int item = 0; item < THREADS; item++) assert_int_equal(r.runs[item], THREADS);
     }
     hg_pool_destroy(pool);
 }
 
+static void move_to(int cpu) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(cpu, &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+}
+
+static void a_worker_keeps_off_the_callers_cpu(void **state) {
+    (void)state;
+    cpu_set_t all;
+    assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
+    if (CPU_COUNT(&all) < 2) skip();
+    hg_pool *pool = create(2);
+    record r = {.cpus[1] = sched_getcpu()};
+    for (int round = 0; round < 10; round++) {
+        move_to(r.cpus[1]);
+        r = (record){.expected = 2};
+        hg_pool_run(pool, 2, meet, &r);
+        assert_int_not_equal(r.cpus[0], r.cpus[1]);
+    }
+    assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
+    hg_pool_destroy(pool);
+}
+
 static void zero_threads_follow_the_affinity_mask(void **state) {
     (void)state;
-    cpu_set_t all, one;
+    cpu_set_t all;
     assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    move_to(sched_getcpu());
     hg_pool *pool = create(0);
     assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
     assert_int_equal(hg_pool_threads(pool), 1);
@@ -105,6 +128,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_item_runs_once_on_a_thread_of_its_own),
         cmocka_unit_test(idle_workers_sleep_and_all_wake),
+        cmocka_unit_test(a_worker_keeps_off_the_callers_cpu),
         cmocka_unit_test(zero_threads_follow_the_affinity_mask),
         cmocka_unit_test(absurd_counts_are_refused),
     };
