@@ -47,9 +47,9 @@ static void version_1_is_read_from_the_cpu_controller(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(without_a_quota_the_affinity_counts, scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(the_smallest_ancestor_counts_rounded_up, scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(version_1_is_read_from_the_cpu_controller, scratch_create, scratch_remove),
+        scratch_test(without_a_quota_the_affinity_counts),
+        scratch_test(the_smallest_ancestor_counts_rounded_up),
+        scratch_test(version_1_is_read_from_the_cpu_controller),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -253,13 +253,13 @@ static void threads_share_cards_without_spoiling_each_others_graphs(void **state
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        STANDIN_TEST(what_is_missing_is_named),
-        STANDIN_TEST(a_card_that_does_not_open_hides_no_other),
-        STANDIN_TEST(a_full_card_stays_usable),
-        STANDIN_TEST(a_run_is_one_launch_and_allocates_nothing),
-        STANDIN_TEST(each_call_can_fail_in_turn),
-        STANDIN_TEST(a_fault_stays_on_its_card),
-        STANDIN_TEST(threads_share_cards_without_spoiling_each_others_graphs),
+        standin_test(what_is_missing_is_named),
+        standin_test(a_card_that_does_not_open_hides_no_other),
+        standin_test(a_full_card_stays_usable),
+        standin_test(a_run_is_one_launch_and_allocates_nothing),
+        standin_test(each_call_can_fail_in_turn),
+        standin_test(a_fault_stays_on_its_card),
+        standin_test(threads_share_cards_without_spoiling_each_others_graphs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

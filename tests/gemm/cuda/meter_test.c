@@ -90,10 +90,10 @@ static void the_model_charges_busy_time_up_to_the_power_limit(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        STANDIN_TEST(the_counter_is_read_in_microjoules_from_when_it_was_opened),
-        STANDIN_TEST(a_failed_read_or_a_reset_is_a_gap_and_the_total_never_falls),
-        STANDIN_TEST(the_model_says_why_it_stands_in),
-        STANDIN_TEST(the_model_charges_busy_time_up_to_the_power_limit),
+        standin_test(the_counter_is_read_in_microjoules_from_when_it_was_opened),
+        standin_test(a_failed_read_or_a_reset_is_a_gap_and_the_total_never_falls),
+        standin_test(the_model_says_why_it_stands_in),
+        standin_test(the_model_charges_busy_time_up_to_the_power_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,4 +22,4 @@ static inline int standin_tidy(void **state) {
     return standin_count().live_objects == 0 ? 0 : -1;
 }
 
-#define STANDIN_TEST(test) cmocka_unit_test_teardown(test, standin_tidy)
+#define standin_test(test) cmocka_unit_test_teardown(test, standin_tidy)

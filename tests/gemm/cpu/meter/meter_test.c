@@ -214,15 +214,14 @@ static void impossible_watts_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(each_joule_is_counted_once, scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(dies_count_unless_they_repeat_their_socket, scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(the_total_goes_on_across_wraps, scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(a_reset_or_a_failed_read_is_a_gap, scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(the_model_says_why_it_stands_in, scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(a_counter_for_root_only_says_how_to_grant_access, scratch_create,
-                                        scratch_remove),
-        cmocka_unit_test_setup_teardown(the_model_charges_wall_time_and_cpu_time, scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(watts_follow_the_cpus_family, scratch_create, scratch_remove),
+        scratch_test(each_joule_is_counted_once),
+        scratch_test(dies_count_unless_they_repeat_their_socket),
+        scratch_test(the_total_goes_on_across_wraps),
+        scratch_test(a_reset_or_a_failed_read_is_a_gap),
+        scratch_test(the_model_says_why_it_stands_in),
+        scratch_test(a_counter_for_root_only_says_how_to_grant_access),
+        scratch_test(the_model_charges_wall_time_and_cpu_time),
+        scratch_test(watts_follow_the_cpus_family),
         cmocka_unit_test(impossible_watts_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -130,10 +130,10 @@ static void addresses_must_be_as_aligned_as_promised(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        STANDIN_TEST(types_come_from_the_tables),
-        STANDIN_TEST(eight_bits_need_tn_and_round_sizes),
-        STANDIN_TEST(epilogues_and_biases_follow_the_types),
-        STANDIN_TEST(addresses_must_be_as_aligned_as_promised),
+        standin_test(types_come_from_the_tables),
+        standin_test(eight_bits_need_tn_and_round_sizes),
+        standin_test(epilogues_and_biases_follow_the_types),
+        standin_test(addresses_must_be_as_aligned_as_promised),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

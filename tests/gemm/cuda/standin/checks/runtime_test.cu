@@ -213,12 +213,12 @@ void a_capture_runs_nothing_and_forbids_allocating(void **) {
 
 int main() {
     const CMUnitTest tests[] = {
-        STANDIN_TEST(blocks_have_barriers_and_shuffles),
-        STANDIN_TEST(a_missing_barrier_or_wait_gives_wrong_answers),
-        STANDIN_TEST(what_would_crash_or_hang_a_card_is_fatal),
-        STANDIN_TEST(work_waits_until_it_is_waited_for),
-        STANDIN_TEST(bad_copies_and_launches_are_refused),
-        STANDIN_TEST(a_capture_runs_nothing_and_forbids_allocating),
+        standin_test(blocks_have_barriers_and_shuffles),
+        standin_test(a_missing_barrier_or_wait_gives_wrong_answers),
+        standin_test(what_would_crash_or_hang_a_card_is_fatal),
+        standin_test(work_waits_until_it_is_waited_for),
+        standin_test(bad_copies_and_launches_are_refused),
+        standin_test(a_capture_runs_nothing_and_forbids_allocating),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -1,0 +1,5 @@
+find_path(ONNX_TEST_DATA node/test_abs/model.onnx PATHS /usr/share/libonnx-testdata/data REQUIRED)
+hg_test(models_allocation SOURCES failing.c sweep_test.c LINKS hg_models hg_cpu hg_test_support ARGS ${ONNX_TEST_DATA})
+foreach(name malloc calloc realloc aligned_alloc mmap hg_memory_reserve hg_arena_array hg_arena_bytes hg_arena_text)
+    target_link_options(test_models_allocation PRIVATE LINKER:--wrap=${name})
+endforeach()
