@@ -1,5 +1,6 @@
 #include "models/bind/trace.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "gemm/reference.h"
@@ -150,6 +151,7 @@ static hg_status lower(hg_lowering *at, hg_view *in, hg_view *values) {
         if (hg_input_is_in(node->op->bind_inputs, i) && !hg_view_is_known(&in[i]))
             return hg_fail(at->err, HG_UNSUPPORTED, "input %zu is not known before the run", i);
     }
+    assert(in[0].buffer);
     hg_type type = hg_view_type(&in[0]);
     bool is_real = node->op->flags & HG_OP_REAL;
     if (is_real) HG_TRY(widen_inputs(at, in));

@@ -12,7 +12,6 @@ static bool equals(const hg_editor *editor, hg_value_id id, double wanted) {
 static hg_value_id averaged(const hg_editor *editor, hg_value_id id, hg_attribute *axes) {
     const hg_node *mean = hg_edit_producer(editor, id, "ReduceMean");
     if (!mean || !hg_node_int(mean, "keepdims", 1)) return HG_NO_VALUE;
-    *axes = (hg_attribute){0};
     hg_value_id listed = hg_node_input(mean, 1);
     if (listed == HG_NO_VALUE && hg_node_attribute(mean, "axes")) *axes = *hg_node_attribute(mean, "axes");
     const hg_value *value = hg_edit_is_static(editor, listed) ? hg_edit_value(editor, listed) : NULL;
@@ -27,20 +26,23 @@ static bool is_square(const hg_editor *editor, hg_value_id id, hg_value_id root)
     return product && product->inputs[0] == root && product->inputs[1] == root;
 }
 
+static bool are_same_axes(const hg_attribute *a, const hg_attribute *b) {
+    return a->count == b->count && a->ints && b->ints && memcmp(a->ints, b->ints, a->count * sizeof *a->ints) == 0;
+}
+
 static bool fuse_quotient(hg_editor *editor, hg_node *node, hg_value_id deviation, hg_value_id divisor) {
     const hg_node *root = hg_edit_producer(editor, divisor, "Sqrt");
     const hg_node *sum = root ? hg_edit_producer(editor, root->inputs[0], "Add") : NULL;
     if (!sum) return false;
     bool is_epsilon_first = hg_edit_is_static(editor, sum->inputs[0]);
     double epsilon;
-    hg_attribute axes, centre_axes;
+    hg_attribute axes = {0}, centre_axes = {0};
     if (!hg_edit_scalar(editor, sum->inputs[!is_epsilon_first], &epsilon) ||
         !is_square(editor, averaged(editor, sum->inputs[is_epsilon_first], &axes), deviation))
         return false;
     const hg_node *difference = hg_edit_producer(editor, deviation, "Sub");
     bool is_centred = difference && averaged(editor, difference->inputs[1], &centre_axes) == difference->inputs[0] &&
-                      centre_axes.count == axes.count &&
-                      memcmp(centre_axes.ints, axes.ints, axes.count * sizeof *axes.ints) == 0;
+                      are_same_axes(&centre_axes, &axes);
     hg_edit_become(editor, node, is_centred ? "Norm" : "RmsNorm", is_centred ? difference->inputs : &deviation, 1);
     hg_edit_set_ints(editor, node, "axes", axes.ints, axes.count);
     hg_edit_set_float(editor, node, "epsilon", (float)epsilon);

@@ -1,5 +1,6 @@
 /* ONNX's own test cases. Each is answered rightly or refused as unsupported, and each of our operators that the set
- * covers passes somewhere. A case runs three ways: as it is, with all inputs but the first as weights, and with all. */
+ * covers passes somewhere. A case runs three ways: as it is, with all inputs but the first as weights, and with all.
+ * HELMGEMM_TEST_ONNX_CASES names another set of cases than the installed one. */
 #include <glob.h>
 #include <math.h>
 #include <onnx.pb-c.h>
@@ -12,7 +13,7 @@
 enum { MOST_TENSORS = 16 };
 
 typedef struct {
-    const char *data_folder, *scratch;
+    const char *scratch;
     size_t passed, refused, wrong;
     char passed_ops[1 << 14], met_ops[1 << 14];
 } tally;
@@ -129,15 +130,15 @@ static void try_case(tally *t, const char *folder) {
     if (status == HG_OK || !strstr(err.text, "is older than")) note_ops(&c, t->met_ops);
     if (status == HG_OK) note_ops(&c, t->passed_ops);
     ++*(status == HG_OK ? &t->passed : status == HG_UNSUPPORTED ? &t->refused : &t->wrong);
-    if (status != HG_OK && (status != HG_UNSUPPORTED || getenv("HELMGEMM_TEST_VERBOSE")))
-        print_message("%s: %s\n", folder, err.text);
+    if (status != HG_OK && status != HG_UNSUPPORTED) print_message("%s: %s\n", folder, err.text);
     hg_arena_fini(&c.arena);
 }
 
 static void every_case_passes_or_is_refused(void **state) {
-    tally *t = *state;
+    tally *t = &(tally){.scratch = *state};
+    const char *folder = getenv("HELMGEMM_TEST_ONNX_CASES");
     glob_t found;
-    assert_int_equal(glob(scratch_join(t->data_folder, "*/*/model.onnx").text, 0, NULL, &found), 0);
+    assert_int_equal(glob(scratch_join(folder ? folder : ONNX_TEST_DATA, "*/*/model.onnx").text, 0, NULL, &found), 0);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         *strrchr(found.gl_pathv[i], '/') = '\0';
         try_case(t, found.gl_pathv[i]);
@@ -151,11 +152,7 @@ static void every_case_passes_or_is_refused(void **state) {
             if (lists(t->met_ops, op->name) && !lists(t->passed_ops, op->name)) fail_msg("%s never passed", op->name);
 }
 
-int main(int argc, char **argv) {
-    void *scratch;
-    if (argc != 2 || scratch_create(&scratch) != 0) return 2;
-    tally t = {argv[1], .scratch = scratch};
-    const struct CMUnitTest tests[] = {cmocka_unit_test_prestate(every_case_passes_or_is_refused, &t)};
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    return scratch_remove(&scratch) != 0 || failures;
+int main(void) {
+    const struct CMUnitTest tests[] = {scratch_test(every_case_passes_or_is_refused)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

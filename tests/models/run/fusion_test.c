@@ -66,7 +66,7 @@ static void constants_fold_into_weights(void **state) {
          "copy depthwise copy"},
         {"x FP32[1,200,9]~2", "y = Conv<group=200, pads=[3,3]>(x, FP32[200,1,7]~1, FP32[200]~1)",
          "copy depthwise copy"},
-        {"x FP32[2,16,9,7]~2", "h = Relu(x); y = " BATCH_NORM, "map"},
+        {"x FP32[2,16,9,7]~2", "h = Relu(x); y = " BATCH_NORM, "map map"},
         {ROWS, LINEAR "y = Mul(Sub(h, FP32[40]~1), FP32[40]~2)", "gemm"},
         {ROWS, LINEAR "y = Add(h, FP32[1,1,1,40]~1)", "gemm map"},
         {"x FP32[5,48]~2", "y = Gemm<transB=1, alpha=0.5, beta=2.0>(x, FP32[40,48]~1, FP32[1,40]~1)", "gemm"},
