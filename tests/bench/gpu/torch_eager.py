@@ -41,7 +41,9 @@ def report(name: str, forward: Forward, inputs: list[torch.Tensor]) -> None:
 
 
 def minilm() -> Forward:
-    config = BertConfig(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
+    config = BertConfig(
+        hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536, attn_implementation="sdpa"
+    )
     model = BertModel(config, add_pooling_layer=False).eval().to("cuda", torch.bfloat16)
     return lambda inputs: model(*inputs).last_hidden_state
 
