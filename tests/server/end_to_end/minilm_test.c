@@ -114,7 +114,7 @@ static void impossible_text_fails_only_its_own_request(void **state) {
         else
             expect_reply(reply, 400,
                          requests[i] == outside  ? "30522"
-                         : requests[i] == uneven ? "attention_mask"
+                         : requests[i] == uneven ? "attention_mask [1,8]"
                                                  : "513");
     }
 }
