@@ -1,6 +1,10 @@
 # hg_fuzzer(NAME SOURCES file... LINKS target...): the libFuzzer program `fuzz_NAME`, in the build that `run` makes.
 # Other builds only compile it, so that it cannot rot.
 add_custom_target(fuzzers)
+if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
+    # Unrolled kernels take minutes to instrument, and their loops' counts are no guide to new models.
+    target_compile_options(hg_cpu PRIVATE -O0 -fno-sanitize=fuzzer-no-link)
+endif()
 function(hg_fuzzer name)
     cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
     if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
@@ -14,6 +18,7 @@ function(hg_fuzzer name)
 endfunction()
 
 hg_fuzzer(onnx_reader SOURCES onnx_reader.c LINKS hg_test_support)
+hg_fuzzer(onnx_model SOURCES onnx_model.c mutator.c LINKS hg_models hg_cpu hg_test_support)
 hg_fuzzer(http_request SOURCES http_request.c LINKS hg_http)
 hg_fuzzer(infer_body SOURCES infer_body.c LINKS hg_wire)
 
