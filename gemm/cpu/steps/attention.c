@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     const hg_step *step;
-    const hg_step_kernels *kernels;
+    void (*attend)(const hg_attention_task *task);
     buffer_sizes sizes;
     int64_t group, chunk, chunks; /* heads to a key head; queries to a task; tasks to a key head */
 } attention_job;
@@ -27,7 +27,9 @@ static buffer_sizes size_buffers(int64_t queries, int64_t keys, int64_t depth, i
 }
 
 static attention_job plan_job(const hg_cpu *cpu, const hg_step *step) {
-    attention_job job = {.step = step, .kernels = hg_step_kernels_for(cpu)};
+    attention_job job = {.step = step,
+                         .attend =
+                             step->precision == HG_PRECISION_BF16 ? hg_attend_bf16 : hg_step_kernels_for(cpu)->attend};
     if (step->kind == HG_STEP_PAGED_ATTENTION) {
         const hg_paged_attention_step *p = &step->paged;
         job.group = p->heads / p->key_heads;
@@ -107,7 +109,7 @@ static void run_plain_tasks(const void *context, int64_t first, int64_t end, int
             member = 0;
             row++;
         }
-        job->kernels->attend(&task);
+        job->attend(&task);
     }
 }
 
@@ -140,7 +142,7 @@ static void run_paged_task(void *context, int64_t item, int thread) {
     do {
         for (int64_t head = key_head * job->group; head < (key_head + 1) * job->group; head++) {
             if (task.count == job->chunk) {
-                job->kernels->attend(&task);
+                job->attend(&task);
                 task.count = 0;
             }
             queries[task.count++] = (hg_query){.q = row_of(&in[HG_PAGED_Q], row, head, 0),
@@ -148,7 +150,14 @@ static void run_paged_task(void *context, int64_t item, int thread) {
                                                .keys = rows[row].keys};
         }
     } while (++row < p->rows && !starts_task(job, rows, row));
-    job->kernels->attend(&task);
+    job->attend(&task);
+}
+
+/* On the CPUs that have AMX, the vector bf16 product is reported to be slower than f32's. */
+static bool supports_attention(const hg_cpu *cpu, const hg_step *step) {
+    bool has_bf16 = (cpu->features & (HG_CPU_AVX512_BF16 | HG_CPU_AMX)) == HG_CPU_AVX512_BF16;
+    return hg_cpu_supports_f32(cpu, step) &&
+           (step->precision == HG_PRECISION_F32 || (step->precision == HG_PRECISION_BF16 && has_bf16));
 }
 
 static size_t attention_scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
@@ -171,6 +180,6 @@ static hg_status run_paged_attention(const hg_cpu *cpu, const hg_step *step, voi
     return HG_OK;
 }
 
-const hg_cpu_executor hg_cpu_attention = {hg_cpu_supports_f32, attention_scratch_bytes, hg_cpu_no_state, run_attention};
-const hg_cpu_executor hg_cpu_paged_attention = {hg_cpu_supports_f32, attention_scratch_bytes, hg_cpu_no_state,
+const hg_cpu_executor hg_cpu_attention = {supports_attention, attention_scratch_bytes, hg_cpu_no_state, run_attention};
+const hg_cpu_executor hg_cpu_paged_attention = {supports_attention, attention_scratch_bytes, hg_cpu_no_state,
                                                 run_paged_attention};

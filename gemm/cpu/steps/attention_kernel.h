@@ -6,90 +6,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "gemm/cpu/steps/kernels.h"
-#include "gemm/cpu/steps/map_kernel.h"
-
-enum { PANEL_VECTORS = VF_REGISTERS / 8, PANEL = PANEL_VECTORS * VF_LANES };
-
-/* c = a b, or c += a b. The rows of b and c are whole vectors. */
-typedef struct {
-    const float *a, *b;
-    float *c;
-    int64_t a_stride, b_stride, c_stride, depth;
-    bool accumulates;
-} product;
-
-static HG_INLINE void product_tile(const product *p, const int rows, const int vectors) {
-    vf sums[HG_QUERY_TILE][PANEL_VECTORS];
-    const product t = *p;
-    HG_UNROLL for (int r = 0; r < rows; r++) HG_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
-        t.accumulates ? vf_load(t.c + r * t.c_stride + v * VF_LANES) : vf_zero();
-    for (int64_t k = 0; k < t.depth; k++) {
-        vf b[PANEL_VECTORS];
-        HG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vf_load(t.b + k * t.b_stride + v * VF_LANES);
-        HG_UNROLL for (int r = 0; r < rows; r++) {
-            vf a = vf_splat(t.a[r * t.a_stride + k]);
-            HG_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vf_fma(a, b[v], sums[r][v]);
-        }
-    }
-    HG_UNROLL for (int r = 0; r < rows; r++) HG_UNROLL for (int v = 0; v < vectors; v++)
-        vf_store(t.c + r * t.c_stride + v * VF_LANES, sums[r][v]);
-}
-
-static HG_INLINE void product_rows(const product *p, const int rows, int64_t columns) {
-    if (columns > PANEL - VF_LANES)
-        product_tile(p, rows, PANEL_VECTORS);
-    else if (PANEL_VECTORS > 2 && columns > 2 * VF_LANES)
-        product_tile(p, rows, PANEL_VECTORS - 1);
-    else if (PANEL_VECTORS > 2 && columns > VF_LANES)
-        product_tile(p, rows, 2);
-    else
-        product_tile(p, rows, 1);
-}
-
-/* The first panel of `columns`. */
-static void multiply(const product *p, int64_t rows, int64_t columns) {
-    switch (rows) {
-    case 1: product_rows(p, 1, columns); break;
-    case 2: product_rows(p, 2, columns); break;
-    case 3: product_rows(p, 3, columns); break;
-    case 4: product_rows(p, 4, columns); break;
-    case 5: product_rows(p, 5, columns); break;
-    default: product_rows(p, HG_QUERY_TILE, columns);
-    }
-}
-
-/* Gives a key's row, and cuts `count` to the keys that follow it in its page. */
-static HG_INLINE const float *find_keys(const hg_key_rows *rows, int64_t key, int64_t *count) {
-    if (!rows->pages) return rows->data + key * rows->stride;
-    int64_t within = key % rows->page_keys;
-    *count = hg_min(*count, rows->page_keys - within);
-    return rows->data + rows->pages[key / rows->page_keys] * rows->page_stride + within * rows->stride;
-}
-
-/* Up to a panel of keys, as [depth][PANEL]. The rest of the last vector is zero: stale subnormals would be slow. */
-static void pack_keys(const hg_attention_task *task, float *panel, int64_t first, int64_t count) {
-    for (int64_t d = 0; d < task->depth && count % VF_LANES; d++)
-        vf_store(panel + d * PANEL + count / VF_LANES * VF_LANES, vf_zero());
-    for (int64_t done = 0, run; done < count; done += run) {
-        run = count - done;
-        const float *keys = find_keys(&task->keys, first + done, &run);
-        transpose(panel + done, PANEL, keys, task->keys.stride, task->depth, run);
-    }
-}
-
-static HG_INLINE int64_t value_width(const hg_attention_task *task) { return hg_round_up(task->value_depth, VF_LANES); }
-
-static void pack_values(const hg_attention_task *task, int64_t first, int64_t count) {
-    float *to = task->packed_values;
-    for (int64_t done = 0, run, depth = task->value_depth; done < count; done += run) {
-        run = count - done;
-        const float *from = find_keys(&task->values, first + done, &run);
-        for (int64_t key = 0, stride = task->values.stride; key < run; key++)
-            for (int64_t i = 0; i < depth; i += VF_LANES, to += VF_LANES)
-                vf_store(to, vf_load_upto(from + key * stride + i, depth - i));
-    }
-}
+#include "gemm/cpu/steps/attention_products.h"
+#include "gemm/cpu/vec/math.h"
 
 /* Some queries against some keys of a block. */
 typedef struct {
@@ -99,15 +17,16 @@ typedef struct {
 } score_tile;
 
 static void score_keys(const hg_attention_task *task, score_tile *tile) {
-    product p = {.a = task->scaled_queries + tile->first_query * task->depth,
-                 .a_stride = task->depth,
+    int64_t words = words_in(task->depth);
+    product p = {.a = task->scaled_queries + tile->first_query * words,
+                 .a_stride = words,
                  .b_stride = PANEL,
                  .c_stride = HG_KEY_BLOCK,
-                 .depth = task->depth};
+                 .depth = words};
     for (int64_t key = 0; key < tile->keys; key += PANEL) {
         if (!tile->is_packed)
             pack_keys(task, task->packed_keys, tile->first_key + key, hg_min(PANEL, tile->keys - key));
-        p.b = task->packed_keys + (tile->is_packed ? key * task->depth : 0);
+        p.b = task->packed_keys + (tile->is_packed ? key * words : 0);
         p.c = &tile->scores[0][key];
         multiply(&p, tile->rows, tile->keys - key);
     }
@@ -194,17 +113,19 @@ static void weigh_scores(const hg_attention_task *task, score_tile *tile) {
         for (int64_t r = 0; r < tile->rows; r++) weigh_rows(task, tile, r, 1);
 }
 
-static void add_values(const hg_attention_task *task, const score_tile *tile) {
-    int64_t width = value_width(task);
-    bool is_in_place = !tile->is_packed && width == task->value_depth;
+static void add_values(const hg_attention_task *task, score_tile *tile) {
+    int64_t width = value_width(task), words = words_in(tile->keys);
+    bool is_in_place = WORD_ELEMENTS == 1 && !tile->is_packed && width == task->value_depth;
     if (!tile->is_packed && !is_in_place) pack_values(task, tile->first_key, tile->keys);
+    for (int64_t r = 0; r < tile->rows && WORD_ELEMENTS > 1; r++)
+        pack_row(tile->scores[r], tile->scores[r], hg_round_up(tile->keys, VF_LANES), 1);
     product p = {.a_stride = HG_KEY_BLOCK, .b_stride = is_in_place ? task->values.stride : width, .c_stride = width};
-    for (int64_t key = 0; key < tile->keys; key += p.depth) {
-        p.depth = tile->keys - key;
-        p.a = &tile->scores[0][key];
-        p.accumulates = tile->first_key + key > 0;
+    for (int64_t done = 0; done < words; done += p.depth) {
+        p.depth = words - done;
+        p.a = &tile->scores[0][done];
+        p.accumulates = tile->first_key + done > 0;
         const float *values =
-            is_in_place ? find_keys(&task->values, tile->first_key + key, &p.depth) : task->packed_values;
+            is_in_place ? find_keys(&task->values, tile->first_key + done, &p.depth) : task->packed_values;
         for (int64_t column = 0; column < width; column += PANEL) {
             p.b = values + column;
             p.c = task->sums + tile->first_query * width + column;
@@ -223,7 +144,6 @@ static int64_t unhidden_keys(const float *mask, int64_t keys) {
 }
 
 static void begin_queries(const hg_attention_task *task) {
-    int64_t depth = task->depth;
     for (int64_t i = 0; i < task->count; i++) {
         hg_query *query = &task->queries[i];
         if (query->mask && task->mask_step == 1)
@@ -232,10 +152,7 @@ static void begin_queries(const hg_attention_task *task) {
         /* Not -inf, which would turn a block of hidden keys into NaN. */
         query->largest = -FLT_MAX;
         query->total = 0;
-        const float *from = query->q;
-        float *to = task->scaled_queries + i * depth, scale = task->scale;
-        for (int64_t d = 0; d < depth; d += VF_LANES)
-            vf_store_upto(to + d, vf_load_upto(from + d, depth - d) * scale, depth - d);
+        pack_row(task->scaled_queries + i * words_in(task->depth), query->q, task->depth, task->scale);
     }
 }
 
@@ -293,7 +210,7 @@ static void attend(const hg_attention_task *task) {
         int64_t block = hg_min(HG_KEY_BLOCK, keys - tile.first_key);
         if (tile.is_packed) {
             for (int64_t key = 0; key < block; key += PANEL)
-                pack_keys(task, task->packed_keys + key * task->depth, tile.first_key + key,
+                pack_keys(task, task->packed_keys + key * words_in(task->depth), tile.first_key + key,
                           hg_min(PANEL, block - key));
             pack_values(task, tile.first_key, block);
         }

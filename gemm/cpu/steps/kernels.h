@@ -86,6 +86,9 @@ typedef struct {
 
 extern const hg_step_kernels hg_step_kernels_portable, hg_step_kernels_avx2, hg_step_kernels_avx512;
 
+/* `attend` with its products in bf16. Needs HG_CPU_AVX512_BF16. */
+void hg_attend_bf16(const hg_attention_task *task);
+
 static inline const hg_step_kernels *hg_step_kernels_for(const hg_cpu *cpu) {
     if (cpu->features & HG_CPU_AVX512) return &hg_step_kernels_avx512;
     return cpu->features & HG_CPU_AVX2 ? &hg_step_kernels_avx2 : &hg_step_kernels_portable;

@@ -18,9 +18,9 @@ static vf lane_by_lane(hg_function function, vf x, vf y) {
 
 static HG_INLINE vf power(vf x, vf y) {
     vmask is_square = vf_equal(y, vf_splat(2)), is_cube = vf_equal(y, vf_splat(3));
-    vf product = x * x * vf_select(is_cube, x, vf_splat(1));
-    if (vmask_all(is_square | is_cube)) return product;
-    return vf_select(is_square | is_cube, product, lane_by_lane(HG_FN_POW, x, y));
+    vf multiplied = x * x * vf_select(is_cube, x, vf_splat(1));
+    if (vmask_all(is_square | is_cube)) return multiplied;
+    return vf_select(is_square | is_cube, multiplied, lane_by_lane(HG_FN_POW, x, y));
 }
 
 static HG_INLINE vf evaluate(const hg_function function, vf x, vf y) {

@@ -36,7 +36,7 @@ bool hg_cpu_supports_f32(const hg_cpu *cpu, const hg_step *step) {
     (void)cpu;
     for (const hg_operand *in = step->in; in < step->in + HG_STEP_INPUTS; in++)
         if (in->data && hg_type_is_float(in->type) && in->type != HG_F32) return false;
-    return step->out.type == HG_F32 && step->precision == HG_PRECISION_F32;
+    return step->out.type == HG_F32;
 }
 
 size_t hg_cpu_no_scratch(const hg_cpu *cpu, const hg_step *step) {

@@ -10,7 +10,7 @@ typedef void hg_range_work(const void *context, int64_t first, int64_t end, int 
 void hg_cpu_split(const hg_cpu *cpu, int64_t count, int64_t unit_cost, hg_range_work *work, const void *context);
 
 bool hg_cpu_supports_any(const hg_cpu *cpu, const hg_step *step);
-/* Whether every real operand is HG_F32 and the precision is too. */
+/* Whether every real operand is HG_F32. */
 bool hg_cpu_supports_f32(const hg_cpu *cpu, const hg_step *step);
 size_t hg_cpu_no_scratch(const hg_cpu *cpu, const hg_step *step);
 hg_status hg_cpu_no_state(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err);
