@@ -16,14 +16,14 @@ typedef struct {
     size_t count;
 } hg_registry;
 
-/* Logs where each model runs. One that does not load is listed with its reason. It is a failure if none does, if two
+/* Logs where each model runs. One that does not load is listed with its reason. It is a failure if none loads, if two
  * share a name, or if a pin matches no layer of any. The caller finishes the registry, on failure too. */
 HG_MUST_CHECK hg_status hg_registry_load(hg_registry *registry, const hg_registry_options *options,
                                          const hg_device_list *devices, hg_memory_budget *budget, hg_error *err);
 void hg_registry_fini(hg_registry *registry);
 
-/* Gives each model that is on a card a second engine, on the CPU. Made only once a card
- * has failed, that engine might find the model's file changed. */
+/* Gives each model that is on a card a second engine, on the CPU. Made only once a card has failed, that engine
+ * might find the model's file changed. */
 void hg_registry_add_standbys(hg_registry *registry, hg_memory_budget *budget);
 
 hg_lane *hg_registry_find(const hg_registry *registry, const char *name);
