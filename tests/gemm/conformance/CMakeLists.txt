@@ -9,20 +9,26 @@ function(conformance_test name)
     set_tests_properties(conformance_${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
 endfunction()
 
-conformance_test(portable conformance --isa portable --seed 1)
+# Sanitized kernels are ten times as slow, so only one instruction set has the full size there.
+set(size full)
+if(HELMGEMM_SANITIZE)
+    set(size small)
+endif()
+conformance_test(portable conformance --isa portable --seed 1 --size ${size})
 conformance_test(avx2 conformance --isa avx2 --seed 2)
-conformance_test(avx512 conformance --isa avx512 --seed 3)
-# These two differ from the last in their GEMMs alone.
-conformance_test(avx512_vnni conformance --isa avx512_vnni --seed 4 --kind gemm)
-conformance_test(avx512_bf16 conformance --isa avx512_bf16 --seed 5 --kind gemm)
+conformance_test(avx512 conformance --isa avx512 --seed 3 --size ${size})
+# These two have only a few kernels of their own.
+conformance_test(avx512_vnni conformance --isa avx512_vnni --seed 4 --size ${size} --kind gemm)
+conformance_test(avx512_bf16 conformance --isa avx512_bf16 --seed 5 --size ${size} --kind gemm,attention,paged_attention)
 
-# The other steps' AVX-512 kernels over plain C versions of their instructions, linked in place of the portable ones,
-# so that any CPU tests them.
-add_library(emulated_steps OBJECT ${CMAKE_SOURCE_DIR}/gemm/cpu/steps/kernels_avx512.c)
+# The AVX-512 kernels of all steps but GEMM over plain C versions of their instructions, so that any CPU tests them.
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/gemm/cpu/steps/*_avx512*.c)
+add_library(emulated_steps OBJECT ${kernel_sources})
 target_include_directories(emulated_steps BEFORE PRIVATE ../cpu/gemm/emulated)
-target_compile_options(emulated_steps PRIVATE -Wno-psabi -O1 -Dhg_step_kernels_avx512=hg_step_kernels_portable)
+target_compile_options(emulated_steps PRIVATE -Wno-psabi -O1)
 set_target_properties(emulated_steps PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-add_executable(conformance_emulated)
+add_executable(conformance_emulated emulated/features.c)
 target_link_libraries(conformance_emulated PRIVATE conformance_cases emulated_steps hg_cpu)
-conformance_test(emulated conformance_emulated --isa portable --size small
+target_link_options(conformance_emulated PRIVATE LINKER:--wrap=hg_cpu_detect)
+conformance_test(emulated conformance_emulated --size small
                  --kind depthwise,pool,attention,paged_attention,norm,softmax,reduce,map)

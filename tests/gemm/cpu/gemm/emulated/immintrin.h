@@ -22,6 +22,7 @@ typedef simde__m256i __m256i_u __attribute__((aligned(1)));
 typedef simde__mmask16 __mmask16;
 
 #define _mm512_cvtepu16_epi32 emulate_widen_unsigned
+#define _mm512_cvtne2ps_pbh emulate_narrow_bf16
 #define _mm512_cvtph_ps emulate_widen_f16
 #define _mm512_maskz_loadu_ps emulate_masked_load
 #define _mm512_mask_storeu_ps emulate_masked_store
@@ -46,6 +47,12 @@ static inline __m512 emulate_widen_f16(__m256i x) {
     __m512 out = {0};
     for (int i = 0; i < 16; i++) out[i] = hg_f16_widen(((sixteen_halves)x)[i]);
     return out;
+}
+
+static inline __m512i emulate_narrow_bf16(__m512 high, __m512 low) {
+    uint16_t out __attribute__((vector_size(64))) = {0};
+    for (int i = 0; i < 32; i++) out[i] = hg_bf16_narrow(i < 16 ? low[i] : high[i - 16]);
+    return (__m512i)out;
 }
 
 static inline __m512 emulate_masked_load(__mmask16 mask, const float *from) {
