@@ -92,6 +92,13 @@ hg_status hg_new_filled(hg_lowering *at, hg_type type, double value, const hg_sh
     return hg_broadcast(at, &one, shape, out);
 }
 
+hg_status hg_new_range(hg_lowering *at, hg_type type, int64_t start, int64_t count, int64_t delta, hg_view *out) {
+    HG_TRY(hg_new_known(at, type, &(hg_shape){1, {count}}, out));
+    const hg_operand items = {.data = out->buffer->data, .type = type};
+    for (int64_t i = 0; i < count; i++) hg_reference_set_integer(&items, i, (int64_t)(start + (uint64_t)i * delta));
+    return HG_OK;
+}
+
 hg_status hg_emit(hg_lowering *at, const hg_traced *step) {
     if (hg_view_elements(&step->out) == 0) return HG_OK;
     hg_trace *trace = at->trace;

@@ -46,6 +46,9 @@ HG_MUST_CHECK hg_status hg_new_view(hg_lowering *at, hg_type type, const hg_shap
 HG_MUST_CHECK hg_status hg_new_known(hg_lowering *at, hg_type type, const hg_shape *shape, hg_view *out);
 /* `value` everywhere, in one element's memory. */
 HG_MUST_CHECK hg_status hg_new_filled(hg_lowering *at, hg_type type, double value, const hg_shape *shape, hg_view *out);
+/* A vector of `count` integers, `delta` apart. */
+HG_MUST_CHECK hg_status hg_new_range(hg_lowering *at, hg_type type, int64_t start, int64_t count, int64_t delta,
+                                     hg_view *out);
 
 /* Appends a copy of the step, unless its output is empty. */
 HG_MUST_CHECK hg_status hg_emit(hg_lowering *at, const hg_traced *step);

@@ -35,11 +35,15 @@ hg_status hg_emit_gather(hg_lowering *at, const hg_view *table, int axis, const 
     if (count == 1 && hg_view_is_known(indices)) return pick_one(at, table, axis, indices, &shape, out);
     if (count > 0 && from->dims[axis] == 0)
         return hg_fail(at->err, HG_INVALID, "the table is empty along axis %d", axis);
-    hg_lanes lanes = {hg_shape_product(from, 0, axis), from->dims[axis], hg_shape_product(from, axis + 1, from->rank)};
+    /* With a list of indices the axes stay as they are, and so can the layout. */
+    hg_order order = indices->shape.rank == 1 ? hg_view_order(table) : hg_order_row_major();
+    hg_lanes lanes = {1, from->dims[axis], 1};
+    for (int i = 0, is_past = 0; i < from->rank; is_past |= order.axes[i++] == axis)
+        if (order.axes[i] != axis) *(is_past ? &lanes.inner : &lanes.outer) *= from->dims[order.axes[i]];
     hg_traced gather = {.step = {.kind = HG_STEP_GATHER, .gather = {lanes, count}}};
-    HG_TRY(hg_emit_dense(at, table, hg_order_row_major(), &gather.in[HG_GATHER_TABLE]));
+    HG_TRY(hg_emit_dense(at, table, order, &gather.in[HG_GATHER_TABLE]));
     HG_TRY(hg_emit_dense(at, indices, hg_order_row_major(), &gather.in[HG_GATHER_INDICES]));
-    HG_TRY(hg_new_view(at, hg_view_type(table), &shape, hg_order_row_major(), &gather.out));
+    HG_TRY(hg_new_view(at, hg_view_type(table), &shape, order, &gather.out));
     *out = gather.out;
     return hg_emit(at, &gather);
 }
@@ -51,8 +55,64 @@ static hg_status lower_gather(hg_lowering *at) {
     return hg_emit_gather(at, &at->in[0], axis, &at->in[1], &at->out[0]);
 }
 
+/* Adds to `offsets` those of one axis of the table, whose axes up to `end` are seen as one. Without `indices` they are
+ * the positions along that same axis of `offsets`. Indices are looked up, which checks them and wraps negative ones. */
+static hg_status add_offsets(hg_lowering *at, int axis, int end, const hg_view *indices, hg_view *offsets) {
+    const hg_shape *table = &at->in[0].shape;
+    int64_t count = indices ? table->dims[axis] : offsets->shape.dims[axis];
+    if (count > table->dims[axis])
+        return hg_fail(at->err, HG_INVALID, "indices of shape %s reach past shape %s",
+                       hg_shape_format(&at->in[1].shape).text, hg_shape_format(table).text);
+    hg_view along;
+    HG_TRY(hg_new_range(at, HG_I64, 0, count, hg_shape_product(table, axis + 1, end), &along));
+    if (indices) HG_TRY(hg_emit_gather(at, &along, 0, indices, &along));
+    for (int i = axis + 1; !indices && i < offsets->shape.rank; i++) along = hg_view_insert_axis(&along, 1);
+    return hg_emit_binary(at, HG_FN_ADD, offsets, &along, offsets);
+}
+
+static hg_status gather_offsets(hg_lowering *at, int end, const hg_view *offsets) {
+    const hg_shape *from = &at->in[0].shape;
+    hg_shape shape = {1, {hg_shape_product(from, 0, end)}};
+    for (int axis = end; axis < from->rank; axis++) shape.dims[shape.rank++] = from->dims[axis];
+    hg_view table;
+    HG_TRY(hg_emit_reshape(at, &at->in[0], &shape, &table));
+    return hg_emit_gather(at, &table, 0, offsets, &at->out[0]);
+}
+
+static hg_status lower_gather_elements(hg_lowering *at) {
+    int rank = at->in[0].shape.rank, chosen;
+    HG_TRY(hg_check_rank(at, 1, rank, rank));
+    HG_TRY(hg_resolve_axis(at, hg_node_int(at->node, "axis", 0), rank, &chosen));
+    hg_view offsets;
+    HG_TRY(hg_new_filled(at, HG_I64, 0, &at->in[1].shape, &offsets));
+    for (int axis = 0; axis < rank; axis++)
+        HG_TRY(add_offsets(at, axis, rank, axis == chosen ? &at->in[1] : NULL, &offsets));
+    return gather_offsets(at, rank, &offsets);
+}
+
+static hg_status lower_gather_nd(hg_lowering *at) {
+    const hg_view *tuples = &at->in[1];
+    HG_TRY(hg_check_rank(at, 1, 1, HG_MAX_RANK));
+    int last = tuples->shape.rank - 1;
+    int64_t batch_axes = hg_node_int(at->node, "batch_dims", 0), width = tuples->shape.dims[last];
+    if (batch_axes < 0 || batch_axes > last || width < 1 || batch_axes + width > at->in[0].shape.rank)
+        return hg_fail(at->err, HG_INVALID, "indices of shape %s, with batch_dims %" PRId64 ", do not fit shape %s",
+                       hg_shape_format(&tuples->shape).text, batch_axes, hg_shape_format(&at->in[0].shape).text);
+    int end = (int)(batch_axes + width);
+    hg_view offsets = hg_view_drop_axes(tuples, 1u << last);
+    HG_TRY(hg_new_filled(at, HG_I64, 0, &offsets.shape, &offsets));
+    for (int axis = 0; axis < end; axis++) {
+        hg_view indices = hg_view_slice(tuples, last, hg_max(axis - batch_axes, 0), 1, 1);
+        indices = hg_view_drop_axes(&indices, 1u << last);
+        HG_TRY(add_offsets(at, axis, end, axis < batch_axes ? NULL : &indices, &offsets));
+    }
+    return gather_offsets(at, end, &offsets);
+}
+
 static const hg_op ops[] = {
     {"Gather", {2, 2}, lower_gather, .attributes = "axis:i"},
+    {"GatherElements", {2, 2}, lower_gather_elements, .attributes = "axis:i"},
+    {"GatherND", {2, 2}, lower_gather_nd, .attributes = "batch_dims:i"},
 };
 
 const hg_op_family hg_gather_ops = {ops, HG_COUNT(ops)};

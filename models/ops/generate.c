@@ -36,14 +36,6 @@ static hg_status lower_constant_of_shape(hg_lowering *at) {
     return HG_OK;
 }
 
-static hg_status integer_range(hg_lowering *at, hg_type type, int64_t start, int64_t count, int64_t delta,
-                               hg_view *out) {
-    HG_TRY(hg_new_known(at, type, &(hg_shape){1, {count}}, out));
-    const hg_operand items = {.data = out->buffer->data, .type = type};
-    for (int64_t i = 0; i < count; i++) hg_reference_set_integer(&items, i, (int64_t)(start + (uint64_t)i * delta));
-    return HG_OK;
-}
-
 static hg_status lower_range(hg_lowering *at) {
     for (int i = 0; i < 3; i++) {
         HG_TRY(hg_check_same_type(at, &at->in[0], &at->in[i]));
@@ -59,8 +51,8 @@ static hg_status lower_range(hg_lowering *at) {
         return hg_fail(at->err, HG_INVALID, "there is no range from %g to %g in steps of %g", start, limit, delta);
     hg_shape shape = {1, {(int64_t)fmax(count, 0)}};
     if (!hg_type_is_float(type))
-        return integer_range(at, type, hg_view_integer(&at->in[0], 0), shape.dims[0], hg_view_integer(&at->in[2], 0),
-                             &at->out[0]);
+        return hg_new_range(at, type, hg_view_integer(&at->in[0], 0), shape.dims[0], hg_view_integer(&at->in[2], 0),
+                            &at->out[0]);
     HG_TRY(hg_new_known(at, type, &shape, &at->out[0]));
     const hg_operand items = {.data = at->out[0].buffer->data, .type = type};
     for (int64_t i = 0; i < shape.dims[0]; i++) hg_reference_set_real(&items, i, start + (double)i * delta);
@@ -74,8 +66,8 @@ static hg_status lower_trilu(hg_lowering *at) {
     HG_TRY(hg_read_ints(at, 1, "k", &k));
     int64_t height = x->shape.dims[x->shape.rank - 2], width = x->shape.dims[x->shape.rank - 1];
     hg_view diagonals, columns, keeps, zero;
-    HG_TRY(integer_range(at, HG_I64, hg_min(hg_max(k.items[0], -height), width), height, 1, &diagonals));
-    HG_TRY(integer_range(at, HG_I64, 0, width, 1, &columns));
+    HG_TRY(hg_new_range(at, HG_I64, hg_min(hg_max(k.items[0], -height), width), height, 1, &diagonals));
+    HG_TRY(hg_new_range(at, HG_I64, 0, width, 1, &columns));
     diagonals = hg_view_insert_axis(&diagonals, 1);
     hg_chain chain = hg_chain_start(&columns);
     hg_chain_binary(&chain, HG_FN_LESS_EQUAL, &diagonals);

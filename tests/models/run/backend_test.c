@@ -122,12 +122,12 @@ static void note_ops(const test_case *c, char *list) {
 }
 
 static void try_case(tally *t, const char *folder) {
-    /* These store BF16 as UINT16, and truncate where the specification rounds. */
-    if (strstr(folder, "BFLOAT16")) return;
+    /* Later releases of ONNX corrected these: they truncate to BF16, and align corners to a fractional length. */
+    if (strstr(folder, "BFLOAT16") || (strstr(folder, "downsample_scales") && strstr(folder, "align_corners"))) return;
     test_case c = {.folder = folder};
     hg_error err;
     hg_status status = run_case(&c, t->scratch, &err);
-    if (status == HG_OK || !strstr(err.text, "is older than")) note_ops(&c, t->met_ops);
+    if (status == HG_OK || !(strstr(err.text, "is older than") || strstr(err.text, "FP64"))) note_ops(&c, t->met_ops);
     if (status == HG_OK) note_ops(&c, t->passed_ops);
     ++*(status == HG_OK ? &t->passed : status == HG_UNSUPPORTED ? &t->refused : &t->wrong);
     if (status != HG_OK && status != HG_UNSUPPORTED) print_message("%s: %s\n", folder, err.text);

@@ -54,6 +54,7 @@ static void graphs_that_keep_rows_apart_are_batched(void **state) {
         {",600", "y = Add(x, Sin(Mul(ConstantOfShape<value=FP32[1]{0.3}>(Shape(x)), FP32[600]~9)))"},
         {",4,8", "y = Gather<axis=1>(x, [3,0])"},
         {",4,8", "y = Reshape(x, [-1,8])"},
+        {",4,8", ROWS_OF_X "y = Resize<mode='cubic'>(x, _, _, Concat<axis=0>(n, [7,5]))"},
     };
     static const hg_precision precisions[] = {HG_PRECISION_F32, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8};
     for (size_t i = 0; i < HG_COUNT(examples); i++)
@@ -72,6 +73,7 @@ static void graphs_that_mix_rows_run_in_turn(void **state) {
         {",4", "y = Reshape(Transpose(x), Shape(x))"},
         {",4", "y = Add(x, Gather(x, 0))"},
         {",4", "y = Trilu(x)"},
+        {",4", "y = Resize<mode='linear'>(x, _, [2.0,1])"},
         {",4", "y = Slice(Pad(x, [1,0,0,0]), [0], [-1])"},
         {",4", "y = LayerNormalization<axis=0>(x, 2.0)"},
         {",4", ROWS_OF_X "y = Div(x, Cast<to=1>(n))"},

@@ -36,6 +36,8 @@ static const char *const pieces[] = {
     "Concat<axis=1>(Slice(A, [1], [4], [1]), Slice(B, [0], [1], [1]))",
     "Expand(Slice(A, [2], [3], [2]), Shape(B))",
     "Pad(Slice(A, [0], [8], [3], [2]), [0,0,0,1,0,0,0,3])",
+    "Resize<mode='linear'>(Slice(A, [1,2], [6,8], [2,3]), _, _, [4,4,8,8])",
+    "GatherElements<axis=2>(A, INT64[4,4,8,8]~(-8,8))",
     "Gather<axis=1>(A, [3,3,0,1])",
 };
 
