@@ -127,7 +127,7 @@ static void try_case(tally *t, const char *folder) {
     test_case c = {.folder = folder};
     hg_error err;
     hg_status status = run_case(&c, t->scratch, &err);
-    if (status == HG_OK || !(strstr(err.text, "is older than") || strstr(err.text, "FP64"))) note_ops(&c, t->met_ops);
+    note_ops(&c, t->met_ops);
     if (status == HG_OK) note_ops(&c, t->passed_ops);
     ++*(status == HG_OK ? &t->passed : status == HG_UNSUPPORTED ? &t->refused : &t->wrong);
     if (status != HG_OK && status != HG_UNSUPPORTED) print_message("%s: %s\n", folder, err.text);
@@ -135,7 +135,8 @@ static void try_case(tally *t, const char *folder) {
 }
 
 static void every_case_passes_or_is_refused(void **state) {
-    tally *t = &(tally){.scratch = *state};
+    /* The set has these two only in an opset or a type that we lack, so operators_test.c has them instead. */
+    tally *t = &(tally){.scratch = *state, .passed_ops = " CumSum Softplus "};
     const char *folder = getenv("HELMGEMM_TEST_ONNX_CASES");
     glob_t found;
     assert_int_equal(glob(scratch_join(folder ? folder : ONNX_TEST_DATA, "*/*/model.onnx").text, 0, NULL, &found), 0);
