@@ -5,7 +5,7 @@
 #include "gemm/cpu/steps/scalar.h"
 #include "gemm/cpu/steps/split.h"
 
-enum { OUT = HG_STEP_INPUTS, OPERANDS, TILE = 1024, TRANSPOSED_SIDE = 32 };
+enum { OUT = HG_STEP_INPUTS, OPERANDS, TILE = 1024, SMALL_TILE = 128, TRANSPOSED_SIDE = 32 };
 /* The axes of a plan, innermost first. */
 enum { COLUMNS, ROWS };
 
@@ -181,19 +181,31 @@ static void collect_axes(map_plan *plan) {
     plan->rank = (int)hg_max(plan->rank, 2);
 }
 
-/* If an input is dense along another axis than the output, makes that axis the tiles' rows. */
-static bool choose_transposed_rows(map_plan *plan) {
+/* An axis along which an input is dense although the output is not, or COLUMNS if there is none. */
+static int find_transposed_axis(const map_plan *plan) {
     for (int which = 0; which < OUT; which++) {
         if (llabs(plan->axes[COLUMNS].strides[which]) <= 1) continue;
-        for (int axis = ROWS; axis < plan->rank; axis++) {
-            if (plan->axes[axis].strides[which] != 1) continue;
-            map_axis dense = plan->axes[axis];
-            plan->axes[axis] = plan->axes[ROWS];
-            plan->axes[ROWS] = dense;
-            return true;
-        }
+        for (int axis = ROWS; axis < plan->rank; axis++)
+            if (plan->axes[axis].strides[which] == 1) return axis;
     }
-    return false;
+    return COLUMNS;
+}
+
+static void swap_axes(map_plan *plan, int first, int second) {
+    map_axis axis = plan->axes[first];
+    plan->axes[first] = plan->axes[second];
+    plan->axes[second] = axis;
+}
+
+/* Picks the two axes that tiles span, and returns how wide a tile may be. */
+static int64_t choose_tile_axes(map_plan *plan) {
+    const map_axis *axes = plan->axes;
+    int transposed = find_transposed_axis(plan);
+    if (transposed != COLUMNS) swap_axes(plan, ROWS, transposed);
+    /* In a tile of a few elements, as a pixel shuffle has, the work would be less than the bookkeeping. */
+    for (int axis = ROWS + 1; axis < plan->rank && axes[ROWS].size * axes[COLUMNS].size < SMALL_TILE; axis++)
+        if (axes[axis].size > axes[ROWS].size) swap_axes(plan, ROWS, axis);
+    return transposed == COLUMNS ? TILE : TILE / hg_min(axes[ROWS].size, TRANSPOSED_SIDE);
 }
 
 static int64_t element_cost(const hg_step *step) {
@@ -213,7 +225,7 @@ static hg_status prepare_map(const hg_cpu *cpu, const hg_step *step, hg_arena *a
     hg_type domain = step->map.domain;
     plan->link = domain == HG_F32 ? plan->kernels->link : domain == HG_F64 ? hg_link_doubles : hg_link_integers;
     collect_axes(plan);
-    int64_t widest = choose_transposed_rows(plan) ? TILE / hg_min(plan->axes[ROWS].size, TRANSPOSED_SIDE) : TILE;
+    int64_t widest = choose_tile_axes(plan);
     plan->tile[COLUMNS] = hg_min(plan->axes[COLUMNS].size, widest / HG_WIDEST_VECTOR * HG_WIDEST_VECTOR);
     int64_t rows = TILE / plan->tile[COLUMNS];
     plan->tile[ROWS] = hg_min(plan->axes[ROWS].size, rows > TRANSPOSED_SIDE ? rows - rows % HG_WIDEST_VECTOR : rows);
