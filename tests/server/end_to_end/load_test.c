@@ -7,12 +7,6 @@
 
 enum { CROWD = 24, MAX_ROUNDS = 50 };
 
-/* Little goes in or out, and much is computed. */
-#define SLOW_MODEL                                                                                                     \
-    "input x FP32[N,1]; w = FP32[256,256]~0.1; y = ReduceMean<axes=[1]>(MatMul(Relu(MatMul(Mul(x, FP32[256]~1), w)), " \
-    "w));"                                                                                                             \
-    "output y FP32[N,1]"
-
 static const test_input *input_x(test_program *program, uint64_t seed, const char *text) {
     test_input *inputs = hg_arena_array(&program->arena, 2, sizeof *inputs, &(hg_error){""});
     inputs[0] = (test_input){"x", test_tensor(&program->arena, seed, "%s", text)};
@@ -28,7 +22,9 @@ static void check_neighbours(test_program *program, const char *precision) {
                            "input x FP32[N,3,9,9]; c = Relu(Conv<pads=[1,1,1,1]>(x, FP32[32,3,3,3]~0.3));"
                            "y = Gemm(Flatten(GlobalAveragePool(Conv(c, FP32[32,32,3,3]~0.1))), FP32[32,10]~0.3);"
                            "output y FP32[N,10]");
-    test_program_start(program, (const char *[]){"sequence.onnx", "image.onnx", "--precision", precision, NULL});
+    test_program_add_slow_model(program);
+    test_program_start(program,
+                       (const char *[]){"sequence.onnx", "image.onnx", "slow.onnx", "--precision", precision, NULL});
     const test_input *sequences[] = {input_x(program, 1, "FP32[1,7,32]{nan}"), input_x(program, 2, "FP32[3,7,32]~1e30"),
                                      input_x(program, 3, "FP32[1,19,32]~1"), input_x(program, 4, "FP32[2,7,32]{inf}")};
     expect_same_in_a_batch(program, "sequence", input_x(program, 5, "FP32[1,7,32]~1"), sequences, HG_COUNT(sequences));
@@ -63,7 +59,7 @@ static void a_model_that_mixes_its_rows_is_never_batched(void **state) {
 
 static void a_full_queue_refuses_and_every_request_has_its_row(void **state) {
     test_program *program = *state;
-    test_program_add_model(program, "slow", SLOW_MODEL);
+    test_program_add_slow_model(program);
     test_program_start(program, (const char *[]){"slow.onnx", "--max-queue", "2", NULL});
     const test_input *inputs = input_x(program, 0, "FP32[1000,1]~1");
     int sent = 0, refused = 0, sockets[CROWD];
@@ -85,7 +81,7 @@ static void a_full_queue_refuses_and_every_request_has_its_row(void **state) {
 
 static void callers_that_leave_are_recorded_and_their_work_is_dropped(void **state) {
     test_program *program = *state;
-    test_program_add_model(program, "slow", SLOW_MODEL);
+    test_program_add_slow_model(program);
     test_program_start(program, (const char *[]){"slow.onnx", "--max-batch", "1", NULL});
     const test_input *inputs = input_x(program, 0, "FP32[1000,1]~1");
     int sent = 0, sockets[CROWD];
@@ -102,7 +98,7 @@ static void callers_that_leave_are_recorded_and_their_work_is_dropped(void **sta
 
 static void sigterm_answers_the_requests_that_have_come(void **state) {
     test_program *program = *state;
-    test_program_add_model(program, "slow", SLOW_MODEL);
+    test_program_add_slow_model(program);
     test_program_start(program, (const char *[]){"slow.onnx", NULL});
     int sockets[CROWD];
     send_crowd(program, "slow", input_x(program, 0, "FP32[50,1]~1"), sockets);
@@ -111,6 +107,16 @@ static void sigterm_answers_the_requests_that_have_come(void **state) {
     for (int i = 0; i < CROWD; i++) assert_int_equal(test_program_receive(program, sockets[i]).status, 200);
     assert_true(test_program_wait(program));
     assert_int_equal(test_program_query(program, "SELECT count(*) FROM requests"), CROWD);
+}
+
+/* Asks without sending the body, and so takes none of the budget. */
+static bool would_take_body(test_program *program, int bytes) {
+    int socket = test_connect(program->port);
+    test_send(socket, "POST /v2/models/copy/infer HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n",
+              bytes);
+    int status = test_receive_head(&program->arena, socket).status;
+    close(socket);
+    return status == 100;
 }
 
 static void the_memory_budget_refuses_and_recovers(void **state) {
@@ -125,7 +131,8 @@ static void the_memory_budget_refuses_and_recovers(void **state) {
     int upload = test_connect(program->port);
     test_send(upload, "POST /v2/models/copy/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n%*d", 29 << 20, 28 << 20, 0);
     const test_input *large = input_x(program, 0, "FP32[1000000]{1}");
-    test_wait_until(test_program_infer(program, "copy", large).status == 503);
+    test_wait_until(!would_take_body(program, 5 << 20));
+    expect_reply(test_program_infer(program, "copy", large), 503, "memory budget");
     expect_reply(test_program_ask(program, "GET /v2/health/live", "", ""), 200, "true");
     test_reset(upload);
     test_wait_until(test_program_infer(program, "copy", large).status == 200);

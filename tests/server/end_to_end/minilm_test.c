@@ -19,7 +19,8 @@ static int set_up(void **state) {
     snprintf(argument, sizeof argument, "minilm=%s", path);
     f->recording = json_load_file(f->recording_path, 0, NULL);
     if (!f->recording || test_program_create((void **)&f->program)) return -1;
-    test_program_start(f->program, (const char *[]){argument, NULL});
+    test_program_add_slow_model(f->program);
+    test_program_start(f->program, (const char *[]){argument, "slow.onnx", NULL});
     return 0;
 }
 

@@ -11,6 +11,7 @@
 #include "tests/support/files.h"
 #include "tests/support/format.h"
 #include "tests/support/onnx_writer.h"
+#include "tests/support/tensor_text.h"
 
 enum { MAX_ARGUMENTS = 32, MAX_NEIGHBOURS = 8, MAX_ROUNDS = 50 };
 
@@ -53,6 +54,12 @@ void test_program_add_model(test_program *program, const char *name, const char 
     char file[NAME_MAX];
     snprintf(file, sizeof file, "%s.onnx", name);
     test_onnx_write(scratch_join(program->folder, file).text, "%s", text);
+}
+
+void test_program_add_slow_model(test_program *program) {
+    test_program_add_model(program, "slow",
+                           "input x FP32[N,1]; w = FP32[256,256]~0.1; wide = Mul(x, FP32[256]~1);"
+                           "y = ReduceMean<axes=[1]>(MatMul(Relu(MatMul(wide, w)), w)); output y FP32[N,1]");
 }
 
 const char *test_program_log(test_program *program) {
@@ -202,13 +209,16 @@ hg_tensor expect_same_in_a_batch(test_program *program, const char *model, const
     test_reply reply = test_program_infer(program, model, subject);
     const hg_tensor alone = test_first_output(&reply);
     assert_int_equal(batch_size_of(program, &reply), 1);
+    const test_input slow[] = {{"x", test_tensor(&program->arena, 0, "FP32[1000,1]~1")}, {0}};
     for (int round = 0; round < MAX_ROUNDS; round++) {
         /* Each neighbour goes before the subject and after it, so that it is there wherever the batch begins. */
         int sockets[2 * MAX_NEIGHBOURS + 1];
         test_program_pause(program);
+        int slow_socket = test_program_send(program, "slow", slow);
         for (size_t i = 0; i <= 2 * count; i++)
             sockets[i] = test_program_send(program, model, i == count ? subject : neighbours[i % (count + 1)]);
         test_program_resume(program);
+        assert_int_equal(test_program_receive(program, slow_socket).status, 200);
         for (size_t i = 0; i <= 2 * count; i++) {
             const test_reply each = test_program_receive(program, sockets[i]);
             if (i == count) reply = each;

@@ -27,6 +27,8 @@ int test_program_destroy(void **state);
 
 /* Writes NAME.onnx in the folder, from the text of tests/support/onnx_writer.h. */
 void test_program_add_model(test_program *program, const char *name, const char *text);
+/* Writes slow.onnx, which computes much from little: x FP32[N,1] gives y FP32[N,1]. */
+void test_program_add_slow_model(test_program *program);
 /* `arguments` ends with NULL. Returns once the program listens. */
 void test_program_start(test_program *program, const char *const *arguments);
 /* Waits for it to end. True if it ended well; otherwise this prints its log. */
@@ -51,6 +53,6 @@ hg_tensor test_first_output(const test_reply *reply);
 /* Checks the headers of an inference reply against its row in the ledger. */
 void expect_row(test_program *program, const test_reply *reply);
 /* Sends `subject` among the neighbours until the ledger shows that it ran in a batch, and expects the bits that it gets
- * alone, every time. Returns those. */
+ * alone, every time. Returns those. The slow model must be served too: the batch gathers behind it. */
 hg_tensor expect_same_in_a_batch(test_program *program, const char *model, const test_input *subject,
                                  const test_input *const *neighbours, size_t count);

@@ -37,7 +37,7 @@ int test_connect(int port) {
 
 void test_send_bytes(int socket, const void *data, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
-        ssize_t sent = send(socket, (const char *)data + done, bytes - done, MSG_NOSIGNAL);
+        ssize_t sent = TEMP_FAILURE_RETRY(send(socket, (const char *)data + done, bytes - done, MSG_NOSIGNAL));
         assert_return_code(sent, errno);
         done += sent;
     }
@@ -59,7 +59,7 @@ void test_reset(int socket) {
 
 static void receive_exactly(int socket, char *to, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
-        ssize_t received = recv(socket, to + done, bytes - done, 0);
+        ssize_t received = TEMP_FAILURE_RETRY(recv(socket, to + done, bytes - done, 0));
         if (received <= 0) fail_msg("the reply stopped short: %s", received ? strerror(errno) : "connection closed");
         done += received;
     }
@@ -104,7 +104,7 @@ void expect_reply(test_reply reply, int status, const char *words) {
 
 void expect_closed(int socket) {
     char byte;
-    ssize_t received = recv(socket, &byte, 1, 0);
+    ssize_t received = TEMP_FAILURE_RETRY(recv(socket, &byte, 1, 0));
     assert_true(received == 0 || (received < 0 && errno == ECONNRESET));
     close(socket);
 }
