@@ -1,5 +1,5 @@
 /* The reference's single elements: their conversions and their functions. */
-#include "gemm/half.h"
+#include "base/half.h"
 #include "gemm/reference_parts.h"
 
 static int64_t saturate(double value) {

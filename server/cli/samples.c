@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/half.h"
 #include "base/wire/text.h"
-#include "gemm/half.h"
 
 enum { TOKENS = 128, AUDIO_SAMPLES = 16000, COLOURS = 3, PIXELS = 224, MAX_DIM = INT32_MAX, UNKNOWN = -1 };
 

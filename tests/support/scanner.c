@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gemm/half.h"
+#include "base/half.h"
 
 void test_scan_fail(const test_scanner *scan, const char *wanted) {
     fprintf(stderr, "a test's text: expected %s at \"%.60s\"\n", wanted, scan->at);

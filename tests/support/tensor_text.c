@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "gemm/half.h"
+#include "base/half.h"
 #include "models/onnx/tensors.h"
 #include "tests/support/format.h"
 #include "tests/support/scanner.h"

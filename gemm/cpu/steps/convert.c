@@ -1,6 +1,6 @@
 /* Casts and strided copies. */
+#include "base/half.h"
 #include "gemm/cpu/steps/scalar.h"
-#include "gemm/half.h"
 
 static HG_INLINE double read_real(hg_run run, int64_t i) {
     int64_t at = i * run.stride;

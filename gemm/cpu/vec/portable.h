@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/compiler.h"
-#include "gemm/half.h"
+#include "base/half.h"
 
 enum { VF_LANES = 4, VF_REGISTERS = 16 };
 

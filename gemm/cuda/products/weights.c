@@ -4,7 +4,7 @@
 #include <float.h>
 #include <stdlib.h>
 
-#include "gemm/half.h"
+#include "base/half.h"
 
 /* The most products of 127 by 127 that an int32 can hold. */
 enum { INT8_MAX_DEPTH = INT32_MAX / (HG_CUDA_INT8_RANGE * HG_CUDA_INT8_RANGE) };

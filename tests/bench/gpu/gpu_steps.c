@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "gemm/half.h"
+#include "base/half.h"
 #include "tests/support/module.h"
 
 enum { BUFFER_BYTES = 256 << 20, REPEATS = 10, ROUNDS = 5, PAGE_KEYS = 16, PAGED_KEYS = 4096 };

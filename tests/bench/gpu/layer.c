@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "gemm/half.h"
+#include "base/half.h"
 #include "gemm/reference.h"
 #include "tests/support/module.h"
 

@@ -3,8 +3,8 @@
 #include <float.h>
 #include <stdio.h>
 
+#include "base/half.h"
 #include "gemm/cpu/device.h"
-#include "gemm/half.h"
 #include "gemm/reference_parts.h"
 #include "tests/check.h"
 

@@ -1,7 +1,7 @@
 /* The arithmetic of a cuBLASLt product. Its bounds are checked beforehand, so it is built without sanitizers. */
 #include <vector>
 
-#include "gemm/half.h"
+#include "base/half.h"
 #include "tests/gemm/cuda/standin/blas.h"
 
 using namespace standin;

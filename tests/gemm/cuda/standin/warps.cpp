@@ -1,5 +1,5 @@
 /* Shuffles, asynchronous copies, ldmatrix and mma, with the fragment layouts of the PTX manual. */
-#include "gemm/half.h"
+#include "base/half.h"
 #include "tests/gemm/cuda/standin/blocks.h"
 #include "tests/gemm/cuda/standin/primitives.h"
 #include "tests/gemm/cuda/standin/state.h"

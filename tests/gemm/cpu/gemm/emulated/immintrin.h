@@ -8,7 +8,7 @@
 #include <simde/x86/f16c.h>
 
 #include "base/compiler.h"
-#include "gemm/half.h"
+#include "base/half.h"
 
 /* One copy of each template, with its sizes as variables, compiles in a fraction of the time. */
 #undef HG_INLINE
