@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     const hg_step *step;
-    hg_layer layer; /* without a packed b, only its sizes */
+    hg_packed_layer layer; /* without a packed b, only its sizes */
     hg_input input;
     int64_t chunk_words, chunk_count;
     chunk *chunks;
@@ -37,22 +37,22 @@ typedef struct {
 typedef struct {
     int64_t group, rows, first_column, end_column;
     float *out;
-    const float *residual, *b;
+    const float *residual, *b, *row_offsets;
     const char *starts[MOST_BLOCK_ROWS];
     hg_quantum quanta[MOST_BLOCK_ROWS];
 } block;
 
-static int64_t column_words(const hg_layer *layer) { return layer->taps * layer->blocks * layer->block_words; }
+static int64_t column_words(const hg_packed_layer *layer) { return layer->taps * layer->blocks * layer->block_words; }
 
 static int64_t batch_count(const hg_gemm_step *gemm) { return gemm->packed ? 1 : gemm->batch[0] * gemm->batch[1]; }
 
 static bool is_winograd(const hg_step *step) {
-    return step->gemm.packed && ((const hg_layer *)step->gemm.packed)->is_winograd;
+    return step->gemm.packed && ((const hg_packed_layer *)step->gemm.packed)->is_winograd;
 }
 
 static void divide_work(gemm_plan *plan, const hg_cpu *cpu) {
     const hg_gemm_step *gemm = &plan->step->gemm;
-    const hg_layer *layer = &plan->layer;
+    const hg_packed_layer *layer = &plan->layer;
     const hg_kernel *kernel = layer->kernel;
     const int64_t threads = hg_pool_threads(cpu->pool), planes = batch_count(gemm) * layer->groups;
     const int64_t panels = hg_divide_up(layer->outputs, kernel->columns),
@@ -86,7 +86,7 @@ static void divide_work(gemm_plan *plan, const hg_cpu *cpu) {
 static hg_status describe(const hg_cpu *cpu, const hg_step *step, gemm_plan *plan, hg_error *err) {
     *plan = (gemm_plan){.step = step};
     if (step->gemm.packed) {
-        plan->layer = *(const hg_layer *)step->gemm.packed;
+        plan->layer = *(const hg_packed_layer *)step->gemm.packed;
     } else {
         const hg_kernel *kernel;
         HG_TRY(hg_kernel_find(cpu, HG_PRECISION_F32, &kernel, err));
@@ -145,7 +145,7 @@ static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena
     gemm_plan *plan = *state = hg_arena_array(arena, 1, sizeof *plan, err);
     if (!plan) return HG_NO_MEMORY;
     HG_TRY(describe(cpu, step, plan, err));
-    const hg_layer *layer = &plan->layer;
+    const hg_packed_layer *layer = &plan->layer;
     const hg_input *input = &plan->input;
     int64_t most_chunks = hg_divide_up(column_words(layer), plan->chunk_words);
     plan->chunks = hg_arena_array(arena, most_chunks, sizeof *plan->chunks, err);
@@ -169,7 +169,7 @@ static float *element(const hg_operand *operand, const int64_t batch[2], int64_t
 
 static void locate_block(const gemm_plan *plan, int64_t item, block *b) {
     const hg_step *step = plan->step;
-    const hg_layer *layer = &plan->layer;
+    const hg_packed_layer *layer = &plan->layer;
     int64_t row_block = item / plan->strips % plan->row_blocks, plane = item / plan->strips / plan->row_blocks;
     int64_t first_row = plan->tiles * row_block / plan->row_blocks * HG_TILE_ROWS, batch[2] = {0, 0};
     b->rows = hg_min(plan->tiles * (row_block + 1) / plan->row_blocks * HG_TILE_ROWS, step->gemm.m) - first_row;
@@ -180,17 +180,19 @@ static void locate_block(const gemm_plan *plan, int64_t item, block *b) {
     b->out = element(&step->out, batch, first_row, b->group * layer->outputs);
     b->residual = element(&step->in[HG_GEMM_RESIDUAL], batch, first_row, b->group * layer->outputs);
     b->b = element(&step->in[HG_GEMM_B], batch, 0, 0);
+    b->row_offsets =
+        layer->means ? (const float *)((char *)step->scratch + plan->input.products_offset) + first_row : NULL;
     const void *data = plan->input.is_staged ? step->scratch : element(&step->in[HG_GEMM_A], batch, 0, 0);
     hg_input_locate(&plan->input, data, b->group, first_row, b->rows, b->starts, b->quanta);
 }
 
-static const char *chunk_weights(const hg_layer *layer, const block *b, int64_t column, const chunk *c) {
+static const char *chunk_weights(const hg_packed_layer *layer, const block *b, int64_t column, const chunk *c) {
     int64_t width = hg_min(layer->kernel->columns, layer->padded_outputs - column);
     return layer->panels + (b->group * layer->padded_outputs + column) * layer->column_bytes + c->first_byte * width;
 }
 
 static void aim_at_columns(const gemm_plan *plan, const block *b, const chunk *c, int64_t column, hg_tile *t) {
-    const hg_layer *layer = &plan->layer;
+    const hg_packed_layer *layer = &plan->layer;
     t->columns = (int)hg_min(layer->kernel->columns, b->end_column - column);
     if (!layer->panels) return;
     int64_t index = b->group * layer->padded_outputs + column;
@@ -208,6 +210,7 @@ static void sweep_rows(const gemm_plan *plan, const block *b, const chunk *c, hg
         t->rows = (int)hg_min(HG_TILE_ROWS, b->rows - row);
         t->row_starts = b->starts + row;
         t->row_quanta = b->quanta + row;
+        t->row_offsets = b->row_offsets ? b->row_offsets + row : NULL;
         for (int64_t column = b->first_column; column < b->end_column; column += kernel->columns) {
             aim_at_columns(plan, b, c, column, t);
             t->out = b->out + row * t->out_stride + column;

@@ -43,7 +43,7 @@ static void describe_in_place(hg_input *in) {
 
 static void describe_staged(hg_input *in, int threads) {
     const hg_window *w = &in->window;
-    const hg_layer *layer = in->layer;
+    const hg_packed_layer *layer = in->layer;
     int64_t axis_bytes = in->pixel_bytes = layer->blocks * in->block_bytes;
     for (int axis = 1; axis >= 0; axis--) {
         in->is_unrolled[axis] = w->output[axis] * w->kernel[axis] <= span(w, axis);
@@ -65,10 +65,13 @@ static void describe_staged(hg_input *in, int threads) {
     in->quanta_offset = hg_round_up(staged_bytes, HG_LINE_BYTES);
     in->ranges_offset = in->quanta_offset + quanta * sizeof(hg_quantum);
     in->zeros_offset = in->ranges_offset + w->images * in->slices * sizeof(hg_range);
-    in->scratch_bytes = in->zeros_offset + layer->channels * sizeof(float);
+    in->centred_offset = in->zeros_offset + layer->channels * sizeof(float);
+    int64_t centred_rows = layer->means ? w->input[1] : 0;
+    in->products_offset = in->centred_offset + centred_rows * layer->channels * sizeof(float);
+    in->scratch_bytes = in->products_offset + centred_rows * sizeof(float);
 }
 
-hg_input hg_input_describe(const hg_layer *layer, const hg_step *step, int threads) {
+hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, int threads) {
     const hg_gemm_step *gemm = &step->gemm;
     const hg_window one_line = {.images = 1,
                                 .input = {1, gemm->m},
@@ -79,16 +82,30 @@ hg_input hg_input_describe(const hg_layer *layer, const hg_step *step, int threa
     hg_input in = {
         .layer = layer,
         .window = gemm->is_windowed ? gemm->window : one_line,
-        .pixel_stride = gemm->is_windowed ? layer->groups * layer->channels : step->in[HG_GEMM_A].strides[2],
+        .source_stride = gemm->is_windowed ? layer->groups * layer->channels : step->in[HG_GEMM_A].strides[2],
         .block_bytes = layer->block_words * HG_WORD_BYTES,
     };
     if (layer->base.precision == HG_PRECISION_W8) in.block_bytes += sizeof(hg_quantum);
-    in.is_staged = layer->kernel->depth > 1 || touches_padding(&in.window, 0) || touches_padding(&in.window, 1);
+    in.pixel_stride = layer->means ? layer->channels : in.source_stride;
+    in.is_staged =
+        layer->means || layer->kernel->depth > 1 || touches_padding(&in.window, 0) || touches_padding(&in.window, 1);
     if (in.is_staged)
         describe_staged(&in, threads);
     else
         describe_in_place(&in);
     return in;
+}
+
+static void centre_item(void *context, int64_t item, int thread) {
+    (void)thread;
+    const stage_job *job = context;
+    const hg_input *in = job->input;
+    const hg_packed_layer *layer = in->layer;
+    float *rows = (float *)(job->scratch + in->centred_offset),
+          *products = (float *)(job->scratch + in->products_offset);
+    for (int64_t row = item * job->item_pixels; row < hg_min((item + 1) * job->item_pixels, job->pixels); row++)
+        products[row] = layer->kernel->routines->centre(job->source + row * in->source_stride, layer->means,
+                                                        layer->spreads, rows + row * layer->channels, layer->channels);
 }
 
 static hg_range *image_range(const stage_job *job, int64_t image) {
@@ -130,7 +147,7 @@ static int64_t source_coordinate(const hg_input *in, int axis, int64_t staged) {
 static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
     const hg_input *in = job->input;
     const hg_window *w = &in->window;
-    const hg_layer *layer = in->layer;
+    const hg_packed_layer *layer = in->layer;
     int64_t line = pixel / in->extent[1], along = pixel % in->extent[1], plane = line / in->extent[0];
     int64_t y = source_coordinate(in, 0, line % in->extent[0]), x = source_coordinate(in, 1, along);
     int64_t image = plane / layer->groups, step = 1, count = hg_min(limit, in->extent[1] - along);
@@ -169,12 +186,17 @@ static void stage_item(void *context, int64_t item, int thread) {
 }
 
 void hg_input_stage(const hg_input *input, const float *source, char *scratch, hg_pool *pool) {
-    const hg_layer *layer = input->layer;
+    const hg_packed_layer *layer = input->layer;
     stage_job job = {input, source, scratch, input->window.images * layer->groups * input->extent[0] * input->extent[1],
                      hg_divide_up(ITEM_VALUES, layer->channels)};
     memset(scratch + input->zeros_offset, 0, layer->channels * sizeof(float));
+    const int64_t items = hg_divide_up(job.pixels, job.item_pixels);
+    if (layer->means) {
+        hg_pool_run(pool, items, centre_item, &job);
+        job.source = (const float *)(scratch + input->centred_offset);
+    }
     if (input->shares_quanta) measure_images(&job, pool);
-    hg_pool_run(pool, hg_divide_up(job.pixels, job.item_pixels), stage_item, &job);
+    hg_pool_run(pool, items, stage_item, &job);
 }
 
 void hg_input_locate(const hg_input *input, const char *data, int64_t group, int64_t first, int64_t count,

@@ -9,9 +9,9 @@
 #include "gemm/cpu/gemm/layer.h"
 
 typedef struct {
-    const hg_layer *layer;
+    const hg_packed_layer *layer;
     hg_window window;
-    int64_t pixel_stride; /* of the source */
+    int64_t source_stride, pixel_stride; /* of the operand, and of what is staged from: it, or its centred rows */
     bool is_staged;
     bool shares_quanta; /* int8 with several taps has one quantum to an image, and otherwise one to a pixel */
 
@@ -23,11 +23,12 @@ typedef struct {
     int64_t pixel_bytes, block_bytes;
     int64_t image_bytes, group_bytes, output_bytes[2], tap_bytes[2]; /* the strides that kernels follow */
 
-    int64_t slices;                                                   /* of an image, while its range is measured */
-    size_t quanta_offset, ranges_offset, zeros_offset, scratch_bytes; /* staged pixels come first */
+    int64_t slices; /* of an image, while its range is measured */
+    /* Staged pixels come first. A centred layer adds its rows, and their products with the means. */
+    size_t quanta_offset, ranges_offset, zeros_offset, centred_offset, products_offset, scratch_bytes;
 } hg_input;
 
-hg_input hg_input_describe(const hg_layer *layer, const hg_step *step, int threads);
+hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, int threads);
 
 /* Fills the scratch, using the pool. Only for an input that `is_staged`. */
 void hg_input_stage(const hg_input *input, const float *source, char *scratch, hg_pool *pool);

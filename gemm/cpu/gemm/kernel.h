@@ -45,9 +45,10 @@ typedef struct {
     const float *column_scales;
     const int32_t *negated_sums;
 
-    /* out = max(least, (sum * alpha + bias) + residual). The bias is as wide as the panel; either may be NULL. */
+    /* out = max(least, (sum * alpha + bias) + row_offset + residual). The bias is as wide as the panel. Each pointer
+     * may be NULL. */
     float alpha, least;
-    const float *bias, *residual;
+    const float *bias, *row_offsets, *residual;
     int64_t residual_stride;
 } hg_tile;
 
@@ -101,6 +102,8 @@ typedef struct {
     void (*gather)(const hg_matrix *from, float *to, int64_t width);
     void (*activate)(hg_function function, float *data, int64_t stride, int64_t rows, int64_t columns);
     hg_range (*measure)(const float *from, int64_t count);
+    /* Multiplies a row by `spreads`, and returns its dot product with `means`. */
+    float (*centre)(const float *from, const float *means, const float *spreads, float *to, int64_t count);
     void (*stage[HG_PRECISION_COUNT])(const hg_pixels *pixels);
     void (*narrow[HG_PRECISION_COUNT])(const hg_panel *panel); /* none for f32 */
     /* From 9 taps to 36 points, of `tap_floats` each. */

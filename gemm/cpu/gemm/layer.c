@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "gemm/cpu/gemm/centring.h"
 #include "gemm/cpu/memory.h"
 
 enum {
@@ -15,17 +16,18 @@ enum {
 };
 
 typedef struct {
-    hg_layer *layer;
+    hg_packed_layer *layer;
     const hg_weights *weights;
     int64_t panels_per_group;
     float *wide; /* for each thread, one panel in f32 */
     int64_t wide_floats;
 } pack_job;
 
-hg_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outputs, int64_t channels, int64_t taps) {
+hg_packed_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outputs, int64_t channels,
+                                  int64_t taps) {
     int64_t blocks = kernel->precision == HG_PRECISION_W8 ? hg_divide_up(channels, HG_W8_BLOCK) : 1;
     int64_t block_words = hg_divide_up(hg_divide_up(channels, blocks), kernel->depth);
-    return (hg_layer){
+    return (hg_packed_layer){
         .base = {.precision = kernel->precision},
         .kernel = kernel,
         .groups = groups,
@@ -47,7 +49,9 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
      * The four in ResNet-50 make seven eighths of its int8 error. */
     bool is_shallow = weights->is_windowed && depth <= DEEPEST_SHALLOW;
     if (is_shallow && (wanted == HG_PRECISION_INT8 || wanted == HG_PRECISION_W8)) return HG_PRECISION_BF16;
-    return wanted == HG_PRECISION_INT8 && depth > INT8_DEEPEST ? HG_PRECISION_W8 : wanted;
+    /* A recording's loudness changes along it, and one scale for all of it wipes out the quiet parts. */
+    bool slides_along_signal = (weights->kernel[0] > 1) != (weights->kernel[1] > 1);
+    return wanted == HG_PRECISION_INT8 && (slides_along_signal || depth > INT8_DEEPEST) ? HG_PRECISION_W8 : wanted;
 }
 
 static bool suits_winograd(const hg_weights *w, const hg_kernel *kernel) {
@@ -58,13 +62,13 @@ static bool suits_winograd(const hg_weights *w, const hg_kernel *kernel) {
            w->channels * w->outputs <= MOST_WINOGRAD_FILTERS;
 }
 
-static int64_t padded_channels(const hg_layer *layer) {
+static int64_t padded_channels(const hg_packed_layer *layer) {
     return layer->blocks * layer->block_words * layer->kernel->depth;
 }
 
 static void pack_panel(void *context, int64_t item, int thread) {
     const pack_job *job = context;
-    const hg_layer *layer = job->layer;
+    const hg_packed_layer *layer = job->layer;
     const hg_kernel *kernel = layer->kernel;
     const hg_weights *w = job->weights;
     int64_t group = item / job->panels_per_group, first = item % job->panels_per_group * kernel->columns;
@@ -80,6 +84,7 @@ static void pack_panel(void *context, int64_t item, int thread) {
         memset(rows + layer->channels * width, 0, (padded_channels(layer) - layer->channels) * width * sizeof *rows);
     }
     for (int64_t c = 0; c < width; c++) layer->bias[index + c] = w->bias && c < columns ? w->bias[source + c] : 0;
+    if (layer->means) hg_centring_apply(layer->means, layer->spreads, wide, layer->channels, columns, width);
     if (layer->is_winograd) kernel->routines->winograd_weights(wide, (float *)to, layer->channels * width);
     if (kernel->precision == HG_PRECISION_F32) return;
     kernel->routines->narrow[kernel->precision](&(hg_panel){wide, width, layer->taps, layer->blocks, layer->block_words,
@@ -87,8 +92,8 @@ static void pack_panel(void *context, int64_t item, int thread) {
                                                             layer->column_scales + index, layer->negated_sums + index});
 }
 
-static hg_status fill_layer(const hg_cpu *cpu, hg_layer *layer, const hg_weights *weights, hg_memory_budget *budget,
-                            hg_error *err) {
+static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_weights *weights,
+                            hg_memory_budget *budget, hg_error *err) {
     const hg_kernel *kernel = layer->kernel;
     pack_job job = {
         .layer = layer,
@@ -108,19 +113,26 @@ static hg_status fill_layer(const hg_cpu *cpu, hg_layer *layer, const hg_weights
 hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights, hg_memory_budget *budget,
                         hg_packed **out, hg_error *err) {
     *out = NULL;
-    hg_layer sizes = hg_layer_describe(kernel, weights->groups, weights->outputs, weights->channels,
-                                       weights->kernel[0] * weights->kernel[1]);
+    hg_packed_layer sizes = hg_layer_describe(kernel, weights->groups, weights->outputs, weights->channels,
+                                              weights->kernel[0] * weights->kernel[1]);
     sizes.is_winograd = suits_winograd(weights, kernel);
     if (sizes.is_winograd) sizes.column_bytes = HG_PATCH_POINTS * hg_segment_bytes(kernel, sizes.block_words);
     int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, HG_LINE_BYTES);
     sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + 3 * HG_WORD_BYTES);
-    hg_layer *layer;
+    bool is_centred = kernel->precision != HG_PRECISION_F32 && hg_centring_suits(weights);
+    if (is_centred) sizes.base.bytes += 2 * sizes.channels * sizeof(float);
+    hg_packed_layer *layer;
     HG_TRY(hg_cpu_allocate(budget, sizes.base.bytes, (void **)&layer, err));
     *layer = sizes;
     layer->panels = (char *)layer + head_bytes;
     layer->bias = (float *)(layer->panels + columns * sizes.column_bytes);
     layer->column_scales = layer->bias + columns;
     layer->negated_sums = (int32_t *)(layer->column_scales + columns);
+    if (is_centred) {
+        layer->means = (float *)(layer->negated_sums + columns);
+        layer->spreads = layer->means + sizes.channels;
+        hg_centring_measure(weights, layer->means, layer->spreads);
+    }
     hg_status status = fill_layer(cpu, layer, weights, budget, err);
     if (status == HG_OK)
         *out = &layer->base;

@@ -17,10 +17,13 @@ typedef struct {
     char *panels;
     float *bias, *column_scales;
     int32_t *negated_sums;
-} hg_layer;
+
+    float *means, *spreads; /* one to a channel; NULL unless the weights are centred */
+} hg_packed_layer;
 
 /* The sizes of a layer, with no memory. */
-hg_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outputs, int64_t channels, int64_t taps);
+hg_packed_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outputs, int64_t channels,
+                                  int64_t taps);
 
 /* `wanted`, or a wider precision if this layer cannot take it. */
 hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted);

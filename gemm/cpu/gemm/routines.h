@@ -13,8 +13,8 @@ static void activate(hg_function function, float *data, int64_t stride, int64_t 
 
 #define GEMM_ROUTINES                                                                                                  \
     {                                                                                                                  \
-        .gather = gather, .activate = activate, .measure = measure, .winograd_weights = winograd_weights,              \
-        .winograd_input = winograd_input, .winograd_output = winograd_output,                                          \
+        .gather = gather, .activate = activate, .measure = measure, .centre = centre,                                  \
+        .winograd_weights = winograd_weights, .winograd_input = winograd_input, .winograd_output = winograd_output,    \
         .stage = {[HG_PRECISION_F32] = stage_f32,                                                                      \
                   [HG_PRECISION_BF16] = stage_bf16,                                                                    \
                   [HG_PRECISION_INT8] = stage_int8,                                                                    \

@@ -9,6 +9,16 @@ static HG_INLINE vf load_rest(const float *from, int64_t left) {
     return left > 0 ? vf_load_upto(from, left) : vf_zero();
 }
 
+static float centre(const float *from, const float *means, const float *spreads, float *to, int64_t count) {
+    vf sums = vf_zero();
+    for (int64_t c = 0; c < count; c += VF_LANES) {
+        vf x = vf_load_upto(from + c, count - c);
+        sums = vf_fma(x, vf_load_upto(means + c, count - c), sums);
+        vf_store_upto(to + c, x * vf_load_upto(spreads + c, count - c), count - c);
+    }
+    return vf_sum(sums);
+}
+
 static void stage_f32(const hg_pixels *p) {
     float *to = (float *)p->to;
     if (p->from_stride == p->channels) {

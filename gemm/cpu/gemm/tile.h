@@ -150,6 +150,11 @@ static HG_INLINE void finish_tile(const hg_tile *t, tile_sums sums, const tile_s
             sums[r][v] = vf_fma(sums[r][v], vf_splat(is_int8 ? t->row_quanta[r].scale : t->alpha), bias);
         }
     }
+    if (t->row_offsets) {
+        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+            HG_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] += t->row_offsets[r];
+        }
+    }
     if (t->residual) {
         HG_UNROLL for (int r = 0; r < shape.rows; r++) {
             HG_UNROLL for (int v = 0; v < shape.vectors; v++) {

@@ -13,7 +13,7 @@ enum {
 
 typedef struct {
     const hg_step *step;
-    const hg_layer *layer;
+    const hg_packed_layer *layer;
     int64_t across[2], patches, blocks, strips, strip_columns;
     /* The scratch is a pixel of zeros, and for each thread [patch][point] inputs and then [patch][point] sums. */
     int64_t point_floats, input_floats, thread_floats;
@@ -25,7 +25,7 @@ typedef struct {
 
 static winograd_plan describe(const hg_cpu *cpu, const hg_step *step) {
     const hg_window *w = &step->gemm.window;
-    const hg_layer *layer = (const hg_layer *)step->gemm.packed;
+    const hg_packed_layer *layer = (const hg_packed_layer *)step->gemm.packed;
     const int64_t threads = hg_pool_threads(cpu->pool), panels = hg_divide_up(layer->outputs, layer->kernel->columns);
     winograd_plan plan = {
         .step = step,
@@ -78,7 +78,7 @@ static void transform_patch(const winograd_plan *plan, int64_t patch, float *poi
 
 static void multiply_points(const winograd_plan *plan, const char *const *starts, int64_t patches, int64_t column,
                             float *sums) {
-    const hg_layer *layer = plan->layer;
+    const hg_packed_layer *layer = plan->layer;
     const hg_kernel *kernel = layer->kernel;
     const int64_t width = hg_min(kernel->columns, layer->padded_outputs - column);
     const int64_t tiles = hg_divide_up(patches, HG_TILE_ROWS), point_bytes = layer->channels * width * HG_WORD_BYTES;

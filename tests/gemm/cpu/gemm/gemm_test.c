@@ -42,7 +42,7 @@ static void fill_random(bench *b, trial *t) {
 static void fill_exact(bench *b, trial *t, bool is_signed) {
     const trial_shape *s = &t->shape;
     int64_t taps = s->window.kernel[0] * s->window.kernel[1];
-    hg_layer layer = hg_layer_describe(b->kernel, s->groups, s->outputs, s->channels, taps);
+    hg_packed_layer layer = hg_layer_describe(b->kernel, s->groups, s->outputs, s->channels, taps);
     is_signed = is_signed && s->channels > 1;
     floats_fill_whole(t->input, is_signed ? -9 : 0, 9, b->seed);
     floats_fill_whole(t->weight_values, -9, 9, b->seed);
@@ -199,6 +199,27 @@ static void tiny_and_huge_inputs_keep_their_precision(void **state) {
     }
 }
 
+/* As in GPT-2's output layer. The bias takes away what that channel adds to every output, so its error would show. */
+static void a_huge_channel_with_even_weights_costs_no_precision(void **state) {
+    bench *b = *state;
+    trial t;
+    trial_init(&t, (trial_shape){.rows = 130,
+                                 .outputs = 70,
+                                 .channels = 75,
+                                 .row_gap = 1,
+                                 .has_bias = true,
+                                 .columns_are_dense = pick(b, 0, 1)});
+    fill_random(b, &t);
+    for (int64_t row = 0; row < t.shape.rows; row++) t.input.data[row * t.pixel_stride + 5] += 200;
+    for (int64_t column = 0; column < t.shape.outputs; column++) {
+        *trial_weight(&t, column, 5, 0) = 0.25f + *trial_weight(&t, column, 5, 0) / 200;
+        t.bias.data[column] = -50;
+    }
+    trial_run(&t, &b->cramped, b->kernel);
+    expect_error_below(&t, fmax(tolerance(b->kernel), 1e-4));
+    trial_fini(&t);
+}
+
 static void a_nan_weight_shows_in_its_column_alone(void **state) {
     bench *b = *state;
     trial t;
@@ -271,6 +292,33 @@ static void run_time_b_is_exact_in_both_layouts(void **state) {
         expect_run_time_b_exact(b, pick(b, 1, 14), pick(b, 1, 140), pick(b, 1, 70), i % 2);
 }
 
+static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
+    (void)state;
+    const struct {
+        bool is_windowed;
+        int64_t channels, height, width;
+        hg_precision bf16, int8, w8;
+    } cases[] = {
+        {false, 3, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8},
+        {false, 66311, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8},
+        {false, 66312, 1, 1, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8}, /* x 255 x 127 passes 2^31 */
+        {true, 3, 7, 7, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32},
+        {true, 64, 1, 1, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16},
+        {true, 128, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8},
+        {true, 64, 3, 3, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8},
+        {true, 512, 1, 3, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8},
+    };
+    for (size_t i = 0; i < HG_COUNT(cases); i++) {
+        hg_weights w = {.is_windowed = cases[i].is_windowed,
+                        .channels = cases[i].channels,
+                        .kernel = {cases[i].height, cases[i].width}};
+        assert_int_equal(hg_layer_precision(&w, HG_PRECISION_F32), HG_PRECISION_F32);
+        assert_int_equal(hg_layer_precision(&w, HG_PRECISION_BF16), cases[i].bf16);
+        assert_int_equal(hg_layer_precision(&w, HG_PRECISION_INT8), cases[i].int8);
+        assert_int_equal(hg_layer_precision(&w, HG_PRECISION_W8), cases[i].w8);
+    }
+}
+
 static int test_kernel(bench *b) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_tile_size_is_exact, b),
@@ -283,6 +331,7 @@ static int test_kernel(bench *b) {
         cmocka_unit_test_prestate(extreme_bytes_do_not_saturate, b),
         cmocka_unit_test_prestate(every_activation_is_close, b),
         cmocka_unit_test_prestate(tiny_and_huge_inputs_keep_their_precision, b),
+        cmocka_unit_test_prestate(a_huge_channel_with_even_weights_costs_no_precision, b),
         cmocka_unit_test_prestate(a_nan_weight_shows_in_its_column_alone, b),
         cmocka_unit_test_prestate(bits_depend_on_neither_neighbours_nor_threads, b),
     };
@@ -305,7 +354,8 @@ int main(int argc, char **argv) {
     b.cramped.l2_bytes = 8 << 10;
     expect_ok(hg_pool_create(1, &b.cpu.pool, &err), &err);
     expect_ok(hg_pool_create(3, &b.cramped.pool, &err), &err);
-    int failures = 0;
+    const struct CMUnitTest tests[] = {cmocka_unit_test(layers_that_a_precision_would_ruin_stay_wider)};
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
     for (const hg_kernel *const *each = hg_kernels; *each; each++) {
         b.kernel = *each;
         /* One kernel is always emulated, so that the emulation itself stays in order. */
