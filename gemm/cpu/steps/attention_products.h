@@ -78,14 +78,19 @@ static HG_INLINE const float *find_keys(const hg_key_rows *rows, int64_t key, in
     return rows->data + rows->pages[key / rows->page_keys] * rows->page_stride + within * rows->stride;
 }
 
-/* The last row is repeated to the end of its vector. */
-static HG_INLINE void list_rows(const hg_key_rows *rows, int64_t first, int64_t count, const float **list) {
-    for (int64_t done = 0, run; done < count; done += run) {
-        run = count - done;
-        const float *row = find_keys(rows, first + done, &run);
-        for (int64_t i = 0, stride = rows->stride; i < run; i++) list[done + i] = row + i * stride;
+/* Fills `list` up to `end`, repeating the last of the `count` rows. */
+static HG_INLINE void list_rows(const hg_key_rows *rows, int64_t first, int64_t count, const float **list,
+                                int64_t end) {
+    const float *row = rows->data;
+    for (int64_t i = 0, run = 0, stride = rows->stride; i < end; i++, run--) {
+        if (run > 0) {
+            row += stride;
+        } else if (i < count) {
+            run = count - i;
+            row = find_keys(rows, first + i, &run);
+        }
+        list[i] = row;
     }
-    for (int64_t i = count; i % VF_LANES; i++) list[i] = list[count - 1];
 }
 
 static HG_INLINE void pack_square(float *to, const float *const *rows, int64_t at, int64_t left) {
@@ -99,8 +104,9 @@ static HG_INLINE void pack_square(float *to, const float *const *rows, int64_t a
 static void pack_keys(const hg_attention_task *task, float *panel, int64_t first, int64_t count) {
     enum { SPAN = WORD_ELEMENTS * VF_LANES };
     const float *rows[PANEL];
-    list_rows(&task->keys, first, count, rows);
-    for (int64_t key = 0, depth = task->depth; key < count; key += VF_LANES) {
+    int64_t end = hg_round_up(count, VF_LANES);
+    list_rows(&task->keys, first, count, rows, end);
+    for (int64_t key = 0, depth = task->depth; key + VF_LANES <= end; key += VF_LANES) {
         float *to = panel + key;
         int64_t at = 0;
         for (; at + SPAN <= depth; at += SPAN, to += VF_LANES * PANEL) pack_square(to, rows + key, at, SPAN);
@@ -111,9 +117,10 @@ static void pack_keys(const hg_attention_task *task, float *panel, int64_t first
 /* Up to a block of values, as [words of keys][value_width]. A row that fills up the last word has no weight. */
 static void pack_values(const hg_attention_task *task, int64_t first, int64_t count) {
     const float *rows[HG_KEY_BLOCK];
-    list_rows(&task->values, first, count, rows);
+    int64_t end = hg_round_up(count, WORD_ELEMENTS);
+    list_rows(&task->values, first, count, rows, end);
     float *to = task->packed_values;
-    for (int64_t key = 0, depth = task->value_depth; key < count; key += WORD_ELEMENTS) {
+    for (int64_t key = 0, depth = task->value_depth; key + WORD_ELEMENTS <= end; key += WORD_ELEMENTS) {
         for (int64_t at = 0; at < depth; at += VF_LANES, to += VF_LANES) {
             vf parts[WORD_ELEMENTS];
             HG_UNROLL for (int i = 0; i < WORD_ELEMENTS; i++) parts[i] = vf_load_upto(rows[key + i] + at, depth - at);
