@@ -20,7 +20,7 @@ class Table:
 class Report:
     def __init__(self) -> None:
         self.accuracy = Table("Accuracy", ("model", "engine", "worst relative L2", "measure", "error", "within budget"))
-        self.speed = Table("Speed", ("case", "engine", "ms", "ratio", "spread", "with HTTP, ms", "error"))
+        self.speed = Table("Speed", ("case", "engine", "ms", "ratio", "spread", "with HTTP, ms", "relative L2"))
         self.memory = Table("Memory", ("model", "engine", "peak MB", "ratio", "afterwards, MB"))
         self.misses: list[str] = []
 

@@ -47,7 +47,7 @@ class Trial:
         self.reference = self.keep(Peer(ORT, "f32", self.path, options.threads))
         self.inputs = model.inputs(options.data, options.work / model.name, lambda feed: self.expect([feed])[0])
         self.ours = [self.keep(Server(options.server, self.path, each, options.threads)) for each in options.precisions]
-        self.errors: dict[Engine, float] = {}
+        self.outside_economy: set[Engine] = set()
 
     def keep(self, engine: AnyEngine) -> AnyEngine:
         return self.processes.enter_context(closing(engine))
@@ -121,8 +121,11 @@ class Trial:
         for server in self.ours:
             actual = server.infer(feeds)
             distance = worst_relative_l2(expected, actual)
-            error = self.errors[server] = measure.of(feeds, expected, actual)
-            cells = (f"{distance:.1e}", measure.name, f"{error:.1e}", measure.tightest_budget(error) or "none")
+            error = measure.of(feeds, expected, actual)
+            budget = measure.tightest_budget(error)
+            if not budget:
+                self.outside_economy.add(server)
+            cells = (f"{distance:.1e}", measure.name, f"{error:.1e}", budget or "none")
             self.report.accuracy.add(self.model.name, server.name, *cells)
             if server.precision == "f32":
                 self.report.require(distance < MAX_F32_DISTANCE, f"{self.model.name}: f32 is {distance:.1e} from {ORT}")
@@ -134,14 +137,12 @@ class Trial:
             turns = race.turns[engine]
             rounds = [a.compute_seconds / b.compute_seconds for a, b in zip(turns, race.turns[fastest], strict=True)]
             ratios[engine] = best(turns) / best(race.turns[fastest])
-            error = self.model.measure.of([race.feed], expected, engine.infer([race.feed]))
-            self.errors.setdefault(engine, error)
+            distance = worst_relative_l2(expected, engine.infer([race.feed]))
             trips = [turn.round_trip_seconds for turn in turns if turn.round_trip_seconds]
             spread = "" if engine is fastest else f"{min(rounds):.2f}-{max(rounds):.2f}"
             times = (f"{best(turns) * 1e3:.2f}", f"{ratios[engine]:.2f}", spread)
-            self.report.speed.add(
-                race.name, engine.name, *times, f"{min(trips) * 1e3:.2f}" if trips else "", f"{error:.1e}"
-            )
+            round_trip = f"{min(trips) * 1e3:.2f}" if trips else ""
+            self.report.speed.add(race.name, engine.name, *times, round_trip, f"{distance:.1e}")
         self.judge_speed(race.name, ratios)
 
     def judge_speed(self, case: str, ratios: dict[Engine, float]) -> None:
@@ -152,7 +153,7 @@ class Trial:
                 )
         eight_bit = [server for server in self.ours if server.precision in ("int8", "w8")]
         if eight_bit and self.model.has_8_bit_target and cpu_has("vnni"):
-            accurate = [server for server in eight_bit if self.model.measure.tightest_budget(self.errors[server])]
+            accurate = [server for server in eight_bit if server not in self.outside_economy]
             self.report.require(
                 any(ratios[server] <= MAX_8_BIT_RATIO for server in accurate),
                 f"{case}: no 8-bit precision is both inside `economy` and at most {MAX_8_BIT_RATIO}x {ORT}'s f32 time",
