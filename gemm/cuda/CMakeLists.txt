@@ -1,7 +1,7 @@
 # The CUDA device: a module that the server loads at run time. It links the runtime statically and loads cuBLASLt and
 # NVML itself, so it opens on a machine that has none of them.
 option(HELMGEMM_CUDA "Build the CUDA module if the toolkit is found" ON)
-set(HELMGEMM_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "Compute capabilities of the CUDA module")
+set(HELMGEMM_CUDA_ARCHITECTURES "75-real;80-real;90a-real;90-virtual" CACHE STRING "Compute capabilities of the CUDA module")
 
 if(HELMGEMM_CUDA)
     find_package(CUDAToolkit 13 QUIET)

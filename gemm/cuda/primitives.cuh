@@ -6,9 +6,9 @@
 #include <cuda_fp16.h>
 #include <stdint.h>
 
-/* The block's dynamic shared memory, 128-byte aligned. */
+/* The block's dynamic shared memory, 1024-byte aligned. */
 template <typename T> __device__ __forceinline__ T *hg_dynamic_shared() {
-    extern __shared__ __align__(128) unsigned char hg_shared_storage[];
+    extern __shared__ __align__(1024) unsigned char hg_shared_storage[];
     return reinterpret_cast<T *>(hg_shared_storage);
 }
 

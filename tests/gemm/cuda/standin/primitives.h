@@ -9,6 +9,7 @@ void *dynamic_shared();
 /* Spoils the destination at once, and fills it only when it is waited for. */
 void copy_async(void *shared, const void *global, int bytes);
 void copy_commit();
+bool has_warpgroups();
 void copy_wait(int pending);
 void load_matrices(uint32_t *out, const void *shared_row, bool is_transposed);
 

@@ -141,6 +141,8 @@ void load_matrices(uint32_t *out, const void *shared_row, bool is_transposed) {
     __builtin_memcpy(out, operands.out, sizeof operands.out);
 }
 
+bool has_warpgroups() { return driver().capability == 90; }
+
 void mma(mma_format format, void *sums, const uint32_t *a, uint32_t b0, uint32_t b1) {
     static constexpr warp_operation operations[] = {combine_mma<F16>, combine_mma<BF16>, combine_mma<TF32>,
                                                     combine_mma<INT8>};
