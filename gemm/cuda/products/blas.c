@@ -10,7 +10,7 @@ enum { CACHED_CHOICES = 1024, BEST_ALIGNMENT = 256 };
 
 /* All that a choice of algorithm depends on. It has no padding, and is compared and hashed as bytes. */
 typedef struct {
-    int64_t precision, out_type, batch, m, n, k, is_b_depth_major, epilogue, has_residual, has_scales;
+    int64_t precision, out_type, batch, m, n, k, is_b_depth_major, has_bias, has_residual, has_scales;
     struct {
         int64_t pitch, batch_stride, alignment;
     } matrices[4]; /* in the library's order */
@@ -117,11 +117,6 @@ static const struct {
 static const cudaDataType_t out_types[] = {
     [HG_F32] = CUDA_R_32F, [HG_F16] = CUDA_R_16F, [HG_BF16] = CUDA_R_16BF, [HG_I32] = CUDA_R_32I};
 
-static cublasLtEpilogue_t epilogue_of(const hg_blas_gemm *gemm) {
-    if (gemm->bias) return gemm->has_relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
-    return gemm->has_relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
-}
-
 /* The library wants a C even when it reads none. */
 static const hg_blas_matrix *addend_of(const hg_blas_gemm *gemm) {
     return gemm->residual.data ? &gemm->residual : &gemm->out;
@@ -142,8 +137,10 @@ static hg_status describe_operation(hg_blas_call *call, hg_error *err) {
     HG_TRY(check(call->blas, call->blas->operation_create(&call->operation, modes[gemm->precision].compute, scalars),
                  err));
     HG_TRY(set_number(call, CUBLASLT_MATMUL_DESC_TRANSA, gemm->is_b_depth_major ? CUBLAS_OP_N : CUBLAS_OP_T, err));
-    HG_TRY(set_number(call, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(gemm), err));
-    if (gemm->bias) HG_TRY(set_pointer(call, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm->bias, err));
+    if (gemm->bias) {
+        HG_TRY(set_number(call, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS, err));
+        HG_TRY(set_pointer(call, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm->bias, err));
+    }
     if (!gemm->a_scales) return HG_OK;
     HG_TRY(set_number(call, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F, err));
     HG_TRY(set_number(call, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F, err));
@@ -183,7 +180,7 @@ static problem problem_of(const hg_blas_gemm *gemm) {
         .n = gemm->n,
         .k = gemm->k,
         .is_b_depth_major = gemm->is_b_depth_major,
-        .epilogue = epilogue_of(gemm),
+        .has_bias = gemm->bias != NULL,
         .has_residual = gemm->residual.data != NULL,
         .has_scales = gemm->a_scales != NULL,
     };

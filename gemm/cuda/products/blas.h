@@ -20,7 +20,7 @@ typedef struct {
     int64_t pitch, batch_stride;
 } hg_blas_matrix;
 
-/* out[m, n] = alpha * a[m, k] b[n, k]' + bias + residual, then perhaps ReLU. The residual has the output's type, and so
+/* out[m, n] = alpha * a[m, k] b[n, k]' + bias + residual. The residual has the output's type, and so
  * has the bias, except that it is bf16 between fp8 and f32. int8 makes HG_I32 and nothing more. Only fp8 has scales,
  * one to a row of a and one to a row of b. */
 typedef struct {
@@ -29,7 +29,6 @@ typedef struct {
     int64_t batch, m, n, k;
     float alpha;
     bool is_b_depth_major; /* b is [k, n] */
-    bool has_relu;
     hg_blas_matrix a, b, residual, out;
     const void *bias;
     const float *a_scales, *b_scales;

@@ -1,5 +1,6 @@
-/* Chooses how a GEMM step runs. cuBLASLt takes plain products, our tile kernel takes windows, and our block kernel
- * takes few rows against w8 or w4. Tuned constants come from tests/gpu's GEMM benchmark on an H100. */
+/* Chooses how a GEMM step runs. cuBLASLt takes plain products, our tile kernel takes windows and shallow layers that
+ * end in an activation, and our block kernel takes few rows against w8 or w4. The thresholds are estimates from an
+ * H100's published rates. */
 #include "gemm/cuda/products/plan.h"
 
 enum {
@@ -7,6 +8,8 @@ enum {
     SCALE_PART_BYTES = 16 << 10,
     SPLIT_MIN_SLABS = 4,
     MAX_SPLITS = 16,
+    FUSED_WIDE_DEPTH = 256,
+    FUSED_NARROW_DEPTH = 1024,
 };
 
 typedef struct {
@@ -287,16 +290,22 @@ static void plan_library(planner *p) {
         library->bias = library->out_type == HG_F32 && !is_quantised ? p->weights->bias : p->weights->half_bias;
     library->a_scales = epilogue->row_scales;
     library->b_scales = epilogue->column_scales;
-    library->has_relu = epilogue->activation == HG_FN_RELU;
-    if (epilogue->activation != HG_FN_IDENTITY && !library->has_relu)
+    /* The library's own activations are not ours: its ReLU is a maximum, which may drop NaN. */
+    if (epilogue->activation != HG_FN_IDENTITY)
         add_finishing(p, epilogue->out, 1,
                       (hg_cuda_epilogue){.out = epilogue->out, .activation = epilogue->activation});
+}
+
+/* Whether a second pass over the output would cost more than the library's quicker products save. */
+static bool gains_by_fusing(const planner *p) {
+    const int64_t max_depth = hg_cuda_element_bytes(p->precision) == 4 ? FUSED_WIDE_DEPTH : FUSED_NARROW_DEPTH;
+    return p->epilogue.activation != HG_FN_IDENTITY && p->step->gemm.k <= max_depth;
 }
 
 static hg_cuda_route choose_route(const planner *p) {
     if (p->plan->blocks) return p->step->gemm.m <= HG_CUDA_BLOCK_MAX_ROWS ? HG_CUDA_BY_BLOCKS : HG_CUDA_BY_LIBRARY;
     if (!p->weights || p->precision == HG_PRECISION_FP8) return HG_CUDA_BY_LIBRARY;
-    return is_plain(p) && !p->is_cautious ? HG_CUDA_BY_LIBRARY : HG_CUDA_BY_TILES;
+    return is_plain(p) && !p->is_cautious && !gains_by_fusing(p) ? HG_CUDA_BY_LIBRARY : HG_CUDA_BY_TILES;
 }
 
 /* A stride along an axis of one element may be anything, and would only spoil alignment. */

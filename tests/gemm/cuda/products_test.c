@@ -29,8 +29,9 @@ static const layer layers[] = {
     {"images scaled in parts", 2, {40, 30}, 32, 8, 1, {1, 1}, 3, 0, false},
     {"two rows", 2, {0}, 2600, 40, 1, {1, 1}, 1, 0, false},
     {"some rows", 27, {0}, 1100, 23, 1, {1, 1}, 1, 0, true},
-    {"many rows", 70, {0}, 200, 48, 1, {1, 1}, 1, 0, true},
-    {"many ragged rows", 70, {0}, 77, 37, 1, {1, 1}, 1, 0, false},
+    {"many rows", 70, {0}, 1040, 48, 1, {1, 1}, 1, 0, true},
+    {"shallow rows", 70, {0}, 77, 37, 1, {1, 1}, 1, 0, true},
+    {"many ragged rows", 35, {0}, 1031, 37, 1, {1, 1}, 1, 0, false},
 };
 
 typedef struct {

@@ -75,7 +75,7 @@ double finish(const product &p, double x, int batch, int64_t row, int64_t column
     x *= p.alpha * scale(p, s.a_scale, row) * scale(p, s.b_scale, column);
     if (p.beta != 0) x += p.beta * load<double>(p.data[C], p.layouts[C].type, offset(p.layouts[C], batch, row, column));
     if (p.has_bias()) x += load<double>(s.bias, p.bias_type(), row);
-    if (s.epilogue & CUBLASLT_EPILOGUE_RELU) return x < 0 ? 0 : x;
+    if (s.epilogue & CUBLASLT_EPILOGUE_RELU) return fmax(x, 0);
     if (s.epilogue & CUBLASLT_EPILOGUE_GELU) return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
     return x;
 }
