@@ -47,8 +47,8 @@ bench_direct *bench_direct_create(hg_queue *queue, hg_precision precision, int64
     direct->b = bench_fill(queue, filler, side * side * hg_type_bytes(filler));
     require(cudaMalloc(&direct->out, side * side * sizeof(float)));
     require(cudaMalloc(&direct->workspace, WORKSPACE_BYTES));
-    require(cudaEventCreate(&direct->start));
-    require(cudaEventCreate(&direct->stop));
+    require(cudaEventCreateWithFlags(&direct->start, cudaEventDefault));
+    require(cudaEventCreateWithFlags(&direct->stop, cudaEventDefault));
     require(cublasLtCreate(&direct->handle));
     require(cublasLtMatmulDescCreate(&direct->operation, modes[precision].compute,
                                      direct->is_integer ? CUDA_R_32I : CUDA_R_32F));
@@ -85,12 +85,13 @@ void bench_direct_destroy(bench_direct *direct) {
 
 double bench_direct_ns(bench_direct *direct) {
     const void *alpha = direct->is_integer ? (const void *)&(int32_t){1} : &(float){1}, *beta = &(int32_t){0};
-    require(cudaEventRecord(direct->start, NULL));
+    require(cudaEventRecord(direct->start, cudaStreamPerThread));
     for (int i = 0; i < BENCH_REPEATS; i++)
         require(cublasLtMatmul(direct->handle, direct->operation, alpha, direct->a, direct->in_layout, direct->b,
                                direct->in_layout, beta, direct->out, direct->out_layout, direct->out,
-                               direct->out_layout, &direct->choice.algo, direct->workspace, WORKSPACE_BYTES, NULL));
-    require(cudaEventRecord(direct->stop, NULL));
+                               direct->out_layout, &direct->choice.algo, direct->workspace, WORKSPACE_BYTES,
+                               cudaStreamPerThread));
+    require(cudaEventRecord(direct->stop, cudaStreamPerThread));
     require(cudaEventSynchronize(direct->stop));
     float elapsed_ms;
     require(cudaEventElapsedTime(&elapsed_ms, direct->start, direct->stop));
