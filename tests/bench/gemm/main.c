@@ -12,10 +12,10 @@
 #include "base/clock.h"
 #include "gemm/cpu/device.h"
 
-enum { FEWEST_RUNS = 5, TIMING_NS = 200000000 };
+enum { ROUNDS = 4, ROUND_NS = 150000000 };
 enum { INPUT, OUTPUT, WEIGHTS, SCRATCH, BUFFERS };
 
-static const char large_shape[] = "2048x2048x2048";
+static const char large_shape[] = "1024x4096x4096";
 static const double target_share = 0.85;
 
 typedef struct {
@@ -90,12 +90,16 @@ static void tear_down(trial *t) {
 }
 
 static hg_status time_trial(trial *t, double *share, hg_error *err) {
-    double peak, best_ns = INFINITY;
-    HG_TRY(t->device->ops->measure_peak(t->device, t->step.precision, &peak, err));
-    for (uint64_t runs = 0, end_ns = hg_now_ns() + TIMING_NS; runs < FEWEST_RUNS || hg_now_ns() < end_ns; runs++) {
-        uint64_t step_ns;
-        HG_TRY(t->device->ops->profile(t->program, &step_ns, err));
-        best_ns = fmin(best_ns, (double)step_ns);
+    double peak = 0, best_ns = INFINITY;
+    /* In turn, because a shared machine's speed drifts. */
+    for (int round = 0; round < ROUNDS; round++) {
+        double round_peak;
+        HG_TRY(t->device->ops->measure_peak(t->device, t->step.precision, &round_peak, err));
+        peak = fmax(peak, round_peak);
+        for (uint64_t step_ns, end_ns = hg_now_ns() + ROUND_NS; hg_now_ns() < end_ns;) {
+            HG_TRY(t->device->ops->profile(t->program, &step_ns, err));
+            best_ns = fmin(best_ns, (double)step_ns);
+        }
     }
     double rate = 2e9 * (double)t->step.gemm.m * (double)t->step.gemm.n * (double)t->step.gemm.k / best_ns;
     *share = rate / peak;
