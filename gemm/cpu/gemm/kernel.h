@@ -147,7 +147,8 @@ HG_MUST_CHECK hg_status hg_kernel_find(const hg_cpu *cpu, hg_precision precision
 static inline float hg_activation_least(hg_function function) { return function == HG_FN_RELU ? 0 : -INFINITY; }
 static inline bool hg_activation_needs_pass(hg_function function) { return function > HG_FN_RELU; }
 
-/* The `upcoming_step_bytes` with which `tiles` that share weights, `word_bytes` to a word, fetch as many again. */
+/* The `upcoming_step_bytes` with which `tiles` that share weights, `word_bytes` to a word, fetch as many again. A
+ * tile fetches up to two lines a word. One on its own does best to leave its stream to the hardware. */
 static inline int64_t hg_fetch_step_bytes(int64_t word_bytes, int64_t tiles) {
-    return hg_min(hg_divide_up(word_bytes, tiles), HG_LINE_BYTES);
+    return tiles == 1 ? 0 : hg_min(hg_divide_up(word_bytes, tiles), 2 * HG_LINE_BYTES);
 }
