@@ -123,6 +123,7 @@ static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_curs
     const int64_t quantum_at = block.offset_bytes + block.words * HG_WORD_BYTES;
     tile_sums sums;
     HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        __builtin_prefetch(t->row_starts[r] + quantum_at + 2 * HG_LINE_BYTES); /* the next block starts by reading it */
         vint is_offset = (vint)spread_word(t->row_starts[r] + quantum_at + offsetof(hg_quantum, zero));
         HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
             vint times_128 = (vint)((vbits)load_words(headers + v * sizeof(vf)) << 16) >> 9;
@@ -131,14 +132,18 @@ static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_curs
     }
     at->weights += shape.vectors * sizeof(vf);
     add_segment(t, block, at, sums, shape);
+    vf scales[TILE_VECTORS];
+    HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+        scales[v] = (vf)((vbits)load_words(headers + v * sizeof(vf)) & 0xffff0000u);
+    }
     /* The registers are full, so the totals stay in memory. */
     use_memory(totals);
-    HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
-        vf scales = (vf)((vbits)load_words(headers + v * sizeof(vf)) & 0xffff0000u);
-        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-            vf scale = spread_word(t->row_starts[r] + quantum_at);
-            totals[r][v] = vf_fma(vf_from_int((vint)sums[r][v]) * scales, scale, totals[r][v]);
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        vf scale = opaque(spread_word(t->row_starts[r] + quantum_at));
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            totals[r][v] = vf_fma(vf_from_int((vint)sums[r][v]), scales[v] * scale, totals[r][v]);
         }
+        use_memory(totals);
     }
 }
 
