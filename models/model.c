@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "models/bind/trace.h"
 #include "models/onnx/reader.h"
 #include "models/passes/passes.h"
 #include "models/run/parts.h"
@@ -18,9 +19,31 @@ static hg_status list_layers(hg_model *model, hg_error *err) {
     return HG_OK;
 }
 
+/* Finds at load the faults that every request would meet. Free sizes are guesses, which may well not fit together, so
+ * with any of them only what we lack counts. */
+static hg_status try_binding(const hg_graph *graph, hg_trace *trace, hg_error *err) {
+    enum { GUESSED_SIZE = 32 };
+    hg_tensor *inputs = hg_arena_array(&trace->arena, graph->input_count, sizeof *inputs, err);
+    if (!inputs) return HG_NO_MEMORY;
+    bool is_guessed = false;
+    for (size_t i = 0; i < graph->input_count; i++) {
+        if (!graph->inputs[i].has_shape || graph->values[graph->input_values[i]].feeds_shapes) return HG_OK;
+        inputs[i] = (hg_tensor){graph->inputs[i].type, graph->inputs[i].shape, NULL};
+        for (int64_t *dim = inputs[i].shape.dims; dim < inputs[i].shape.dims + inputs[i].shape.rank; dim++) {
+            is_guessed |= *dim < 0;
+            if (*dim < 0) *dim = GUESSED_SIZE;
+        }
+    }
+    hg_status status = hg_trace_graph(trace, inputs, err);
+    return is_guessed && status != HG_UNSUPPORTED ? HG_OK : status;
+}
+
 static hg_status read_and_prepare(hg_model *model, const char *path, hg_error *err) {
     HG_TRY(hg_onnx_read(path, &model->graph, err));
     hg_status status = hg_graph_prepare(&model->graph, &model->layer_count, err);
+    hg_trace trace = {.graph = &model->graph, .arena.budget = model->graph.arena.budget};
+    if (status == HG_OK) status = try_binding(&model->graph, &trace, err);
+    hg_arena_fini(&trace.arena);
     return status == HG_OK ? list_layers(model, err) : hg_context(err, status, "%s", path);
 }
 

@@ -44,7 +44,8 @@ static hg_status reduce_nothing(hg_lowering *at, hg_type type, const hg_shape *s
                                 hg_view *out) {
     if (is_index(reduction)) return hg_fail(at->err, HG_INVALID, "the axis to search is empty");
     if (!hg_type_is_float(type) && reduction != HG_REDUCE_SUM && reduction != HG_REDUCE_PRODUCT)
-        return hg_fail(at->err, HG_UNSUPPORTED, "reducing empty axes of %s is not supported", hg_type_name(type));
+        return hg_fail(at->err, HG_INVALID, "the axes to reduce are empty, and %s has no value for that",
+                       hg_type_name(type));
     static const double results[HG_REDUCE_RUNNING_SUM + 1] = {[HG_REDUCE_SUM] = 0,
                                                               [HG_REDUCE_MEAN] = NAN,
                                                               [HG_REDUCE_PRODUCT] = 1,

@@ -1,5 +1,7 @@
 #include "models/passes/statics.h"
 
+#include <assert.h>
+
 #include "models/bind/chain.h"
 
 hg_status hg_statics_init(hg_statics *statics, const hg_graph *graph, hg_error *err) {
@@ -81,6 +83,7 @@ hg_status hg_known_tensor(hg_trace *trace, const hg_view *view, hg_type type, hg
     HG_TRY(hg_emit_cast(&at, view, type, &dense));
     HG_TRY(hg_emit_dense(&at, &dense, hg_order_row_major(), &dense));
     HG_TRY(hg_trace_fold(trace, before, HG_FOLD_ALL, err));
+    assert(hg_view_is_known(&dense));
     *out = (hg_tensor){type, dense.shape, (void *)hg_view_address(&dense, 0)};
     return HG_OK;
 }

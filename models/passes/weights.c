@@ -34,7 +34,8 @@ void hg_find_linear(hg_editor *editor, hg_node *node) {
     bool is_gemm = hg_node_is(node, "Gemm");
     if (!(is_gemm || hg_node_is(node, "MatMul")) || !is_static_real(editor, node->inputs[1])) return;
     hg_shape shape = hg_edit_value(editor, node->inputs[1])->shape;
-    if (shape.rank != 2) return;
+    /* A product of two static values is itself static, and so is no layer. */
+    if (shape.rank != 2 || hg_edit_is_static(editor, node->inputs[0])) return;
     bool is_transposed = hg_node_int(node, "transB", 0);
     int64_t outputs = shape.dims[!is_transposed];
     float beta = hg_node_float(node, "beta", 1);

@@ -71,6 +71,7 @@ static void constants_fold_into_weights(void **state) {
         {ROWS, LINEAR "y = Add(h, FP32[1,1,1,40]~1)", "gemm map"},
         {"x FP32[5,48]~2", "y = Gemm<transB=1, alpha=0.5, beta=2.0>(x, FP32[40,48]~1, FP32[1,40]~1)", "gemm"},
         {"x FP32[48,5]~2", "y = Gemm<transA=1, beta=2.0>(x, FP32[48,40]~1, FP32[5,40]~1)", "copy gemm"},
+        {"c FP32[3,4]~1", "y = Gemm(FP32[3,6]~1, FP32[6,4]~1, c)", "gemm"},
         {ROWS, "w = FP32[40,48]~1; y = MatMul(x, Transpose(Div(w, ReduceL2<axes=[1]>(w))))", "gemm"},
         {ROWS, "y = MatMul(x, Cast<to=1>(Slice(FP16[48,90]~1, [80], [0], [1], [-2])))", "gemm"},
         {"x FP16[2,5,48]~2", "y = Add(MatMul(x, FP16[48,40]~1), FP16[40]~1); output y FP16", "copy gemm copy"},

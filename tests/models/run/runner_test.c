@@ -109,8 +109,29 @@ static void inputs_are_checked_against_their_ports(void **state) {
     subject_close(&s);
 }
 
+static void a_model_that_can_never_run_does_not_load(void **state) {
+    static const struct {
+        const char *text, *words;
+        hg_status status;
+    } cases[] = {
+        {"input x FP32[1,5]; y = MatMul(x, FP32[4,3]~1); output y FP32", "the weights expect 4", HG_INVALID},
+        {"input x FP64[N,4]; y = MatMul(x, FP64[4,3]~1); output y FP64", "input 0 is FP64", HG_UNSUPPORTED},
+    };
+    subject s;
+    for (size_t i = 0; i < HG_COUNT(cases); i++) {
+        expect_error(subject_open_text(&s, *state, cases[i].text, HG_PRECISION_F32), cases[i].status, &s.err,
+                     cases[i].words);
+        subject_close(&s);
+    }
+    expect_ok(
+        subject_open_text(&s, *state, "input x FP32[N,K]; y = MatMul(x, FP32[4,3]~1); output y FP32", HG_PRECISION_F32),
+        &s.err);
+    subject_close(&s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        scratch_test(a_model_that_can_never_run_does_not_load),
         scratch_test(many_shapes_take_bounded_memory),
         scratch_test(a_shape_past_the_budget_is_refused_and_others_still_run),
         scratch_test(activations_share_memory),
