@@ -152,6 +152,7 @@ void hg_pool_destroy(hg_pool *pool) {
 }
 
 int hg_pool_threads(const hg_pool *pool) { return pool->threads; }
+uint64_t hg_pool_shared_jobs(const hg_pool *pool) { return atomic_load(&pool->posted.value); }
 
 static void run_shared(hg_pool *pool, int64_t count) {
     unsigned seen = atomic_load(&pool->finished.value);

@@ -14,6 +14,8 @@
 #include "gemm/cpu/memory.h"
 #include "gemm/cpu/meter.h"
 
+enum { COPY_SLICE_BYTES = 64 << 10 };
+
 static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
     [HG_STEP_GEMM] = &hg_cpu_gemm,
     [HG_STEP_DEPTHWISE] = &hg_cpu_depthwise,
@@ -110,9 +112,54 @@ static hg_status queue_create(hg_device *device, hg_queue **out, hg_error *err) 
 
 static void queue_destroy(hg_queue *queue) { free(queue); }
 
+/* A queue's turn at the pool. */
+typedef struct {
+    uint64_t start_ns, shared_jobs;
+} shift;
+
+static shift start_shift(hg_queue *queue) {
+    cpu_device *self = (cpu_device *)queue->device;
+    take_turn(&self->turns);
+    return (shift){hg_now_ns(), hg_pool_shared_jobs(self->cpu.pool)};
+}
+
+/* Returns the time that it took. Workers that were woken count for all of it, since they spin when they run out. */
+static uint64_t end_shift(hg_queue *queue, shift started) {
+    cpu_device *self = (cpu_device *)queue->device;
+    uint64_t elapsed_ns = hg_now_ns() - started.start_ns;
+    bool was_shared = hg_pool_shared_jobs(self->cpu.pool) != started.shared_jobs;
+    ((cpu_queue *)queue)->busy_ns += elapsed_ns * (was_shared ? hg_pool_threads(self->cpu.pool) : 1);
+    end_turn(&self->turns);
+    return elapsed_ns;
+}
+
+typedef struct {
+    char *to;
+    const char *from;
+    int64_t bytes;
+} copy_job;
+
+static void copy_slice(void *context, int64_t item, int thread) {
+    (void)thread;
+    const copy_job *job = context;
+    int64_t first = item * COPY_SLICE_BYTES;
+    memcpy(job->to + first, job->from + first, hg_min(COPY_SLICE_BYTES, job->bytes - first));
+}
+
+/* A small copy is not worth waiting for a turn. */
 static hg_status copy(hg_queue *queue, void *to, const void *from, size_t bytes, hg_error *err) {
-    (void)queue, (void)err;
-    if (bytes) memcpy(to, from, bytes);
+    (void)err;
+    copy_job job = {to, from, (int64_t)bytes};
+    if (bytes >= 4 * COPY_SLICE_BYTES) {
+        shift started = start_shift(queue);
+        hg_pool_run(((cpu_device *)queue->device)->cpu.pool, hg_divide_up(job.bytes, COPY_SLICE_BYTES), copy_slice,
+                    &job);
+        end_shift(queue, started);
+    } else if (bytes) {
+        uint64_t start_ns = hg_now_ns();
+        memcpy(to, from, bytes);
+        ((cpu_queue *)queue)->busy_ns += hg_now_ns() - start_ns;
+    }
     return HG_OK;
 }
 
@@ -145,15 +192,12 @@ static hg_status compile(hg_queue *queue, const hg_step *steps, size_t count, hg
 }
 
 static hg_status run_step(cpu_program *program, size_t index, uint64_t *elapsed_ns, hg_error *err) {
-    cpu_queue *queue = (cpu_queue *)program->base.queue;
-    cpu_device *self = (cpu_device *)queue->base.device;
+    hg_queue *queue = program->base.queue;
     const hg_step *step = &program->steps[index];
-    take_turn(&self->turns);
-    uint64_t start_ns = hg_now_ns();
-    hg_status status = executors[step->kind]->run(&self->cpu, step, program->states[index], err);
-    *elapsed_ns = hg_now_ns() - start_ns;
-    queue->busy_ns += *elapsed_ns * hg_pool_threads(self->cpu.pool);
-    end_turn(&self->turns);
+    shift started = start_shift(queue);
+    hg_status status =
+        executors[step->kind]->run(&((cpu_device *)queue->device)->cpu, step, program->states[index], err);
+    *elapsed_ns = end_shift(queue, started);
     return status;
 }
 

@@ -3,8 +3,8 @@
  *   bench_gemm [THREADS] [PRECISION...] [SHAPE...]
  *
  * A shape is MxNxK, or SIDExOUTPUTSxCHANNELSxKERNELxSTRIDE for a padded convolution of one square image. A time is the
- * best of several runs, and includes converting the f32 activations. With no shape it times a large GEMM, and fails if
- * that is short of the target. */
+ * best of several runs, and includes converting the f32 activations. With no shape it times two large GEMMs, and fails
+ * if either is short of the target. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@
 enum { ROUNDS = 4, ROUND_NS = 150000000 };
 enum { INPUT, OUTPUT, WEIGHTS, SCRATCH, BUFFERS };
 
-static const char large_shape[] = "1024x4096x4096";
+static const char *const large_shapes[] = {"2048x2048x2048", "1024x4096x4096"};
 static const double target_share = 0.85;
 
 typedef struct {
@@ -138,7 +138,8 @@ int main(int argc, char **argv) {
     if (status == HG_OK) {
         puts(device->description);
         if (!precisions) precisions = device->precisions;
-        if (at == argc) status = time_shape(device, large_shape, precisions, &worst, &err);
+        for (size_t i = 0; at == argc && i < HG_COUNT(large_shapes) && status == HG_OK; i++)
+            status = time_shape(device, large_shapes[i], precisions, &worst, &err);
         for (int i = at; i < argc && status == HG_OK; i++)
             status = time_shape(device, argv[i], precisions, &worst, &err);
         device->ops->destroy(device);
