@@ -24,7 +24,7 @@ static bool fit(const hg_engine *engine, hg_traced *traced) {
     hg_precision wanted = bears_gemm(traced) ? engine->plan.layers[traced->node->layer].precision : HG_PRECISION_F32;
     /* An outer product gains nothing by being narrow, and a rotary embedding's would round its positions. */
     if (traced->step.kind == HG_STEP_GEMM && traced->step.gemm.k == 1) wanted = HG_PRECISION_F32;
-    bool may_narrow = wanted > HG_PRECISION_BF16 && engine->devices.devices[traced->device]->narrow_activations;
+    bool may_narrow = wanted > HG_PRECISION_BF16;
     return try_precision(engine, traced, wanted) || (may_narrow && try_precision(engine, traced, HG_PRECISION_BF16)) ||
            try_precision(engine, traced, HG_PRECISION_F32);
 }
