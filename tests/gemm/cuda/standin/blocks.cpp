@@ -145,7 +145,7 @@ void run_block(uint64_t block, int threads) {
     blockIdx = unflatten(block, gridDim);
     if (machine.shared) memset(machine.shared, 0xff, machine.run->config.dynamicSmemBytes);
     for (int w = 0; w < machine.warp_count; w++) {
-        unsigned live = ~0u >> hg_max((w + 1) * LANES - threads, 0);
+        unsigned live = (uint64_t{1} << hg_min(threads - w * LANES, LANES)) - 1;
         machine.warps[w] = {live, live, 0};
     }
     machine.warp_step = block % 2 ? machine.warp_count - 1 : 1;
