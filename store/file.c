@@ -18,20 +18,22 @@ struct hg_ledger_file {
     sqlite3_stmt *insert;
 };
 
-/* Whatever goes wrong here, opening the file then reports. */
-static void make_folders(const char *path) {
+static hg_status make_folders(const char *path, hg_error *err) {
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s", path);
-    for (char *slash = strchr(folder, '/'); slash; slash = strchr(slash + 1, '/')) {
+    for (char *slash = strchr(folder + (*folder == '/'), '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        mkdir(folder, 0700);
+        if (mkdir(folder, 0700) != 0 && errno != EEXIST)
+            return hg_fail(err, HG_IO, "the folder %s cannot be made: %s; name another place with --db", folder,
+                           strerror(errno));
         *slash = '/';
     }
+    return HG_OK;
 }
 
 static hg_status lock(hg_ledger_file *file, const char *path, hg_error *err) {
     struct stat about;
-    make_folders(path);
+    HG_TRY(make_folders(path, err));
     file->lock_descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
     if (file->lock_descriptor < 0 || fstat(file->lock_descriptor, &about) != 0)
         return hg_fail(err, HG_IO, "it cannot be opened for writing: %s", strerror(errno));
@@ -65,6 +67,7 @@ hg_status hg_ledger_file_open(const char *path, int lock_wait_ms, hg_ledger_file
     *out = NULL;
     hg_ledger_file *file = calloc(1, sizeof *file);
     if (!file) return hg_fail(err, HG_NO_MEMORY, "no memory to open it");
+    file->lock_descriptor = -1;
     hg_status status = lock(file, path, err);
     if (status == HG_OK) status = open_connection(file, path, lock_wait_ms, err);
     if (status == HG_OK)
@@ -79,6 +82,8 @@ bool hg_ledger_file_has_moved(hg_ledger_file *file) {
     sqlite3_file_control(file->db, NULL, SQLITE_FCNTL_HAS_MOVED, &has_moved);
     return has_moved;
 }
+
+void hg_ledger_file_checkpoint(hg_ledger_file *file) { sqlite3_wal_checkpoint(file->db, NULL); }
 
 void hg_ledger_file_close(hg_ledger_file *file) {
     if (!file) return;

@@ -21,5 +21,8 @@ void hg_ledger_file_close(hg_ledger_file *file);
 /* Whether it has been deleted or renamed, so that what is written to it would not be found at its path. */
 bool hg_ledger_file_has_moved(hg_ledger_file *file);
 
+/* Copies committed rows from the write-ahead log into the file itself, as far as readers allow. */
+void hg_ledger_file_checkpoint(hg_ledger_file *file);
+
 /* Commits the chain's rows, all or none. */
 HG_MUST_CHECK hg_status hg_ledger_file_commit(hg_ledger_file *file, const hg_ledger_entry *entries, hg_error *err);

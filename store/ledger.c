@@ -10,7 +10,7 @@
 #include "base/utf8.h"
 #include "store/file.h"
 
-enum { RETRY_NS = 200 * 1000 * 1000 };
+enum { RETRY_NS = 200 * 1000 * 1000, QUIET_NS = 1000 * 1000 * 1000 };
 
 typedef struct {
     hg_ledger_entry base;
@@ -111,6 +111,17 @@ static hg_status commit(hg_ledger *ledger, entry_list group, hg_error *err) {
     return hg_ledger_file_commit(ledger->file, group.first, err);
 }
 
+/* People copy or move the file without the log beside it, which under light traffic would hold every row for days. */
+static void checkpoint_if_quiet(hg_ledger *ledger) {
+    struct timespec quiet_at = hg_timespec(hg_now_ns() + QUIET_NS);
+    bool is_quiet = false;
+    pthread_mutex_lock(&ledger->mutex);
+    while (!is_quiet && !ledger->waiting.count && !ledger->is_closing)
+        is_quiet = pthread_cond_clockwait(&ledger->has_work, &ledger->mutex, CLOCK_MONOTONIC, &quiet_at) != 0;
+    pthread_mutex_unlock(&ledger->mutex);
+    if (is_quiet) hg_ledger_file_checkpoint(ledger->file);
+}
+
 /* Adds to `held` what has come since the last call. False if the ledger is closing. */
 static bool take_rows(hg_ledger *ledger, entry_list *held) {
     pthread_mutex_lock(&ledger->mutex);
@@ -160,6 +171,7 @@ static void *write_rows(void *context) {
     entry_list held = {0};
     for (bool is_open = true; is_open;) {
         bool was_down = held.count > 0;
+        if (!was_down) checkpoint_if_quiet(ledger);
         is_open = take_rows(ledger, &held);
         if (!held.count) continue;
         hg_error err;

@@ -214,6 +214,22 @@ static void a_ledger_that_is_moved_away_keeps_its_rows_and_another_starts(void *
     hg_ledger_close(self.ledger);
 }
 
+static bool file_holds(const char *path, const char *text) {
+    size_t bytes;
+    char *content = test_file_read(path, &bytes);
+    bool is_there = memmem(content, bytes, text, strlen(text));
+    free(content);
+    return is_there;
+}
+
+static void after_a_pause_the_file_holds_the_rows_without_its_log(void **state) {
+    book self;
+    open_book(&self, *state);
+    append_and_wait(&self, answered("unmistakable", 1));
+    test_wait_until(file_holds(self.path.text, "unmistakable"));
+    hg_ledger_close(self.ledger);
+}
+
 static void ignore_totals(void *context, const hg_model_totals *totals) { (void)context, (void)totals; }
 
 static void expect_refused_untouched(const char *folder, const char *name, hg_status wanted, const char *words) {
@@ -263,11 +279,16 @@ static void places_that_cannot_be_written_are_refused(void **state) {
     sqlite3_close(other);
 
     chmod(*state, 0755);
+    chmod(scratch_join(*state, "folder").text, 0555);
     chmod(self.path.text, 0444);
     bool is_root = geteuid() == 0; /* whom permissions do not bind */
     if (is_root) assert_int_equal(seteuid(NOBODY), 0);
     hg_status status = try_open(&second, *state, "ledger.db", 0, &err);
+    hg_error folder_err;
+    hg_status folder_status = try_open(&second, *state, "folder/new/ledger.db", 0, &folder_err);
     if (is_root) assert_int_equal(seteuid(0), 0);
+    chmod(scratch_join(*state, "folder").text, 0755);
+    expect_error(folder_status, HG_IO, &folder_err, "folder/new cannot be made: Permission denied");
     expect_error(status, HG_IO, &err, "cannot be opened for writing: Permission denied");
 }
 
@@ -344,6 +365,7 @@ int main(void) {
         scratch_test(a_short_lock_is_waited_out),
         scratch_test(a_full_disk_loses_nothing_and_is_recovered_from),
         scratch_test(a_ledger_that_is_moved_away_keeps_its_rows_and_another_starts),
+        scratch_test(after_a_pause_the_file_holds_the_rows_without_its_log),
         scratch_test(foreign_newer_and_broken_files_are_refused_untouched),
         scratch_test(places_that_cannot_be_written_are_refused),
         scratch_test(migrations_apply_all_or_none),
