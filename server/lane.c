@@ -74,12 +74,14 @@ void hg_request_queue_push(hg_request_queue *queue, hg_request *request) {
     *(queue->count ? &queue->last->next : &queue->first) = request;
     queue->last = request;
     queue->count++;
+    queue->input_bytes += request->input_bytes;
 }
 
 static void unlink_request(hg_request_queue *queue, hg_request *before, const hg_request *request) {
     *(before ? &before->next : &queue->first) = request->next;
     if (queue->last == request) queue->last = before;
     queue->count--;
+    queue->input_bytes -= request->input_bytes;
 }
 
 bool hg_request_queue_remove(hg_request_queue *queue, const hg_request *request) {
@@ -91,13 +93,6 @@ bool hg_request_queue_remove(hg_request_queue *queue, const hg_request *request)
     return false;
 }
 
-static size_t input_bytes(const hg_model *model, const hg_request *request) {
-    size_t count, bytes = 0;
-    hg_model_inputs(model, &count);
-    for (size_t i = 0; i < count; i++) bytes += hg_tensor_bytes(&request->job.inputs[i]);
-    return bytes;
-}
-
 size_t hg_request_queue_take_batch(hg_request_queue *queue, const hg_model *model, size_t max_count,
                                    hg_request **batch) {
     size_t count = 0, bytes = 0;
@@ -106,7 +101,7 @@ size_t hg_request_queue_take_batch(hg_request_queue *queue, const hg_model *mode
             before = each;
             continue;
         }
-        bytes += input_bytes(model, each);
+        bytes += each->input_bytes;
         if (count && bytes > MAX_BATCH_INPUT_BYTES) break;
         unlink_request(queue, before, each);
         batch[count++] = each;

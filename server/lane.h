@@ -34,7 +34,7 @@ typedef struct {
 
 typedef struct {
     hg_request *first, *last;
-    size_t count;
+    size_t count, input_bytes;
 } hg_request_queue;
 
 /* The first part is fixed once loaded; the rest is under the scheduler's mutex. */

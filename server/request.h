@@ -36,4 +36,5 @@ struct hg_request {
     hg_request *next;
     struct hg_lane *lane;
     uint64_t queued_ns;
+    size_t input_bytes;
 };

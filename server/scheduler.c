@@ -234,15 +234,33 @@ hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane,
     return status;
 }
 
+static size_t input_bytes(const hg_model *model, const hg_request *request) {
+    size_t count, bytes = 0;
+    hg_model_inputs(model, &count);
+    for (size_t i = 0; i < count; i++) bytes += hg_tensor_bytes(&request->job.inputs[i]);
+    return bytes;
+}
+
+/* A model with nothing waiting always has room, however another is flooded. */
+static hg_status check_room(const hg_scheduler *scheduler, const hg_lane *lane, size_t bytes, hg_error *err) {
+    if (!lane->waiting.count) return HG_OK;
+    if (lane->waiting.count >= scheduler->limits.max_queue)
+        return hg_fail(err, HG_BUSY, "the queue is full: %zu requests wait for %s", lane->waiting.count,
+                       lane->served.name);
+    for (size_t i = 0; i < scheduler->registry->count; i++) bytes += scheduler->registry->lanes[i].waiting.input_bytes;
+    if (bytes <= scheduler->limits.max_waiting_bytes) return HG_OK;
+    return hg_fail(err, HG_BUSY, "the queue is full: waiting inputs may take %.1f MiB of the memory budget",
+                   (double)scheduler->limits.max_waiting_bytes / (1 << 20));
+}
+
 hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request *request, hg_error *err) {
     request->lane = lane;
     request->queued_ns = hg_now_ns();
+    request->input_bytes = lane->model ? input_bytes(lane->model, request) : 0;
     worker *woken = NULL;
     pthread_mutex_lock(&scheduler->mutex);
     hg_status status = check_ready(scheduler, lane, err);
-    if (status == HG_OK && lane->waiting.count >= scheduler->limits.max_queue)
-        status = hg_fail(err, HG_BUSY, "the queue is full: %zu requests wait for %s", lane->waiting.count,
-                         lane->served.name);
+    if (status == HG_OK) status = check_room(scheduler, lane, request->input_bytes, err);
     if (status == HG_OK) {
         hg_request_queue_push(&lane->waiting, request);
         scheduler->unfinished_count++;
@@ -265,6 +283,17 @@ bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request) {
     pthread_mutex_unlock(&scheduler->mutex);
     if (was_waiting) request->row.queue_us += (hg_now_ns() - request->queued_ns) / 1000;
     return was_waiting;
+}
+
+/* Were a new body to take the activations of a model that has work, that work would fail in its place. */
+void hg_scheduler_reclaim_memory(hg_scheduler *scheduler) {
+    for (size_t i = 0; i < scheduler->registry->count; i++) {
+        hg_lane *lane = &scheduler->registry->lanes[i];
+        pthread_mutex_lock(&scheduler->mutex);
+        bool is_idle = !lane->waiting.count && !lane->reruns.count;
+        pthread_mutex_unlock(&scheduler->mutex);
+        if (is_idle) hg_lane_trim(lane);
+    }
 }
 
 static hg_status start_workers(hg_scheduler *scheduler, hg_error *err) {

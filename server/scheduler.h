@@ -8,8 +8,9 @@
 typedef struct hg_scheduler hg_scheduler;
 
 typedef struct {
-    size_t max_queue; /* waiting requests of one model */
-    size_t max_batch; /* requests; at most HG_MAX_BATCH */
+    size_t max_queue;         /* waiting requests of one model */
+    size_t max_batch;         /* requests; at most HG_MAX_BATCH */
+    size_t max_waiting_bytes; /* of all models' waiting inputs; the service sets it */
 } hg_scheduler_limits;
 
 /* The registry, the devices and the meters outlive it. */
@@ -18,7 +19,8 @@ HG_MUST_CHECK hg_status hg_scheduler_create(hg_registry *registry, const hg_devi
 /* First finishes every request that it took. */
 void hg_scheduler_destroy(hg_scheduler *scheduler);
 
-/* These are hg_service_check_model_ready, hg_service_submit and hg_service_cancel, but for the ledger's part. */
+/* These are the functions of server/service.h with like names, but for the ledger's part. */
 HG_MUST_CHECK hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane, hg_error *err);
 HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request *request, hg_error *err);
 bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request);
+void hg_scheduler_reclaim_memory(hg_scheduler *scheduler);

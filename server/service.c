@@ -14,6 +14,9 @@
 
 enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_MAX_HELD_ROWS = 20000 };
 
+/* Waiting inputs get a quarter of what the weights leave. Running them, and their replies, need the rest. */
+enum { WAITING_SHARE = 4 };
+
 struct hg_service {
     hg_memory_budget *budget;
     hg_ledger *ledger;
@@ -43,7 +46,9 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     malloc_trim(0); /* loading leaves the heap full of holes */
     HG_TRY(hg_meters_create(devices, "", &service->meters, err));
     HG_TRY(hg_meters_start(service->meters, err));
-    return hg_scheduler_create(&service->registry, devices, service->meters, options->limits, &service->scheduler, err);
+    hg_scheduler_limits limits = options->limits;
+    limits.max_waiting_bytes = (service->budget->limit_bytes - hg_memory_used_bytes(service->budget)) / WAITING_SHARE;
+    return hg_scheduler_create(&service->registry, devices, service->meters, limits, &service->scheduler, err);
 }
 
 hg_status hg_service_create(const hg_service_options *options, const hg_device_list *devices, hg_memory_budget *budget,
@@ -93,7 +98,7 @@ hg_status hg_service_check_model_ready(hg_service *service, const hg_served_mode
 
 hg_memory_budget *hg_service_budget(hg_service *service) { return service->budget; }
 
-void hg_service_reclaim_memory(hg_service *service) { hg_registry_trim(&service->registry); }
+void hg_service_reclaim_memory(hg_service *service) { hg_scheduler_reclaim_memory(service->scheduler); }
 
 /* SplitMix64, which repeats no value, from a random seed. An id must be unique, but is no secret. */
 static uint64_t next_id_bits(hg_service *service) {

@@ -183,6 +183,25 @@ static void memory_is_taken_from_idle_models_and_from_batching_before_a_request_
     assert_true(self->budget.limit_bytes - hg_memory_used_bytes(&self->budget) > 24 << 20);
 }
 
+static void waiting_inputs_leave_memory_to_run_them(void **state) {
+    rig *self = *state;
+    self->budget.limit_bytes = 16 << 20;
+    start_chain(self);
+    rig_hold_worker(self, "chain");
+    static const char mebibyte[] = "FP32[4096,64]{1}";
+    call *taken[4];
+    for (int i = 0; i < 3; i++) taken[i] = rig_submit(self, "chain", mebibyte);
+    hg_error err;
+    expect_error(rig_try_submit(rig_prepare(self, mebibyte), "chain", &err), HG_BUSY, &err, "the queue is full");
+    taken[3] = rig_submit(self, "twin", mebibyte);
+
+    size_t used_bytes = hg_memory_used_bytes(&self->budget);
+    hg_service_reclaim_memory(self->service);
+    assert_int_equal(hg_memory_used_bytes(&self->budget), used_bytes);
+    rig_release(self);
+    for (int i = 0; i < 4; i++) expect_answer(taken[i], "cpu-f32");
+}
+
 int main(void) {
     unsetenv("HELMGEMM_CUDA_MODULE");
     const struct CMUnitTest tests[] = {
@@ -195,6 +214,7 @@ int main(void) {
         rig_test(stopping_finishes_and_records_what_was_taken),
         rig_test(while_the_ledger_is_locked_nothing_is_taken),
         rig_test(memory_is_taken_from_idle_models_and_from_batching_before_a_request_fails),
+        rig_test(waiting_inputs_leave_memory_to_run_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
