@@ -6,7 +6,9 @@
 
 #include "server/log.h"
 
-static void mark_failed(hg_lane *lane) {
+static void mark_if_failed(hg_lane *lane, hg_status status) {
+    if (status == HG_OK) return;
+    if (status == HG_NO_MEMORY) hg_error_prefix(&lane->failure, "it does not fit in --max-memory");
     hg_model_destroy(lane->model);
     lane->model = NULL;
     lane->served.failure = lane->failure.text;
@@ -23,6 +25,16 @@ static void name_after(hg_lane *lane, const char *location) {
     if (ending && ending != lane->location.name) *ending = '\0';
 }
 
+/* The digits of "FOLDER/N/FILE", if a folder led to such a file. */
+static const char *version_in_path(const char *folder, const char *path) {
+    size_t length = strlen(folder);
+    while (length > 0 && folder[length - 1] == '/') length--;
+    if (strncmp(path, folder, length) != 0 || path[length] != '/') return NULL;
+    const char *below = path + length + 1;
+    size_t digits = strspn(below, "0123456789");
+    return digits > 0 && digits <= HG_MAX_VERSION_DIGITS && below[digits] == '/' ? below : NULL;
+}
+
 static void locate(hg_lane *lane, const hg_source *source, const hg_registry_options *options) {
     hg_status status = hg_model_locate(source->location, options->progress, options->progress_context, &lane->location,
                                        &lane->failure);
@@ -30,8 +42,13 @@ static void locate(hg_lane *lane, const hg_source *source, const hg_registry_opt
         snprintf(lane->location.name, sizeof lane->location.name, "%s", source->name);
     else if (status != HG_OK)
         name_after(lane, source->location);
-    if (source->version) snprintf(lane->version, sizeof lane->version, "%lld", strtoll(source->version, NULL, 10));
-    if (status != HG_OK) mark_failed(lane);
+    const char *version = source->version ? source->version : version_in_path(source->location, lane->location.path);
+    if (version) snprintf(lane->version, sizeof lane->version, "%lld", strtoll(version, NULL, 10));
+    if (status == HG_NOT_FOUND && hg_is_repository(source->location))
+        hg_error_set(&lane->failure, "%s is a model repository; give it with --model-repository", source->location);
+    mark_if_failed(lane, status);
+    if (status == HG_OK && strcmp(source->location, lane->location.path) != 0)
+        hg_log(HG_LOG_INFO, "%s is read from %s", lane->served.name, lane->location.path);
     if (status == HG_OK && lane->location.warning.text[0]) hg_log(HG_LOG_WARNING, "%s", lane->location.warning.text);
 }
 
@@ -89,14 +106,14 @@ static hg_status load_all(hg_registry *registry, const hg_pins *pins, const hg_d
                           hg_memory_budget *budget, hg_error *err) {
     hg_lane *end = registry->lanes + registry->count;
     for (hg_lane *lane = registry->lanes; lane < end; lane++)
-        if (!lane->served.failure && hg_model_load(lane->location.path, budget, &lane->model, &lane->failure) != HG_OK)
-            mark_failed(lane);
+        if (!lane->served.failure)
+            mark_if_failed(lane, hg_model_load(lane->location.path, budget, &lane->model, &lane->failure));
     HG_TRY(check_any_loaded(registry, err));
     for (size_t i = 0; i < pins->pin_count; i++) HG_TRY(check_pin_matches(registry, &pins->pins[i], err));
 
     hg_machine machine = {.devices = devices};
     for (hg_lane *lane = registry->lanes; lane < end; lane++) {
-        if (lane->model && hg_lane_place(lane, pins, &machine, &lane->failure) != HG_OK) mark_failed(lane);
+        if (lane->model) mark_if_failed(lane, hg_lane_place(lane, pins, &machine, &lane->failure));
         if (lane->model) log_placement(lane);
         lane->served.model = lane->model;
     }

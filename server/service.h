@@ -9,7 +9,7 @@ typedef struct hg_service hg_service;
 /* Fixed for as long as the service lives. */
 typedef struct {
     const char *name;
-    const char *version;   /* digits: its folder's number in a model repository, and otherwise "1" */
+    const char *version;   /* digits: the number of the folder that was chosen, and otherwise "1" */
     const hg_model *model; /* for its ports and hg_model_check_inputs; NULL if it did not load */
     const char *failure;   /* why it did not load, or NULL */
 } hg_served_model;

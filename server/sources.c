@@ -2,19 +2,26 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <stdbool.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+static bool names_a_model(const char *text) { return strncmp(text, "hf:", 3) == 0 || access(text, F_OK) == 0; }
+
 static hg_status parse_argument(hg_sources *sources, const char *argument, hg_error *err) {
     hg_source *source = &sources->items[sources->count++];
     source->location = argument;
+    if (!*argument) return hg_fail(err, HG_INVALID, "one of the models is an empty word");
     /* A path or an hf: address may hold '=' too. */
-    size_t name_length = strcspn(argument, "=/");
-    if (argument[name_length] != '=' || access(argument, F_OK) == 0) return HG_OK;
+    size_t name_length = strcspn(argument, "=");
+    if (!argument[name_length] || names_a_model(argument)) return HG_OK;
+    if (memchr(argument, '/', name_length)) {
+        if (!names_a_model(argument + name_length + 1)) return HG_OK;
+        return hg_fail(err, HG_INVALID, "'%.100s': a model's name cannot hold '/'", argument);
+    }
     if (name_length == 0 || name_length > HG_MAX_NAME_BYTES || !argument[name_length + 1])
         return hg_fail(err, HG_INVALID, "'%.100s' should be NAME=MODEL, with a name of 1 to %d bytes", argument,
                        HG_MAX_NAME_BYTES);
@@ -76,7 +83,19 @@ static hg_status add_entry(hg_sources *sources, const char *repository, const ch
 }
 
 static int may_be_model(const struct dirent *entry) {
-    return entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0;
+    return entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0 &&
+           strcmp(entry->d_name, "__MACOSX") != 0;
+}
+
+bool hg_is_repository(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (!listing) return false;
+    char version[HG_MAX_VERSION_DIGITS + 1] = "", path[PATH_MAX];
+    for (const struct dirent *entry; !version[0] && (entry = readdir(listing));)
+        if (may_be_model(entry) && snprintf(path, sizeof path, "%s/%s", folder, entry->d_name) < (int)sizeof path)
+            find_newest_version(path, version);
+    closedir(listing);
+    return version[0];
 }
 
 static hg_status make_room(hg_sources *sources, size_t more, hg_error *err) {
@@ -88,6 +107,14 @@ static hg_status make_room(hg_sources *sources, size_t more, hg_error *err) {
 }
 
 static hg_status add_repository(hg_sources *sources, const char *repository, hg_error *err) {
+    const char *config = join_path(&sources->arena, repository, "config.pbtxt", err);
+    if (!config) return HG_NO_MEMORY;
+    /* Its versions would be served as models named 1, 2 and so on. */
+    char version[HG_MAX_VERSION_DIGITS + 1];
+    find_newest_version(repository, version);
+    if (version[0] && access(config, F_OK) == 0)
+        return hg_fail(err, HG_INVALID, "%s is one model's folder; give --model-repository the folder above it",
+                       repository);
     struct dirent **entries;
     int entry_count = scandir(repository, &entries, may_be_model, alphasort);
     if (entry_count < 0) return hg_fail(err, HG_IO, "the model repository %s: %s", repository, strerror(errno));

@@ -1,6 +1,8 @@
 /* From the command line's models, and model repositories, to names and files. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/arena.h"
 
 typedef struct {
@@ -24,6 +26,9 @@ typedef struct {
 } hg_sources;
 
 enum { HG_MAX_NAME_BYTES = 255, HG_MAX_VERSION_DIGITS = 18 };
+
+/* Whether the folder has a NAME/VERSION/ below it. */
+bool hg_is_repository(const char *folder);
 
 /* The caller finishes the arena, on failure too. */
 HG_MUST_CHECK hg_status hg_sources_list(hg_sources *sources, const hg_source_options *options, hg_error *err);

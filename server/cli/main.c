@@ -86,21 +86,29 @@ static int parse_and_run(const command *chosen, int argc, char **argv) {
     return exit_status;
 }
 
+static const command *find_command(const char *name) {
+    for (const command *each = commands; name && each < commands + HG_COUNT(commands); each++)
+        if (strcmp(name, each->name) == 0) return each;
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
-        print_overview(stdout);
+        if (find_command(argv[2]))
+            print_help(find_command(argv[2]));
+        else
+            print_overview(stdout);
         return EXIT_DONE;
     }
     if (strcmp(argv[1], "--version") == 0) {
         puts("helmgemm " HG_VERSION);
         return EXIT_DONE;
     }
-    for (const command *each = commands; each < commands + HG_COUNT(commands); each++)
-        if (strcmp(argv[1], each->name) == 0) return parse_and_run(each, argc - 1, argv + 1);
+    if (find_command(argv[1])) return parse_and_run(find_command(argv[1]), argc - 1, argv + 1);
     hg_log(HG_LOG_ERROR, "'%s' is not a command", argv[1]);
     print_overview(stderr);
     return EXIT_USAGE;

@@ -10,6 +10,7 @@
 
 enum {
     MAX_THREADS = 1024,
+    MIN_MEMORY_BYTES = 1 << 20,
     DEFAULT_MAX_QUEUE = 1024,
     DEFAULT_MAX_BATCH = 32,
     DEFAULT_REPEATS = 10,
@@ -70,7 +71,9 @@ static hg_status set_max_batch(hg_options *options, const char *text, hg_error *
 }
 
 static hg_status set_max_memory(hg_options *options, const char *text, hg_error *err) {
-    return parse_bytes(text, &options->budget.limit_bytes, err);
+    HG_TRY(parse_bytes(text, &options->budget.limit_bytes, err));
+    if (options->budget.limit_bytes >= MIN_MEMORY_BYTES) return HG_OK;
+    return hg_fail(err, HG_INVALID, "expected at least 1M; a size with no unit is in bytes");
 }
 
 static hg_status set_max_body(hg_options *options, const char *text, hg_error *err) {

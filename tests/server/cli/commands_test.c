@@ -9,6 +9,7 @@
 static void help_and_version_are_printed(void **state) {
     expect_match(run(*state, "--version", 0).text, "^helmgemm [0-9]+\\.[0-9]+\\.[0-9]+$");
     expect_match(run(*state, "--help", 0).text, "^  explain MODEL ");
+    expect_match(run(*state, "help serve", 0).text, "^  --listen ");
     expect_match(run(*state, "", 2).text, "^Usage: helmgemm COMMAND");
     expect_match(run(*state, "serve model.onnx -h", 0).text, "^  --listen HOST:PORT +default");
     assert_null(strstr(run(*state, "energy --help", 0).text, "--listen"));
@@ -29,6 +30,7 @@ static void mistakes_are_named(void **state) {
         {"serve m --max-batch 99999999999999999999", "from 1 to 256"},
         {"serve m --max-memory lots", "expected a size"},
         {"serve m --max-memory -1G", "expected a size"},
+        {"serve m --max-memory 512", "at least 1M; a size with no unit is in bytes"},
         {"serve m --max-body 1e99", "expected a size"},
         {"serve m --cpu-watts 3:2", "IDLE < FULL"},
         {"serve m --cpu-watts 1:nan", "IDLE < FULL"},

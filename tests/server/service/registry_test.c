@@ -35,6 +35,7 @@ static void models_are_named_by_the_operator_or_after_their_source(void **state)
                  "plain.onnx and runs/epoch=3 are both named 'plain'");
     expect_error(rig_try_start(self, "=plain.onnx", &err), HG_INVALID, &err, "NAME=MODEL");
     expect_error(rig_try_start(self, "plain=", &err), HG_INVALID, &err, "NAME=MODEL");
+    expect_error(rig_try_start(self, "team/plain=plain.onnx", &err), HG_INVALID, &err, "name cannot hold '/'");
 }
 
 static void a_repository_serves_the_highest_version_of_each_model(void **state) {
@@ -48,6 +49,7 @@ static void a_repository_serves_the_highest_version_of_each_model(void **state) 
     scratch_write(".", "models/empty/README.md", "");
     scratch_write(".", "models/README.md", "");
     scratch_write(".", "models/.git/HEAD", "");
+    scratch_write(".", "models/__MACOSX/._file.onnx", "");
     write_model_in("more/last/1/model.onnx");
     const char *repositories[] = {"models", "more"};
     self->options.registry.sources = (hg_source_options){.repositories = repositories, .repository_count = 2};
@@ -62,6 +64,22 @@ static void a_repository_serves_the_highest_version_of_each_model(void **state) 
     expect_error(rig_try_start(self, "", &err), HG_NOT_FOUND, &err, "holds no model");
 }
 
+static void a_repository_and_a_folder_in_it_are_told_apart(void **state) {
+    rig *self = *state;
+    write_model_in("2026/net/1/model.onnx");
+    write_model_in("2026/net/2/model.onnx");
+    scratch_write(".", "2026/net/config.pbtxt", "");
+    rig_start(self, "2026/net/ file=2026/net/2/model.onnx 2026");
+    expect_listing(self, "net/2 file/1 2026/1!");
+    expect_logged(self, "net is read from 2026/net/2/model.onnx");
+    expect_logged(self, "2026 is a model repository; give it with --model-repository");
+
+    hg_error err;
+    const char *folder = "2026/net";
+    self->options.registry.sources = (hg_source_options){.repositories = &folder, .repository_count = 1};
+    expect_error(rig_try_start(self, "", &err), HG_INVALID, &err, "2026/net is one model's folder");
+}
+
 static void a_model_that_fails_is_listed_with_its_reason_while_others_serve(void **state) {
     rig *self = *state;
     rig_write_model("good.onnx", 64);
@@ -71,7 +89,7 @@ static void a_model_that_fails_is_listed_with_its_reason_while_others_serve(void
     rig_start(self, "odd.onnx typos/gone.onnx large.onnx good.onnx");
     expect_listing(self, "odd/1! gone/1! large/1! good/1");
     hg_error err;
-    static const char *const reasons[] = {"Frobnicate", "no such file", "memory budget"};
+    static const char *const reasons[] = {"Frobnicate", "no such file", "does not fit in --max-memory"};
     for (size_t i = 0; i < HG_COUNT(reasons); i++) {
         const hg_served_model *model = hg_service_model(self->service, i);
         expect_error(hg_service_check_model_ready(self->service, model, &err), HG_BUSY, &err, reasons[i]);
@@ -105,6 +123,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         rig_test(models_are_named_by_the_operator_or_after_their_source),
         rig_test(a_repository_serves_the_highest_version_of_each_model),
+        rig_test(a_repository_and_a_folder_in_it_are_told_apart),
         rig_test(a_model_that_fails_is_listed_with_its_reason_while_others_serve),
         rig_test(a_pin_must_match_a_layer_of_some_model),
     };
