@@ -103,7 +103,7 @@ static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cur
             weights[v] = opaque(shape.format.load(at->weights + v * vector_bytes));
         }
         __builtin_prefetch(at->upcoming, 0, 2);
-        __builtin_prefetch(at->upcoming + step_bytes / 2, 0, 2);
+        if (shape.vectors * vector_bytes > HG_LINE_BYTES) __builtin_prefetch(at->upcoming + step_bytes / 2, 0, 2);
         HG_UNROLL for (int r = 0; r < shape.rows; r++) {
             vf activation = spread_word(rows[r] + k);
             HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
