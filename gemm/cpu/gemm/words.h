@@ -17,7 +17,8 @@ static HG_INLINE void store_narrowed(char *to, vbits x, const int64_t lane_bytes
         vhalves halves = __builtin_convertvector(x, vhalves);
         memcpy(to, &halves, 2 * count);
     } else {
-        vbytes bytes = __builtin_convertvector(x, vbytes);
+        /* GCC 12 would do a single conversion lane by lane. */
+        vbytes bytes = __builtin_convertvector(__builtin_convertvector(x, vhalves), vbytes);
         memcpy(to, &bytes, count);
     }
 }
