@@ -117,7 +117,7 @@ static void refill(mutation *m, Onnx__TensorProto *tensor) {
     size_t bytes = type_bytes[tensor->data_type];
     tensor->has_raw_data = tensor->has_data_type = true;
     tensor->raw_data = (ProtobufCBinaryData){count * bytes, allocate(m, count * bytes)};
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; tensor->raw_data.data && i < count; i++) {
         int64_t whole = (int64_t)below(m, 4);
         float real = (float)below(m, 9) / 4 - 1;
         memcpy(tensor->raw_data.data + i * bytes, tensor->data_type == FLOAT_TYPE ? (void *)&real : &whole, bytes);

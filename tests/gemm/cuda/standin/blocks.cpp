@@ -144,8 +144,8 @@ void on_bad_address(int, siginfo_t *, void *) {
 void run_block(uint64_t block, int threads) {
     blockIdx = unflatten(block, gridDim);
     if (machine.shared) memset(machine.shared, 0xff, machine.run->config.dynamicSmemBytes);
-    for (int w = 0; w < machine.warp_count; w++) {
-        unsigned live = (uint64_t{1} << hg_min(threads - w * LANES, LANES)) - 1;
+    for (int w = 0, left = threads; left > 0; w++, left -= LANES) {
+        unsigned live = left < LANES ? (1u << left) - 1 : ~0u;
         machine.warps[w] = {live, live, 0};
     }
     machine.warp_step = block % 2 ? machine.warp_count - 1 : 1;
