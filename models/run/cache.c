@@ -101,6 +101,15 @@ static hg_status grow_memory(hg_binding_cache *cache, size_t index, size_t bytes
     return HG_OK;
 }
 
+/* No wait would help, so this is the request's fault, and nothing is given up to make room for it. */
+static hg_status check_could_fit(const hg_engine *engine, size_t host_bytes, hg_error *err) {
+    const hg_memory_budget *budget = engine->arena.budget;
+    if (!budget || host_bytes + engine->resident_bytes[0] <= budget->limit_bytes) return HG_OK;
+    const double mib = 1 << 20;
+    return hg_fail(err, HG_INVALID, "its activations need %.1f MiB, which the %.0f MiB memory budget can never give",
+                   host_bytes / mib, budget->limit_bytes / mib);
+}
+
 static hg_status bind_into(hg_binding_cache *cache, size_t index, hg_trace *trace, const hg_tensor *inputs,
                            hg_error *err) {
     const hg_engine *engine = cache->engine;
@@ -109,6 +118,7 @@ static hg_status bind_into(hg_binding_cache *cache, size_t index, hg_trace *trac
     hg_trace_fuse(trace);
     HG_TRY(hg_trace_place(trace, engine, err));
     HG_TRY(hg_trace_schedule(trace, engine, &schedule, err));
+    HG_TRY(check_could_fit(engine, schedule.workspace_bytes[0], err));
     for (size_t i = 0; i < engine->devices.count; i++) HG_TRY(grow_memory(cache, i, schedule.workspace_bytes[i], err));
     HG_TRY(hg_binding_init(&cache->bindings[index], trace, &schedule, engine, &cache->workspace, err));
     cache->workspace.last_device = 0;

@@ -40,6 +40,11 @@ static void a_shape_past_the_budget_is_refused_and_others_still_run(void **state
     s.budget.limit_bytes = hg_memory_used_bytes(&s.budget) + (2 << 20);
     expect_sums(&s, 3);
     hg_job job = run_rows(&s, 8000);
+    expect_error(job.status, HG_INVALID, &job.error, "can never give");
+    s.budget.limit_bytes += 8 << 20;
+    expect_ok(hg_memory_reserve(&s.budget, 8 << 20, &s.err), &s.err);
+    job = run_rows(&s, 8000);
+    hg_memory_release(&s.budget, 8 << 20);
     expect_error(job.status, HG_NO_MEMORY, &job.error, "activations on cpu");
     expect_sums(&s, 3);
     subject_close(&s);

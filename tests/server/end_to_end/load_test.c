@@ -125,7 +125,7 @@ static void the_memory_budget_refuses_and_recovers(void **state) {
     test_program_add_model(program, "square", "input x FP32[N,1]; y = Mul(x, Transpose(x)); output y FP32[N,N]");
     test_program_start(program, (const char *[]){"copy.onnx", "square.onnx", "--max-memory", "32M", NULL});
     const test_reply reply = test_program_infer(program, "square", input_x(program, 0, "FP32[4000,1]~1"));
-    expect_reply(reply, 503, "memory budget");
+    expect_reply(reply, 400, "the 32 MiB memory budget can never give");
     expect_row(program, &reply);
 
     int upload = test_connect(program->port);

@@ -177,7 +177,7 @@ static void memory_is_taken_from_idle_models_and_from_batching_before_a_request_
     rig_release(self);
     expect_answer(calls[0], "cpu-f32");
     expect_answer(calls[2], "cpu-f32");
-    expect_error(calls[1]->request.job.status, HG_NO_MEMORY, &calls[1]->request.job.error, "memory budget");
+    expect_error(calls[1]->request.job.status, HG_INVALID, &calls[1]->request.job.error, "can never give");
 
     hg_service_reclaim_memory(self->service);
     assert_true(self->budget.limit_bytes - hg_memory_used_bytes(&self->budget) > 24 << 20);
