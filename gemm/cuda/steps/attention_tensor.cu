@@ -25,10 +25,10 @@ template <typename T> __device__ __forceinline__ uint32_t narrow_pair(float low,
     uint32_t word;
     if constexpr (hg_type_of<T> == HG_F16) {
         const __half2 pair = __floats2half2_rn(low, high);
-        memcpy(&word, &pair, sizeof word);
+        memcpy(&word, static_cast<const void *>(&pair), sizeof word);
     } else {
         const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
-        memcpy(&word, &pair, sizeof word);
+        memcpy(&word, static_cast<const void *>(&pair), sizeof word);
     }
     return word;
 }

@@ -52,7 +52,8 @@ __device__ __noinline__ void hg_store_element(void *data, hg_type type, int64_t 
 
 /* The functions that are written alike in every domain. */
 template <typename T> __device__ __forceinline__ T hg_exact_function(hg_function function, T x, T y) {
-    const bool is_nan = !(x <= 0 || x > 0);
+    bool is_nan = false;
+    if constexpr (std::is_floating_point_v<T>) is_nan = isnan(x);
     switch (function) {
     case HG_FN_RELU: return x < 0 ? 0 : x;
     case HG_FN_RELU6: return x < 0 ? 0 : x > 6 ? 6 : x;
