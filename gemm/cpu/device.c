@@ -104,9 +104,11 @@ static void release_packed(hg_device *device, hg_packed *packed) {
 }
 
 static hg_status queue_create(hg_device *device, hg_queue **out, hg_error *err) {
-    *out = calloc(1, sizeof(cpu_queue));
-    if (!*out) return hg_fail(err, HG_NO_MEMORY, "no memory for a queue");
-    (*out)->device = device;
+    *out = NULL;
+    cpu_queue *queue = calloc(1, sizeof *queue);
+    if (!queue) return hg_fail(err, HG_NO_MEMORY, "no memory for a queue");
+    queue->base.device = device;
+    *out = &queue->base;
     return HG_OK;
 }
 

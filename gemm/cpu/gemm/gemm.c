@@ -25,7 +25,8 @@ typedef struct {
 
 typedef struct {
     const hg_step *step;
-    hg_packed_layer layer; /* without a packed b, only its sizes */
+    const hg_packed_layer *layer;
+    hg_packed_layer unpacked; /* the sizes of a b that comes at run time */
     hg_input input;
     int64_t chunk_words, chunk_count;
     chunk *chunks;
@@ -52,11 +53,11 @@ static bool is_winograd(const hg_step *step) {
 
 static void divide_work(gemm_plan *plan, const hg_cpu *cpu) {
     const hg_gemm_step *gemm = &plan->step->gemm;
-    const hg_packed_layer *layer = &plan->layer;
+    const hg_packed_layer *layer = plan->layer;
     const hg_kernel *kernel = layer->kernel;
     const int64_t threads = hg_pool_threads(cpu->pool), planes = batch_count(gemm) * layer->groups;
-    const int64_t panels = hg_divide_up(layer->outputs, kernel->columns),
-                  panel_bytes = layer->column_bytes * kernel->columns;
+    const int64_t panels = hg_divide_up(layer->outputs, kernel->columns);
+    const int64_t panel_bytes = layer->column_bytes * kernel->columns;
     plan->chunk_words = hg_divide_up(column_words(layer), hg_divide_up(panel_bytes, (int64_t)cpu->l2_bytes / 4));
     plan->tiles = hg_divide_up(gemm->m, HG_TILE_ROWS);
 
@@ -84,15 +85,16 @@ static void divide_work(gemm_plan *plan, const hg_cpu *cpu) {
 }
 
 static hg_status describe(const hg_cpu *cpu, const hg_step *step, gemm_plan *plan, hg_error *err) {
-    *plan = (gemm_plan){.step = step};
-    if (step->gemm.packed) {
-        plan->layer = *(const hg_packed_layer *)step->gemm.packed;
-    } else {
+    const hg_packed_layer *layer = (const hg_packed_layer *)step->gemm.packed;
+    if (!layer) {
         const hg_kernel *kernel;
         HG_TRY(hg_kernel_find(cpu, HG_PRECISION_F32, &kernel, err));
-        plan->layer = hg_layer_describe(kernel, 1, step->gemm.n, step->gemm.k, 1);
+        plan->unpacked = hg_layer_describe(kernel, 1, step->gemm.n, step->gemm.k, 1);
+        layer = &plan->unpacked;
     }
-    plan->input = hg_input_describe(&plan->layer, step, hg_pool_threads(cpu->pool));
+    plan->step = step;
+    plan->layer = layer;
+    plan->input = hg_input_describe(layer, step, hg_pool_threads(cpu->pool));
     divide_work(plan, cpu);
     return HG_OK;
 }
@@ -105,7 +107,7 @@ static bool supports(const hg_cpu *cpu, const hg_step *step) {
 }
 
 /* Without a packed b, each thread packs the chunk that it is about to use. */
-static int64_t thread_panel_floats(const gemm_plan *plan) { return plan->chunk_words * plan->layer.kernel->columns; }
+static int64_t thread_panel_floats(const gemm_plan *plan) { return plan->chunk_words * plan->layer->kernel->columns; }
 
 static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
     if (is_winograd(step)) return hg_winograd_scratch_bytes(cpu, step);
@@ -118,7 +120,7 @@ static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
 
 /* Adds a run of words to the last chunk, and starts new chunks as they fill. A w8 block is never cut or joined. */
 static void add_run(gemm_plan *plan, hg_segment **next, hg_segment run) {
-    const hg_kernel *kernel = plan->layer.kernel;
+    const hg_kernel *kernel = plan->layer->kernel;
     const bool is_whole = kernel->precision == HG_PRECISION_W8;
     while (run.words > 0) {
         chunk *last = &plan->chunks[plan->chunk_count - 1];
@@ -127,9 +129,10 @@ static void add_run(gemm_plan *plan, hg_segment **next, hg_segment run) {
             last++, plan->chunk_count++;
         }
         int64_t words = is_whole ? run.words : hg_min(run.words, plan->chunk_words - last->words);
-        hg_segment *previous = last->segment_count ? *next - 1 : NULL;
-        if (previous && !is_whole && previous->offset_bytes + previous->words * HG_WORD_BYTES == run.offset_bytes) {
-            previous->words += words;
+        hg_segment *end = *next;
+        if (last->segment_count && !is_whole &&
+            end[-1].offset_bytes + end[-1].words * HG_WORD_BYTES == run.offset_bytes) {
+            end[-1].words += words;
         } else {
             *(*next)++ = (hg_segment){run.offset_bytes, words};
             last->segment_count++;
@@ -145,7 +148,7 @@ static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena
     gemm_plan *plan = *state = hg_arena_array(arena, 1, sizeof *plan, err);
     if (!plan) return HG_NO_MEMORY;
     HG_TRY(describe(cpu, step, plan, err));
-    const hg_packed_layer *layer = &plan->layer;
+    const hg_packed_layer *layer = plan->layer;
     const hg_input *input = &plan->input;
     int64_t most_chunks = hg_divide_up(column_words(layer), plan->chunk_words);
     plan->chunks = hg_arena_array(arena, most_chunks, sizeof *plan->chunks, err);
@@ -169,7 +172,7 @@ static float *element(const hg_operand *operand, const int64_t batch[2], int64_t
 
 static void locate_block(const gemm_plan *plan, int64_t item, block *b) {
     const hg_step *step = plan->step;
-    const hg_packed_layer *layer = &plan->layer;
+    const hg_packed_layer *layer = plan->layer;
     int64_t row_block = item / plan->strips % plan->row_blocks, plane = item / plan->strips / plan->row_blocks;
     int64_t first_row = plan->tiles * row_block / plan->row_blocks * HG_TILE_ROWS, batch[2] = {0, 0};
     b->rows = hg_min(plan->tiles * (row_block + 1) / plan->row_blocks * HG_TILE_ROWS, step->gemm.m) - first_row;
@@ -192,7 +195,7 @@ static const char *chunk_weights(const hg_packed_layer *layer, const block *b, i
 }
 
 static void aim_at_columns(const gemm_plan *plan, const block *b, const chunk *c, int64_t column, hg_tile *t) {
-    const hg_packed_layer *layer = &plan->layer;
+    const hg_packed_layer *layer = plan->layer;
     t->columns = (int)hg_min(layer->kernel->columns, b->end_column - column);
     if (!layer->panels) return;
     int64_t index = b->group * layer->padded_outputs + column;
@@ -203,7 +206,7 @@ static void aim_at_columns(const gemm_plan *plan, const block *b, const chunk *c
 }
 
 static void sweep_rows(const gemm_plan *plan, const block *b, const chunk *c, hg_tile *t) {
-    const hg_kernel *kernel = plan->layer.kernel;
+    const hg_kernel *kernel = plan->layer->kernel;
     const hg_function activation = plan->step->gemm.activation;
     const bool activates = !t->pauses && hg_activation_needs_pass(activation);
     for (int64_t row = 0; row < b->rows; row += HG_TILE_ROWS) {
@@ -225,7 +228,7 @@ static void sweep_rows(const gemm_plan *plan, const block *b, const chunk *c, hg
 static void run_item(void *context, int64_t item, int thread) {
     const gemm_plan *plan = context;
     const hg_step *step = plan->step;
-    const hg_kernel *kernel = plan->layer.kernel;
+    const hg_kernel *kernel = plan->layer->kernel;
     block b;
     locate_block(plan, item, &b);
     const int64_t columns = b.end_column - b.first_column, width = hg_round_up(columns, kernel->lanes);
@@ -241,7 +244,7 @@ static void run_item(void *context, int64_t item, int thread) {
             .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
         };
         if (step->gemm.packed) {
-            t.upcoming = chunk_weights(&plan->layer, &b, b.first_column, c) + c->bytes * width;
+            t.upcoming = chunk_weights(plan->layer, &b, b.first_column, c) + c->bytes * width;
             t.upcoming_step_bytes = hg_fetch_step_bytes(
                 hg_divide_up(c->bytes * hg_min(width, kernel->columns), c->words), hg_divide_up(b.rows, HG_TILE_ROWS));
         } else {

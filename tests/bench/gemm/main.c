@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "gemm/cpu/device.h"
 
-enum { ROUNDS = 4, ROUND_NS = 150000000 };
+enum { ROUNDS = 8, ROUND_NS = 150000000 };
 enum { INPUT, OUTPUT, WEIGHTS, SCRATCH, BUFFERS };
 
 static const char *const large_shapes[] = {"2048x2048x2048", "1024x4096x4096"};
