@@ -73,7 +73,7 @@ static inline bool hg_device_has(const hg_device *device, hg_precision precision
     return device->precisions >> precision & 1;
 }
 
-/* What a run-time module exports under the name HG_MODULE_ENTRY. It opens up to `capacity` devices, or says why
- * there is none. */
+/* What a run-time module exports under the name HG_MODULE_ENTRY. It opens up to `capacity` devices, and fails if
+ * there is none. Even when it succeeds, `err` says why any is absent, and is otherwise empty. */
 #define HG_MODULE_ENTRY "hg_module_open"
 typedef hg_status hg_module_open_function(hg_device **devices, size_t capacity, size_t *count, hg_error *err);

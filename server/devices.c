@@ -32,15 +32,14 @@ static hg_status open_cards(hg_device_list *list, hg_error *err) {
     size_t count = 0;
     HG_TRY(open_module(list->devices + list->count, HG_MAX_DEVICES - list->count, &count, err));
     list->count += count;
-    return count ? HG_OK : hg_fail(err, HG_NOT_FOUND, "the driver lists no card");
+    return HG_OK;
 }
 
 hg_status hg_devices_open(hg_devices *devices, const hg_cpu_options *cpu, bool wants_cards, hg_error *err) {
     *devices = (hg_devices){0};
     HG_TRY(hg_cpu_open(cpu, &devices->list.devices[0], err));
     devices->list.count = 1;
-    hg_error absence;
-    if (wants_cards && open_cards(&devices->list, &absence) != HG_OK) devices->cuda_absence = absence;
+    if (wants_cards) (void)open_cards(&devices->list, &devices->cuda_absence);
     return HG_OK;
 }
 

@@ -6,7 +6,7 @@
 
 typedef struct {
     hg_device_list list;
-    hg_error cuda_absence; /* why there is no card; empty if there is one, or none was looked for */
+    hg_error cuda_absence; /* why there is no card, or why some did not open; otherwise empty */
 } hg_devices;
 
 /* The module is HELMGEMM_CUDA_MODULE, or else beside the program. Having no card is not a failure. */

@@ -131,9 +131,14 @@ hg_status hg_module_open(hg_device **devices, size_t capacity, size_t *count, hg
     int cards = 0;
     hg_status status = count_cards(&cards, err);
     if (status != HG_OK) return status;
+    *err = (hg_error){0};
     for (int ordinal = 0; ordinal < cards && *count < capacity; ordinal++) {
-        status = open_card(ordinal, &devices[*count], err);
-        if (status == HG_OK) ++*count;
+        hg_error why, earlier = *err;
+        status = open_card(ordinal, &devices[*count], &why);
+        if (status == HG_OK)
+            ++*count;
+        else
+            hg_error_set(err, "%s%s%s", earlier.text, *earlier.text ? "; " : "", why.text);
     }
     return *count > 0 ? HG_OK : status;
 }

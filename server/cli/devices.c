@@ -6,7 +6,9 @@
 
 hg_status hg_command_open_devices(const hg_options *options, hg_devices *devices, hg_error *err) {
     HG_TRY(hg_devices_open(devices, &options->cpu, hg_pins_allow_cards(&options->service.registry.pins), err));
-    if (devices->cuda_absence.text[0]) hg_log(HG_LOG_INFO, "no GPU: %s", devices->cuda_absence.text);
+    const char *absence = devices->cuda_absence.text;
+    if (*absence && devices->list.count == 1) hg_log(HG_LOG_INFO, "no GPU: %s", absence);
+    if (*absence && devices->list.count > 1) hg_log(HG_LOG_WARNING, "not every GPU is used: %s", absence);
     return HG_OK;
 }
 

@@ -15,6 +15,18 @@ static void devices_lists_each_card_or_why_there_is_none(void **state) {
     expect_match(out.text, "^cuda +absent: .*driver");
 }
 
+static void a_card_that_does_not_open_is_named_beside_those_that_do(void **state) {
+    test_program_add_model(*state, "small", small_model);
+    setenv("HELMGEMM_STANDIN_CARDS", "3", 1);
+    setenv("HELMGEMM_STANDIN_FAIL", "cublasLtCreate:2+", 1);
+    output listed = run(*state, "devices", 0), pinned = run(*state, "explain small.onnx --device cuda:1", 1);
+    unsetenv("HELMGEMM_STANDIN_FAIL");
+    unsetenv("HELMGEMM_STANDIN_CARDS");
+    expect_match(listed.text, "^cuda:0 +Simulated");
+    expect_match(listed.text, "^cuda +absent: cuda:1: cuBLASLt: .*; cuda:2: cuBLASLt: ");
+    expect_match(pinned.text, "warning: not every GPU is used: cuda:1: cuBLASLt: ");
+}
+
 static void a_fault_is_unseen_by_the_caller_but_for_the_plan(void **state) {
     test_program *program = *state;
     test_program_add_model(program, "small", small_model);
@@ -53,6 +65,7 @@ static void a_busy_card_is_priced_by_its_counter(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         PROGRAM_TEST(devices_lists_each_card_or_why_there_is_none),
+        PROGRAM_TEST(a_card_that_does_not_open_is_named_beside_those_that_do),
         PROGRAM_TEST(a_fault_is_unseen_by_the_caller_but_for_the_plan),
         PROGRAM_TEST(a_busy_card_is_priced_by_its_counter),
     };
