@@ -2,54 +2,40 @@
 
 #include <math.h>
 
-/* Outputs are taken in runs, so that either layout of the weights is read by whole cache lines. */
-enum { RUN = 32 };
+/* Among fewer outputs, a channel may be even by chance. */
+enum { FEWEST_OUTPUTS = 32 };
 
-static const float *channel_weights(const hg_weights *w, int64_t channel, int64_t first_output) {
-    return w->data + channel * w->channel_stride + first_output * w->output_stride;
-}
+typedef struct {
+    float mean, spread;
+} split;
 
-static float sum_of(const float *from, int64_t stride, int64_t count) {
-    float sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += from[i * stride];
-    return sum;
-}
-
-static float farthest_from(float mean, const float *from, int64_t stride, int64_t count) {
-    float farthest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        float distance = fabsf(from[i * stride] - mean);
-        farthest = distance > farthest ? distance : farthest;
+/* A channel is even if its weights have one sign and the largest is under three times the least. Its rests then reach
+ * the size of that least weight, so none is larger than the weight that it replaces. */
+static split split_channel(const hg_weights *w, int64_t channel) {
+    const float *weights = w->data + channel * w->channel_stride;
+    const float sign = copysignf(1, weights[0]);
+    float least = INFINITY, largest = 0;
+    for (int64_t i = 0; i < w->outputs; i++) {
+        float size = sign * weights[i * w->output_stride];
+        least = fminf(least, size), largest = fmaxf(largest, size);
+        if (!isnormal(size) || largest / 3 >= least) return (split){0, 1};
     }
-    return farthest;
+    float reach = (largest - least) / 2;
+    return (split){sign * (least + reach), fmaxf(reach / least, 0x1p-12f)};
 }
 
 bool hg_centring_suits(const hg_weights *weights) {
-    if (weights->is_windowed || weights->outputs < RUN) return false;
-    for (int64_t c = 0; c < weights->channels; c++) {
-        float mean = sum_of(channel_weights(weights, c, 0), weights->output_stride, RUN) / RUN;
-        if (farthest_from(mean, channel_weights(weights, c, 0), weights->output_stride, RUN) < fabsf(mean) / 4)
-            return true;
-    }
+    if (weights->is_windowed || weights->outputs < FEWEST_OUTPUTS) return false;
+    for (int64_t c = 0; c < weights->channels; c++)
+        if (split_channel(weights, c).mean != 0) return true;
     return false;
 }
 
 void hg_centring_measure(const hg_weights *weights, float *means, float *spreads) {
-    const int64_t channels = weights->channels, outputs = weights->outputs, stride = weights->output_stride;
-    /* Any value near the mean will do, so a sample gives it. The spreads have to cover every weight. */
-    const int64_t sample = hg_min(outputs, RUN * RUN);
-    for (int64_t c = 0; c < channels; c++) {
-        float mean = sum_of(channel_weights(weights, c, 0), outputs / sample * stride, sample) / (float)sample;
-        means[c] = isfinite(mean) ? mean : 0;
-        spreads[c] = 0;
+    for (int64_t c = 0; c < weights->channels; c++) {
+        split each = split_channel(weights, c);
+        means[c] = each.mean, spreads[c] = each.spread;
     }
-    for (int64_t first = 0; first < outputs; first += RUN)
-        for (int64_t c = 0; c < channels; c++)
-            spreads[c] = fmaxf(spreads[c], farthest_from(means[c], channel_weights(weights, c, first), stride,
-                                                         hg_min(RUN, outputs - first)));
-    float usual = sum_of(spreads, 1, channels) / (float)channels;
-    for (int64_t c = 0; c < channels; c++)
-        spreads[c] = isnormal(usual) ? fminf(fmaxf(spreads[c] / usual, 0x1p-12f), 1) : 1;
 }
 
 void hg_centring_apply(const float *means, const float *spreads, float *panel, int64_t channels, int64_t columns,

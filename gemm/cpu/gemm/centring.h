@@ -11,7 +11,7 @@
 /* Whether this is a plain GEMM with such a channel, as the output layer of a language model often is. */
 bool hg_centring_suits(const hg_weights *weights);
 
-/* Fills one of each for every channel. Spreads are at most 1. */
+/* Fills one of each for every channel. Other channels than those get 0 and 1, and no weight or activation grows. */
 void hg_centring_measure(const hg_weights *weights, float *means, float *spreads);
 
 /* Turns the first `columns` of a panel of [channels][width] weights into their rests. */

@@ -220,6 +220,26 @@ static void a_huge_channel_with_even_weights_costs_no_precision(void **state) {
     trial_fini(&t);
 }
 
+/* Channel 0 is even over the large columns alone, and channel 1, which meets only zeros, over all of them. */
+static void centring_leaves_small_columns_their_precision(void **state) {
+    bench *b = *state;
+    trial t;
+    trial_init(&t, (trial_shape){.rows = 4, .outputs = 96, .channels = 128});
+    fill_random(b, &t);
+    for (int64_t row = 0; row < t.shape.rows; row++) t.input.data[row * t.pixel_stride + 1] = 0;
+    for (int64_t column = 0; column < t.shape.outputs; column++) {
+        for (int64_t c = 0; column >= 64 && c < t.shape.channels; c++) *trial_weight(&t, column, c, 0) *= 1e-3f;
+        if (column < 64) *trial_weight(&t, column, 0, 0) = 1;
+        *trial_weight(&t, column, 1, 0) = 1e-4f;
+    }
+    trial_run(&t, &b->cpu, b->kernel);
+    trial_error(&t);
+    for (int64_t i = 0; i < t.out.count; i++)
+        if (i % t.shape.outputs >= 64)
+            assert_true(fabsf(t.out.data[i] - t.expected.data[i]) < 2e-3 * tolerance(b->kernel));
+    trial_fini(&t);
+}
+
 static void a_nan_weight_shows_in_its_column_alone(void **state) {
     bench *b = *state;
     trial t;
@@ -332,6 +352,7 @@ static int test_kernel(bench *b) {
         cmocka_unit_test_prestate(every_activation_is_close, b),
         cmocka_unit_test_prestate(tiny_and_huge_inputs_keep_their_precision, b),
         cmocka_unit_test_prestate(a_huge_channel_with_even_weights_costs_no_precision, b),
+        cmocka_unit_test_prestate(centring_leaves_small_columns_their_precision, b),
         cmocka_unit_test_prestate(a_nan_weight_shows_in_its_column_alone, b),
         cmocka_unit_test_prestate(bits_depend_on_neither_neighbours_nor_threads, b),
     };
