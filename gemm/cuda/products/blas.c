@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gemm/cuda/products/kernels.h"
+
 enum { CACHED_CHOICES = 1024, BEST_ALIGNMENT = 256 };
 
 /* All that a choice of algorithm depends on. It has no padding, and is compared and hashed as bytes. */
@@ -51,7 +53,7 @@ static hg_status check(const hg_blas *blas, cublasStatus_t result, hg_error *err
 }
 
 static hg_status load(hg_blas *blas, hg_error *err) {
-    /* The CUDA runtime keeps pointers into the library, so it must stay. */
+    /* It registers its kernels with the driver, so it is never unloaded. */
     blas->library = dlopen("libcublasLt.so.13", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!blas->library) return hg_fail(err, HG_NOT_FOUND, "cuBLASLt does not load: %s", dlerror());
     const struct {
@@ -188,7 +190,9 @@ static problem problem_of(const hg_blas_gemm *gemm) {
     for (size_t i = 0; i < HG_COUNT(matrices); i++) {
         asked.matrices[i].pitch = matrices[i]->pitch;
         asked.matrices[i].batch_stride = matrices[i]->batch_stride;
-        asked.matrices[i].alignment = 1 << __builtin_ctzl((uintptr_t)matrices[i]->data | BEST_ALIGNMENT);
+        const int64_t bytes = i < 2 ? hg_cuda_element_bytes(gemm->precision) : (int64_t)hg_type_bytes(gemm->out_type);
+        const uintptr_t starts = (uintptr_t)matrices[i]->data | (uintptr_t)(matrices[i]->batch_stride * bytes);
+        asked.matrices[i].alignment = 1 << __builtin_ctzl(starts | BEST_ALIGNMENT);
     }
     return asked;
 }

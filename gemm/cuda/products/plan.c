@@ -169,14 +169,14 @@ static int64_t count_tiles(const planner *p, hg_cuda_tile tile) {
            p->weights->groups;
 }
 
-/* The largest tile that leaves no multiprocessor without work. If none does, k is split too. */
+/* Larger tiles read less, so the largest that keeps most of the card at work. If none does, k is split too. */
 static void choose_tile(const planner *p, hg_cuda_convolution *tiles) {
     static const hg_cuda_tile large = {128, 128}, tall = {128, 64}, small = {64, 64};
     const int64_t multiprocessors = p->card->multiprocessors;
     const bool fills_large = hg_round_up(tiles->outputs, 128) * 8 <= hg_round_up(tiles->outputs, 64) * 9;
-    tiles->tile = fills_large && count_tiles(p, large) >= multiprocessors ? large
-                  : count_tiles(p, tall) >= 2 * multiprocessors           ? tall
-                                                                          : small;
+    tiles->tile = fills_large && 3 * count_tiles(p, large) >= 2 * multiprocessors ? large
+                  : count_tiles(p, tall) >= multiprocessors                       ? tall
+                                                                                  : small;
     const int64_t slabs = tiles->depth_bytes / HG_CUDA_SLAB_BYTES;
     const int64_t room = multiprocessors / count_tiles(p, tiles->tile);
     tiles->splits = hg_max(1, hg_min(hg_min(room, slabs / SPLIT_MIN_SLABS), MAX_SPLITS));
