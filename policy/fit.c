@@ -13,13 +13,18 @@ hg_status hg_fit_engine_whole(const hg_model *model, const hg_draft *draft, hg_e
     *out = NULL;
     hg_device *const *devices = draft->devices->devices;
     void *headroom[HG_MAX_DEVICES] = {0};
+    hg_queue *queues[HG_MAX_DEVICES] = {0}; /* a runner will need one, and it takes memory too */
     hg_status status = HG_OK;
-    for (size_t i = 0; i < draft->devices->count && status == HG_OK; i++)
-        if (cards_used(draft) >> i & 1)
-            status = devices[i]->ops->allocate(devices[i], headroom_bytes(devices[i]), &headroom[i], err);
+    for (size_t i = 0; i < draft->devices->count && status == HG_OK; i++) {
+        if (!(cards_used(draft) >> i & 1)) continue;
+        status = devices[i]->ops->allocate(devices[i], headroom_bytes(devices[i]), &headroom[i], err);
+        if (status == HG_OK) status = devices[i]->ops->queue_create(devices[i], &queues[i], err);
+    }
     if (status == HG_OK) status = hg_engine_create(model, &draft->plan, draft->devices, out, err);
-    for (size_t i = 0; i < draft->devices->count; i++)
+    for (size_t i = 0; i < draft->devices->count; i++) {
+        if (queues[i]) devices[i]->ops->queue_destroy(queues[i]);
         if (headroom[i]) devices[i]->ops->release(devices[i], headroom[i], headroom_bytes(devices[i]));
+    }
     return status;
 }
 

@@ -53,7 +53,7 @@ typedef struct hg_lane {
     hg_request_queue waiting;
     hg_request_queue reruns; /* those that a card failed; only the CPU takes them */
     int solo_turns;          /* for so many turns, requests are taken singly */
-    bool has_warned_of_memory;
+    bool has_warned_of_reruns;
 } hg_lane;
 
 void hg_lane_init(hg_lane *lane);

@@ -123,13 +123,14 @@ static hg_status build_late_standby(hg_scheduler *scheduler, hg_lane *lane, hg_e
     return hg_fail(err, HG_DEVICE, "%s", lane->cpu_refusal.text);
 }
 
-static void note_card_failure(hg_scheduler *scheduler, hg_lane *lane, const hg_job *job) {
-    const char *card_name = scheduler->devices->devices[job->failed_device]->name;
-    if (job->status == HG_NO_MEMORY) {
-        if (!lane->has_warned_of_memory)
+static void note_card_failure(hg_scheduler *scheduler, hg_lane *lane, size_t card, const hg_job *job) {
+    const char *card_name =
+        scheduler->devices->devices[job->status == HG_UNSUPPORTED ? card : job->failed_device]->name;
+    if (job->status != HG_DEVICE) {
+        if (!lane->has_warned_of_reruns)
             hg_log(HG_LOG_WARNING, "%s: requests that do not fit on %s run on the CPU: %s", lane->served.name,
                    card_name, job->error.text);
-        lane->has_warned_of_memory = true;
+        lane->has_warned_of_reruns = true;
     } else if (!(scheduler->failed_devices >> job->failed_device & 1)) {
         hg_log(HG_LOG_ERROR, "%s is out of service, and its requests run again on the CPU: %s", card_name,
                job->error.text);
@@ -144,9 +145,9 @@ static bool deserves_rerun(const hg_job *job) {
 }
 
 /* Never to another card: whatever in a request brought one down could bring down them all. */
-static void rerun_on_cpu(hg_scheduler *scheduler, hg_lane *lane, hg_request *request) {
+static void rerun_on_cpu(hg_scheduler *scheduler, hg_lane *lane, size_t card, hg_request *request) {
     pthread_mutex_lock(&scheduler->mutex);
-    if (request->job.status != HG_UNSUPPORTED) note_card_failure(scheduler, lane, &request->job);
+    note_card_failure(scheduler, lane, card, &request->job);
     hg_request_queue_push(&lane->reruns, request);
     wake_workers(scheduler);
     pthread_mutex_unlock(&scheduler->mutex);
@@ -176,7 +177,7 @@ static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
     for (size_t i = 0; i < batch.count; i++) {
         hg_request *request = batch.requests[i];
         if (self->device != HG_CPU_DEVICE && deserves_rerun(&request->job)) {
-            rerun_on_cpu(scheduler, lane, request);
+            rerun_on_cpu(scheduler, lane, self->device, request);
         } else {
             request->on_computed(request);
             finished_count++;

@@ -115,13 +115,21 @@ static void with_no_room_for_a_standby_the_file_is_read_again(void **state) {
 
 static void layers_that_do_not_fit_move_to_the_cpu(void **state) {
     rig *self = *state;
-    set_up_cards(self, NULL, "96", NULL);
+    set_up_cards(self, NULL, "128", NULL);
     rig_write_model("large.onnx", 2048); /* 16 MiB a layer */
     rig_start(self, "one=large.onnx two=large.onnx");
     expect_logged(self, "one runs on cuda:0 (3 layers)");
-    expect_logged(self, "of its 3 layers moved to the CPU: cuda:0");
+    expect_logged(self, "of its 3 layers moved to the CPU: ");
     expect_logged(self, "two runs on cpu (");
-    expect_answer(rig_submit(self, "two", "FP32[1,2048]{3}"), "");
+    expect_answer(rig_submit(self, "two", "FP32[1,2048]{3}"), "mixed-");
+}
+
+static void a_card_with_room_for_weights_but_not_for_a_run_is_not_used(void **state) {
+    rig *self = *state;
+    set_up_cards(self, NULL, "10", NULL);
+    rig_start(self, "chain.onnx");
+    expect_logged(self, "chain runs on cpu (3 layers)");
+    expect_answer(rig_submit(self, "chain", row), "cpu-f32");
 }
 
 static void a_request_too_large_for_the_card_runs_on_the_cpu_and_the_card_stays(void **state) {
@@ -218,6 +226,7 @@ int main(void) {
         rig_test(a_mixed_plan_outlives_its_card_in_the_precisions_that_the_cpu_has),
         rig_test(with_no_room_for_a_standby_the_file_is_read_again),
         rig_test(layers_that_do_not_fit_move_to_the_cpu),
+        rig_test(a_card_with_room_for_weights_but_not_for_a_run_is_not_used),
         rig_test(a_request_too_large_for_the_card_runs_on_the_cpu_and_the_card_stays),
         rig_test(a_size_that_the_card_has_no_kernel_for_runs_on_the_cpu),
         rig_test(a_busy_model_is_copied_to_another_card_which_outlives_the_first),
