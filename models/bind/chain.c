@@ -35,6 +35,7 @@ void hg_chain_select(hg_chain *chain, const hg_view *if_true, const hg_view *if_
 static hg_type choose_domain(const hg_chain *chain, hg_type out_type) {
     bool has_f64 = chain->needs_f64 || out_type == HG_F64, has_real = hg_type_is_float(out_type);
     for (int i = 0; i < chain->input_count; i++) {
+        assert(chain->inputs[i].buffer);
         has_f64 |= hg_view_type(&chain->inputs[i]) == HG_F64;
         has_real |= hg_type_is_float(hg_view_type(&chain->inputs[i]));
     }
