@@ -147,6 +147,9 @@ void case_paged_attention(trial *t) {
     if (t->number == 0)
         *p = (hg_paged_attention_step){
             .rows = 2, .heads = 2, .key_heads = 1, .depth = 32, .page_keys = 16, .table_width = 20};
+    if (t->number == 1) /* more heads to a key than the CPU takes in one task */
+        *p = (hg_paged_attention_step){
+            .rows = 1, .heads = 110, .key_heads = 1, .depth = 8, .page_keys = 16, .table_width = 1};
     p->scale = 1 / sqrtf((float)p->depth);
     trial_describe(t, "rows %" PRId64 " heads %" PRId64 "/%" PRId64 " depth %" PRId64 " pages %" PRId64 " of %" PRId64,
                    p->rows, p->heads, p->key_heads, p->depth, p->table_width, p->page_keys);

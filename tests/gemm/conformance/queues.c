@@ -56,8 +56,9 @@ static hg_status transfer(bench *b, hg_error *err) {
     return HG_OK;
 }
 
+/* The first is larger than a card's pinned memory, which must then be used again. */
 void case_transfer(trial *t) {
-    use_bench(t, t->number == 0 ? (t->is_full ? 20 << 20 : 1 << 20) + 3 : draw_size(t, 5000, 300000), transfer);
+    use_bench(t, t->number == 0 ? (t->is_full ? 20 << 20 : 9 << 20) + 3 : draw_size(t, 5000, 300000), transfer);
 }
 
 /* The memory is STAGES + 1 rows and then an index. Stage i writes row i + 1: it adds one to row i, or gathers it. */

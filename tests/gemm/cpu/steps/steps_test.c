@@ -93,6 +93,20 @@ static void a_chain_has_the_bits_of_its_links(void **state) {
     test_free(y);
 }
 
+/* It is just past a tie between two floats. A double would make it the tie, and then it would round down. */
+static void a_large_integer_is_rounded_once(void **state) {
+    int64_t integer = (INT64_C(1) << 60) + (INT64_C(1) << 36) + 1;
+    static const hg_type types[] = {HG_I64, HG_U64};
+    for (size_t i = 0; i < HG_COUNT(types); i++) {
+        float real = 0;
+        run(*state, (hg_step){.kind = HG_STEP_MAP,
+                              .in = {{&integer, types[i], {1}}},
+                              .out = {&real, HG_F32, {1}},
+                              .map = {.shape = {1, {1}}, .domain = HG_F32}});
+        assert_true(real == 0x1.000002p60f);
+    }
+}
+
 /* A text padded to a batch's length must come out as it does alone, whichever value its model hides keys with. */
 static void hidden_keys_after_the_last_change_no_bit(void **state) {
     enum { DEPTH = 32, PADDED = 300 };
@@ -133,6 +147,7 @@ int main(void) {
         const struct CMUnitTest tests[] = {
             cmocka_unit_test_prestate(functions_are_within_their_ulps, device),
             cmocka_unit_test_prestate(a_chain_has_the_bits_of_its_links, device),
+            cmocka_unit_test_prestate(a_large_integer_is_rounded_once, device),
             cmocka_unit_test_prestate(hidden_keys_after_the_last_change_no_bit, device),
             cmocka_unit_test_prestate(attention_scratch_does_not_grow_with_the_sequence, device),
         };
