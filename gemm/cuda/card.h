@@ -20,7 +20,11 @@ HG_MUST_CHECK static inline hg_status hg_cuda_check(cudaError_t result, const ch
     if (result == cudaSuccess) return HG_OK;
     (void)cudaGetLastError(); /* or a library would take the error for its own */
     hg_error_set(err, "%s: %s", doing, cudaGetErrorString(result));
-    return result == cudaErrorMemoryAllocation ? HG_NO_MEMORY : HG_DEVICE;
+    if (result == cudaErrorMemoryAllocation) return HG_NO_MEMORY;
+    /* A launch that is refused leaves the card as it was. */
+    const bool is_refusal = result == cudaErrorInvalidValue || result == cudaErrorInvalidConfiguration ||
+                            result == cudaErrorLaunchOutOfResources;
+    return is_refusal ? HG_UNSUPPORTED : HG_DEVICE;
 }
 
 HG_MUST_CHECK static inline hg_status hg_cuda_select(const hg_device *device, hg_error *err) {

@@ -49,7 +49,10 @@ static hg_status check(const hg_blas *blas, cublasStatus_t result, hg_error *err
     if (result == CUBLAS_STATUS_SUCCESS) return HG_OK;
     hg_error_set(err, "cuBLASLt: %s", blas->describe(result));
     if (result == CUBLAS_STATUS_ALLOC_FAILED) return HG_NO_MEMORY;
-    return result == CUBLAS_STATUS_NOT_SUPPORTED ? HG_UNSUPPORTED : HG_DEVICE;
+    /* The library has three ways to say no, and none of them harms the card. */
+    const bool is_refusal = result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE ||
+                            result == CUBLAS_STATUS_ARCH_MISMATCH;
+    return is_refusal ? HG_UNSUPPORTED : HG_DEVICE;
 }
 
 static hg_status load(hg_blas *blas, hg_error *err) {

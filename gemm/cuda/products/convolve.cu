@@ -235,8 +235,10 @@ __device__ __forceinline__ void finish(const Sum (&sums)[row_fragments][column_f
 #pragma unroll
         for (int r = 0; r < 2 * row_fragments; r++)
 #pragma unroll
-            for (int c = 0; c < HG_PATCH_COLUMNS; c++)
-                rows[r].items[c] = (float)sums[r / 2][first + c / 2][r % 2 * 2 + c % 2];
+            for (int c = 0; c < HG_PATCH_COLUMNS; c++) {
+                const Sum sum = sums[r / 2][first + c / 2][r % 2 * 2 + c % 2];
+                rows[r].items[c] = (float)sum;
+            }
         hg_finish_patch<2 * row_fragments, std::is_integral_v<Sum>>(rows, args.job.epilogue, args.is_aligned, patch);
     }
 }

@@ -8,6 +8,9 @@
 enum { MAX_COUNT = 1 << 30, MAX_DEPTH = 1 << 26 };
 
 struct hg_cuda_gemm {
+    const hg_cuda_device *device;
+    const hg_step *step;
+    bool is_cautious;
     hg_cuda_plan plan;
     hg_blas_call call;
 };
@@ -42,19 +45,22 @@ size_t hg_cuda_gemm_scratch_bytes(const hg_cuda_device *device, const hg_step *s
     return first.scratch_bytes > cautious.scratch_bytes ? first.scratch_bytes : cautious.scratch_bytes;
 }
 
-static hg_status prepare(hg_cuda_gemm *gemm, const hg_cuda_device *device, const hg_step *step, bool is_cautious,
-                         hg_error *err) {
-    hg_cuda_plan_gemm(&gemm->plan, device, step, is_cautious);
+static hg_status prepare(hg_cuda_gemm *gemm, bool is_cautious, hg_error *err) {
+    hg_blas_call_fini(&gemm->call);
+    gemm->is_cautious = is_cautious;
+    hg_cuda_plan_gemm(&gemm->plan, gemm->device, gemm->step, is_cautious);
     if (gemm->plan.route != HG_CUDA_BY_LIBRARY) return HG_OK;
-    return hg_blas_call_init(&gemm->call, device->blas, &gemm->plan.library, err);
+    return hg_blas_call_init(&gemm->call, gemm->device->blas, &gemm->plan.library, err);
 }
 
 hg_status hg_cuda_gemm_create(const hg_cuda_device *device, const hg_step *step, hg_cuda_gemm **out, hg_error *err) {
     *out = NULL;
     hg_cuda_gemm *gemm = calloc(1, sizeof *gemm);
     if (!gemm) return hg_fail(err, HG_NO_MEMORY, "no memory to plan a GEMM");
-    hg_status status = prepare(gemm, device, step, false, err);
-    if (status == HG_UNSUPPORTED) status = prepare(gemm, device, step, true, err);
+    gemm->device = device;
+    gemm->step = step;
+    hg_status status = prepare(gemm, false, err);
+    if (status == HG_UNSUPPORTED) status = prepare(gemm, true, err);
     if (status == HG_OK)
         *out = gemm;
     else
@@ -81,11 +87,19 @@ static hg_status multiply(const hg_cuda_gemm *gemm, const hg_cuda_target *target
     return hg_blas_launch(&gemm->call, target->stream, workspace, err);
 }
 
-hg_status hg_cuda_gemm_launch(const hg_cuda_gemm *gemm, const hg_cuda_target *target, void *workspace, hg_error *err) {
+static hg_status launch_plan(const hg_cuda_gemm *gemm, const hg_cuda_target *target, void *workspace, hg_error *err) {
     const hg_cuda_plan *plan = &gemm->plan;
     for (int i = 0; i < plan->staging_count; i++)
         HG_TRY(hg_cuda_check(hg_cuda_stage(target, &plan->stagings[i]), "staging an operand", err));
     HG_TRY(multiply(gemm, target, workspace, err));
     if (!plan->needs_finishing) return HG_OK;
     return hg_cuda_check(hg_cuda_finish(target, &plan->finishing), "finishing", err);
+}
+
+hg_status hg_cuda_gemm_launch(hg_cuda_gemm *gemm, const hg_cuda_target *target, void *workspace, hg_error *err) {
+    hg_status status = launch_plan(gemm, target, workspace, err);
+    if (status != HG_UNSUPPORTED || gemm->is_cautious || gemm->plan.route != HG_CUDA_BY_LIBRARY) return status;
+    /* What was launched before the refusal has written only to the scratch. */
+    HG_TRY(prepare(gemm, true, err));
+    return launch_plan(gemm, target, workspace, err);
 }

@@ -11,6 +11,6 @@ size_t hg_cuda_gemm_scratch_bytes(const hg_cuda_device *device, const hg_step *s
 HG_MUST_CHECK hg_status hg_cuda_gemm_create(const hg_cuda_device *device, const hg_step *step, hg_cuda_gemm **out,
                                             hg_error *err);
 void hg_cuda_gemm_destroy(hg_cuda_gemm *gemm);
-/* `workspace` is the stream's, for cuBLASLt. */
-HG_MUST_CHECK hg_status hg_cuda_gemm_launch(const hg_cuda_gemm *gemm, const hg_cuda_target *target, void *workspace,
+/* `workspace` is the stream's, for cuBLASLt. If the library refuses the first launch, the step is planned anew. */
+HG_MUST_CHECK hg_status hg_cuda_gemm_launch(hg_cuda_gemm *gemm, const hg_cuda_target *target, void *workspace,
                                             hg_error *err);

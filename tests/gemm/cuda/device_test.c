@@ -154,6 +154,19 @@ static void a_full_card_stays_usable(void **state) {
     device->ops->destroy(device);
 }
 
+static void what_the_library_refuses_runs_another_way(void **state) {
+    (void)state;
+    hg_device *device;
+    hg_error err;
+    open_cards(&device, 1);
+    standin_set("MISSING", "scaled_products");
+    expect_ok(exercise(device, HG_PRECISION_FP8, &err), &err);
+    standin_set("FAIL", "cublasLtMatmulAlgoGetHeuristic:1+");
+    expect_ok(exercise(device, HG_PRECISION_F32, &err), &err);
+    assert_int_equal(standin_count().injected_failures, 1);
+    device->ops->destroy(device);
+}
+
 static void a_run_is_one_launch_and_allocates_nothing(void **state) {
     (void)state;
     hg_device *device;
@@ -256,6 +269,7 @@ int main(void) {
         standin_test(what_is_missing_is_named),
         standin_test(a_card_that_does_not_open_hides_no_other),
         standin_test(a_full_card_stays_usable),
+        standin_test(what_the_library_refuses_runs_another_way),
         standin_test(a_run_is_one_launch_and_allocates_nothing),
         standin_test(each_call_can_fail_in_turn),
         standin_test(a_fault_stays_on_its_card),

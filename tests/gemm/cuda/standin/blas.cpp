@@ -268,6 +268,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     p.beta = is_integer ? double(*static_cast<const int32_t *>(beta)) : *static_cast<const float *>(beta);
     verdict found = judge_call(p, inside<const algorithm>(algo), workspace, workspaceSizeInBytes);
     if (found.why) return refuse(found.status, found.why);
+    if (p.settings.a_scale && is_missing("scaled_products")) return CUBLAS_STATUS_INVALID_VALUE;
     cudaError_t error = call(
         __func__, USES, [&] { return enqueue_kernel(stream, [=] { run(card, p, workspace, workspaceSizeInBytes); }); });
     return error ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;

@@ -5,7 +5,7 @@
  *   HELMGEMM_STANDIN_CARDS        how many cards; 1 by default
  *   HELMGEMM_STANDIN_MEMORY_MIB   of each card; 4096
  *   HELMGEMM_STANDIN_CAPABILITY   75, 80, 89 or 90; 90
- *   HELMGEMM_STANDIN_MISSING      any of: driver, cublaslt, nvml, counter
+ *   HELMGEMM_STANDIN_MISSING      any of: driver, cublaslt, nvml, counter, scaled_products (refused only when run)
  *   HELMGEMM_STANDIN_FAIL         CALL:N fails the Nth such call, and CALL:N+ each from there on. CALL is a function's
  *                                 name, `kernel` for a kernel or GEMM that starts to run, or `any`. A call that makes
  *                                 something runs out of memory; any other leaves its card faulted for good.
