@@ -34,6 +34,8 @@ static const char *const seeds[] = {
     TOKENS "y = Reshape(x, Concat<axis=0>(Slice(Shape(x), [0], [1]), [-1], Unsqueeze(Gather(Shape(x), 2), [0])))",
     TOKENS "y = Mul(Expand(CumSum(ReduceSum(x, [2]), 1), Shape(x)), ConstantOfShape<value=FP32[1]{2}>(Shape(x)))",
     TOKENS "y = LogSoftmax(Trilu(MatMul(x, Transpose<perm=[0,2,1]>(x)), 1))",
+    "input c FP32[3,4]; output y FP32; y = Gemm(FP32[3,6]~1, FP32[6,4]~1, c)",
+    IMAGE "y = Concat<axis=2>(Resize<mode='linear'>(x, _, [1.0,1,2,2]), Resize(x, _, [1.0,1,0.5,2]))",
     "input i INT64[N,L]; output y INT64; y = ArgMax<axis=2>(Gather(FP32[5,4]~1, i))",
 };
 
