@@ -199,7 +199,6 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc, c
     case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER: return set(s.b_scale, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_A_SCALE_MODE: return set(s.a_scale_mode, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_B_SCALE_MODE: return set(s.b_scale_mode, buf, sizeInBytes);
-    case CUBLASLT_MATMUL_DESC_FAST_ACCUM: return set(s.fast_accumulation, buf, sizeInBytes);
     default: die("matmul attribute %d is not simulated", attr);
     }
 }

@@ -23,7 +23,6 @@ struct matmul_settings {
     const void *bias = nullptr, *a_scale = nullptr, *b_scale = nullptr;
     int32_t bias_type = -1;
     int32_t a_scale_mode = 0, b_scale_mode = 0;
-    int8_t fast_accumulation = 0;
 };
 
 enum { A, B, C, D, MATRICES };

@@ -63,23 +63,9 @@ inline void __syncthreads() { standin::wait_for_block(); }
 inline void __syncwarp(unsigned mask = ~0u) { standin::exchange(mask, 0, 0); }
 [[noreturn]] inline void __trap() { standin::kernel_fault("trapped"); }
 
-template <typename T> T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
-    return standin::shuffle(mask, value, (standin::lane() & -width) + (source & (width - 1)));
-}
-
 template <typename T> T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = 32) {
     int lane = standin::lane(), source = lane ^ flipped;
     return standin::shuffle(mask, value, source > (lane | (width - 1)) ? lane : source);
-}
-
-template <typename T> T __shfl_down_sync(unsigned mask, T value, unsigned distance, int width = 32) {
-    int lane = standin::lane(), source = lane + static_cast<int>(distance);
-    return standin::shuffle(mask, value, source > (lane | (width - 1)) ? lane : source);
-}
-
-template <typename T> T __shfl_up_sync(unsigned mask, T value, unsigned distance, int width = 32) {
-    int lane = standin::lane(), source = lane - static_cast<int>(distance);
-    return standin::shuffle(mask, value, source < (lane & -width) ? lane : source);
 }
 
 inline unsigned atomicCAS(unsigned *at, unsigned expected, unsigned value) {
@@ -88,21 +74,16 @@ inline unsigned atomicCAS(unsigned *at, unsigned expected, unsigned value) {
     return old;
 }
 
-template <typename T> T __ldg(const T *at) { return *at; }
 template <typename T> T min(T a, T b) { return b < a ? b : a; }
 template <typename T> T max(T a, T b) { return a < b ? b : a; }
 inline float min(float a, float b) { return fminf(a, b); }
 inline float max(float a, float b) { return fmaxf(a, b); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-inline float __fadd_rn(float a, float b) { return a + b; }
-inline float __fmul_rn(float a, float b) { return a * b; }
-inline float __fdividef(float a, float b) { return a / b; }
 inline float __uint_as_float(unsigned bits) { return standin::bits_as<float>(bits); }
 inline unsigned __float_as_uint(float x) { return standin::bits_as<unsigned>(x); }
 inline float __int_as_float(int bits) { return standin::bits_as<float>(bits); }
 inline int __float_as_int(float x) { return standin::bits_as<int>(x); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
-inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<uint64_t>(a) * b >> 32; }
 
 inline int __float2int_rn(float x) {
     return isnan(x) ? 0 : static_cast<int>(fmin(fmax(rintf(x), INT32_MIN), INT32_MAX));
@@ -113,12 +94,6 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
     unsigned out = 0;
     for (int i = 0; i < 4; i++) out |= (bytes >> (selectors >> 4 * i & 7) * 8 & 0xff) << 8 * i;
     return out;
-}
-
-inline int __dp4a(int a, int b, int sum) {
-    for (int shift = 0; shift < 32; shift += 8)
-        sum += static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);
-    return sum;
 }
 
 // NOLINTEND(bugprone-reserved-identifier)
