@@ -8,9 +8,8 @@ static HG_INLINE vf opaque(vf x) {
     return x;
 }
 
-/* Makes the compiler believe that a vector, or some memory, is read. */
+/* Makes the compiler believe that a vector is read. */
 static HG_INLINE void use_vector(vf x) { __asm__("" : : "v"(x)); }
-static HG_INLINE void use_memory(const void *memory) { __asm__("" : : "r"(memory) : "memory"); }
 
 /* Adds 32-bit lanes. Needs AVX2. */
 static HG_INLINE vf add_integers(vf sums, vf terms) {

@@ -13,7 +13,7 @@
 static void f32_tile(const hg_tile *t) { run_tile(t, F32_FORMAT); }
 static void bf16_tile(const hg_tile *t) { run_tile(t, BF16_FORMAT); }
 static void int8_tile(const hg_tile *t) { run_tile(t, PAIRS_FORMAT(HG_PRECISION_INT8)); }
-static void w8_tile(const hg_tile *t) { run_tile(t, PAIRS_FORMAT(HG_PRECISION_W8)); }
+static void w8_tile(const hg_tile *t) { run_w8_tile(t, PAIRS_FORMAT(HG_PRECISION_W8)); }
 
 static int64_t f32_spin(int64_t rounds) { return spin_tile(rounds, F32_FORMAT); }
 static int64_t int8_spin(int64_t rounds) { return spin_tile(rounds, PAIRS_FORMAT(HG_PRECISION_INT8)); }

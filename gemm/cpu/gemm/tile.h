@@ -10,6 +10,9 @@
 enum {
     TILE_VECTORS = VF_REGISTERS / 8,
     TILE_COLUMNS = TILE_VECTORS * VF_LANES,
+    /* w8 holds two sums for each output, a block's and the total. With all rows at once the totals would lie in memory,
+     * which costs 5% of the peak on Zen 4. */
+    W8_ROWS = HG_TILE_ROWS / 2,
     LINE_FLOATS = HG_LINE_BYTES / sizeof(float)
 };
 
@@ -136,14 +139,11 @@ static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_curs
     HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
         scales[v] = (vf)((vbits)load_words(headers + v * sizeof(vf)) & 0xffff0000u);
     }
-    /* The registers are full, so the totals stay in memory. */
-    use_memory(totals);
     HG_UNROLL for (int r = 0; r < shape.rows; r++) {
         vf scale = opaque(spread_word(t->row_starts[r] + quantum_at));
         HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
             totals[r][v] = vf_fma(vf_from_int((vint)sums[r][v]), scales[v] * scale, totals[r][v]);
         }
-        use_memory(totals);
     }
 }
 
@@ -191,14 +191,19 @@ static HG_INLINE void compute_tile(const hg_tile *t, const tile_shape shape) {
 }
 
 static HG_INLINE void compute_tile_of_width(const hg_tile *t, const tile_format format, const int vectors) {
-    switch (t->rows) {
-    case 1: compute_tile(t, (tile_shape){format, 1, vectors}); break;
-    case 2: compute_tile(t, (tile_shape){format, 2, vectors}); break;
-    case 3: compute_tile(t, (tile_shape){format, 3, vectors}); break;
-    case 4: compute_tile(t, (tile_shape){format, 4, vectors}); break;
-    case 5: compute_tile(t, (tile_shape){format, 5, vectors}); break;
-    default: compute_tile(t, (tile_shape){format, HG_TILE_ROWS, vectors}); break;
-    }
+    const int most = format.precision == HG_PRECISION_W8 ? W8_ROWS : HG_TILE_ROWS;
+    if (t->rows == 1)
+        compute_tile(t, (tile_shape){format, 1, vectors});
+    else if (t->rows == 2)
+        compute_tile(t, (tile_shape){format, 2, vectors});
+    else if (most > 3 && t->rows == 3)
+        compute_tile(t, (tile_shape){format, 3, vectors});
+    else if (most > 4 && t->rows == 4)
+        compute_tile(t, (tile_shape){format, 4, vectors});
+    else if (most > 5 && t->rows == 5)
+        compute_tile(t, (tile_shape){format, 5, vectors});
+    else
+        compute_tile(t, (tile_shape){format, most, vectors});
 }
 
 static HG_INLINE void run_tile(const hg_tile *t, const tile_format format) {
@@ -210,6 +215,18 @@ static HG_INLINE void run_tile(const hg_tile *t, const tile_format format) {
         compute_tile_of_width(t, format, 2);
     else
         compute_tile_of_width(t, format, 1);
+}
+
+static HG_INLINE void run_w8_tile(const hg_tile *t, const tile_format format) {
+    hg_tile part = *t;
+    for (int first = 0; first < t->rows; first += W8_ROWS) {
+        part.rows = (int)hg_min(t->rows - first, W8_ROWS);
+        part.row_starts = t->row_starts + first;
+        part.out = t->out + first * t->out_stride;
+        if (t->residual) part.residual = t->residual + first * t->residual_stride;
+        if (t->row_offsets) part.row_offsets = t->row_offsets + first;
+        run_tile(&part, format);
+    }
 }
 
 /* A round is one w8 block's worth of words, and in w8 the block's two scalings. */

@@ -5,7 +5,7 @@
 #define BYTES_FORMAT(precision) ((tile_format){precision, 4, 4, load_words, multiply_add_bytes})
 
 static void int8_tile(const hg_tile *t) { run_tile(t, BYTES_FORMAT(HG_PRECISION_INT8)); }
-static void w8_tile(const hg_tile *t) { run_tile(t, BYTES_FORMAT(HG_PRECISION_W8)); }
+static void w8_tile(const hg_tile *t) { run_w8_tile(t, BYTES_FORMAT(HG_PRECISION_W8)); }
 static int64_t int8_spin(int64_t rounds) { return spin_tile(rounds, BYTES_FORMAT(HG_PRECISION_INT8)); }
 static int64_t w8_spin(int64_t rounds) { return spin_tile(rounds, BYTES_FORMAT(HG_PRECISION_W8)); }
 

@@ -3,7 +3,6 @@
 
 static inline vf opaque(vf x) { return x; }
 static inline void use_vector(vf x) { (void)x; }
-static inline void use_memory(const void *memory) { (void)memory; }
 static inline vf add_integers(vf sums, vf terms) { return (vf)((vbits)sums + (vbits)terms); }
 
 static inline vf multiply_add_bytes(vf activation, vf weights, vf sums) {
