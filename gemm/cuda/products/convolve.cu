@@ -12,8 +12,8 @@ namespace {
 constexpr int CHUNK = HG_CUDA_CHUNK_BYTES, SLAB = HG_CUDA_SLAB_BYTES, SLAB_CHUNKS = SLAB / CHUNK;
 constexpr int WARP_COLUMNS = 32, COLUMN_FRAGMENTS = WARP_COLUMNS / 8;
 
-template <int tile_rows, int tile_columns, int blocks> struct shape {
-    static constexpr int rows = tile_rows, columns = tile_columns, threads = 2 * rows, resident_blocks = blocks;
+template <int side, int blocks> struct shape {
+    static constexpr int rows = side, columns = side, threads = 2 * rows, resident_blocks = blocks;
     static constexpr int rows_at_once = threads / SLAB_CHUNKS, stage_bytes = (rows + columns) * SLAB;
 };
 
@@ -313,10 +313,9 @@ cudaError_t launch(const hg_cuda_target *target, const hg_cuda_convolution &job)
 
 template <hg_precision precision>
 cudaError_t launch_tile(const hg_cuda_target *target, const hg_cuda_convolution &job) {
-    if (job.tile.columns == 128) return launch<precision, shape<128, 128, 2>>(target, job);
-    constexpr bool is_wide = precision == HG_PRECISION_F32 || precision == HG_PRECISION_TF32; /* needs more registers */
-    if (job.tile.rows == 128) return launch<precision, shape<128, 64, is_wide ? 2 : 3>>(target, job);
-    return launch<precision, shape<64, 64, 4>>(target, job);
+    if constexpr (precision != HG_PRECISION_F32)
+        if (job.is_large) return launch<precision, shape<HG_CUDA_LARGE_TILE, 2>>(target, job);
+    return launch<precision, shape<HG_CUDA_SMALL_TILE, 4>>(target, job);
 }
 
 } // namespace

@@ -59,9 +59,7 @@ typedef struct {
 
 cudaError_t hg_cuda_finish(const hg_cuda_target *target, const hg_cuda_finishing *finishing);
 
-typedef struct {
-    int rows, columns;
-} hg_cuda_tile;
+enum { HG_CUDA_SMALL_TILE = 64, HG_CUDA_LARGE_TILE = 128 }; /* the side of a square */
 
 /* A convolution that gathers its rows on the way to shared memory; a plain GEMM is m images of one pixel. A pixel has
  * one cell to a group, and a row of weights has a cell for each tap. Every address and size is whole chunks, but
@@ -72,7 +70,7 @@ typedef struct {
     const void *pixels, *weights;
     int64_t pixel_bytes, cell_bytes, last_cell_bytes;
     int64_t groups, outputs, depth_bytes; /* the last is whole slabs */
-    hg_cuda_tile tile;                    /* 128 by 128, 128 by 64, or 64 by 64 */
+    bool is_large;                        /* of the tile; never in f32 */
     int64_t splits;                       /* of k. Split s writes to the output's batch 1 index s. */
     hg_cuda_epilogue epilogue;
 } hg_cuda_convolution;

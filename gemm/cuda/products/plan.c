@@ -1,15 +1,17 @@
 /* Chooses how a GEMM step runs. cuBLASLt takes plain products, our tile kernel takes windows and shallow layers that
- * end in an activation, and our block kernel takes few rows against w8 or w4. The thresholds are estimates from an
- * H100's published rates. */
+ * would need a second pass, and our block kernel takes few rows against w8 or w4. The thresholds come from timing the
+ * layers of ResNet-50 and MiniLM each way on an H100. */
 #include "gemm/cuda/products/plan.h"
 
 enum {
     OUTER_SCALES_CAPABILITY = 90, /* the only one where cuBLASLt scales fp8 by rows and columns */
     SCALE_PART_BYTES = 16 << 10,
     SPLIT_MIN_SLABS = 4,
+    SPLIT_LAYER_SLABS = 16, /* on tensor cores, a shallower layer is done before a second launch would be */
     MAX_SPLITS = 16,
     FUSED_WIDE_DEPTH = 256,
     FUSED_NARROW_DEPTH = 1024,
+    FUSED_INT8_DEPTH = 2048,
 };
 
 typedef struct {
@@ -125,13 +127,14 @@ static void plan_blocks(planner *p) {
 
 static void feed_tiles_rows(planner *p, hg_cuda_convolution *tiles) {
     const hg_gemm_step *gemm = &p->step->gemm;
-    const bool is_readable =
-        has_products_type(p, &p->a) && is_whole_chunks(p->a.strides[2], p->a.type) && is_chunk_aligned(p->a.data);
+    /* Even a partial copy counts as a read of its whole chunk, so a ragged row is staged. */
+    const bool is_readable = has_products_type(p, &p->a) && is_whole_chunks(p->a.strides[2] | gemm->k, p->a.type) &&
+                             is_chunk_aligned(p->a.data);
     const hg_operand a = stage_rows(p, &p->a, gemm->m, gemm->k, !is_readable);
     tiles->window = (hg_window){gemm->m, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {0, 0}};
     tiles->pixels = a.data;
     tiles->pixel_bytes = a.strides[2] * hg_cuda_element_bytes(p->precision);
-    tiles->last_cell_bytes = gemm->k * hg_cuda_element_bytes(p->precision);
+    tiles->last_cell_bytes = tiles->cell_bytes;
 }
 
 static void feed_tiles_images(planner *p, hg_cuda_convolution *tiles) {
@@ -164,21 +167,21 @@ static void feed_tiles_images(planner *p, hg_cuda_convolution *tiles) {
         (window->kernel[1] - (weights->taps_across - 1) * fold) * channels * hg_cuda_element_bytes(p->precision);
 }
 
-static int64_t count_tiles(const planner *p, hg_cuda_tile tile) {
-    return hg_divide_up(p->step->gemm.m, tile.rows) * hg_divide_up(p->weights->outputs, tile.columns) *
-           p->weights->groups;
+static int64_t count_tiles(const planner *p, int64_t side) {
+    return hg_divide_up(p->step->gemm.m, side) * hg_divide_up(p->weights->outputs, side) * p->weights->groups;
 }
 
-/* Larger tiles read less, so the largest that keeps most of the card at work. If none does, k is split too. */
+/* Large tiles read half as much, which pays on tensor cores while most of the card has work. If even small ones leave
+ * it idle, k is split too. */
 static void choose_tile(const planner *p, hg_cuda_convolution *tiles) {
-    static const hg_cuda_tile large = {128, 128}, tall = {128, 64}, small = {64, 64};
-    const int64_t multiprocessors = p->card->multiprocessors;
-    const bool fills_large = hg_round_up(tiles->outputs, 128) * 8 <= hg_round_up(tiles->outputs, 64) * 9;
-    tiles->tile = fills_large && 3 * count_tiles(p, large) >= 2 * multiprocessors ? large
-                  : count_tiles(p, tall) >= multiprocessors                       ? tall
-                                                                                  : small;
-    const int64_t slabs = tiles->depth_bytes / HG_CUDA_SLAB_BYTES;
-    const int64_t room = multiprocessors / count_tiles(p, tiles->tile);
+    const int64_t multiprocessors = p->card->multiprocessors, slabs = tiles->depth_bytes / HG_CUDA_SLAB_BYTES;
+    const bool has_tensor_cores = p->precision != HG_PRECISION_F32;
+    const bool fills_large =
+        hg_round_up(tiles->outputs, HG_CUDA_LARGE_TILE) * 8 <= hg_round_up(tiles->outputs, HG_CUDA_SMALL_TILE) * 9;
+    tiles->is_large = has_tensor_cores && fills_large && 3 * count_tiles(p, HG_CUDA_LARGE_TILE) >= 2 * multiprocessors;
+    tiles->splits = 1;
+    if (tiles->is_large || (has_tensor_cores && slabs < SPLIT_LAYER_SLABS)) return;
+    const int64_t room = multiprocessors / count_tiles(p, HG_CUDA_SMALL_TILE);
     tiles->splits = hg_max(1, hg_min(hg_min(room, slabs / SPLIT_MIN_SLABS), MAX_SPLITS));
 }
 
@@ -298,6 +301,9 @@ static void plan_library(planner *p) {
 
 /* Whether a second pass over the output would cost more than the library's quicker products save. */
 static bool gains_by_fusing(const planner *p) {
+    /* The library's int8 always needs that pass, to rescale. */
+    if (p->precision == HG_PRECISION_INT8 && p->step->gemm.m >= HG_CUDA_LARGE_TILE)
+        return p->step->gemm.k <= FUSED_INT8_DEPTH;
     const int64_t max_depth = hg_cuda_element_bytes(p->precision) == 4 ? FUSED_WIDE_DEPTH : FUSED_NARROW_DEPTH;
     return p->epilogue.activation != HG_FN_IDENTITY && p->step->gemm.k <= max_depth;
 }

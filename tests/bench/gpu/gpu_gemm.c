@@ -81,23 +81,25 @@ static void print_energy(bench_layer *layer) {
     pthread_join(sampler, NULL);
 }
 
-/* Ours and the direct call take turns, since the card slows as it warms. */
+/* Ours and the direct call take turns for a while, since the clock swings at the power limit. */
 static bool report_large(hg_queue *queue, hg_precision precision) {
     const bool is_blocked = precision == HG_PRECISION_W8 || precision == HG_PRECISION_W4;
     bench_layer layer;
     bench_layer_init(&layer, queue, &(bench_shape){"large", SIDE, .channels = SIDE, .outputs = SIDE}, precision);
     const hg_precision half = hg_device_has(queue->device, HG_PRECISION_BF16) ? HG_PRECISION_BF16 : HG_PRECISION_F16;
     bench_direct *direct = bench_direct_create(queue, is_blocked ? half : precision, SIDE);
-    double ours[ROUNDS], theirs[ROUNDS], peak;
-    for (int i = 0; i < ROUNDS; i++) {
-        ours[i] = bench_layer_operations(&layer) / bench_layer_ns(&layer) / 1e3;
-        theirs[i] = bench_layer_operations(&layer) / bench_direct_ns(direct) / 1e3;
+    double ours_ns = 0, theirs_ns = 0, operations = 0, peak;
+    for (double warming_ns = 0; warming_ns < SETTLING_US * 1e3;) warming_ns += BENCH_REPEATS * bench_layer_ns(&layer);
+    while (BENCH_REPEATS * ours_ns < METERED_US * 1e3) {
+        ours_ns += bench_layer_ns(&layer);
+        theirs_ns += bench_direct_ns(direct);
+        operations += bench_layer_operations(&layer);
     }
     bench_direct_destroy(direct);
     hg_error err;
     test_require(queue->device->ops->measure_peak(queue->device, precision, &peak, &err), &err);
     printf("%-4s %d cubed: %6.1f TOP/s, direct %6.1f (%3.0f%%), peak %6.1f", hg_precision_name(precision), SIDE,
-           median(ours), median(theirs), 100 * median(ours) / median(theirs), peak / 1e12);
+           operations / ours_ns / 1e3, operations / theirs_ns / 1e3, 100 * theirs_ns / ours_ns, peak / 1e12);
     print_energy(&layer);
     const bool passed = is_right(&layer);
     bench_layer_fini(&layer);

@@ -18,8 +18,8 @@ typedef struct {
 /* The tiles named are those of the stand-in's four multiprocessors. */
 static const layer layers[] = {
     {"large tiles", 2, {15, 14}, 16, 120, 1, {3, 3}, 1, 1, true},
-    {"tall tiles", 3, {19, 18}, 16, 40, 1, {3, 3}, 1, 1, false},
-    {"split depth", 2, {4, 5}, 160, 24, 1, {3, 3}, 1, 1, true},
+    {"small tiles", 3, {9, 8}, 16, 40, 1, {3, 3}, 1, 1, false},
+    {"split depth", 2, {4, 5}, 240, 24, 1, {3, 3}, 1, 1, true},
     {"ragged groups", 2, {9, 7}, 6, 11, 3, {2, 3}, 1, 1, true},
     {"folded stem", 2, {18, 21}, 3, 16, 1, {7, 7}, 2, 3, false},
     {"patches", 2, {14, 21}, 3, 24, 1, {7, 7}, 7, 0, false},
@@ -30,7 +30,7 @@ static const layer layers[] = {
     {"two rows", 2, {0}, 2600, 40, 1, {1, 1}, 1, 0, false},
     {"some rows", 27, {0}, 1100, 23, 1, {1, 1}, 1, 0, true},
     {"many rows", 70, {0}, 1040, 48, 1, {1, 1}, 1, 0, true},
-    {"shallow rows", 70, {0}, 77, 37, 1, {1, 1}, 1, 0, true},
+    {"shallow rows", 130, {0}, 77, 37, 1, {1, 1}, 1, 0, true},
     {"many ragged rows", 35, {0}, 1031, 37, 1, {1, 1}, 1, 0, false},
 };
 
