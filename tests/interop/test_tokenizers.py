@@ -59,6 +59,7 @@ def draw_jobs(peer, count):
     draw = random.Random(1)
     added = [token.content for token in peer.get_added_tokens_decoder().values()][-32:]
     jobs = [Job(PROSE), Job(""), Job("", ""), Job("ab" * 300), Job(" " * 300 + "."), Job(mixed_text(draw, added, 900))]
+    jobs.append(Job("------- ----------"))  # in T5, the last bit of a score decides where these are cut
     for _ in range(count):
         pair = mixed_text(draw, added) if draw.random() < 0.3 else None
         limit = draw.randint(6, 40) if draw.random() < 0.3 else 0

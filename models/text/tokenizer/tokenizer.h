@@ -60,7 +60,8 @@ typedef struct {
 } hg_encoding;
 
 /* The result is in `arena`, and working memory is charged to its budget until the call returns. Text that is not UTF-8
- * is HG_INVALID, with the offset. Time is O(n log n) at worst, given regular expressions like the published ones. */
+ * is HG_INVALID, with the offset. Time is O(n log n) at worst, given regular expressions like the published ones.
+ * Truncation comes last and saves no work, so the caller must bound the text. */
 HG_MUST_CHECK hg_status hg_tokenizer_encode(const hg_tokenizer *tokenizer, const hg_encode_request *request,
                                             hg_arena *arena, hg_encoding *out, hg_error *err);
 

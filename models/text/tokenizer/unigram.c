@@ -77,7 +77,7 @@ static hg_status encode_word(hg_encoder *encoder, hg_span word) {
 }
 
 /* Rounds twice, as `tokenizers` does: the digits, and then their quotient by a power of ten. The last bit of a score
- * settles ties, such as where to cut a row of dots. */
+ * settles ties, such as where to cut a row of dashes. */
 static double read_score(const char *text) {
     const bool is_negative = *text == '-';
     uint64_t digits = 0;
