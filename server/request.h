@@ -7,6 +7,7 @@
 #pragma once
 
 #include "models/runner.h"
+#include "models/text/text_model.h"
 #include "store/row.h"
 
 typedef struct hg_request hg_request;
@@ -25,6 +26,14 @@ struct hg_request {
 
     /* The route fills `inputs` and `wanted`; the results are there for `on_computed`. */
     hg_job job;
+
+    /* In place of the job's tensors, a text route gives one of these lists. `job.status` and `job.error` still tell how
+     * it went, and the service fills the row's tokens. Sequences that share a `prompt` pointer count it once. */
+    hg_sequence *sequences;
+    size_t sequence_count;
+    const hg_passage *passages;
+    size_t passage_count;
+    const char *cache_scope; /* with the tenant, says whose cached prompts it may reuse; or NULL */
 
     hg_request_callback *on_computed, *on_recorded;
     void *context; /* the route's */

@@ -9,9 +9,12 @@ typedef struct hg_service hg_service;
 /* Fixed for as long as the service lives. */
 typedef struct {
     const char *name;
-    const char *version;   /* digits: the number of the folder that was chosen, and otherwise "1" */
-    const hg_model *model; /* for its ports and hg_model_check_inputs; NULL if it did not load */
-    const char *failure;   /* why it did not load, or NULL */
+    const char *version;       /* digits: the number of the folder that was chosen, and otherwise "1" */
+    const hg_model *model;     /* for its ports and hg_model_check_inputs; NULL if it did not load */
+    const hg_text_model *text; /* NULL if it serves no text */
+    const char *repository;    /* "OWNER/NAME" if it came from the hub, or NULL */
+    size_t cache_tokens;       /* the most that a decoder's cache can hold of one sequence; at most its context */
+    const char *failure;       /* why it did not load, or NULL */
 } hg_served_model;
 
 /* Models that did not load are listed too. */
@@ -35,13 +38,15 @@ void hg_service_reclaim_memory(hg_service *service);
 void hg_request_init(hg_request *request, hg_service *service);
 void hg_request_fini(hg_request *request);
 
-/* Queues a request whose inputs have passed hg_model_check_inputs. HG_BUSY if the queue is full or the model is not
- * ready; there is then no callback. Otherwise `on_computed` follows, perhaps before this returns, and `job.status` is
- * HG_OK; HG_INVALID or HG_UNSUPPORTED for the request's own fault; HG_NO_MEMORY; or HG_DEVICE. */
+/* Queues a request whose inputs have passed hg_model_check_inputs, or that has sequences or passages. HG_BUSY if the
+ * queue is full or the model is not ready; there is then no callback. Otherwise `on_computed` follows, perhaps before
+ * this returns, and `job.status` is HG_OK; HG_INVALID or HG_UNSUPPORTED for the request's own fault; HG_NO_MEMORY; or
+ * HG_DEVICE. */
 HG_MUST_CHECK hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request,
                                           hg_error *err);
 
-/* For a caller that hung up. True if the request was still waiting: `on_computed` will then not be called. */
+/* For a caller that hung up. True if the request was still waiting: `on_computed` will then not be called. Otherwise
+ * a text request stops after the step that is under way, and `on_computed` follows as ever. */
 bool hg_service_cancel(hg_service *service, hg_request *request);
 
 /* Writes the request's row, with the HTTP status that its reply will have. `on_recorded` follows within a few seconds

@@ -6,9 +6,11 @@
 #include "base/status.h"
 
 typedef struct {
-    char path[PATH_MAX]; /* the .onnx file; its external data is beside it */
-    char name[256];      /* the default name to serve it under */
-    hg_error warning;    /* empty, or why a cached revision stands in for the hub's newest */
+    char path[PATH_MAX];   /* the .onnx file; its external data is beside it */
+    char folder[PATH_MAX]; /* where its tokenizer.json, config.json and the like are, if it has them */
+    char repository[256];  /* "OWNER/NAME" if it came from the hub, or empty */
+    char name[256];        /* the default name to serve it under */
+    hg_error warning;      /* empty, or why a cached revision stands in for the hub's newest */
 } hg_model_location;
 
 /* Told of a download as it goes; the last call for a file has `done_bytes == total_bytes`. */

@@ -1,0 +1,30 @@
+/* What a language model's folder says beside its weights: how text becomes tokens, and outputs an answer. Read-only. */
+#pragma once
+
+#include "models/text/embed/embed.h"
+#include "models/text/generate/sequence.h"
+
+typedef struct {
+    hg_sequence_kind kind; /* never HG_SEQUENCES_NONE */
+    hg_tokenizer *tokenizer;
+    size_t token_count;    /* a prompt's ids are below this */
+    size_t context_tokens; /* the most in one sequence */
+
+    /* A decoder's: */
+    size_t logit_count;
+    struct hg_chat *chat; /* NULL if it has no chat template */
+    const int32_t *end_tokens;
+    size_t end_token_count;
+    int32_t start_token;  /* or -1 */
+    hg_sampling sampling; /* the defaults */
+
+    /* An encoder's or a classifier's: */
+    const hg_pooling *pooling;
+
+    hg_arena arena;
+} hg_text_model;
+
+/* Leaves `*out` NULL if the model takes no tokens, or the folder has no tokenizer.json. */
+HG_MUST_CHECK hg_status hg_text_model_load(const char *folder, const hg_model *model, hg_memory_budget *budget,
+                                           hg_text_model **out, hg_error *err);
+void hg_text_model_destroy(hg_text_model *text);
