@@ -1,11 +1,11 @@
 /* Text to token ids and back, by a Hugging Face `tokenizer.json`, with the ids that the `tokenizers` package gives.
  * A loaded tokenizer is read-only: any number of threads may use it at once.
  *
- *   models           BPE (byte-level, or with byte fallback), WordPiece, Unigram
- *   normalisers      NFC, NFD, NFKC, NFKD, Lowercase, StripAccents, Strip, Prepend, Replace, BertNormalizer,
- * Precompiled pre-tokenisers   ByteLevel, Metaspace, Split, Digits, Punctuation, Whitespace, WhitespaceSplit,
- * BertPreTokenizer post-processors  TemplateProcessing, BertProcessing, RobertaProcessing, ByteLevel decoders Replace,
- * Metaspace, WordPiece, then ByteLevel or ByteFallback, then Fuse, then Strip
+ * - models: BPE (byte-level, or with byte fallback), WordPiece, Unigram
+ * - normalisers: NFC, NFD, NFKC, NFKD, Lowercase, StripAccents, Strip, Prepend, Replace, BertNormalizer, Precompiled
+ * - pre-tokenisers: ByteLevel, Metaspace, Split, Digits, Punctuation, Whitespace, WhitespaceSplit, BertPreTokenizer
+ * - post-processors: TemplateProcessing, BertProcessing, RobertaProcessing, ByteLevel
+ * - decoders: Replace, Metaspace, WordPiece, then ByteLevel or ByteFallback, then Fuse, then Strip
  *
  * and a Sequence of each. Anything else is HG_UNSUPPORTED at load, by name. The file's `padding` and `truncation` are
  * never applied.
@@ -49,7 +49,8 @@ typedef struct {
     bool omits_template;  /* leaves out what the post-processor adds, such as [CLS]: for a chat template's output */
     bool ignores_special; /* "<|im_end|>" in the text is ordinary text (though a Unigram model may list it as a word) */
     size_t truncate_to; /* if not zero, the most ids to give, the template's among them; the longer text is cut first */
-    bool truncates_start; /* cuts each text's start, not its end */
+    bool truncates_start;  /* cuts each text's start, not its end */
+    size_t gives_up_above; /* if not zero, the work stops as soon as the texts are known to need more ids than this */
 } hg_encode_request;
 
 typedef struct {
@@ -57,11 +58,12 @@ typedef struct {
     uint8_t *type_ids;
     size_t count;
     size_t truncated_count; /* how many more there would have been */
+    bool has_given_up;      /* then there are no ids */
 } hg_encoding;
 
 /* The result is in `arena`, and working memory is charged to its budget until the call returns. Text that is not UTF-8
  * is HG_INVALID, with the offset. Time is O(n log n) at worst, given regular expressions like the published ones.
- * Truncation comes last and saves no work, so the caller must bound the text. */
+ * Truncation comes last and saves no work, so the caller must bound the text or set `gives_up_above`. */
 HG_MUST_CHECK hg_status hg_tokenizer_encode(const hg_tokenizer *tokenizer, const hg_encode_request *request,
                                             hg_arena *arena, hg_encoding *out, hg_error *err);
 
