@@ -5,6 +5,8 @@
 
 #include "gemm/reference_parts.h"
 
+enum { LARGEST_F16 = 65504 };
+
 /* Elements of an operand at even distances. */
 typedef struct {
     const hg_operand *operand;
@@ -121,13 +123,14 @@ static void slide(const hg_step *step, const hg_window *window, int64_t channels
 typedef struct {
     line query, mask, keys, values; /* the last two step from key to key within a page */
     const int32_t *pages;
-    int64_t page_keys, page_stride, key_count, depth, value_depth, out;
+    int64_t page_keys, page_stride, first_key, key_count, depth, value_depth, out;
     double scale;
     bool zeroes_nan;
 } query;
 
 static int64_t key_offset(const query *q, const line *rows, int64_t key) {
     if (!q->pages) return rows->first + key * rows->stride;
+    key += q->first_key;
     return rows->first + q->pages[key / q->page_keys] * q->page_stride + key % q->page_keys * rows->stride;
 }
 
@@ -205,12 +208,81 @@ static void paged_attention(const hg_step *step) {
     }
 }
 
+/* Channel `at` of the head that starts at `first`, after the row's turns. */
+static double turned(const hg_step *step, const hg_operand *x, int64_t row, int64_t first, int64_t at) {
+    int64_t pairs = step->self.pairs;
+    double own = hg_reference_real(x, first + at);
+    if (at >= 2 * pairs) return own;
+    bool is_interleaved = step->self.is_interleaved, is_second = is_interleaved ? at % 2 : at >= pairs;
+    int64_t distance = is_interleaved ? 1 : pairs, pair = is_interleaved ? at / 2 : at % pairs;
+    const float *cosines = (const float *)step->in[HG_SELF_TURNS].data + 2 * row * pairs, *sines = cosines + pairs;
+    double other =
+        is_second ? hg_reference_real(x, first + at - distance) : -hg_reference_real(x, first + at + distance);
+    return own * cosines[pair] + other * sines[pair];
+}
+
+static int64_t head_at(const hg_operand *x, int64_t row, int64_t head) {
+    return row * x->strides[0] + head * x->strides[1];
+}
+
+/* A page is [token][key head][key, then value]. */
+static void store_token(const hg_step *step, int64_t row, hg_token_place place) {
+    const hg_operand *k = &step->in[HG_SELF_K], *v = &step->in[HG_SELF_V], *cache = &step->in[HG_SELF_CACHE];
+    const int32_t *pages = (const int32_t *)step->in[HG_SELF_PAGES].data + place.table;
+    int64_t depth = step->self.depth, width = 2 * step->self.key_heads * depth;
+    int64_t first =
+        pages[place.position / HG_PAGE_TOKENS] * cache->strides[0] + place.position % HG_PAGE_TOKENS * width;
+    for (int64_t i = 0; i < width; i++) {
+        int64_t head = i / (2 * depth), at = i % depth;
+        double value = i / depth % 2 ? hg_reference_real(v, head_at(v, row, head) + at)
+                                     : turned(step, k, row, head_at(k, row, head), at);
+        if (cache->type == HG_F16 && fabs(value) > LARGEST_F16) value = copysign(LARGEST_F16, value);
+        hg_reference_set_real(cache, first + i, value);
+    }
+}
+
+static void attend_within(const hg_step *step, int64_t row, int64_t head, hg_token_place place) {
+    const hg_self_attention_step *a = &step->self;
+    const hg_operand *q = &step->in[HG_SELF_Q], *k = &step->in[HG_SELF_K], *v = &step->in[HG_SELF_V];
+    const hg_operand *cache = &step->in[HG_SELF_CACHE];
+    int64_t key_head = head / (a->heads / a->key_heads);
+    double channels[a->depth];
+    for (int64_t i = 0; i < a->depth; i++) channels[i] = turned(step, q, row, head_at(q, row, head), i);
+    query each = {.query = {&(hg_operand){.data = channels, .type = HG_F64}, 0, 1},
+                  .keys = {k, head_at(k, row - place.position, key_head), k->strides[0]},
+                  .values = {v, head_at(v, row - place.position, key_head), v->strides[0]},
+                  .key_count = place.position < 0 ? 0 : place.length,
+                  .depth = a->depth,
+                  .value_depth = a->depth,
+                  .out = head_at(&step->out, row, head),
+                  .scale = a->scale};
+    if (cache->data && place.position >= 0) {
+        each.keys = (line){cache, 2 * key_head * a->depth, 2 * a->key_heads * a->depth};
+        each.values = (line){cache, each.keys.first + a->depth, each.keys.stride};
+        each.pages = (const int32_t *)step->in[HG_SELF_PAGES].data + place.table;
+        each.page_keys = HG_PAGE_TOKENS;
+        each.page_stride = cache->strides[0];
+        each.key_count = a->window > 0 ? hg_min(a->window, place.position + 1) : place.position + 1;
+        each.first_key = place.position + 1 - each.key_count;
+    }
+    attend(&each, &step->out);
+}
+
+static void self_attention(const hg_step *step) {
+    const hg_token_place *places = step->in[HG_SELF_PLACES].data;
+    for (int64_t row = 0; row < step->self.rows; row++) {
+        if (step->in[HG_SELF_CACHE].data && places[row].position >= 0) store_token(step, row, places[row]);
+        for (int64_t head = 0; head < step->self.heads; head++) attend_within(step, row, head, places[row]);
+    }
+}
+
 hg_status hg_reference_run(const hg_step *step, const hg_weights *weights, hg_error *err) {
     switch (step->kind) {
     case HG_STEP_GEMM: gemm(step, weights); break;
     case HG_STEP_DEPTHWISE: slide(step, &step->depthwise.window, step->depthwise.channels, depthwise_element); break;
     case HG_STEP_ATTENTION: attention(step); break;
     case HG_STEP_PAGED_ATTENTION: paged_attention(step); break;
+    case HG_STEP_SELF_ATTENTION: self_attention(step); break;
     case HG_STEP_NORM: hg_reference_norm(step); break;
     case HG_STEP_SOFTMAX: hg_reference_softmax(step); break;
     case HG_STEP_MAP: hg_reference_map(step); break;

@@ -11,7 +11,7 @@
 #include "base/tensor.h"
 #include "gemm/precision.h"
 
-enum { HG_STEP_INPUTS = 6, HG_MAP_LINKS = 8 };
+enum { HG_STEP_INPUTS = 7, HG_MAP_LINKS = 8, HG_PAGE_TOKENS = 16 };
 
 /* x is the running value and y the link's other operand. NaN passes through all but comparisons and logic. */
 typedef enum {
@@ -127,6 +127,39 @@ typedef struct {
     float scale;
 } hg_paged_attention_step;
 
+/* Where a row stands in its sequence. A sequence's rows are neighbours, and their positions rise by one. */
+typedef struct {
+    int32_t position; /* or -1 for a row that only fills up the step: it stores nothing, and its output is zero */
+    int32_t length;   /* without a cache: of the sequence, all of which is in the step */
+    int32_t table;    /* with one: the sequence's token p is in page pages[table + p / HG_PAGE_TOKENS] */
+} hg_token_place;
+
+/* Attention within each of many sequences that lie end to end. q, k, v and out have strides {row, head} and dense
+ * depth, and heads are grouped as above. `places` is run-time data: dense HG_I32, an hg_token_place for each row.
+ *
+ * Without a cache a row sees its whole sequence, and there are no turns, pages or window.
+ *
+ * With one, the step turns q and k, stores each row's k and v in the cache, and lets a row see the cached tokens up to
+ * its own, or the last `window` of them if that is above zero. The cache is the one input that is written. It is
+ * HG_F32, HG_F16 (which saturates) or HG_BF16 on any device, and is aligned to 64 bytes. Page i starts at i *
+ * strides[0], a multiple of 32, and has hg_page_elements in the device's own order. Slots that no row sees may hold
+ * anything. `pages` is dense HG_I32. Sequences may share a page that none of them writes.
+ *
+ * `turns`, present if `pairs` is above zero, is dense HG_F32 [row][2][pairs]: cosines c, then sines s. Pair i of a head
+ * is its channels i and i + pairs, or with `is_interleaved` 2i and 2i + 1, and (x, y) becomes (xc - ys, yc + xs). */
+enum { HG_SELF_Q, HG_SELF_K, HG_SELF_V, HG_SELF_PLACES, HG_SELF_TURNS, HG_SELF_PAGES, HG_SELF_CACHE };
+typedef struct {
+    int64_t rows, heads, key_heads, depth;
+    int64_t max_positions; /* every position is below it. It sizes scratch; the work follows `places` */
+    int64_t window, pairs;
+    float scale;
+    bool is_interleaved;
+} hg_self_attention_step;
+
+static inline int64_t hg_page_elements(int64_t key_heads, int64_t depth) {
+    return 2 * key_heads * HG_PAGE_TOKENS * depth;
+}
+
 /* A dense tensor seen as [outer][length][inner], to be worked along `length`. */
 typedef struct {
     int64_t outer, length, inner;
@@ -209,6 +242,7 @@ typedef enum {
     HG_STEP_DEPTHWISE,
     HG_STEP_ATTENTION,
     HG_STEP_PAGED_ATTENTION,
+    HG_STEP_SELF_ATTENTION,
     HG_STEP_NORM,
     HG_STEP_SOFTMAX,
     HG_STEP_MAP,
@@ -229,6 +263,7 @@ typedef struct {
         hg_depthwise_step depthwise;
         hg_attention_step attention;
         hg_paged_attention_step paged;
+        hg_self_attention_step self;
         hg_norm_step norm;
         hg_softmax_step softmax;
         hg_map_step map;

@@ -9,8 +9,6 @@
 
 typedef struct hg_forward hg_forward;
 
-enum { HG_PAGE_TOKENS = 16 };
-
 typedef enum {
     HG_SEQUENCES_NONE,       /* the model takes tensors only */
     HG_SEQUENCES_DECODER,    /* a row of logits for each token */
