@@ -11,10 +11,11 @@
 #include "tests/gemm/conformance/trial.h"
 
 static const char usage[] = "usage: conformance [--module FILE | --isa NAME] [--size small|full] [--kind LIST]\n"
-                            "                   [--precision LIST] [--seed N] [--case N] [--verbose]\n"
+                            "                   [--precision LIST] [--seed N] [--case N] [--shard I/N] [--verbose]\n"
                             "Checks the CPU, or each device of a module. A LIST has commas, and names kinds\n"
                             "(transfer, program, gemm, depthwise, pool, attention, paged_attention, norm, softmax,\n"
-                            "reduce, gather, map) or the groups that the report shows.\n";
+                            "reduce, gather, map) or the groups that the report shows. Shards 1/N to N/N\n"
+                            "share out the report's lines.\n";
 
 enum { EXIT_USAGE = 2, EXIT_LACKS_ISA = 77, CPU_THREADS = 3 };
 
@@ -49,7 +50,7 @@ static const group groups[] = {
 typedef struct {
     const char *module, *isa, *kinds, *precisions;
     bool is_small, is_verbose;
-    long seed, only_case;
+    long seed, only_case, shard, shard_count;
 } options;
 
 typedef struct {
@@ -98,11 +99,13 @@ static void run_group(const options *o, const group *g, const trial *blank, tall
 
 static void check_device(const options *o, hg_device *device, hg_device *twin, tally *total) {
     printf("%s: %s\n", device->name, device->description);
+    long line = 0;
     for (const group *g = groups; g < groups + HG_COUNT(groups); g++) {
         if (!is_listed(o->kinds, g->kind) && !is_listed(o->kinds, g->name)) continue;
         for (hg_precision p = 0; p < (g->has_precisions ? HG_PRECISION_COUNT : 1); p++) {
             const trial blank = {.device = device, .twin = twin, .is_full = !o->is_small, .precision = p};
-            if (hg_device_has(device, p) && is_listed(o->precisions, hg_precision_name(p)))
+            if (hg_device_has(device, p) && is_listed(o->precisions, hg_precision_name(p)) &&
+                line++ % o->shard_count == o->shard - 1)
                 run_group(o, g, &blank, total);
         }
     }
@@ -136,9 +139,12 @@ static hg_status check_cpu(const options *o, tally *total, hg_error *err) {
 }
 
 static bool parse_options(int count, char **words, options *o) {
-    static const struct option known[] = {{"module", 1, 0, 'm'}, {"isa", 1, 0, 'i'},       {"size", 1, 0, 'z'},
-                                          {"kind", 1, 0, 'k'},   {"precision", 1, 0, 'p'}, {"seed", 1, 0, 's'},
-                                          {"case", 1, 0, 'c'},   {"verbose", 0, 0, 'v'},   {0}};
+    static const struct option known[] = {{"module", 1, 0, 'm'},    {"isa", 1, 0, 'i'},
+                                          {"size", 1, 0, 'z'},      {"kind", 1, 0, 'k'},
+                                          {"precision", 1, 0, 'p'}, {"seed", 1, 0, 's'},
+                                          {"case", 1, 0, 'c'},      {"verbose", 0, 0, 'v'},
+                                          {"shard", 1, 0, 'h'},     {0}};
+    char *rest;
     for (int letter; (letter = getopt_long(count, words, "", known, NULL)) != -1;) {
         switch (letter) {
         case 'm': o->module = optarg; break;
@@ -148,6 +154,11 @@ static bool parse_options(int count, char **words, options *o) {
         case 's': o->seed = strtol(optarg, NULL, 10); break;
         case 'c': o->only_case = strtol(optarg, NULL, 10); break;
         case 'v': o->is_verbose = true; break;
+        case 'h':
+            o->shard = strtol(optarg, &rest, 10);
+            o->shard_count = *rest == '/' ? strtol(rest + 1, NULL, 10) : 0;
+            if (o->shard < 1 || o->shard > o->shard_count) return false;
+            break;
         case 'z':
             o->is_small = strcmp(optarg, "small") == 0;
             if (!o->is_small && strcmp(optarg, "full") != 0) return false;
@@ -159,7 +170,7 @@ static bool parse_options(int count, char **words, options *o) {
 }
 
 int main(int count, char **words) {
-    options o = {.only_case = -1};
+    options o = {.only_case = -1, .shard = 1, .shard_count = 1};
     if (!parse_options(count, words, &o)) {
         fputs(usage, stderr);
         return EXIT_USAGE;

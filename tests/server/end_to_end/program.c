@@ -80,7 +80,9 @@ static bool find_port(test_program *program) {
 }
 
 void test_program_start(test_program *program, const char *const *arguments) {
-    const char *words[MAX_ARGUMENTS] = {PROGRAM,     "serve",     "--listen", "127.0.0.1:0", "--db",
+    const char *path = getenv("HELMGEMM_TEST_PROGRAM"); /* for tests that are carried to another machine */
+    if (!path) path = PROGRAM;
+    const char *words[MAX_ARGUMENTS] = {path,        "serve",     "--listen", "127.0.0.1:0", "--db",
                                         "ledger.db", "--threads", "2",        "--device",    "cpu"};
     for (size_t count = 10; *arguments && count + 1 < MAX_ARGUMENTS;) words[count++] = *arguments++;
     scratch_write(program->folder, "log", "");
@@ -89,7 +91,7 @@ void test_program_start(test_program *program, const char *const *arguments) {
     if (program->pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (chdir(program->folder) == 0 && dup2(open("log", O_WRONLY | O_APPEND), STDERR_FILENO) >= 0)
-            execv(PROGRAM, (char *const *)words);
+            execv(path, (char *const *)words);
         _exit(127);
     }
     test_wait_until(find_port(program));
