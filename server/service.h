@@ -13,6 +13,7 @@ typedef struct {
     const hg_model *model;     /* for its ports and hg_model_check_inputs; NULL if it did not load */
     const hg_text_model *text; /* NULL if it serves no text */
     const char *repository;    /* "OWNER/NAME" if it came from the hub, or NULL */
+    const char *plan;          /* the id of the plan that it was loaded with */
     size_t cache_tokens;       /* the most that a decoder's cache can hold of one sequence; at most its context */
     const char *failure;       /* why it did not load, or NULL */
 } hg_served_model;
