@@ -11,12 +11,11 @@
 #include "models/run/parts.h"
 
 /* A node that is no layer runs where the layer before it does, or if there is none, where the first one does. */
-static void place_nodes(hg_engine *engine) {
-    const hg_graph *graph = &engine->model->graph;
+static void place_nodes(const hg_engine *engine, const hg_graph *graph, size_t *node_devices) {
     size_t device = engine->model->layer_count ? engine->plan.layers[0].device : engine->plan.home_device;
     for (size_t n = 0; n < graph->node_count; n++) {
         if (graph->nodes[n].layer >= 0) device = engine->plan.layers[graph->nodes[n].layer].device;
-        engine->node_devices[n] = device;
+        node_devices[n] = device;
     }
 }
 
@@ -31,7 +30,7 @@ static hg_status upload(hg_device *device, void *memory, const hg_tensor *tensor
 }
 
 static hg_status hold_resident(hg_engine *engine, hg_statics *statics, hg_value_id id, size_t index, hg_error *err) {
-    const hg_value *value = &engine->model->graph.values[id];
+    const hg_value *value = &statics->trace.graph->values[id];
     hg_resident *resident = &engine->residents[id];
     if (!value->is_static || hg_static_is_known(value) || resident->data || hg_shape_elements(&value->shape) == 0)
         return HG_OK;
@@ -49,13 +48,16 @@ static hg_status hold_resident(hg_engine *engine, hg_statics *statics, hg_value_
     return status == HG_OK ? HG_OK : hg_context(err, status, "%s on %s", value->name, device->name);
 }
 
-static hg_status hold_residents(hg_engine *engine, hg_statics *statics, hg_error *err) {
-    const hg_graph *graph = &engine->model->graph;
+static hg_status hold_residents(hg_engine *engine, hg_statics *statics, size_t **node_devices, hg_error *err) {
+    const hg_graph *graph = statics->trace.graph;
+    *node_devices = hg_arena_array(&engine->arena, graph->node_count, sizeof **node_devices, err);
+    if (!*node_devices) return HG_NO_MEMORY;
+    place_nodes(engine, graph, *node_devices);
     for (size_t n = 0; n < graph->node_count; n++) {
         const hg_node *node = &graph->nodes[n];
         for (size_t i = 0; i < node->input_count && !node->is_static; i++)
             if (hg_op_reads_input(node, i))
-                HG_TRY(hold_resident(engine, statics, node->inputs[i], engine->node_devices[n], err));
+                HG_TRY(hold_resident(engine, statics, node->inputs[i], (*node_devices)[n], err));
     }
     for (size_t i = 0; i < graph->output_count; i++)
         HG_TRY(hold_resident(engine, statics, graph->output_values[i], 0, err));
@@ -119,13 +121,15 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     HG_TRY(hg_statics_init(statics, &model->graph, err));
     engine->plan.layers = hg_arena_array(arena, model->layer_count, sizeof *plan->layers, err);
     engine->packed = hg_arena_array(arena, model->layer_count, sizeof *engine->packed, err);
-    engine->node_devices = hg_arena_array(arena, model->graph.node_count, sizeof *engine->node_devices, err);
-    engine->residents = hg_arena_array(arena, model->graph.value_count, sizeof *engine->residents, err);
-    if (!engine->plan.layers || !engine->packed || !engine->node_devices || !engine->residents) return HG_NO_MEMORY;
+    engine->resident_count = hg_max(model->graph.value_count, model->recognised.value_count);
+    engine->residents = hg_arena_array(arena, engine->resident_count, sizeof *engine->residents, err);
+    if (!engine->plan.layers || !engine->packed || !engine->residents) return HG_NO_MEMORY;
     for (size_t i = 0; i < model->layer_count; i++) engine->plan.layers[i] = plan->layers[i];
-    place_nodes(engine);
-    HG_TRY(hold_residents(engine, statics, err));
-    return pack_layers(engine, statics, err);
+    HG_TRY(pack_layers(engine, statics, err));
+    HG_TRY(hold_residents(engine, statics, &engine->node_devices[0], err));
+    hg_statics_fini(statics);
+    HG_TRY(hg_statics_init(statics, &model->recognised, err));
+    return hold_residents(engine, statics, &engine->node_devices[1], err);
 }
 
 hg_status hg_engine_create(const hg_model *model, const hg_plan *plan, const hg_device_list *devices, hg_engine **out,
@@ -154,7 +158,7 @@ void hg_engine_destroy(hg_engine *engine) {
         hg_device *device = engine->devices.devices[engine->plan.layers[i].device];
         device->ops->release_packed(device, engine->packed[i]);
     }
-    for (size_t i = 0; engine->residents && i < engine->model->graph.value_count; i++) {
+    for (size_t i = 0; engine->residents && i < engine->resident_count; i++) {
         const hg_resident *resident = &engine->residents[i];
         hg_device *device = engine->devices.devices[resident->device];
         if (resident->data) device->ops->release(device, resident->data, resident->bytes);

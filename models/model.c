@@ -5,7 +5,7 @@
 #include "models/bind/trace.h"
 #include "models/onnx/reader.h"
 #include "models/passes/passes.h"
-#include "models/run/parts.h"
+#include "models/text/forward/parts.h"
 
 static hg_status list_layers(hg_model *model, hg_error *err) {
     hg_graph *graph = &model->graph;
@@ -38,12 +38,18 @@ static hg_status try_binding(const hg_graph *graph, hg_trace *trace, hg_error *e
     return is_guessed && status != HG_UNSUPPORTED ? HG_OK : status;
 }
 
+/* A reader of sequence forms also gives the traits, but for `row_width`. */
+static hg_status read_graph(hg_model *model, const char *path, hg_error *err) {
+    return hg_onnx_read(path, &model->graph, err);
+}
+
 static hg_status read_and_prepare(hg_model *model, const char *path, hg_error *err) {
-    HG_TRY(hg_onnx_read(path, &model->graph, err));
+    HG_TRY(read_graph(model, path, err));
     hg_status status = hg_graph_prepare(&model->graph, &model->layer_count, err);
     hg_trace trace = {.graph = &model->graph, .arena.budget = model->graph.arena.budget};
     if (status == HG_OK) status = try_binding(&model->graph, &trace, err);
     hg_arena_fini(&trace.arena);
+    if (status == HG_OK && hg_model_sequence_graph(model)) status = hg_model_measure_sequences(model, err);
     return status == HG_OK ? list_layers(model, err) : hg_context(err, status, "%s", path);
 }
 
@@ -51,7 +57,7 @@ hg_status hg_model_load(const char *path, hg_memory_budget *budget, hg_model **o
     *out = NULL;
     hg_model *model = calloc(1, sizeof *model);
     if (!model) return hg_fail(err, HG_NO_MEMORY, "out of memory loading %s", path);
-    model->graph.arena.budget = budget;
+    model->graph.arena.budget = model->recognised.arena.budget = budget;
     hg_status status = read_and_prepare(model, path, err);
     if (status == HG_OK)
         *out = model;
@@ -61,7 +67,9 @@ hg_status hg_model_load(const char *path, hg_memory_budget *budget, hg_model **o
 }
 
 void hg_model_destroy(hg_model *model) {
-    if (model) hg_graph_fini(&model->graph);
+    if (!model) return;
+    hg_graph_fini(&model->recognised);
+    hg_graph_fini(&model->graph);
     free(model);
 }
 

@@ -27,8 +27,7 @@ hg_status hg_runner_create(hg_engine *engine, hg_runner **out, hg_error *err) {
     hg_runner *runner = *out = calloc(1, sizeof *runner + graph->input_count * sizeof *runner->joined);
     if (!runner) return hg_fail(err, HG_NO_MEMORY, "out of memory for a runner");
     runner->graph = graph;
-    runner->cache.engine = engine;
-    runner->cache.workspace.devices = &engine->devices;
+    hg_cache_init(&runner->cache, engine, graph, NULL);
     return HG_OK;
 }
 
@@ -144,7 +143,7 @@ hg_status hg_runner_profile(hg_runner *runner, const hg_tensor *inputs, int repe
     hg_job job = {.inputs = inputs}, *jobs[] = {&job};
     batch b = {.jobs = jobs, .count = 1, .rows = 1};
     HG_TRY(hg_cache_bind(&runner->cache, inputs, &b.binding, err));
-    *reports = hg_profile_describe(b.binding, arena, count, err);
+    *reports = hg_profile_describe(b.binding, 0, arena, count, err);
     uint64_t *step_ns = hg_arena_array(arena, *count, sizeof *step_ns, err);
     if (!*reports || !step_ns) return HG_NO_MEMORY;
     for (int i = 0; i < hg_max(repeats, 1); i++) {

@@ -188,6 +188,11 @@ static hg_status trace_inputs(hg_trace *trace, const hg_tensor *inputs, hg_error
             buffer = (hg_buffer){.role = HG_BUFFER_KNOWN, .type = inputs[i].type, .data = inputs[i].data};
         HG_TRY(hg_trace_buffer(trace, buffer, &inputs[i].shape, hg_order_row_major(), &trace->values[id], err));
     }
+    for (size_t i = trace->graph->input_count; i < hg_input_count(trace->graph, trace->packing); i++) {
+        hg_buffer buffer = {.role = HG_BUFFER_INPUT, .type = inputs[i].type, .source = (int32_t)i};
+        hg_view *view = &trace->packed[i - trace->graph->input_count];
+        HG_TRY(hg_trace_buffer(trace, buffer, &inputs[i].shape, hg_order_row_major(), view, err));
+    }
     return HG_OK;
 }
 
@@ -239,6 +244,7 @@ hg_status hg_trace_graph(hg_trace *trace, const hg_tensor *inputs, hg_error *err
     if (!trace->values || !trace->kept_rows || !trace->outputs) return HG_NO_MEMORY;
     HG_TRY(trace_inputs(trace, inputs, err));
     HG_TRY(trace_nodes(trace, err));
-    for (size_t i = 0; i < graph->output_count; i++) HG_TRY(trace_output(trace, i, err));
+    trace->output_count = trace->packing ? trace->packed[HG_PACKED_PICKS].shape.dims[0] > 0 : graph->output_count;
+    for (size_t i = 0; i < trace->output_count; i++) HG_TRY(trace_output(trace, i, err));
     return HG_OK;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gemm/step.h"
-#include "models/bind/view.h"
+#include "models/bind/packing.h"
 
 /* Static values and results up to this size are worked out on the host. */
 enum { HG_SMALL_ELEMENTS = 1024 };
@@ -19,6 +19,11 @@ typedef struct hg_traced {
     struct hg_traced *previous, *next;
 } hg_traced;
 
+/* The cache that the step writes, or NULL. */
+static inline hg_buffer *hg_traced_state(const hg_traced *traced) {
+    return traced->step.kind == HG_STEP_SELF_ATTENTION ? traced->in[HG_SELF_CACHE].buffer : NULL;
+}
+
 /* Which nodes are computed at once, if their inputs are known. */
 typedef enum {
     /* Small ones that give the same bits on any device: whether a result is small depends on the batch. */
@@ -27,19 +32,34 @@ typedef enum {
     HG_FOLD_ALL,
 } hg_folding;
 
+/* What one node made for all others like it, such as an attention's mask. */
+typedef struct hg_shared_view {
+    const hg_node *node;
+    hg_view view;
+    struct hg_shared_view *next;
+} hg_shared_view;
+
 /* Ready when zeroed but for the graph and the arena's budget. Finishing the arena frees it all. */
 typedef struct {
     const hg_graph *graph;
+    const hg_packing *packing; /* or NULL */
     hg_arena arena;
     hg_traced *first, *last, *spare;
+    hg_shared_view *shared;
 
     /* From hg_trace_graph: */
     hg_view *values;
     uint32_t *kept_rows; /* for each node: see hg_lowering */
     hg_view *outputs;    /* each is dense and row-major, in a buffer of its own that steps write */
+    size_t output_count; /* with a `packing`, only the first is made, or none */
+    hg_view packed[HG_PACKED_INPUTS];
 } hg_trace;
 
-/* Reads the elements of only those inputs that feed shapes. */
+static inline size_t hg_input_count(const hg_graph *graph, const hg_packing *packing) {
+    return graph->input_count + (packing ? HG_PACKED_INPUTS : 0);
+}
+
+/* Takes hg_input_count inputs, and reads the elements of only those that feed shapes. */
 HG_MUST_CHECK hg_status hg_trace_graph(hg_trace *trace, const hg_tensor *inputs, hg_error *err);
 
 /* Lowers one node. `values` has a view for each value of the graph: it reads the inputs' and sets the outputs'. */

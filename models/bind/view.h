@@ -9,6 +9,7 @@ typedef enum {
     HG_BUFFER_KNOWN,    /* its elements are settled by the shapes, and are in `data` */
     HG_BUFFER_INPUT,    /* the model's input number `source` */
     HG_BUFFER_RESIDENT, /* the static value `source`, which the engine holds */
+    HG_BUFFER_STATE,    /* a step's own input to write: at `data` on `device`, or without `data` in the workspace */
 } hg_buffer_role;
 
 typedef struct {

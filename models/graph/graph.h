@@ -73,6 +73,7 @@ typedef struct {
     hg_node *nodes;
     hg_port *inputs, *outputs;
     hg_value_id *input_values, *output_values;
+    bool is_sequence_form; /* built by us, with the operators of models/ops/sequence.h */
 } hg_graph;
 
 /* Accepts a zeroed or half-built graph. */

@@ -11,7 +11,7 @@ enum {
     HG_OP_LAYER = 1 << 1,      /* bears a GEMM */
     HG_OP_REPEATS = 1 << 2,    /* a longer first axis in its output only repeats the shorter one */
     HG_OP_SHAPE_ONLY = 1 << 3, /* reads the shape or type of its last input, and none of its elements */
-    HG_OP_INTERNAL = 1 << 4,   /* made by the passes; no file may name it */
+    HG_OP_INTERNAL = 1 << 4,   /* made by the passes or by our own readers; no file may name it */
 };
 
 typedef struct hg_op {
@@ -36,7 +36,8 @@ typedef struct {
 } hg_op_family;
 
 extern const hg_op_family hg_elementwise_ops, hg_layout_ops, hg_splice_ops, hg_generator_ops, hg_gather_ops,
-    hg_reduce_ops, hg_norm_ops, hg_matmul_ops, hg_attention_ops, hg_conv_ops, hg_pool_ops, hg_resize_ops;
+    hg_reduce_ops, hg_norm_ops, hg_matmul_ops, hg_attention_ops, hg_conv_ops, hg_pool_ops, hg_resize_ops,
+    hg_sequence_ops;
 /* Ends in NULL. */
 extern const hg_op_family *const hg_op_families[];
 

@@ -18,7 +18,7 @@
 
 /* (x [B, S, channels]) -> x. A packed run keeps only the tokens whose outputs are wanted, so what follows, such as a
  * decoder's last layer, is not computed for the others. Attribute: "first:i", with which each sequence keeps only its
- * first token, in any run, and the result is [B, 1, channels]. */
+ * first token, in any run, and the result is [B, 1, channels]. Branches that meet later each need their own. */
 #define HG_OP_PICK_TOKENS "PickTokens"
 
 /* The inputs of such a graph, all HG_I64 [B, S]. The last may be absent. Its first output is what a packed run gives.

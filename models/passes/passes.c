@@ -5,7 +5,9 @@
 
 #include "models/passes/rules.h"
 
-static bool is_missing(const hg_node *node) { return !node->op || node->op->flags & HG_OP_INTERNAL; }
+static bool is_missing(const hg_graph *graph, const hg_node *node) {
+    return !node->op || (node->op->flags & HG_OP_INTERNAL && !graph->is_sequence_form);
+}
 
 /* Names the others that we lack too, so that nobody has to find them one at a time. */
 static hg_status refuse_missing(const hg_graph *graph, const hg_node *first, hg_error *err) {
@@ -13,7 +15,7 @@ static hg_status refuse_missing(const hg_graph *graph, const hg_node *first, hg_
     char others[256] = "";
     size_t count = 1;
     for (const hg_node *node = first; node < graph->nodes + graph->node_count && count < HG_COUNT(names); node++) {
-        bool is_new = is_missing(node);
+        bool is_new = is_missing(graph, node);
         for (size_t i = 0; i < count && is_new; i++) is_new = strcmp(names[i], node->operation) != 0;
         if (!is_new) continue;
         size_t used = strlen(others);
@@ -27,7 +29,7 @@ static hg_status refuse_missing(const hg_graph *graph, const hg_node *first, hg_
 static hg_status find_operators(hg_graph *graph, hg_error *err) {
     for (size_t n = 0; n < graph->node_count; n++) graph->nodes[n].op = hg_op_find(graph->nodes[n].operation);
     for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (is_missing(node)) return refuse_missing(graph, node, err);
+        if (is_missing(graph, node)) return refuse_missing(graph, node, err);
         hg_status status = hg_op_check_node(node, err);
         if (status != HG_OK) return hg_context(err, status, "node %s (%s)", node->name, node->operation);
     }

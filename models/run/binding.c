@@ -12,7 +12,9 @@ typedef struct {
 } binder;
 
 static void *address_of(const binder *b, const hg_site *site) {
-    if (site->kind == HG_SITE_RESIDENT) return b->engine->residents[site->buffer->source].data;
+    const hg_buffer *buffer = site->buffer;
+    if (site->kind == HG_SITE_RESIDENT)
+        return buffer->role == HG_BUFFER_STATE ? buffer->data : b->engine->residents[buffer->source].data;
     const hg_block *blocks = site->kind == HG_SITE_CONSTANT ? b->binding->constants : b->workspace->memory;
     return (char *)blocks[site->device].data + site->offset;
 }
@@ -48,13 +50,13 @@ static hg_status list_slots(binder *b, const hg_trace *trace, const hg_schedule 
     size_t count = 0;
     for (const hg_site *site = schedule->sites; site; site = site->next) count += is_input(site);
     binding->inputs = hg_arena_array(&binding->arena, count, sizeof *binding->inputs, b->err);
-    binding->outputs = hg_arena_array(&binding->arena, trace->graph->output_count, sizeof *binding->outputs, b->err);
+    binding->outputs = hg_arena_array(&binding->arena, trace->output_count, sizeof *binding->outputs, b->err);
     if (!binding->inputs || !binding->outputs) return HG_NO_MEMORY;
     for (const hg_site *site = schedule->sites; site; site = site->next)
         if (is_input(site))
             binding->inputs[binding->input_count++] =
                 (hg_slot){site->buffer->source, site->device, .tensor.data = address_of(b, site)};
-    for (size_t i = 0; i < trace->graph->output_count; i++) {
+    for (size_t i = 0; i < trace->output_count; i++) {
         const hg_view *view = &trace->outputs[i];
         const hg_site *site = hg_site_find(view->buffer, view->buffer->device);
         binding->outputs[i] =

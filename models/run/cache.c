@@ -11,11 +11,12 @@
 /* Visits the pieces that a key is made of, for as long as `visit` gives true. */
 typedef bool key_visitor(hg_shape_key *key, size_t offset, const void *piece, size_t bytes);
 
-static bool walk_key(const hg_graph *graph, const hg_tensor *inputs, key_visitor *visit, hg_shape_key *key) {
+static bool walk_key(const hg_binding_cache *cache, const hg_tensor *inputs, key_visitor *visit, hg_shape_key *key) {
+    const hg_graph *graph = cache->graph;
     size_t offset = 0;
-    for (size_t i = 0; i < graph->input_count; i++) {
+    for (size_t i = 0; i < hg_input_count(graph, cache->packing); i++) {
         const hg_shape *shape = &inputs[i].shape;
-        bool feeds_shapes = graph->values[graph->input_values[i]].feeds_shapes;
+        bool feeds_shapes = i < graph->input_count && graph->values[graph->input_values[i]].feeds_shapes;
         const hg_block pieces[] = {{(void *)&shape->rank, sizeof shape->rank},
                                    {(void *)shape->dims, shape->rank * sizeof *shape->dims},
                                    {inputs[i].data, feeds_shapes ? hg_tensor_bytes(&inputs[i]) : 0}};
@@ -42,16 +43,15 @@ static void clear_key(const hg_binding_cache *cache, hg_shape_key *key) {
 }
 
 static hg_status set_key(hg_binding_cache *cache, hg_shape_key *key, const hg_tensor *inputs, hg_error *err) {
-    const hg_graph *graph = &cache->engine->model->graph;
     clear_key(cache, key);
-    walk_key(graph, inputs, record, key);
+    walk_key(cache, inputs, record, key);
     HG_TRY(hg_memory_reserve(cache->engine->arena.budget, key->size, err));
     key->bytes = malloc(key->size + 1);
     if (!key->bytes) {
         hg_memory_release(cache->engine->arena.budget, key->size);
         return hg_fail(err, HG_NO_MEMORY, "out of memory for %zu bytes", key->size);
     }
-    walk_key(graph, inputs, record, key);
+    walk_key(cache, inputs, record, key);
     key->last_use = ++cache->use_count;
     return HG_OK;
 }
@@ -62,7 +62,7 @@ static bool find_key(hg_binding_cache *cache, hg_shape_key *keys, size_t count, 
     *index = 0;
     for (size_t i = 0; i < count; i++) {
         if (keys[i].last_use < keys[*index].last_use) *index = i;
-        if (!keys[i].bytes || !walk_key(&cache->engine->model->graph, inputs, matches, &keys[i])) continue;
+        if (!keys[i].bytes || !walk_key(cache, inputs, matches, &keys[i])) continue;
         keys[i].last_use = ++cache->use_count;
         *index = i;
         return true;
@@ -126,7 +126,7 @@ static hg_status bind_into(hg_binding_cache *cache, size_t index, hg_trace *trac
 }
 
 static hg_status bind_anew(hg_binding_cache *cache, size_t index, const hg_tensor *inputs, hg_error *err) {
-    hg_trace trace = {.graph = &cache->engine->model->graph, .arena.budget = cache->engine->arena.budget};
+    hg_trace trace = {cache->graph, cache->packing, .arena.budget = cache->engine->arena.budget};
     drop_binding(cache, index);
     cache->workspace.last_device = 0;
     hg_status status = bind_into(cache, index, &trace, inputs, err);
@@ -135,9 +135,13 @@ static hg_status bind_anew(hg_binding_cache *cache, size_t index, const hg_tenso
     return status;
 }
 
+void hg_cache_init(hg_binding_cache *cache, const hg_engine *engine, const hg_graph *graph, const hg_packing *packing) {
+    *cache = (hg_binding_cache){engine, graph, packing, HG_CACHED_BINDINGS, .workspace.devices = &engine->devices};
+}
+
 hg_status hg_cache_bind(hg_binding_cache *cache, const hg_tensor *inputs, const hg_binding **out, hg_error *err) {
     size_t index;
-    bool is_found = find_key(cache, cache->binding_keys, HG_CACHED_BINDINGS, inputs, &index);
+    bool is_found = find_key(cache, cache->binding_keys, cache->capacity, inputs, &index);
     *out = &cache->bindings[index];
     hg_status status = is_found ? HG_OK : bind_anew(cache, index, inputs, err);
     if (status != HG_NO_MEMORY) return status;
@@ -146,7 +150,7 @@ hg_status hg_cache_bind(hg_binding_cache *cache, const hg_tensor *inputs, const 
 }
 
 bool hg_cache_keeps_rows_apart(hg_binding_cache *cache, const hg_tensor *inputs) {
-    const hg_graph *graph = &cache->engine->model->graph;
+    const hg_graph *graph = cache->graph;
     for (size_t i = 0; i < graph->input_count; i++)
         if (graph->values[graph->input_values[i]].feeds_shapes) return false;
     size_t index;

@@ -1,14 +1,30 @@
 /* What a model and an engine are made of. Only models/ includes this. */
 #pragma once
 
-#include "models/engine.h"
 #include "models/graph/graph.h"
+#include "models/text/forward.h"
+
+/* Of a causal attention. Other layers have no heads. */
+typedef struct {
+    int64_t heads, key_heads, depth;
+} hg_attention_size;
 
 struct hg_model {
     hg_graph graph;
+    /* An ONNX transformer once more, in sequence form, or else empty. A static value whose number both graphs have is
+     * the same value, and a layer's number means the same layer, so the two share all that an engine holds. */
+    hg_graph recognised;
     size_t layer_count;
     hg_layer *layers;
+    hg_sequence_traits traits;
+    hg_attention_size *attentions; /* for each layer, if there is a graph in sequence form */
 };
+
+/* The graph that runs packed sequences, or NULL. */
+static inline const hg_graph *hg_model_sequence_graph(const hg_model *model) {
+    const hg_graph *graph = model->graph.is_sequence_form ? &model->graph : &model->recognised;
+    return graph->is_sequence_form && model->traits.kind != HG_SEQUENCES_NONE ? graph : NULL;
+}
 
 /* A static value that steps read as it is, such as a table of embeddings. */
 typedef struct {
@@ -21,8 +37,8 @@ struct hg_engine {
     hg_arena arena;
     hg_plan plan;
     hg_device_list devices;
-    hg_packed **packed;     /* for each layer; NULL if it has no weights */
-    size_t *node_devices;   /* for each node */
-    hg_resident *residents; /* for each value */
-    size_t resident_bytes[HG_MAX_DEVICES];
+    hg_packed **packed;      /* for each layer; NULL if it has no weights */
+    size_t *node_devices[2]; /* for each node of the model's graph, and of its recognised one */
+    hg_resident *residents;  /* for each value */
+    size_t resident_count, resident_bytes[HG_MAX_DEVICES];
 };

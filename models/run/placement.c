@@ -5,7 +5,8 @@
 enum { CPU = 0 };
 
 static bool bears_gemm(const hg_traced *traced) {
-    return traced->step.kind == HG_STEP_GEMM || traced->step.kind == HG_STEP_ATTENTION;
+    hg_step_kind kind = traced->step.kind;
+    return kind == HG_STEP_GEMM || kind == HG_STEP_ATTENTION || kind == HG_STEP_SELF_ATTENTION;
 }
 
 static bool try_precision(const hg_engine *engine, hg_traced *traced, hg_precision precision) {
@@ -31,10 +32,13 @@ static bool fit(const hg_engine *engine, hg_traced *traced) {
 
 /* A buffer's writers all run on one device: the plan's, unless it lacks one of them. */
 static hg_status place_steps(hg_trace *trace, const hg_engine *engine, hg_error *err) {
+    const size_t *node_devices = engine->node_devices[trace->graph == &engine->model->recognised];
     for (hg_traced *traced = trace->first; traced; traced = traced->next) {
         const hg_buffer *source = traced->in[0].buffer;
-        if (traced->node->op)
-            traced->device = engine->node_devices[traced->node - trace->graph->nodes];
+        if (hg_traced_state(traced))
+            traced->device = hg_traced_state(traced)->device;
+        else if (traced->node->op)
+            traced->device = node_devices[traced->node - trace->graph->nodes];
         else
             traced->device = source->role == HG_BUFFER_COMPUTED ? source->device : CPU;
         traced->out.buffer->device = traced->device;
@@ -45,7 +49,7 @@ static hg_status place_steps(hg_trace *trace, const hg_engine *engine, hg_error 
         if (traced->is_dead || traced->out.buffer->device != CPU) continue;
         size_t planned = traced->device;
         traced->device = CPU;
-        if ((traced->is_packed && planned != CPU) || !fit(engine, traced))
+        if (((traced->is_packed || hg_traced_state(traced)) && planned != CPU) || !fit(engine, traced))
             return hg_fail(err, HG_UNSUPPORTED, "node %s cannot run on %s at this size", traced->node->name,
                            engine->devices.devices[planned]->name);
     }
@@ -56,6 +60,7 @@ static bool needs_f32(const hg_traced *traced, int input) {
     hg_step_kind kind = traced->step.kind;
     /* The lowest f32, which masks are made of, would round to an infinity. */
     if (kind == HG_STEP_ATTENTION) return input == HG_ATTENTION_MASK;
+    if (kind == HG_STEP_SELF_ATTENTION) return input == HG_SELF_TURNS;
     return kind == HG_STEP_GATHER || (input > 0 && (kind == HG_STEP_NORM || kind == HG_STEP_DEPTHWISE));
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-static hg_step_report describe(const hg_step *step, size_t device) {
+static hg_step_report describe(const hg_step *step, size_t device, int64_t sequence_tokens) {
     static const char *const kinds[HG_STEP_KIND_COUNT] = {
         [HG_STEP_GEMM] = "gemm",
         [HG_STEP_DEPTHWISE] = "depthwise",
@@ -34,6 +34,12 @@ static hg_step_report describe(const hg_step *step, size_t device) {
         report.k = attention->depth;
         report.operations =
             2.0 * (double)(report.batch * report.m) * (double)report.n * (double)(report.k + attention->value_depth);
+    } else if (step->kind == HG_STEP_SELF_ATTENTION) {
+        report.batch = step->self.heads;
+        report.m = step->self.rows;
+        report.n = step->self.window ? hg_min(step->self.window, sequence_tokens) : sequence_tokens;
+        report.k = step->self.depth;
+        report.operations = 4.0 * (double)(report.batch * report.m) * (double)(report.n * report.k);
     }
     report.is_layer = report.batch > 0;
     report.time_ns = UINT64_MAX;
@@ -42,12 +48,14 @@ static hg_step_report describe(const hg_step *step, size_t device) {
 
 static size_t report_count(const hg_stage *stage) { return stage->program ? stage->step_count : 1; }
 
-hg_step_report *hg_profile_describe(const hg_binding *binding, hg_arena *arena, size_t *count, hg_error *err) {
+hg_step_report *hg_profile_describe(const hg_binding *binding, int64_t sequence_tokens, hg_arena *arena, size_t *count,
+                                    hg_error *err) {
     *count = 0;
     for (size_t i = 0; i < binding->stage_count; i++) *count += report_count(&binding->stages[i]);
     hg_step_report *reports = hg_arena_array(arena, *count, sizeof *reports, err), *next = reports;
     for (const hg_stage *stage = binding->stages; reports && stage < binding->stages + binding->stage_count; stage++) {
-        for (size_t i = 0; i < stage->step_count; i++) *next++ = describe(&stage->steps[i], stage->device);
+        for (size_t i = 0; i < stage->step_count; i++)
+            *next++ = describe(&stage->steps[i], stage->device, sequence_tokens);
         if (stage->program) continue;
         *next++ = (hg_step_report){stage->is_upload ? "upload" : "download", "transfer",
                                    .placement.device = stage->device, .time_ns = UINT64_MAX};

@@ -61,6 +61,9 @@ static hg_status bring(scheduler *s, hg_buffer *buffer, size_t device) {
         if (site) site->first_use = 0;
         return site ? HG_OK : HG_NO_MEMORY;
     }
+    if (buffer->role == HG_BUFFER_STATE)
+        return add_site(s, buffer->data ? HG_SITE_RESIDENT : HG_SITE_WORKSPACE, buffer, device, 0) ? HG_OK
+                                                                                                   : HG_NO_MEMORY;
     if (buffer->role == HG_BUFFER_RESIDENT && !buffer->sites) {
         buffer->device = s->engine->residents[buffer->source].device;
         if (!add_site(s, HG_SITE_RESIDENT, buffer, buffer->device, 0)) return HG_NO_MEMORY;
@@ -126,7 +129,7 @@ hg_status hg_trace_schedule(hg_trace *trace, const hg_engine *engine, hg_schedul
     scheduler s = {trace, engine, out, &out->sites, &out->actions, err};
     for (hg_traced *traced = trace->first; traced; traced = traced->next)
         if (!traced->is_dead) HG_TRY(add_step(&s, traced));
-    for (size_t i = 0; i < trace->graph->output_count; i++) {
+    for (size_t i = 0; i < trace->output_count; i++) {
         const hg_buffer *buffer = trace->outputs[i].buffer;
         if (buffer->elements > 0) hg_site_find(buffer, buffer->device)->last_use = SIZE_MAX;
     }

@@ -5,7 +5,7 @@
  * its neighbours, its pages, or how the sequence was cut into pieces. */
 #pragma once
 
-#include "models/engine.h"
+#include "models/runner.h"
 
 typedef struct hg_forward hg_forward;
 
@@ -60,3 +60,8 @@ typedef struct {
  * positions and pages, binds and allocates nothing. After a failure the pieces' own tokens are not in the cache. */
 HG_MUST_CHECK hg_status hg_forward_run(hg_forward *forward, const hg_piece *pieces, size_t count,
                                        hg_forward_result *out, hg_error *err);
+
+/* Runs the pieces `repeats` times and reports, in `arena`, each step with its best time. */
+HG_MUST_CHECK hg_status hg_forward_profile(hg_forward *forward, const hg_piece *pieces, size_t count, int repeats,
+                                           hg_arena *arena, hg_step_report **reports, size_t *report_count,
+                                           hg_error *err);

@@ -1,0 +1,48 @@
+#include "models/text/forward/parts.h"
+
+static const hg_forward_ops *ops_of(const hg_engine *engine) {
+    (void)engine;
+    return &hg_packed_forward;
+}
+
+const hg_sequence_traits *hg_model_sequence_traits(const hg_model *model) { return &model->traits; }
+
+void hg_forward_page_bytes(const hg_engine *engine, size_t bytes[HG_MAX_DEVICES]) {
+    for (size_t i = 0; i < HG_MAX_DEVICES; i++) bytes[i] = 0;
+    if (engine->model->traits.kind == HG_SEQUENCES_DECODER) ops_of(engine)->page_bytes(engine, bytes);
+}
+
+hg_status hg_forward_create(hg_engine *engine, size_t max_pages, int64_t max_positions, hg_forward **out,
+                            hg_error *err) {
+    *out = NULL;
+    if (engine->model->traits.kind == HG_SEQUENCES_NONE)
+        return hg_fail(err, HG_UNSUPPORTED, "the model takes tensors, not sequences of tokens");
+    hg_status status = ops_of(engine)->create(engine, max_pages, max_positions, out, err);
+    if (*out) (*out)->ops = ops_of(engine);
+    if (status == HG_OK) return HG_OK;
+    hg_forward_destroy(*out);
+    *out = NULL;
+    return status;
+}
+
+void hg_forward_destroy(hg_forward *forward) {
+    if (forward) forward->ops->destroy(forward);
+}
+
+hg_status hg_forward_resize(hg_forward *forward, size_t page_count, hg_error *err) {
+    return forward->ops->resize(forward, page_count, err);
+}
+
+void hg_forward_trim(hg_forward *forward) { forward->ops->trim(forward); }
+
+hg_status hg_forward_run(hg_forward *forward, const hg_piece *pieces, size_t count, hg_forward_result *out,
+                         hg_error *err) {
+    *out = (hg_forward_result){0};
+    return count ? forward->ops->run(forward, pieces, count, out, err) : HG_OK;
+}
+
+hg_status hg_forward_profile(hg_forward *forward, const hg_piece *pieces, size_t count, int repeats, hg_arena *arena,
+                             hg_step_report **reports, size_t *report_count, hg_error *err) {
+    *report_count = 0;
+    return count ? forward->ops->profile(forward, pieces, count, repeats, arena, reports, report_count, err) : HG_OK;
+}

@@ -1,0 +1,66 @@
+/* A trial trace of a packed run gives the sizes that no attribute states. */
+#include <string.h>
+
+#include "models/bind/trace.h"
+#include "models/ops/op.h"
+#include "models/ops/sequence.h"
+#include "models/text/forward/parts.h"
+
+void hg_packed_shapes(const hg_graph *graph, int64_t tokens, int64_t pages, int64_t picks, hg_tensor *inputs) {
+    for (size_t i = 0; i <= graph->input_count; i++) inputs[i] = (hg_tensor){HG_I64, {2, {1, tokens}}, NULL};
+    hg_tensor *packed = inputs + graph->input_count;
+    packed[HG_PACKED_PLACES] = (hg_tensor){HG_I32, {2, {tokens, sizeof(hg_token_place) / sizeof(int32_t)}}, NULL};
+    packed[HG_PACKED_PAGES] = (hg_tensor){HG_I32, {1, {pages}}, NULL};
+    packed[HG_PACKED_PICKS] = (hg_tensor){HG_I32, {1, {picks}}, NULL};
+}
+
+static hg_status check_inputs(const hg_graph *graph, hg_error *err) {
+    if (graph->input_count > HG_MAX_SEQUENCE_INPUTS || graph->output_count == 0)
+        return hg_fail(err, HG_UNSUPPORTED, "its inputs and outputs are not those of a transformer");
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (graph->inputs[i].type != HG_I64 || graph->values[graph->input_values[i]].feeds_shapes)
+            return hg_fail(err, HG_UNSUPPORTED, "input %s cannot be packed", graph->inputs[i].name);
+    return HG_OK;
+}
+
+static bool looks_up_tokens(const hg_graph *graph, const hg_traced *traced) {
+    const hg_buffer *indices = traced->in[HG_GATHER_INDICES].buffer;
+    return traced->step.kind == HG_STEP_GATHER && indices->role == HG_BUFFER_INPUT &&
+           (size_t)indices->source < graph->input_count &&
+           strcmp(graph->inputs[indices->source].name, HG_INPUT_TOKENS) == 0;
+}
+
+static hg_status measure(hg_model *model, hg_trace *trace, hg_packing *packing, hg_error *err) {
+    enum { TOKENS = 5, PICKS = 3 };
+    const hg_graph *graph = trace->graph;
+    hg_sequence_traits *traits = &model->traits;
+    HG_TRY(check_inputs(graph, err));
+    *packing = (hg_packing){TOKENS, hg_arena_array(&trace->arena, model->layer_count, sizeof *packing->caches, err)};
+    model->attentions = hg_arena_array(&model->graph.arena, model->layer_count, sizeof *model->attentions, err);
+    if (!packing->caches || !model->attentions) return HG_NO_MEMORY;
+    hg_tensor inputs[HG_MAX_PACKED_INPUTS];
+    hg_packed_shapes(graph, TOKENS, 1, PICKS, inputs);
+    HG_TRY(hg_trace_graph(trace, inputs, err));
+    for (const hg_traced *traced = trace->first; traced; traced = traced->next) {
+        const hg_self_attention_step *step = &traced->step.self;
+        if (hg_traced_state(traced))
+            model->attentions[traced->node->layer] = (hg_attention_size){step->heads, step->key_heads, step->depth};
+        if (traits->token_count == 0 && looks_up_tokens(graph, traced))
+            traits->token_count = traced->step.gather.lanes.length;
+    }
+    const hg_view *out = &trace->outputs[0];
+    traits->row_width = out->shape.rank > 0 ? out->shape.dims[out->shape.rank - 1] : 0;
+    const int64_t rows = traits->row_width > 0 ? hg_view_elements(out) / traits->row_width : 0;
+    if (hg_view_type(out) != HG_F32 || (rows != PICKS && (rows != TOKENS || traits->kind == HG_SEQUENCES_CLASSIFIER)))
+        return hg_fail(err, HG_UNSUPPORTED, "output %s is not a row of FP32 for each token that is wanted",
+                       graph->outputs[0].name);
+    return traits->token_count > 0 ? HG_OK : hg_fail(err, HG_UNSUPPORTED, "it has no table of token embeddings");
+}
+
+hg_status hg_model_measure_sequences(hg_model *model, hg_error *err) {
+    hg_packing packing;
+    hg_trace trace = {hg_model_sequence_graph(model), &packing, .arena.budget = model->graph.arena.budget};
+    hg_status status = measure(model, &trace, &packing, err);
+    hg_arena_fini(&trace.arena);
+    return status;
+}
