@@ -5,8 +5,6 @@
 
 #include "gemm/reference_parts.h"
 
-enum { LARGEST_F16 = 65504 };
-
 /* Elements of an operand at even distances. */
 typedef struct {
     const hg_operand *operand;
@@ -123,7 +121,7 @@ static void slide(const hg_step *step, const hg_window *window, int64_t channels
 typedef struct {
     line query, mask, keys, values; /* the last two step from key to key within a page */
     const int32_t *pages;
-    int64_t page_keys, page_stride, first_key, key_count, depth, value_depth, out;
+    int64_t page_stride, first_key, key_count, depth, value_depth, out;
     double scale;
     bool zeroes_nan;
 } query;
@@ -131,7 +129,7 @@ typedef struct {
 static int64_t key_offset(const query *q, const line *rows, int64_t key) {
     if (!q->pages) return rows->first + key * rows->stride;
     key += q->first_key;
-    return rows->first + q->pages[key / q->page_keys] * q->page_stride + key % q->page_keys * rows->stride;
+    return rows->first + q->pages[key / HG_PAGE_TOKENS] * q->page_stride + key % HG_PAGE_TOKENS * rows->stride;
 }
 
 static double score(const query *q, int64_t key) {
@@ -183,31 +181,6 @@ static void attention(const hg_step *step) {
     }
 }
 
-static void paged_attention(const hg_step *step) {
-    const hg_paged_attention_step *a = &step->paged;
-    const hg_operand *q = &step->in[HG_PAGED_Q];
-    const int32_t *pages = step->in[HG_PAGED_PAGES].data, *rows = step->in[HG_PAGED_ROWS].data;
-    for (int64_t row = 0; row < a->rows; row++) {
-        for (int64_t head = 0; head < a->heads; head++) {
-            int64_t first_key = head / (a->heads / a->key_heads) * a->page_keys * a->depth;
-            query each = {
-                .query = {q, row * q->strides[0] + head * q->strides[1], 1},
-                .keys = {&step->in[HG_PAGED_K], first_key, a->depth},
-                .values = {&step->in[HG_PAGED_V], first_key, a->depth},
-                .pages = pages + rows[2 * row] * a->table_width,
-                .page_keys = a->page_keys,
-                .page_stride = a->key_heads * a->page_keys * a->depth,
-                .key_count = rows[2 * row + 1],
-                .depth = a->depth,
-                .value_depth = a->depth,
-                .out = row * step->out.strides[0] + head * step->out.strides[1],
-                .scale = a->scale,
-            };
-            attend(&each, &step->out);
-        }
-    }
-}
-
 /* Channel `at` of the head that starts at `first`, after the row's turns. */
 static double turned(const hg_step *step, const hg_operand *x, int64_t row, int64_t first, int64_t at) {
     int64_t pairs = step->self.pairs;
@@ -236,7 +209,7 @@ static void store_token(const hg_step *step, int64_t row, hg_token_place place) 
         int64_t head = i / (2 * depth), at = i % depth;
         double value = i / depth % 2 ? hg_reference_real(v, head_at(v, row, head) + at)
                                      : turned(step, k, row, head_at(k, row, head), at);
-        if (cache->type == HG_F16 && fabs(value) > LARGEST_F16) value = copysign(LARGEST_F16, value);
+        if (cache->type == HG_F16 && fabs(value) > HG_LARGEST_F16) value = copysign(HG_LARGEST_F16, value);
         hg_reference_set_real(cache, first + i, value);
     }
 }
@@ -246,9 +219,9 @@ static void attend_within(const hg_step *step, int64_t row, int64_t head, hg_tok
     const hg_operand *q = &step->in[HG_SELF_Q], *k = &step->in[HG_SELF_K], *v = &step->in[HG_SELF_V];
     const hg_operand *cache = &step->in[HG_SELF_CACHE];
     int64_t key_head = head / (a->heads / a->key_heads);
-    double channels[a->depth];
-    for (int64_t i = 0; i < a->depth; i++) channels[i] = turned(step, q, row, head_at(q, row, head), i);
-    query each = {.query = {&(hg_operand){.data = channels, .type = HG_F64}, 0, 1},
+    float channels[a->depth];
+    for (int64_t i = 0; i < a->depth; i++) channels[i] = (float)turned(step, q, row, head_at(q, row, head), i);
+    query each = {.query = {&(hg_operand){.data = channels, .type = HG_F32}, 0, 1},
                   .keys = {k, head_at(k, row - place.position, key_head), k->strides[0]},
                   .values = {v, head_at(v, row - place.position, key_head), v->strides[0]},
                   .key_count = place.position < 0 ? 0 : place.length,
@@ -260,7 +233,6 @@ static void attend_within(const hg_step *step, int64_t row, int64_t head, hg_tok
         each.keys = (line){cache, 2 * key_head * a->depth, 2 * a->key_heads * a->depth};
         each.values = (line){cache, each.keys.first + a->depth, each.keys.stride};
         each.pages = (const int32_t *)step->in[HG_SELF_PAGES].data + place.table;
-        each.page_keys = HG_PAGE_TOKENS;
         each.page_stride = cache->strides[0];
         each.key_count = a->window > 0 ? hg_min(a->window, place.position + 1) : place.position + 1;
         each.first_key = place.position + 1 - each.key_count;
@@ -281,7 +253,6 @@ hg_status hg_reference_run(const hg_step *step, const hg_weights *weights, hg_er
     case HG_STEP_GEMM: gemm(step, weights); break;
     case HG_STEP_DEPTHWISE: slide(step, &step->depthwise.window, step->depthwise.channels, depthwise_element); break;
     case HG_STEP_ATTENTION: attention(step); break;
-    case HG_STEP_PAGED_ATTENTION: paged_attention(step); break;
     case HG_STEP_SELF_ATTENTION: self_attention(step); break;
     case HG_STEP_NORM: hg_reference_norm(step); break;
     case HG_STEP_SOFTMAX: hg_reference_softmax(step); break;
@@ -289,6 +260,7 @@ hg_status hg_reference_run(const hg_step *step, const hg_weights *weights, hg_er
     case HG_STEP_REDUCE: hg_reference_reduce(step); break;
     case HG_STEP_POOL: slide(step, &step->pool.window, step->pool.channels, pool_element); break;
     case HG_STEP_GATHER: return hg_reference_gather(step, err);
+    case HG_STEP_PAGED_ATTENTION:
     case HG_STEP_KIND_COUNT: break;
     }
     return HG_OK;

@@ -11,7 +11,7 @@
 #include "base/tensor.h"
 #include "gemm/precision.h"
 
-enum { HG_STEP_INPUTS = 7, HG_MAP_LINKS = 8, HG_PAGE_TOKENS = 16 };
+enum { HG_STEP_INPUTS = 7, HG_MAP_LINKS = 8, HG_PAGE_TOKENS = 16, HG_LARGEST_F16 = 65504 };
 
 /* x is the running value and y the link's other operand. NaN passes through all but comparisons and logic. */
 typedef enum {
@@ -140,9 +140,9 @@ typedef struct {
  * Without a cache a row sees its whole sequence, and there are no turns, pages or window.
  *
  * With one, the step turns q and k, stores each row's k and v in the cache, and lets a row see the cached tokens up to
- * its own, or the last `window` of them if that is above zero. The cache is the one input that is written. It is
- * HG_F32, HG_F16 (which saturates) or HG_BF16 on any device, and is aligned to 64 bytes. Page i starts at i *
- * strides[0], a multiple of 32, and has hg_page_elements in the device's own order. Slots that no row sees may hold
+ * its own, or the last `window` of them if that is above zero. The cache is the one input that is written. On any
+ * device it is HG_F32, or HG_F16, which saturates. It is aligned to 64 bytes, its first stride is from page to page and
+ * a multiple of 32, and a page has hg_page_elements in the device's own order. Slots that no row sees may hold
  * anything. `pages` is dense HG_I32. Sequences may share a page that none of them writes.
  *
  * `turns`, present if `pairs` is above zero, is dense HG_F32 [row][2][pairs]: cosines c, then sines s. Pair i of a head

@@ -20,7 +20,7 @@ static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
     [HG_STEP_GEMM] = &hg_cpu_gemm,
     [HG_STEP_DEPTHWISE] = &hg_cpu_depthwise,
     [HG_STEP_ATTENTION] = &hg_cpu_attention,
-    [HG_STEP_PAGED_ATTENTION] = &hg_cpu_paged_attention,
+    [HG_STEP_SELF_ATTENTION] = &hg_cpu_packed_attention,
     [HG_STEP_NORM] = &hg_cpu_norm,
     [HG_STEP_SOFTMAX] = &hg_cpu_softmax,
     [HG_STEP_MAP] = &hg_cpu_map,
@@ -28,6 +28,11 @@ static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
     [HG_STEP_POOL] = &hg_cpu_pool,
     [HG_STEP_GATHER] = &hg_cpu_gather,
 };
+
+static const hg_cpu_executor *executor_of(const hg_step *step) {
+    bool has_cache = step->kind == HG_STEP_SELF_ATTENTION && step->in[HG_SELF_CACHE].data;
+    return has_cache ? &hg_cpu_cached_attention : executors[step->kind];
+}
 
 /* The pool takes one caller at a time. Callers get it in the order that they asked, one step to a turn. */
 typedef struct {
@@ -71,12 +76,12 @@ static void end_turn(turns *t) {
 }
 
 static bool supports(const hg_device *device, const hg_step *step) {
-    const hg_cpu_executor *executor = executors[step->kind];
+    const hg_cpu_executor *executor = executor_of(step);
     return executor && executor->supports(&((const cpu_device *)device)->cpu, step);
 }
 
 static size_t scratch_bytes(const hg_device *device, const hg_step *step) {
-    return executors[step->kind]->scratch_bytes(&((const cpu_device *)device)->cpu, step);
+    return executor_of(step)->scratch_bytes(&((const cpu_device *)device)->cpu, step);
 }
 
 static hg_status allocate(hg_device *device, size_t bytes, void **out, hg_error *err) {
@@ -174,7 +179,7 @@ static void program_destroy(hg_program *program) {
 static hg_status prepare_step(const cpu_device *self, cpu_program *program, size_t index, hg_error *err) {
     const hg_step *step = &program->steps[index];
     if (!supports(&self->base, step)) return hg_fail(err, HG_UNSUPPORTED, "the CPU cannot run step %s", step->name);
-    return executors[step->kind]->prepare(&self->cpu, step, &program->arena, &program->states[index], err);
+    return executor_of(step)->prepare(&self->cpu, step, &program->arena, &program->states[index], err);
 }
 
 static hg_status compile(hg_queue *queue, const hg_step *steps, size_t count, hg_program **out, hg_error *err) {
@@ -197,8 +202,7 @@ static hg_status run_step(cpu_program *program, size_t index, uint64_t *elapsed_
     hg_queue *queue = program->base.queue;
     const hg_step *step = &program->steps[index];
     shift started = start_shift(queue);
-    hg_status status =
-        executors[step->kind]->run(&((cpu_device *)queue->device)->cpu, step, program->states[index], err);
+    hg_status status = executor_of(step)->run(&((cpu_device *)queue->device)->cpu, step, program->states[index], err);
     *elapsed_ns = end_shift(queue, started);
     return status;
 }

@@ -220,16 +220,32 @@ static void attention(void **state) {
     expect_floats(step, NULL,
                   FLOATS(-0.00028274445, 0.609990578, 0.0480713853, 0.451327613, -0.260986754, 0.74493631, -0.182711121,
                          0.527805749));
+}
 
-    step = (hg_step){.kind = HG_STEP_PAGED_ATTENTION,
-                     .in = {{ramp(state, 0), HG_F32, {4, 2}},
-                            {.data = ramp(state, 1)},
-                            {.data = ramp(state, 2)},
-                            {.data = (int32_t[]){1, 0}, .type = HG_I32},
-                            {.data = (int32_t[]){0, 3}, .type = HG_I32}},
-                     .out.strides = {4, 2},
-                     .paged = {1, 2, 1, 2, 2, 2, 0.5f}};
-    expect_floats(step, NULL, FLOATS(0.273347332, 0.400182611, 0.406309957, 0.351878344));
+/* Three tokens of two heads over one, in a window of two. One pair of each head's three channels is turned. */
+static void self_attention(void **state) {
+    _Alignas(64) float cache[2 * 2 * HG_PAGE_TOKENS * 3];
+    hg_step step = {.kind = HG_STEP_SELF_ATTENTION,
+                    .in = {{ramp(state, 0), HG_F32, {6, 3}},
+                           {ramp(state, 1), HG_F32, {3, 3}},
+                           {ramp(state, 2), HG_F32, {3, 3}},
+                           {.data = (hg_token_place[]){{0, 3, 0}, {1, 3, 0}, {2, 3, 0}}, .type = HG_I32}},
+                    .out.strides = {6, 3},
+                    .self = {3, 2, 1, 3, 3, .scale = 0.5f}};
+    expect_floats(step, NULL,
+                  FLOATS(-0.77593626, 0.97406374, -0.0259362603, -0.734397845, 1.01560216, 0.0156021553, -0.75, 1, 0,
+                         -0.765602155, 0.984397845, -0.0156021553, -0.72406374, 1.02593626, 0.0259362603, -0.739590109,
+                         1.01040989, 0.0104098907));
+
+    step.in[HG_SELF_TURNS].data = ramp(state, 3);
+    step.in[HG_SELF_PAGES] = (hg_operand){.data = (int32_t[]){1}, .type = HG_I32};
+    step.in[HG_SELF_CACHE] = (hg_operand){cache, HG_F32, {hg_page_elements(1, 3)}};
+    step.self.window = 2;
+    step.self.pairs = 1;
+    expect_floats(step, NULL,
+                  FLOATS(-0.5, 1.25, 0.25, -0.5, 1.25, 0.25, -0.675223702, 1.0747763, 0.0747762976, -0.672535393,
+                         1.07746461, 0.0774646067, -0.901915792, 0.848084208, -0.151915792, -0.909257699, 0.840742301,
+                         -0.159257699));
 }
 
 int main(void) {
@@ -242,6 +258,7 @@ int main(void) {
         cmocka_unit_test(windows),
         cmocka_unit_test(batched_product),
         cmocka_unit_test(attention),
+        cmocka_unit_test(self_attention),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

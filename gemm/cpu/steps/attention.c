@@ -1,21 +1,28 @@
-/* Attention, plain and paged: both gather the queries that share keys into tasks for one kernel. The heads of a group
- * lie side by side in a task, as they see the same keys. */
+/* Attention, over a dense batch or over sequences packed end to end: both gather the queries that share keys into tasks
+ * for one kernel. The heads of a group lie side by side in a task, as they see the same keys. */
 #include "gemm/cpu/steps/kernels.h"
 #include "gemm/cpu/steps/split.h"
 
 /* Packing keys costs as much as a few queries, so tasks are not cut below LEAST_QUERIES to feed more threads. */
-enum { LEAST_QUERIES = 4 * HG_QUERY_TILE, PAGED_QUERIES = 16 * HG_QUERY_TILE, WIDEST_PANEL = 64, QUERY_COST = 256 };
+enum { LEAST_QUERIES = 4 * HG_QUERY_TILE, WIDEST_PANEL = 64, QUERY_COST = 256 };
 
 /* Floats in each of a thread's buffers. */
 typedef struct {
     int64_t queries, sums, keys, values, total;
 } buffer_sizes;
 
+/* Some queries of a key head, and how many keys they have. */
+typedef struct {
+    int64_t batch, key_head, first_query, count, keys;
+} task_span;
+
 typedef struct {
     const hg_step *step;
     void (*attend)(const hg_attention_task *task);
     buffer_sizes sizes;
     int64_t group, chunk, chunks; /* heads to a key head; queries to a task; tasks to a key head */
+    int64_t task_count;
+    const task_span *spans; /* of packed sequences, which differ in length */
 } attention_job;
 
 static buffer_sizes size_buffers(int64_t queries, int64_t keys, int64_t depth, int64_t value_depth) {
@@ -30,13 +37,6 @@ static attention_job plan_job(const hg_cpu *cpu, const hg_step *step) {
     attention_job job = {.step = step,
                          .attend =
                              step->precision == HG_PRECISION_BF16 ? hg_attend_bf16 : hg_step_kernels_for(cpu)->attend};
-    if (step->kind == HG_STEP_PAGED_ATTENTION) {
-        const hg_paged_attention_step *p = &step->paged;
-        job.group = p->heads / p->key_heads;
-        job.chunk = hg_min(PAGED_QUERIES, p->rows * job.group);
-        job.sizes = size_buffers(job.chunk, p->table_width * p->page_keys, p->depth, p->depth);
-        return job;
-    }
     const hg_attention_step *a = &step->attention;
     job.group = a->heads / a->key_heads;
     int64_t queries = a->queries * job.group, threads = hg_pool_threads(cpu->pool);
@@ -44,6 +44,7 @@ static attention_job plan_job(const hg_cpu *cpu, const hg_step *step) {
     int64_t chunks = hg_max(hg_divide_up(queries, HG_QUERY_LIMIT), hg_min(wanted, queries / LEAST_QUERIES));
     job.chunk = hg_round_up(hg_divide_up(queries, chunks), HG_QUERY_TILE);
     job.chunks = hg_divide_up(queries, job.chunk);
+    job.task_count = a->batch * a->key_heads * job.chunks;
     job.sizes = size_buffers(job.chunk, a->keys, a->depth, a->value_depth);
     return job;
 }
@@ -61,22 +62,27 @@ static float *row_of(const hg_operand *operand, int64_t batch, int64_t head, int
 }
 
 typedef struct {
-    int64_t batch, key_head, first_query;
+    task_span span;
     const float *query, *keys, *values;
 } task_place;
 
-static task_place place_task(const attention_job *job, int64_t index) {
-    const hg_operand *in = job->step->in;
-    int64_t unit = index / job->chunks, key_heads = job->step->attention.key_heads;
-    task_place p = {
-        .batch = unit / key_heads, .key_head = unit % key_heads, .first_query = index % job->chunks * job->chunk};
-    p.query = row_of(&in[HG_ATTENTION_Q], p.batch, p.key_head * job->group, p.first_query / job->group);
-    p.keys = row_of(&in[HG_ATTENTION_K], p.batch, p.key_head, 0);
-    p.values = row_of(&in[HG_ATTENTION_V], p.batch, p.key_head, 0);
-    return p;
+static task_span span_of(const attention_job *job, int64_t index) {
+    if (job->spans) return job->spans[index];
+    const hg_attention_step *a = &job->step->attention;
+    int64_t unit = index / job->chunks, first = index % job->chunks * job->chunk;
+    return (task_span){unit / a->key_heads, unit % a->key_heads, first,
+                       hg_min(job->chunk, a->queries * job->group - first), a->keys};
 }
 
-static void run_plain_tasks(const void *context, int64_t first, int64_t end, int thread) {
+static task_place place_task(const attention_job *job, int64_t index) {
+    const hg_operand *in = job->step->in;
+    task_span s = span_of(job, index);
+    return (task_place){s, row_of(&in[HG_ATTENTION_Q], s.batch, s.key_head * job->group, s.first_query / job->group),
+                        row_of(&in[HG_ATTENTION_K], s.batch, s.key_head, 0),
+                        row_of(&in[HG_ATTENTION_V], s.batch, s.key_head, 0)};
+}
+
+static void run_tasks(const void *context, int64_t first, int64_t end, int thread) {
     const attention_job *job = context;
     const hg_attention_step *a = &job->step->attention;
     const hg_operand *in = job->step->in, *mask = &in[HG_ATTENTION_MASK];
@@ -93,64 +99,25 @@ static void run_plain_tasks(const void *context, int64_t first, int64_t end, int
     task_place next = place_task(job, first);
     for (int64_t index = first; index < end; index++) {
         const task_place place = next;
-        if (index + 1 < a->batch * a->key_heads * job->chunks) next = place_task(job, index + 1);
-        task.count = hg_min(job->chunk, a->queries * job->group - place.first_query);
+        if (index + 1 < job->task_count) next = place_task(job, index + 1);
+        const task_span span = place.span;
+        task.count = span.count;
         task.keys.data = place.keys;
         task.values.data = place.values;
         task.next = (hg_next_task){next.query == place.query ? NULL : next.keys, next.values, next.query - place.query};
-        int64_t batch = place.batch, row = place.first_query / job->group, member = place.first_query % job->group;
+        int64_t batch = span.batch, row = span.first_query / job->group, member = span.first_query % job->group;
         for (int64_t i = 0; i < task.count; i++) {
-            int64_t head = place.key_head * job->group + member;
+            int64_t head = span.key_head * job->group + member;
             queries[i] = (hg_query){.q = row_of(&in[HG_ATTENTION_Q], batch, head, row),
                                     .mask = mask->data ? row_of(mask, batch, head, row) : NULL,
                                     .out = row_of(&job->step->out, batch, head, row),
-                                    .keys = a->keys};
+                                    .keys = span.keys};
             if (++member < job->group) continue;
             member = 0;
             row++;
         }
         job->attend(&task);
     }
-}
-
-typedef struct {
-    int32_t sequence, keys;
-} paged_row;
-
-/* Neighbouring rows of one sequence share a task, which the first of them runs. */
-static bool starts_task(const attention_job *job, const paged_row *rows, int64_t row) {
-    return row % hg_max(1, job->chunk / job->group) == 0 || rows[row].sequence != rows[row - 1].sequence;
-}
-
-static void run_paged_task(void *context, int64_t item, int thread) {
-    const attention_job *job = context;
-    const hg_paged_attention_step *p = &job->step->paged;
-    const hg_operand *in = job->step->in;
-    const paged_row *rows = in[HG_PAGED_ROWS].data;
-    int64_t key_head = item / p->rows, row = item % p->rows, head_size = p->page_keys * p->depth;
-    if (!starts_task(job, rows, row)) return;
-    hg_query queries[PAGED_QUERIES];
-    hg_attention_task task = {.queries = queries, .depth = p->depth, .value_depth = p->depth, .scale = p->scale};
-    give_buffers(job, thread, &task);
-    task.keys = task.values =
-        (hg_key_rows){.pages = (const int32_t *)in[HG_PAGED_PAGES].data + rows[row].sequence * p->table_width,
-                      .stride = p->depth,
-                      .page_keys = p->page_keys,
-                      .page_stride = p->key_heads * head_size};
-    task.keys.data = (const float *)in[HG_PAGED_K].data + key_head * head_size;
-    task.values.data = (const float *)in[HG_PAGED_V].data + key_head * head_size;
-    do {
-        for (int64_t head = key_head * job->group; head < (key_head + 1) * job->group; head++) {
-            if (task.count == job->chunk) {
-                job->attend(&task);
-                task.count = 0;
-            }
-            queries[task.count++] = (hg_query){.q = row_of(&in[HG_PAGED_Q], row, head, 0),
-                                               .out = row_of(&job->step->out, row, head, 0),
-                                               .keys = rows[row].keys};
-        }
-    } while (++row < p->rows && !starts_task(job, rows, row));
-    job->attend(&task);
 }
 
 /* On the CPUs that have AMX, the vector bf16 product is reported to be slower than f32's. */
@@ -169,17 +136,59 @@ static hg_status run_attention(const hg_cpu *cpu, const hg_step *step, void *sta
     const hg_attention_step *a = &step->attention;
     const attention_job job = plan_job(cpu, step);
     int64_t cost = job.chunk * (QUERY_COST + a->keys * (a->depth + a->value_depth) / 3);
-    hg_cpu_split(cpu, a->batch * a->key_heads * job.chunks, cost, run_plain_tasks, &job);
+    hg_cpu_split(cpu, job.task_count, cost, run_tasks, &job);
     return HG_OK;
 }
 
-static hg_status run_paged_attention(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
+static hg_operand by_first_row(const hg_operand *x) {
+    return (hg_operand){x->data, x->type, {x->strides[0], x->strides[1], x->strides[0], 1}};
+}
+
+/* Packed sequences as a batch whose index is a sequence's first row. Its sizes are those of the longest. */
+static hg_step as_batch(const hg_step *packed) {
+    const hg_self_attention_step *a = &packed->self;
+    int64_t longest = hg_min(a->rows, a->max_positions);
+    return (hg_step){
+        .kind = HG_STEP_ATTENTION,
+        .precision = packed->precision,
+        .in = {by_first_row(&packed->in[HG_SELF_Q]), by_first_row(&packed->in[HG_SELF_K]),
+               by_first_row(&packed->in[HG_SELF_V])},
+        .out = by_first_row(&packed->out),
+        .scratch = packed->scratch,
+        .attention = {a->rows / longest, a->heads, a->key_heads, longest, longest, a->depth, a->depth, a->scale}};
+}
+
+/* After the threads' buffers come the spans. */
+static size_t packed_scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
+    const hg_step batch = as_batch(step);
+    const attention_job job = plan_job(cpu, &batch);
+    int64_t most_tasks = step->self.rows * step->self.key_heads * hg_divide_up(job.group, job.chunk);
+    return attention_scratch_bytes(cpu, &batch) + most_tasks * sizeof(task_span);
+}
+
+static hg_status run_packed(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
     (void)state, (void)err;
-    attention_job job = plan_job(cpu, step);
-    hg_pool_run(cpu->pool, step->paged.key_heads * step->paged.rows, run_paged_task, &job);
+    const hg_self_attention_step *a = &step->self;
+    const hg_token_place *places = hg_places_of(step);
+    const hg_step batch = as_batch(step);
+    attention_job job = plan_job(cpu, &batch);
+    task_span *spans = (task_span *)((char *)step->scratch + attention_scratch_bytes(cpu, &batch));
+    int64_t cost = 0;
+    job.spans = spans;
+    job.task_count = 0;
+    for (int64_t row = 0; row < a->rows; row++) {
+        if (places[row].position < 0) hg_clear_filler(step, row);
+        if (places[row].position != 0) continue;
+        int64_t keys = places[row].length, queries = keys * job.group;
+        int64_t chunk = hg_round_up(hg_divide_up(queries, hg_divide_up(queries, job.chunk)), HG_QUERY_TILE);
+        for (int64_t key_head = 0; key_head < a->key_heads; key_head++)
+            for (int64_t first = 0; first < queries; first += chunk)
+                spans[job.task_count++] = (task_span){row, key_head, first, hg_min(chunk, queries - first), keys};
+        cost += keys * a->heads * (QUERY_COST + 2 * keys * a->depth / 3);
+    }
+    if (job.task_count > 0) hg_cpu_split(cpu, job.task_count, cost / job.task_count, run_tasks, &job);
     return HG_OK;
 }
 
 const hg_cpu_executor hg_cpu_attention = {supports_attention, attention_scratch_bytes, hg_cpu_no_state, run_attention};
-const hg_cpu_executor hg_cpu_paged_attention = {supports_attention, attention_scratch_bytes, hg_cpu_no_state,
-                                                run_paged_attention};
+const hg_cpu_executor hg_cpu_packed_attention = {supports_attention, packed_scratch_bytes, hg_cpu_no_state, run_packed};

@@ -119,18 +119,17 @@ static void add_values(const hg_attention_task *task, score_tile *tile) {
     if (!tile->is_packed && !is_in_place) pack_values(task, tile->first_key, tile->keys);
     for (int64_t r = 0; r < tile->rows && WORD_ELEMENTS > 1; r++)
         pack_row(tile->scores[r], tile->scores[r], hg_round_up(tile->keys, VF_LANES), 1);
-    product p = {.a_stride = HG_KEY_BLOCK, .b_stride = is_in_place ? task->values.stride : width, .c_stride = width};
-    for (int64_t done = 0; done < words; done += p.depth) {
-        p.depth = words - done;
-        p.a = &tile->scores[0][done];
-        p.accumulates = tile->first_key + done > 0;
-        const float *values =
-            is_in_place ? find_keys(&task->values, tile->first_key + done, &p.depth) : task->packed_values;
-        for (int64_t column = 0; column < width; column += PANEL) {
-            p.b = values + column;
-            p.c = task->sums + tile->first_query * width + column;
-            multiply(&p, tile->rows, width - column);
-        }
+    product p = {.a = tile->scores[0],
+                 .a_stride = HG_KEY_BLOCK,
+                 .b_stride = is_in_place ? task->values.stride : width,
+                 .c_stride = width,
+                 .depth = words,
+                 .accumulates = tile->first_key > 0};
+    const float *values = is_in_place ? task->values.data + tile->first_key * p.b_stride : task->packed_values;
+    for (int64_t column = 0; column < width; column += PANEL) {
+        p.b = values + column;
+        p.c = task->sums + tile->first_query * width + column;
+        multiply(&p, tile->rows, width - column);
     }
 }
 
@@ -160,7 +159,7 @@ static void finish_queries(const hg_attention_task *task) {
     int64_t depth = task->value_depth, width = value_width(task);
     for (int64_t i = 0; i < task->count; i++) {
         const hg_query query = task->queries[i];
-        bool is_zero = query.keys == 0 || (task->zeroes_nan_rows && !(query.total > 0));
+        bool is_zero = task->zeroes_nan_rows && !(query.total > 0);
         const float *sums = task->sums + i * width, share = 1 / query.total;
         for (int64_t d = 0; d < depth; d += VF_LANES)
             vf_store_upto(query.out + d, is_zero ? vf_zero() : vf_load(sums + d) * share, depth - d);
@@ -184,7 +183,7 @@ static HG_INLINE void prefetch_share(const hg_attention_task *task, const score_
     const hg_next_task *next = &task->next;
     int64_t start = tile->first_key + HG_KEY_BLOCK;
     bool is_last = start >= keys;
-    if (task->keys.pages || (is_last && !next->keys)) return;
+    if (is_last && !next->keys) return;
     const float *key_rows = is_last ? next->keys : task->keys.data + start * task->keys.stride;
     const float *value_rows = is_last ? next->values : task->values.data + start * task->values.stride;
     int64_t first = tile->first_query / HG_QUERY_TILE * share;

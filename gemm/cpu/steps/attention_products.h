@@ -70,27 +70,10 @@ static HG_INLINE void pack_row(float *to, const float *from, int64_t count, floa
         vf_store_upto(to, load_words(from + at, count - at, scale), words_in(count - at));
 }
 
-/* Gives a key's row, and cuts `count` to the keys that follow it in its page. */
-static HG_INLINE const float *find_keys(const hg_key_rows *rows, int64_t key, int64_t *count) {
-    if (!rows->pages) return rows->data + key * rows->stride;
-    int64_t within = key % rows->page_keys;
-    *count = hg_min(*count, rows->page_keys - within);
-    return rows->data + rows->pages[key / rows->page_keys] * rows->page_stride + within * rows->stride;
-}
-
 /* Fills `list` up to `end`, repeating the last of the `count` rows. */
 static HG_INLINE void list_rows(const hg_key_rows *rows, int64_t first, int64_t count, const float **list,
                                 int64_t end) {
-    const float *row = rows->data;
-    for (int64_t i = 0, run = 0, stride = rows->stride; i < end; i++, run--) {
-        if (run > 0) {
-            row += stride;
-        } else if (i < count) {
-            run = count - i;
-            row = find_keys(rows, first + i, &run);
-        }
-        list[i] = row;
-    }
+    for (int64_t i = 0; i < end; i++) list[i] = rows->data + (first + hg_min(i, count - 1)) * rows->stride;
 }
 
 static HG_INLINE void pack_square(float *to, const float *const *rows, int64_t at, int64_t left) {

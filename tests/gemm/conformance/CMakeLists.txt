@@ -19,7 +19,7 @@ conformance_test(avx2 conformance --isa avx2 --seed 2)
 conformance_test(avx512 conformance --isa avx512 --seed 3 --size ${size})
 # These two have only a few kernels of their own.
 conformance_test(avx512_vnni conformance --isa avx512_vnni --seed 4 --size ${size} --kind gemm)
-conformance_test(avx512_bf16 conformance --isa avx512_bf16 --seed 5 --size ${size} --kind gemm,attention,paged_attention)
+conformance_test(avx512_bf16 conformance --isa avx512_bf16 --seed 5 --size ${size} --kind gemm,attention,self_attention)
 
 # The AVX-512 kernels of all steps but GEMM over plain C versions of their instructions, so that any CPU tests them.
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/gemm/cpu/steps/*_avx512*.c)
@@ -31,4 +31,4 @@ add_executable(conformance_emulated emulated/features.c)
 target_link_libraries(conformance_emulated PRIVATE conformance_cases emulated_steps hg_cpu)
 target_link_options(conformance_emulated PRIVATE LINKER:--wrap=hg_cpu_detect)
 conformance_test(emulated conformance_emulated --size small
-                 --kind depthwise,pool,attention,paged_attention,norm,softmax,reduce,map)
+                 --kind depthwise,pool,attention,self_attention,norm,softmax,reduce,map)

@@ -1,4 +1,4 @@
-/* Cases of attention, plain and paged. */
+/* Cases of attention over a dense batch. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -109,73 +109,5 @@ void case_attention(trial *t) {
         bool has_queries = which != HG_ATTENTION_K && which != HG_ATTENTION_V;
         trial_advance(&part, which, (a->batch - 1) * strides[0] + (has_queries ? first * strides[2] : 0));
     }
-    trial_judge_part(t, &part);
-}
-
-/* Pages are dealt out in a shuffled order, and every key that no row may see stays NaN. */
-static void add_cache(trial *t, int64_t sequences, const int64_t *lengths) {
-    const hg_paged_attention_step *p = &t->step.paged;
-    int64_t pages = sequences * p->table_width, page_size = p->key_heads * p->page_keys * p->depth;
-    trial_add_dense(t, HG_PAGED_PAGES, HG_I32, pages);
-    int32_t *table = t->step.in[HG_PAGED_PAGES].data;
-    for (int32_t i = 0; i < pages; i++) {
-        int64_t other = draw_between(t, 0, i);
-        table[i] = table[other];
-        table[other] = i;
-    }
-    hg_type type = draw_real_type(t);
-    trial_describe(t, "cache %s", hg_type_name(type));
-    for (int which = HG_PAGED_K; which <= HG_PAGED_V; which++) {
-        trial_add_dense(t, which, type, pages * page_size);
-        for (int64_t at = 0; at < pages * page_size; at++) {
-            int64_t page = at / page_size, key = page % p->table_width * p->page_keys + at / p->depth % p->page_keys;
-            if (key < lengths[page / p->table_width])
-                trial_set(t, which, table[page] * page_size + at % page_size, draw_real(t, 1));
-        }
-    }
-}
-
-void case_paged_attention(trial *t) {
-    t->step = (hg_step){.kind = HG_STEP_PAGED_ATTENTION, .precision = t->precision};
-    hg_paged_attention_step *p = &t->step.paged;
-    p->rows = draw_size(t, 5, 24);
-    p->key_heads = draw_between(t, 1, 2);
-    p->heads = p->key_heads * draw_between(t, 1, t->is_full ? 7 : 3);
-    p->depth = draw_depth(t);
-    p->page_keys = draw_one_in(t, 2) ? 16 : draw_size(t, 20, 64);
-    p->table_width = draw_size(t, 4, 14);
-    if (t->number == 0)
-        *p = (hg_paged_attention_step){
-            .rows = 2, .heads = 2, .key_heads = 1, .depth = 32, .page_keys = 16, .table_width = 20};
-    if (t->number == 1) /* more heads to a key than the CPU takes in one task */
-        *p = (hg_paged_attention_step){
-            .rows = 1, .heads = 110, .key_heads = 1, .depth = 8, .page_keys = 16, .table_width = 1};
-    p->scale = 1 / sqrtf((float)p->depth);
-    trial_describe(t, "rows %" PRId64 " heads %" PRId64 "/%" PRId64 " depth %" PRId64 " pages %" PRId64 " of %" PRId64,
-                   p->rows, p->heads, p->key_heads, p->depth, p->table_width, p->page_keys);
-    int64_t sequences = draw_between(t, 1, 3), lengths[3] = {0}, strides[3];
-    trial_add_dense(t, HG_PAGED_ROWS, HG_I32, 2 * p->rows);
-    int32_t *rows = t->step.in[HG_PAGED_ROWS].data;
-    for (int32_t *row = rows; row < rows + 2 * p->rows; row += 2) {
-        row[0] = (int32_t)draw_between(t, 0, sequences - 1);
-        row[1] = draw_one_in(t, 8) ? 0 : (int32_t)draw_between(t, 1, p->table_width * p->page_keys);
-        lengths[row[0]] = hg_max(lengths[row[0]], row[1]);
-    }
-    add_cache(t, sequences, lengths);
-    hg_shape shape = {3, {p->rows, p->heads, p->depth}};
-    draw_strides(t, &shape, strides);
-    trial_add(t, HG_PAGED_Q, draw_real_type(t), shape, strides);
-    trial_fill(t, HG_PAGED_Q, 0, 6);
-    draw_strides(t, &shape, strides);
-    trial_add(t, TRIAL_OUT, draw_real_type(t), shape, strides);
-    if (!trial_run(t)) return;
-    trial_judge(t, attention_slack(t), 0);
-
-    hg_step part = t->step;
-    int64_t row = draw_between(t, 0, p->rows - 1);
-    part.paged.rows = 1;
-    trial_advance(&part, HG_PAGED_Q, row * part.in[HG_PAGED_Q].strides[0]);
-    trial_advance(&part, HG_PAGED_ROWS, row * 2);
-    trial_advance(&part, TRIAL_OUT, row * part.out.strides[0]);
     trial_judge_part(t, &part);
 }

@@ -20,7 +20,7 @@ typedef struct {
     hg_packed *packed;
     hg_program *program;
     block blocks[BLOCKS];
-    hg_step step;
+    hg_step step, *runs;
 } execution;
 
 static size_t block_bytes(const block *b) { return b->before + b->payload + b->after; }
@@ -51,6 +51,25 @@ static hg_status place(execution *e, block *b, const void *payload, int filler, 
     return e->device->ops->upload(e->queue, b->memory, b->image, block_bytes(b), err);
 }
 
+static bool is_cache(const execution *e, int which) {
+    return e->step.kind == HG_STEP_SELF_ATTENTION && which == HG_SELF_CACHE;
+}
+
+static int64_t run_count(const execution *e) { return hg_max(e->trial->run_count, 1); }
+
+static hg_step run_of(const execution *e, int64_t index) {
+    hg_step run = e->step;
+    if (e->trial->run_count == 0) return run;
+    int64_t first = index ? e->trial->run_ends[index - 1] : 0;
+    run.self.rows = e->trial->run_ends[index] - first;
+    for (int which = HG_SELF_Q; which <= HG_SELF_V; which++)
+        trial_advance(&run, which, first * run.in[which].strides[0]);
+    trial_advance(&run, TRIAL_OUT, first * run.out.strides[0]);
+    trial_advance(&run, HG_SELF_PLACES, first * (int64_t)(sizeof(hg_token_place) / sizeof(int32_t)));
+    trial_advance(&run, HG_SELF_TURNS, first * 2 * run.self.pairs);
+    return run;
+}
+
 static hg_status place_operand(execution *e, int which, bool may_misalign, hg_error *err) {
     hg_operand *operand = trial_operand(&e->step, which);
     if (!operand->data) return HG_OK;
@@ -58,7 +77,7 @@ static hg_status place_operand(execution *e, int which, bool may_misalign, hg_er
     size_t item_bytes = hg_type_bytes(operand->type);
     block *b = &e->blocks[which];
     b->payload = buffer->count * item_bytes;
-    b->before = may_misalign ? draw_between(e->trial, 0, 3) * item_bytes : 0;
+    b->before = may_misalign && !is_cache(e, which) ? draw_between(e->trial, 0, 3) * item_bytes : 0;
     if (which == TRIAL_OUT) {
         b->before += GUARD_BYTES;
         b->after = GUARD_BYTES;
@@ -70,7 +89,10 @@ static hg_status place_operand(execution *e, int which, bool may_misalign, hg_er
 
 static hg_status place_scratch(execution *e, hg_error *err) {
     block *b = &e->blocks[SCRATCH];
-    b->payload = e->device->ops->scratch_bytes(e->device, &e->step);
+    for (int64_t i = 0; i < run_count(e); i++) {
+        const hg_step run = run_of(e, i);
+        b->payload = hg_max(b->payload, e->device->ops->scratch_bytes(e->device, &run));
+    }
     if (b->payload == 0) return HG_OK;
     b->after = GUARD_BYTES;
     HG_TRY(place(e, b, NULL, 0xff, err));
@@ -81,6 +103,16 @@ static hg_status place_scratch(execution *e, hg_error *err) {
 static bool holds_only(const char *bytes, size_t count, int filler) {
     for (size_t i = 0; i < count; i++)
         if ((unsigned char)bytes[i] != filler) return false;
+    return true;
+}
+
+/* Only a cache may change, and not between its pages. */
+static bool is_intact(const execution *e, int which, const char *payload) {
+    const trial_buffer *buffer = &e->trial->buffers[which];
+    size_t bytes = hg_type_bytes(e->step.in[which].type);
+    if (!is_cache(e, which)) return memcmp(payload, buffer->bytes, buffer->count * bytes) == 0;
+    for (int64_t at = 0; at < buffer->count; at++)
+        if (!buffer->is_used[at] && !holds_only(payload + at * bytes, bytes, 0xff)) return false;
     return true;
 }
 
@@ -97,8 +129,7 @@ static hg_status read_back(execution *e, hg_error *err) {
         const char *payload = b->image + b->before;
         if (!holds_only(b->image, b->before, filler) || !holds_only(payload + b->payload, b->after, filler))
             trial_fail(e->trial, "wrote outside %s", which == SCRATCH ? "the scratch" : "an operand");
-        if (which < TRIAL_OUT && memcmp(payload, e->trial->buffers[which].bytes, b->payload) != 0)
-            trial_fail(e->trial, "changed input %d", which);
+        if (which < TRIAL_OUT && !is_intact(e, which, payload)) trial_fail(e->trial, "changed input %d", which);
     }
     return HG_OK;
 }
@@ -118,9 +149,12 @@ static hg_status execute(execution *e, hg_error *err) {
     HG_TRY(place_scratch(e, err));
     bool may_misalign = draw_one_in(e->trial, 3);
     for (int which = 0; which < TRIAL_OPERANDS; which++) HG_TRY(place_operand(e, which, may_misalign, err));
-    HG_TRY(ops->compile(e->queue, &e->step, 1, &e->program, err));
+    e->runs = trial_array(e->trial, run_count(e), sizeof *e->runs);
+    for (int64_t i = 0; i < run_count(e); i++) e->runs[i] = run_of(e, i);
+    HG_TRY(ops->compile(e->queue, e->runs, run_count(e), &e->program, err));
     /* A second run finds the first one's leavings in the output and the scratch. */
-    for (int runs = draw_one_in(e->trial, 6) ? 2 : 1; runs > 0; runs--) HG_TRY(ops->submit(e->program, 0, 1, err));
+    for (int runs = draw_one_in(e->trial, 6) ? 2 : 1; runs > 0; runs--)
+        HG_TRY(ops->submit(e->program, 0, run_count(e), err));
     return read_back(e, err);
 }
 

@@ -68,10 +68,10 @@ void trial_judge(trial *t, double absolute, double relative) {
                t->slack[first] + absolute + relative * fabs(wanted));
 }
 
-static void judge_bits(trial *t, hg_step *step, const char *what) {
+static void judge_bits(trial *t, hg_device *device, hg_step *step, const char *what) {
     hg_error err;
     char *bits;
-    if (!trial_ok(t, trial_execute(t, t->twin, step, &bits, &err), &err)) return;
+    if (!trial_ok(t, trial_execute(t, device, step, &bits, &err), &err)) return;
     const hg_operand first = {.data = t->result, .type = step->out.type}, second = {.data = bits, .type = first.type};
     size_t bytes = hg_type_bytes(first.type);
     bool wrote_any = false;
@@ -87,8 +87,11 @@ static void judge_bits(trial *t, hg_step *step, const char *what) {
     if (!wrote_any) trial_fail(t, "nothing was written %s", what);
 }
 
+void trial_judge_again(trial *t, hg_device *device, const char *what) {
+    if (t->twin) judge_bits(t, device, &t->step, what);
+}
+
 void trial_judge_part(trial *t, hg_step *part) {
-    if (!t->twin) return;
-    judge_bits(t, &t->step, "on another count of threads");
-    judge_bits(t, part, "in a part of the step run alone");
+    trial_judge_again(t, t->twin, "on another count of threads");
+    if (t->twin) judge_bits(t, t->twin, part, "in a part of the step run alone");
 }

@@ -13,7 +13,7 @@
 static const char usage[] = "usage: conformance [--module FILE | --isa NAME] [--size small|full] [--kind LIST]\n"
                             "                   [--precision LIST] [--seed N] [--case N] [--shard I/N] [--verbose]\n"
                             "Checks the CPU, or each device of a module. A LIST has commas, and names kinds\n"
-                            "(transfer, program, gemm, depthwise, pool, attention, paged_attention, norm, softmax,\n"
+                            "(transfer, program, gemm, depthwise, pool, attention, self_attention, norm, softmax,\n"
                             "reduce, gather, map) or the groups that the report shows. Shards 1/N to N/N\n"
                             "share out the report's lines.\n";
 
@@ -35,7 +35,9 @@ static const group groups[] = {
     {"depthwise", "depthwise", case_depthwise, 16, 50, false, false},
     {"pool", "pool", case_pool, 16, 50, false, false},
     {"attention", "attention", case_attention, 20, 80, true, true},
-    {"paged_attention", "paged_attention", case_paged_attention, 8, 30, true, true},
+    {"self_attention", "packed_attention", case_packed_attention, 6, 12, true, true},
+    {"self_attention", "cached_attention", case_cached_attention, 10, 28, true, true},
+    {"self_attention", "hidden_tokens", case_hidden_tokens, 4, 10, false, false},
     {"norm", "norm", case_norm, 20, 60, false, false},
     {"softmax", "softmax", case_softmax, 20, 60, false, false},
     {"reduce", "reduce", case_reduce, 48, 200, false, false},

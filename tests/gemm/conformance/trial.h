@@ -24,7 +24,8 @@ typedef struct {
 
     hg_arena arena;
     hg_step step;
-    const hg_weights *weights; /* of a packed GEMM */
+    const hg_weights *weights;    /* of a packed GEMM */
+    int64_t *run_ends, run_count; /* of self-attention: a device gets a step for each run of rows */
     trial_buffer buffers[TRIAL_OPERANDS];
     char *result;  /* the device's copy of the output's buffer */
     double *slack; /* the error allowed to each element of that buffer */
@@ -79,6 +80,8 @@ hg_status trial_execute(trial *t, hg_device *device, hg_step *step, char **resul
 bool trial_run(trial *t);
 /* Compares with the reference, allowing `slack`, these two, and the rounding of a narrow output. Zeros mean exact. */
 void trial_judge(trial *t, double absolute, double relative);
+/* If there is a twin, another run on `device` must give the bits of the first. */
+void trial_judge_again(trial *t, hg_device *device, const char *what);
 /* On the twin, the whole step and then `part` of it must give the bits that the device gave. */
 void trial_judge_part(trial *t, hg_step *part);
 /* Half a unit in the last place of one, or of a quantised format's largest value. */
@@ -87,6 +90,6 @@ double precision_rounding(hg_precision precision);
 
 /* ---- The cases */
 typedef void trial_case(trial *t);
-trial_case case_layer, case_convolution, case_matmul, case_depthwise, case_pool, case_attention, case_paged_attention,
-    case_norm, case_softmax, case_reduce, case_gather, case_bad_index, case_function, case_chain, case_copy,
-    case_transpose, case_transfer, case_program;
+trial_case case_layer, case_convolution, case_matmul, case_depthwise, case_pool, case_attention, case_packed_attention,
+    case_cached_attention, case_hidden_tokens, case_norm, case_softmax, case_reduce, case_gather, case_bad_index,
+    case_function, case_chain, case_copy, case_transpose, case_transfer, case_program;
