@@ -38,7 +38,6 @@ static hg_status try_binding(const hg_graph *graph, hg_trace *trace, hg_error *e
     return is_guessed && status != HG_UNSUPPORTED ? HG_OK : status;
 }
 
-/* A reader of sequence forms also gives the traits, but for `row_width`. */
 static hg_status read_graph(hg_model *model, const char *path, hg_error *err) {
     return hg_onnx_read(path, &model->graph, err);
 }
@@ -49,7 +48,7 @@ static hg_status read_and_prepare(hg_model *model, const char *path, hg_error *e
     hg_trace trace = {.graph = &model->graph, .arena.budget = model->graph.arena.budget};
     if (status == HG_OK) status = try_binding(&model->graph, &trace, err);
     hg_arena_fini(&trace.arena);
-    if (status == HG_OK && hg_model_sequence_graph(model)) status = hg_model_measure_sequences(model, err);
+    if (status == HG_OK) status = hg_model_measure_sequences(model, err);
     return status == HG_OK ? list_layers(model, err) : hg_context(err, status, "%s", path);
 }
 

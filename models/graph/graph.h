@@ -74,6 +74,7 @@ typedef struct {
     hg_port *inputs, *outputs;
     hg_value_id *input_values, *output_values;
     bool is_sequence_form; /* built by us, with the operators of models/ops/sequence.h */
+    int64_t max_positions; /* of such a graph's sequences, or 0 if it is not known */
 } hg_graph;
 
 /* Accepts a zeroed or half-built graph. */

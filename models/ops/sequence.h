@@ -26,3 +26,5 @@
 #define HG_INPUT_TOKENS "input_ids"
 #define HG_INPUT_MASK "attention_mask"
 #define HG_INPUT_TYPES "token_type_ids"
+/* A first output of this name makes it an encoder, even if its attention is causal. */
+#define HG_OUTPUT_STATES "last_hidden_state"

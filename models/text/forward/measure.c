@@ -15,8 +15,8 @@ void hg_packed_shapes(const hg_graph *graph, int64_t tokens, int64_t pages, int6
 }
 
 static hg_status check_inputs(const hg_graph *graph, hg_error *err) {
-    if (graph->input_count > HG_MAX_SEQUENCE_INPUTS || graph->output_count == 0)
-        return hg_fail(err, HG_UNSUPPORTED, "its inputs and outputs are not those of a transformer");
+    if (graph->input_count > HG_MAX_SEQUENCE_INPUTS)
+        return hg_fail(err, HG_UNSUPPORTED, "its inputs are not those of a transformer");
     for (size_t i = 0; i < graph->input_count; i++)
         if (graph->inputs[i].type != HG_I64 || graph->values[graph->input_values[i]].feeds_shapes)
             return hg_fail(err, HG_UNSUPPORTED, "input %s cannot be packed", graph->inputs[i].name);
@@ -57,9 +57,27 @@ static hg_status measure(hg_model *model, hg_trace *trace, hg_packing *packing, 
     return traits->token_count > 0 ? HG_OK : hg_fail(err, HG_UNSUPPORTED, "it has no table of token embeddings");
 }
 
+/* A head that labels each token, as for named entities, is served only as tensors. */
+static hg_sequence_kind kind_of(const hg_graph *graph) {
+    const hg_port *output = &graph->outputs[0];
+    if (strcmp(output->name, HG_OUTPUT_STATES) == 0) return HG_SEQUENCES_ENCODER;
+    bool is_causal = false;
+    for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (strcmp(node->op->name, HG_OP_PICK_TOKENS) == 0 && hg_node_int(node, "first", 0) && output->shape.rank == 2)
+            return HG_SEQUENCES_CLASSIFIER;
+        is_causal |= strcmp(node->op->name, HG_OP_SELF_ATTENTION) == 0 && hg_node_int(node, "causal", 0);
+    }
+    return is_causal ? HG_SEQUENCES_DECODER : HG_SEQUENCES_NONE;
+}
+
 hg_status hg_model_measure_sequences(hg_model *model, hg_error *err) {
+    const hg_graph *graph = model->graph.is_sequence_form ? &model->graph : &model->recognised;
+    if (!graph->is_sequence_form) return HG_OK;
+    if (model->traits.kind == HG_SEQUENCES_NONE) model->traits.kind = kind_of(graph);
+    if (model->traits.kind == HG_SEQUENCES_NONE) return HG_OK;
+    if (model->traits.max_positions == 0) model->traits.max_positions = graph->max_positions;
     hg_packing packing;
-    hg_trace trace = {hg_model_sequence_graph(model), &packing, .arena.budget = model->graph.arena.budget};
+    hg_trace trace = {graph, &packing, .arena.budget = model->graph.arena.budget};
     hg_status status = measure(model, &trace, &packing, err);
     hg_arena_fini(&trace.arena);
     return status;

@@ -26,8 +26,8 @@ struct hg_forward {
 /* Runs the model's graph in sequence form. */
 extern const hg_forward_ops hg_packed_forward;
 
-/* Given the graph in sequence form and the traits' kind, fills in `attentions`, `row_width` and, if the reader has not,
- * `token_count`. It fails if the graph cannot run packed. */
+/* If the model has a graph in sequence form, fills in `attentions` and the traits that are still zero. It fails if that
+ * graph cannot run packed. */
 HG_MUST_CHECK hg_status hg_model_measure_sequences(hg_model *model, hg_error *err);
 
 /* The types and shapes of a packed run's inputs. `inputs` has room for HG_MAX_PACKED_INPUTS. */
