@@ -65,6 +65,7 @@ struct hg_device {
     unsigned precisions;     /* a bit for each hg_precision */
     bool is_host;            /* its addresses are the host's, and its work is done when `submit` returns */
     bool narrow_activations; /* steps take HG_F16 and HG_BF16 operands, and gain by it */
+    bool packs_halves;       /* `pack` takes HG_F16 and HG_BF16 weights */
     size_t memory_bytes;     /* free when it was opened */
     hg_meter *meter;
 };

@@ -47,7 +47,7 @@ static int64_t tap_pixel(const hg_window *window, int64_t pixel, int64_t tap) {
 }
 
 static double layer_product(const hg_step *step, const hg_weights *weights, int64_t row, int64_t column) {
-    const hg_operand *a = &step->in[HG_GEMM_A], b = {.data = (void *)weights->data, .type = HG_F32};
+    const hg_operand *a = &step->in[HG_GEMM_A], b = {.data = (void *)weights->data, .type = weights->type};
     line filter = {&b, column * weights->output_stride, weights->channel_stride};
     double sum = weights->bias ? weights->bias[column] : 0;
     if (!step->gemm.is_windowed) return sum + dot((line){a, row * a->strides[2], 1}, filter, step->gemm.k);

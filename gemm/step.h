@@ -230,11 +230,14 @@ typedef struct {
 
 /* out[outer][index_count][inner] = table[outer][indices[i]][inner], all dense, out of the table's type. Indices are
  * HG_I32 or HG_I64, and negative ones count from the end. One outside the table reads nothing and makes the next
- * `wait` (or this `submit`) fail with HG_INVALID, naming the step, the index and the range. */
+ * `wait` (or this `submit`) fail with HG_INVALID, naming the step, the index and the range.
+ * With `packed`, a layer that is not windowed, there is no table operand: `lanes` is {1, outputs, channels}, and row i
+ * is output i's weights as they were rounded, in HG_F32. A device need not support that. */
 enum { HG_GATHER_TABLE, HG_GATHER_INDICES };
 typedef struct {
     hg_lanes lanes; /* of the table */
     int64_t index_count;
+    const hg_packed *packed;
 } hg_gather_step;
 
 typedef enum {
@@ -277,10 +280,11 @@ typedef struct {
  * (row-major in the kernel) to output o of group g is
  * data[(g * outputs + o) * output_stride + c * channel_stride + t * tap_stride]. */
 typedef struct {
-    const float *data;
+    const void *data;
     const float *bias; /* [groups * outputs], or NULL */
     int64_t groups, outputs, channels;
     int64_t output_stride, channel_stride, tap_stride;
     bool is_windowed;
     int64_t kernel[2], stride[2], dilation[2]; /* all 1 unless windowed */
+    hg_type type; /* of `data`: HG_F32, or HG_F16 or HG_BF16 on a device that `packs_halves` */
 } hg_weights;

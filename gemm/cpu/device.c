@@ -287,7 +287,7 @@ hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *
     cpu_device *self = malloc(sizeof *self);
     if (!self) return hg_fail(err, HG_NO_MEMORY, "no memory for the CPU device");
     *self = (cpu_device){
-        .base = {.ops = &ops, .name = "cpu", .is_host = true},
+        .base = {.ops = &ops, .name = "cpu", .is_host = true, .packs_halves = true},
         .budget = options->budget,
         .turns = {.lock = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
     };

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "gemm/cpu/gemm/kernel.h"
+
 /* Among fewer outputs, a channel may be even by chance. */
 enum { FEWEST_OUTPUTS = 32 };
 
@@ -12,11 +14,11 @@ typedef struct {
 /* A channel is even if its weights have one sign and the largest is under three times the least. Its rests then reach
  * the size of that least weight, so none is larger than the weight that it replaces. */
 static split split_channel(const hg_weights *w, int64_t channel) {
-    const float *weights = w->data + channel * w->channel_stride;
-    const float sign = copysignf(1, weights[0]);
+    const int64_t first = channel * w->channel_stride;
+    const float sign = copysignf(1, hg_real_at(w->data, w->type, first));
     float least = INFINITY, largest = 0;
     for (int64_t i = 0; i < w->outputs; i++) {
-        float size = sign * weights[i * w->output_stride];
+        float size = sign * hg_real_at(w->data, w->type, first + i * w->output_stride);
         least = fminf(least, size), largest = fmaxf(largest, size);
         if (!isnormal(size) || largest / 3 >= least) return (split){0, 1};
     }

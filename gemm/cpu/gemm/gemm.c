@@ -251,7 +251,8 @@ static void run_item(void *context, int64_t item, int thread) {
             const int64_t *strides = step->in[HG_GEMM_B].strides;
             float *panel = (float *)step->scratch + thread * thread_panel_floats(plan);
             const float *first = b.b + c->first_byte / HG_WORD_BYTES * strides[2] + b.first_column * strides[3];
-            kernel->routines->gather(&(hg_matrix){first, c->words, columns, strides[2], strides[3]}, panel, width);
+            kernel->routines->gather(&(hg_matrix){first, c->words, columns, strides[2], strides[3], HG_F32}, panel,
+                                     width);
             t.upcoming = t.weights = (const char *)panel;
         }
         sweep_rows(plan, &b, c, &t);

@@ -11,6 +11,7 @@
 
 #include <math.h>
 
+#include "base/half.h"
 #include "gemm/cpu/executor.h"
 
 enum { HG_TILE_ROWS = 6, HG_WORD_BYTES = 4, HG_LINE_BYTES = 64 };
@@ -79,9 +80,15 @@ typedef struct {
 
 /* A matrix in memory. Strides count elements. */
 typedef struct {
-    const float *data;
+    const void *data;
     int64_t rows, columns, row_stride, column_stride;
+    hg_type type; /* HG_F32, HG_F16 or HG_BF16 */
 } hg_matrix;
+
+static inline float hg_real_at(const void *data, hg_type type, int64_t at) {
+    if (type == HG_F32) return ((const float *)data)[at];
+    return type == HG_F16 ? hg_f16_widen(((const uint16_t *)data)[at]) : hg_bf16_widen(((const uint16_t *)data)[at]);
+}
 
 enum { HG_PATCH_OUTPUTS = 4, HG_PATCH_SIDE = 6, HG_PATCH_POINTS = 36 };
 
@@ -142,6 +149,9 @@ static inline bool hg_kernel_fits(const hg_kernel *kernel, const hg_cpu *cpu) {
 }
 
 HG_MUST_CHECK hg_status hg_kernel_find(const hg_cpu *cpu, hg_precision precision, const hg_kernel **out, hg_error *err);
+
+/* The bf16 kernel that does an f32 kernel's own arithmetic, on weights that it widens. */
+const hg_kernel *hg_kernel_widening(const hg_kernel *f32);
 
 /* A tile does ReLU itself, through `least`. Other activations take a pass over it while it is in L1. */
 static inline float hg_activation_least(hg_function function) { return function == HG_FN_RELU ? 0 : -INFINITY; }

@@ -14,3 +14,9 @@ hg_status hg_kernel_find(const hg_cpu *cpu, hg_precision precision, const hg_ker
     *out = NULL;
     return hg_fail(err, HG_UNSUPPORTED, "the CPU has no %s kernels", hg_precision_name(precision));
 }
+
+const hg_kernel *hg_kernel_widening(const hg_kernel *f32) {
+    const hg_kernel *const *each = hg_kernels;
+    while ((*each)->precision != HG_PRECISION_BF16 || (*each)->needs != f32->needs) each++;
+    return *each;
+}

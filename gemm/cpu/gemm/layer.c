@@ -62,6 +62,20 @@ static bool suits_winograd(const hg_weights *w, const hg_kernel *kernel) {
            w->channels * w->outputs <= MOST_WINOGRAD_FILTERS;
 }
 
+/* Whether a plain GEMM's weights lose nothing as bf16, as is so of most checkpoints. */
+static bool fits_bf16(const hg_weights *w) {
+    if (w->is_windowed || w->type == HG_BF16) return !w->is_windowed;
+    const bool is_by_output = w->channel_stride < w->output_stride;
+    const int64_t lines = is_by_output ? w->outputs : w->channels, length = is_by_output ? w->channels : w->outputs;
+    const int64_t line_stride = hg_max(w->output_stride, w->channel_stride),
+                  stride = hg_min(w->output_stride, w->channel_stride);
+    uint32_t bits = 0;
+    for (int64_t line = 0; line < lines && !(bits & 0xffff); line++)
+        for (int64_t i = 0; i < length; i++)
+            bits |= hg_float_bits(hg_real_at(w->data, w->type, line * line_stride + i * stride));
+    return !(bits & 0xffff);
+}
+
 static int64_t padded_channels(const hg_packed_layer *layer) {
     return layer->blocks * layer->block_words * layer->kernel->depth;
 }
@@ -77,8 +91,9 @@ static void pack_panel(void *context, int64_t item, int thread) {
     char *to = layer->panels + index * layer->column_bytes;
     float *wide = job->wide ? job->wide + thread * job->wide_floats : (float *)to;
     for (int64_t tap = 0; tap < layer->taps; tap++) {
-        hg_matrix slice = {w->data + source * w->output_stride + tap * w->tap_stride, layer->channels, columns,
-                           w->channel_stride, w->output_stride};
+        const char *data =
+            (const char *)w->data + (source * w->output_stride + tap * w->tap_stride) * hg_type_bytes(w->type);
+        hg_matrix slice = {data, layer->channels, columns, w->channel_stride, w->output_stride, w->type};
         float *rows = wide + tap * padded_channels(layer) * width;
         kernel->routines->gather(&slice, rows, width);
         memset(rows + layer->channels * width, 0, (padded_channels(layer) - layer->channels) * width * sizeof *rows);
@@ -113,13 +128,16 @@ static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_
 hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights, hg_memory_budget *budget,
                         hg_packed **out, hg_error *err) {
     *out = NULL;
+    const hg_precision precision = kernel->precision;
+    if (precision == HG_PRECISION_F32 && fits_bf16(weights)) kernel = hg_kernel_widening(kernel);
     hg_packed_layer sizes = hg_layer_describe(kernel, weights->groups, weights->outputs, weights->channels,
                                               weights->kernel[0] * weights->kernel[1]);
+    sizes.base.precision = precision;
     sizes.is_winograd = suits_winograd(weights, kernel);
     if (sizes.is_winograd) sizes.column_bytes = HG_PATCH_POINTS * hg_segment_bytes(kernel, sizes.block_words);
     int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, HG_LINE_BYTES);
     sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + 3 * HG_WORD_BYTES);
-    bool is_centred = kernel->precision != HG_PRECISION_F32 && hg_centring_suits(weights);
+    bool is_centred = precision != HG_PRECISION_F32 && hg_centring_suits(weights);
     if (is_centred) sizes.base.bytes += 2 * sizes.channels * sizeof(float);
     hg_packed_layer *layer;
     HG_TRY(hg_cpu_allocate(budget, sizes.base.bytes, (void **)&layer, err));
@@ -143,4 +161,26 @@ hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_wei
 
 void hg_layer_release(hg_packed *packed, hg_memory_budget *budget) {
     if (packed) hg_cpu_release(budget, packed, packed->bytes);
+}
+
+/* The weight as it was rounded, before any centring is undone. */
+static float packed_weight(const hg_packed_layer *layer, int64_t output, int64_t channel) {
+    const hg_kernel *kernel = layer->kernel;
+    const int64_t column = output % kernel->columns, first = output - column;
+    const int64_t width = hg_min(kernel->columns, layer->padded_outputs - first), word = channel / kernel->depth;
+    const char *block = layer->panels + first * layer->column_bytes +
+                        word / layer->block_words * hg_segment_bytes(kernel, layer->block_words) * width;
+    const char *lane =
+        block + hg_segment_bytes(kernel, word % layer->block_words) * width + column * kernel->lane_bytes;
+    const int64_t at = channel % kernel->depth;
+    if (kernel->precision == HG_PRECISION_INT8) return (float)(int8_t)lane[at] * layer->column_scales[output];
+    if (kernel->precision == HG_PRECISION_W8)
+        return (float)(int8_t)lane[at] * hg_real_at(block, HG_BF16, 2 * column + 1);
+    return hg_real_at(lane, kernel->precision == HG_PRECISION_F32 ? HG_F32 : HG_BF16, at);
+}
+
+void hg_layer_read_output(const hg_packed *packed, int64_t output, float *to) {
+    const hg_packed_layer *layer = (const hg_packed_layer *)packed;
+    for (int64_t c = 0; c < layer->channels; c++) to[c] = packed_weight(layer, output, c);
+    for (int64_t c = 0; layer->means && c < layer->channels; c++) to[c] = to[c] * layer->spreads[c] + layer->means[c];
 }

@@ -33,6 +33,9 @@ HG_MUST_CHECK hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel
                                       hg_memory_budget *budget, hg_packed **out, hg_error *err);
 void hg_layer_release(hg_packed *packed, hg_memory_budget *budget);
 
+/* One output's weights, as they were rounded, from a layer that is not windowed. Safe from any thread. */
+void hg_layer_read_output(const hg_packed *packed, int64_t output, float *to);
+
 /* The bytes of one column's weights for a segment. */
 static inline int64_t hg_segment_bytes(const hg_kernel *kernel, int64_t words) {
     return words * kernel->lane_bytes + (kernel->precision == HG_PRECISION_W8 ? HG_WORD_BYTES : 0);

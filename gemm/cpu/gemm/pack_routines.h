@@ -5,31 +5,42 @@
 #include "gemm/cpu/gemm/words.h"
 #include "gemm/cpu/vec/math.h"
 
+/* Up to a vector of the `left` elements from `at`, which may be none. */
+static HG_INLINE vf load_elements(const hg_matrix *from, int64_t at, int64_t left) {
+    if (left <= 0) return vf_zero();
+    if (from->type == HG_F32) return vf_load_upto((const float *)from->data + at, left);
+    const uint16_t *halves = (const uint16_t *)from->data + at;
+    uint16_t rest[VF_LANES] = {0};
+    if (left < VF_LANES) halves = memcpy(rest, halves, left * sizeof *rest);
+    return from->type == HG_F16 ? vf_load_f16(halves) : vf_load_bf16(halves);
+}
+
 static HG_INLINE void gather_transposed(const hg_matrix *from, int64_t row, int64_t column, float *to, int64_t width) {
     const int64_t rows = hg_min(VF_LANES, from->rows - row);
     vf square[VF_LANES];
     HG_UNROLL for (int i = 0; i < VF_LANES; i++) {
-        bool is_inside = column + i < from->columns;
-        square[i] = is_inside ? vf_load_first(from->data + (column + i) * from->column_stride + row, rows) : vf_zero();
+        square[i] =
+            load_elements(from, (column + i) * from->column_stride + row, column + i < from->columns ? rows : 0);
     }
     vf_transpose(square);
     for (int i = 0; i < rows; i++) vf_store(to + (row + i) * width + column, square[i]);
 }
 
-static void gather(const hg_matrix *from, float *to, int64_t width) {
-    if (from->column_stride == 1) {
-        for (int64_t row = 0; row < from->rows; row++)
+static void gather(const hg_matrix *matrix, float *to, int64_t width) {
+    const hg_matrix from = *matrix;
+    if (from.column_stride == 1) {
+        for (int64_t row = 0; row < from.rows; row++)
             for (int64_t c = 0; c < width; c += VF_LANES)
-                vf_store(to + row * width + c,
-                         vf_load_upto(from->data + row * from->row_stride + c, from->columns - c));
-    } else if (from->row_stride == 1) {
+                vf_store(to + row * width + c, load_elements(&from, row * from.row_stride + c, from.columns - c));
+    } else if (from.row_stride == 1) {
         for (int64_t column = 0; column < width; column += VF_LANES)
-            for (int64_t row = 0; row < from->rows; row += VF_LANES) gather_transposed(from, row, column, to, width);
+            for (int64_t row = 0; row < from.rows; row += VF_LANES) gather_transposed(&from, row, column, to, width);
     } else {
-        for (int64_t row = 0; row < from->rows; row++)
+        for (int64_t row = 0; row < from.rows; row++)
             for (int64_t c = 0; c < width; c++)
                 to[row * width + c] =
-                    c < from->columns ? from->data[row * from->row_stride + c * from->column_stride] : 0;
+                    c < from.columns ? hg_real_at(from.data, from.type, row * from.row_stride + c * from.column_stride)
+                                     : 0;
     }
 }
 

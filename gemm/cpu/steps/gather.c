@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "gemm/cpu/gemm/layer.h"
 #include "gemm/cpu/steps/split.h"
 
 enum { ROW_COST = 32 };
@@ -26,6 +27,17 @@ static void copy_rows(const void *context, int64_t first, int64_t end, int threa
     }
 }
 
+static void unpack_rows(const void *context, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const hg_step *step = context;
+    const hg_gather_step *g = &step->gather;
+    for (int64_t row = first; row < end; row++) {
+        int64_t index = index_at(step, row);
+        hg_layer_read_output(g->packed, index + (index < 0 ? g->lanes.length : 0),
+                             (float *)step->out.data + row * g->lanes.inner);
+    }
+}
+
 static hg_status run_gather(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
     (void)state;
     const hg_gather_step *g = &step->gather;
@@ -37,7 +49,8 @@ static hg_status run_gather(const hg_cpu *cpu, const hg_step *step, void *state,
                            index, least, most);
     }
     /* A table's rows are seldom in the cache. */
-    hg_cpu_split(cpu, g->lanes.outer * g->index_count, ROW_COST + 3 * g->lanes.inner, copy_rows, step);
+    hg_cpu_split(cpu, g->lanes.outer * g->index_count, ROW_COST + 3 * g->lanes.inner,
+                 g->packed ? unpack_rows : copy_rows, step);
     return HG_OK;
 }
 

@@ -74,7 +74,7 @@ static void gather_row(const hg_cuda_weights *packed, const hg_weights *weights,
         int64_t y = tap / weights->kernel[1], x = tap % weights->kernel[1];
         float *to = row + (y * packed->taps_across + x / packed->fold) * packed->cell_pitch +
                     x % packed->fold * weights->channels;
-        const float *from = weights->data + output * weights->output_stride + tap * weights->tap_stride;
+        const float *from = (const float *)weights->data + output * weights->output_stride + tap * weights->tap_stride;
         for (int64_t c = 0; c < weights->channels; c++) to[c] = from[c * weights->channel_stride];
     }
 }
