@@ -9,12 +9,36 @@ typedef struct hg_known_word {
     uint32_t first_id, id_count;
 } known_word;
 
+/* Stops the encoding, by a failure that hg_tokenizer_encode takes back, if `more` ids would pass the limit. */
+static hg_status check_limit(hg_encoder *encoder, size_t more) {
+    encoder->has_given_up =
+        encoder->gives_up_above && encoder->ids.bytes / sizeof(int32_t) + more > encoder->gives_up_above;
+    return encoder->has_given_up ? HG_INVALID : HG_OK;
+}
+
+/* A bound for a very long word. Characters with no token of their own may vanish, and so do not count. */
+static size_t fewest_ids(const hg_encoder *encoder, hg_span word) {
+    const hg_word_model *model = &encoder->tokenizer->model;
+    if (!encoder->gives_up_above || !model->longest_token_bytes) return 0;
+    if (word.bytes <= encoder->gives_up_above) return 0;
+    size_t bytes = 0;
+    for (size_t start = 0, end = 0; start < word.bytes; start = end) {
+        hg_character_next(word, &end);
+        const hg_span character = hg_span_cut(word, start, end);
+        if (hg_trie_find(&model->vocabulary, character) >= 0 || hg_word_model_has_bytes(model, character))
+            bytes += character.bytes;
+        if (bytes > (encoder->gives_up_above + 1) * model->longest_token_bytes) break;
+    }
+    return bytes / model->longest_token_bytes;
+}
+
 static hg_status encode_word(hg_encoder *encoder, hg_span word) {
     hg_word_encoder *by_model = encoder->tokenizer->model.encode_word;
     hg_text *ids = &encoder->ids;
     known_word met = {.first_id = ids->bytes / sizeof(int32_t)};
     if (word.bytes >= HG_MAX_WORD_BYTES || ids->bytes > UINT32_MAX)
         return hg_fail(encoder->work.err, HG_INVALID, "over 2^30 tokens, or bytes in one word");
+    HG_TRY(check_limit(encoder, fewest_ids(encoder, word)));
     if (!encoder->known_words || word.bytes >= sizeof met.key) return by_model(encoder, word);
 
     memcpy(met.key, word.data, word.bytes);
@@ -115,13 +139,15 @@ static hg_status encode_texts(hg_encoder *encoder, const hg_encode_request *requ
         HG_TRY(hg_added_tokens_encode(encoder, &encoder->tokenizer->added_raw, (hg_piece){texts[i], true}, normalise));
         counts[i] = (encoder->ids.bytes - bytes_before) / sizeof(int32_t);
     }
-    return hg_text_status(&encoder->ids);
+    HG_TRY(hg_text_status(&encoder->ids));
+    return check_limit(encoder, 0);
 }
 
 hg_status hg_tokenizer_encode(const hg_tokenizer *tokenizer, const hg_encode_request *request, hg_arena *arena,
                               hg_encoding *out, hg_error *err) {
     *out = (hg_encoding){0};
-    hg_encoder encoder = {.tokenizer = tokenizer, .ignores_special = request->ignores_special};
+    hg_encoder encoder = {
+        .tokenizer = tokenizer, .ignores_special = request->ignores_special, .gives_up_above = request->gives_up_above};
     hg_text_work_init(&encoder.work, arena->budget, err);
     encoder.ids = (hg_text){.arena = &encoder.work.arena, .err = err};
     size_t counts[2];
@@ -129,5 +155,6 @@ hg_status hg_tokenizer_encode(const hg_tokenizer *tokenizer, const hg_encode_req
     if (status == HG_OK)
         status = hg_template_fill(tokenizer, request, (const int32_t *)encoder.ids.data, counts, arena, out, err);
     hg_arena_fini(&encoder.work.arena);
-    return status;
+    out->has_given_up = encoder.has_given_up;
+    return encoder.has_given_up ? HG_OK : status;
 }

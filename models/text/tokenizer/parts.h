@@ -15,7 +15,8 @@ typedef struct {
 typedef struct {
     const hg_tokenizer *tokenizer;
     hg_text_work work;
-    bool ignores_special;
+    bool ignores_special, has_given_up;
+    size_t gives_up_above;
     hg_text ids; /* of int32_t */
     struct hg_known_word *known_words;
     size_t known_word_mask;
@@ -29,8 +30,9 @@ typedef struct {
     hg_word_encoder *encode_word;
     hg_trie vocabulary;
     int32_t count;
-    int32_t unknown_id;    /* or -1 */
-    int32_t byte_ids[256]; /* of "<0x00>" and so on; -1 for those that are missing, and without byte fallback */
+    size_t longest_token_bytes; /* the most of a word that one id stands for; zero if there is no such bound */
+    int32_t unknown_id;         /* or -1 */
+    int32_t byte_ids[256];      /* of "<0x00>" and so on; -1 for those that are missing, and without byte fallback */
     union {
         const struct hg_bpe *bpe;
         struct {

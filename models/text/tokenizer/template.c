@@ -121,7 +121,7 @@ hg_status hg_template_fill(const hg_tokenizer *tokenizer, const hg_encode_reques
         return hg_fail(err, HG_UNSUPPORTED, "cannot truncate a text that the tokenizer's template repeats");
     int32_t *filled = hg_arena_bytes(arena, count * (sizeof *out->ids + sizeof *out->type_ids), err);
     if (!filled) return HG_NO_MEMORY;
-    *out = (hg_encoding){filled, (uint8_t *)(filled + count), 0, count_slots(template, request, counts) - count};
+    *out = (hg_encoding){filled, (uint8_t *)(filled + count), 0, count_slots(template, request, counts) - count, false};
     for (const struct hg_slot *slot = template->slots; slot < template->slots + template->count; slot++) {
         const int which = slot->id == HG_SLOT_PAIR;
         const size_t length = slot->id < 0 ? kept[which] : !request->omits_template;

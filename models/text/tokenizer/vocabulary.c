@@ -50,6 +50,7 @@ static hg_status read_vocabulary(hg_tokenizer *tokenizer, const hg_json *vocabul
         token->spelling = key->data = memcpy(spellings, key->data, key->bytes);
         token->spelling_bytes = key->bytes;
         spellings += key->bytes;
+        tokenizer->model.longest_token_bytes = hg_max(tokenizer->model.longest_token_bytes, key->bytes);
     }
     tokenizer->model.count = (int32_t)count;
     return hg_trie_build(&tokenizer->model.vocabulary, keys, count, &tokenizer->arena, err);

@@ -32,6 +32,7 @@ static hg_status encode_word(hg_encoder *encoder, hg_span word) {
 
 hg_status hg_wordpiece_read(hg_tokenizer *tokenizer, const hg_json *section, hg_text_work *work) {
     hg_word_model *model = &tokenizer->model;
+    model->longest_token_bytes = 0; /* a word of any length may be one unknown token */
     const hg_json *prefix;
     HG_TRY(hg_unknown_token_read(model, section, work->err));
     HG_TRY(hg_json_need(section, "continuing_subword_prefix", HG_JSON_STRING, &prefix, work->err));
