@@ -1,0 +1,1 @@
+hg_library(hg_grammar LINKS hg_tokenizer m)
