@@ -4,7 +4,7 @@ project(helmgemm VERSION 0.1.0 LANGUAGES C CXX)
 include(cmake/options.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder base gemm gemm/cpu gemm/cuda models models/onnx models/hub models/text/tokenizer
+foreach(folder base gemm gemm/cpu gemm/cuda models models/onnx models/checkpoint models/hub models/text/tokenizer
         models/text/grammar policy store server)
     add_subdirectory(${folder})
 endforeach()

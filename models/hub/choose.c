@@ -1,10 +1,10 @@
 #include "models/hub/choose.h"
 
 #include <fnmatch.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "models/checkpoint/reader.h"
 #include "models/hub/paths.h"
 
 static bool is_named(const char *path, const char *pattern) {
@@ -44,33 +44,91 @@ static hg_error list_onnx_files(const char *const *paths, size_t count) {
     return list;
 }
 
-static hg_status explain_absence(const char *const *paths, size_t count, hg_error *err) {
-    for (size_t i = 0; i < count; i++)
-        if (is_named(paths[i], "*.safetensors") || is_named(paths[i], "pytorch_model*.bin"))
-            return hg_fail(err, HG_NOT_FOUND,
-                           "it has %.200s but no .onnx file; export it with `optimum-cli export onnx`", paths[i]);
-    return hg_fail(err, HG_NOT_FOUND, "it has no .onnx file");
+size_t hg_hub_find(const hg_hub_files *files, const char *path) {
+    size_t i = 0;
+    while (i < files->count && strcmp(files->paths[i], path) != 0) i++;
+    return i;
 }
 
-hg_status hg_hub_choose(const char *const *paths, size_t count, const char *wanted, size_t *out, hg_error *err) {
+static bool has(const hg_hub_files *files, const char *path) { return hg_hub_find(files, path) < files->count; }
+
+static hg_status explain_absence(const hg_hub_files *files, hg_error *err) {
+    static const struct {
+        const char *pattern, *advice;
+    } near_misses[] = {
+        {"adapter_model.*", "is an adapter; merge it into its base model with PEFT's merge_and_unload"},
+        {"model-*-of-*.safetensors", "is one shard, and needs " HG_CHECKPOINT_INDEX " and config.json beside it"},
+        {"*.safetensors", "holds only weights; a checkpoint has " HG_CHECKPOINT_WEIGHTS " and config.json at its top"},
+        {"pytorch_model*.bin", "is a pickle, which only Python can read; load the model in transformers, and "
+                               "save_pretrained will write safetensors"},
+        {"*.gguf", "is a GGUF file; serve the checkpoint that it was made from, with --precision w8 or w4"},
+    };
+    for (size_t n = 0; n < HG_COUNT(near_misses); n++)
+        for (size_t i = 0; i < files->count; i++)
+            if (is_named(files->paths[i], near_misses[n].pattern))
+                return hg_fail(err, HG_NOT_FOUND, "it has no .onnx file, and %.200s %s", files->paths[i],
+                               near_misses[n].advice);
+    return hg_fail(err, HG_NOT_FOUND, "it has no .onnx file, and no safetensors checkpoint");
+}
+
+/* Gives the best merit. */
+static int64_t find_best_onnx(const hg_hub_files *files, size_t *out, bool *is_tied) {
     int64_t best = 0;
-    bool is_tied = false;
-    for (size_t i = 0; i < count; i++) {
-        if (wanted && strcmp(paths[i], wanted) == 0) {
-            *out = i;
-            return HG_OK;
-        }
-        int64_t score = merit(paths[i]);
-        if (score >= best) is_tied = score == best;
+    for (size_t i = 0; i < files->count; i++) {
+        int64_t score = merit(files->paths[i]);
+        if (score >= best) *is_tied = score == best;
         if (score > best) *out = i;
         best = hg_max(best, score);
     }
-    if (best == 0) return explain_absence(paths, count, err);
-    if (wanted)
-        return hg_fail(err, HG_NOT_FOUND, "it has no file %.100s; its ONNX files are %s", wanted,
-                       list_onnx_files(paths, count).text);
-    if (is_tied)
-        return hg_fail(err, HG_INVALID, "it has several ONNX files, so name one: %s",
-                       list_onnx_files(paths, count).text);
+    return best;
+}
+
+hg_status hg_hub_choose(const hg_hub_files *files, const char *wanted, size_t *out, hg_error *err) {
+    size_t onnx = 0;
+    bool is_tied = false, has_onnx = find_best_onnx(files, &onnx, &is_tied) > 0;
+    hg_error list = list_onnx_files(files->paths, files->count);
+    if (wanted) {
+        if ((*out = hg_hub_find(files, wanted)) < files->count) return HG_OK;
+        return hg_fail(err, HG_NOT_FOUND, "it has no file %.100s%s%.300s", wanted,
+                       has_onnx ? "; its ONNX files are " : "", list.text);
+    }
+    *out = hg_hub_find(files, has(files, HG_CHECKPOINT_WEIGHTS) ? HG_CHECKPOINT_WEIGHTS : HG_CHECKPOINT_INDEX);
+    if (*out < files->count && has(files, HG_CHECKPOINT_CONFIG)) {
+        hg_status status = files->check_config(files, err);
+        if (!has_onnx || (status != HG_UNSUPPORTED && status != HG_INVALID)) return status;
+    }
+    if (!has_onnx) return explain_absence(files, err);
+    if (is_tied) return hg_fail(err, HG_INVALID, "it has several ONNX files, so name one: %.400s", list.text);
+    *out = onnx;
     return HG_OK;
+}
+
+size_t hg_hub_companion_folder(const hg_hub_files *files, const char *model) {
+    /* An export in a repository's onnx/ may have a copy of the tokenizer, but never the pooling. */
+    size_t length = hg_path_last_part(model) - model;
+    char own[PATH_MAX];
+    snprintf(own, sizeof own, "%.*stokenizer.json", (int)length, model);
+    if (length == 0 || !is_named(model, "*.onnx")) return length;
+    return has(files, "tokenizer.json") || !has(files, own) ? 0 : length;
+}
+
+bool hg_hub_is_companion(const char *path) {
+    static const char *const patterns[] = {
+        HG_CHECKPOINT_CONFIG,
+        "generation_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "chat_template.jinja",
+        "chat_template.json",
+        "additional_chat_templates/*.jinja",
+        "modules.json",
+        "sentence_*_config.json",
+        "config_sentence_transformers.json",
+        "[0-9]*_*/config.json",
+        "[0-9]*_Dense/" HG_CHECKPOINT_WEIGHTS,
+    };
+    for (size_t i = 0; i < HG_COUNT(patterns); i++)
+        if (fnmatch(patterns[i], path, FNM_PATHNAME) == 0) return true;
+    return false;
 }

@@ -4,10 +4,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "models/checkpoint/reader.h"
 #include "models/hub/choose.h"
 #include "models/hub/paths.h"
 #include "models/hub/repository.h"
+
+typedef struct {
+    hg_hub_files files;
+    const char *folder;
+} folder_files;
+
+static hg_status check_config(const hg_hub_files *files, hg_error *err) {
+    return hg_checkpoint_check(((const folder_files *)files)->folder, err);
+}
+
+static hg_status choose(const folder_files *listed, hg_model_location *out, hg_error *err) {
+    size_t chosen;
+    HG_TRY(hg_hub_choose(&listed->files, NULL, &chosen, err));
+    const char *model = listed->files.paths[chosen];
+    HG_TRY(hg_path_format(out->path, err, "%s/%s", listed->folder, model));
+    size_t length = strlen(listed->folder) + hg_hub_companion_folder(&listed->files, model);
+    return hg_path_format(out->folder, err, "%.*s", (int)hg_max(length, 1), out->path);
+}
 
 /* Looks in the folder and in those directly below it. */
 static hg_status choose_in_folder(const char *folder, hg_model_location *out, hg_error *err) {
@@ -19,27 +39,50 @@ static hg_status choose_in_folder(const char *folder, hg_model_location *out, hg
     hg_status status = glob(pattern, GLOB_BRACE | GLOB_MARK, NULL, &found) == GLOB_NOSPACE
                            ? hg_fail(err, HG_NO_MEMORY, "out of memory listing it")
                            : HG_OK;
-    size_t prefix = strlen(folder) + 1, chosen;
+    size_t prefix = strlen(folder) + 1;
     for (size_t i = 0; i < found.gl_pathc; i++) {
         char *path = found.gl_pathv[i];
         memmove(path, path + prefix, strlen(path + prefix) + 1);
     }
-    if (status == HG_OK) status = hg_hub_choose((const char **)found.gl_pathv, found.gl_pathc, NULL, &chosen, err);
-    if (status == HG_OK) status = hg_path_format(out->path, err, "%s/%s", folder, found.gl_pathv[chosen]);
+    folder_files listed = {{(const char **)found.gl_pathv, found.gl_pathc, check_config}, folder};
+    if (status == HG_OK) status = choose(&listed, out, err);
     globfree(&found);
     return status;
 }
 
+static void name_after_folder(const char *folder, hg_model_location *out) {
+    /* "." and ".." name nothing. */
+    char real[PATH_MAX];
+    const char *name = hg_path_last_part(folder);
+    if (!name[strspn(name, ".")] && realpath(folder, real)) name = hg_path_last_part(real);
+    snprintf(out->name, sizeof out->name, "%.255s", name);
+}
+
 static hg_status locate_folder(const char *source, hg_model_location *out, hg_error *err) {
-    char folder[PATH_MAX], real[PATH_MAX];
+    char folder[PATH_MAX];
     size_t length = strlen(source);
     while (length > 0 && source[length - 1] == '/') length--;
     HG_TRY(hg_path_format(folder, err, "%.*s", (int)length, source));
-    /* "." and ".." name nothing. */
-    const char *name = hg_path_last_part(folder);
-    if (!name[strspn(name, ".")] && realpath(source, real)) name = hg_path_last_part(real);
-    snprintf(out->name, sizeof out->name, "%.255s", name);
+    name_after_folder(folder, out);
     return choose_in_folder(folder, out, err);
+}
+
+/* A repository keeps its exports in onnx/, and their tokenizer and settings above that. */
+static void climb_from_onnx_folder(hg_model_location *out) {
+    char real[PATH_MAX], tokenizer[PATH_MAX + sizeof "/tokenizer.json"];
+    if (!realpath(out->folder, real) || strcmp(hg_path_last_part(real), "onnx") != 0) return;
+    *strrchr(real, '/') = 0;
+    snprintf(tokenizer, sizeof tokenizer, "%s/tokenizer.json", real);
+    if (*real && access(tokenizer, F_OK) == 0) memcpy(out->folder, real, sizeof real);
+}
+
+static hg_status locate_file(const char *source, hg_model_location *out, hg_error *err) {
+    const char *name = hg_path_last_part(source), *dot = strrchr(name, '.');
+    size_t length = dot && dot > name && strcasecmp(dot, ".onnx") == 0 ? (size_t)(dot - name) : strlen(name);
+    snprintf(out->name, sizeof out->name, "%.*s", (int)length, name);
+    HG_TRY(hg_path_format(out->folder, err, "%.*s", (int)hg_max(name - source - 1, 1), name > source ? source : "."));
+    if (hg_checkpoint_is(source)) name_after_folder(out->folder, out);
+    return hg_path_format(out->path, err, "%s", source);
 }
 
 static hg_status explain_absence(const char *source, hg_error *err) {
@@ -55,11 +98,9 @@ static hg_status explain_absence(const char *source, hg_error *err) {
 static hg_status locate_local(const char *source, hg_model_location *out, hg_error *err) {
     struct stat facts;
     if (stat(source, &facts) != 0) return explain_absence(source, err);
-    if (S_ISDIR(facts.st_mode)) return locate_folder(source, out, err);
-    const char *name = hg_path_last_part(source), *dot = strrchr(name, '.');
-    size_t length = dot && dot > name && strcasecmp(dot, ".onnx") == 0 ? (size_t)(dot - name) : strlen(name);
-    snprintf(out->name, sizeof out->name, "%.*s", (int)length, name);
-    return hg_path_format(out->path, err, "%s", source);
+    HG_TRY(S_ISDIR(facts.st_mode) ? locate_folder(source, out, err) : locate_file(source, out, err));
+    if (!hg_checkpoint_is(out->path)) climb_from_onnx_folder(out);
+    return HG_OK;
 }
 
 hg_status hg_model_locate(const char *source, hg_download_progress *progress, void *context, hg_model_location *out,

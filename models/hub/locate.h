@@ -6,7 +6,7 @@
 #include "base/status.h"
 
 typedef struct {
-    char path[PATH_MAX];   /* the .onnx file; its external data is beside it */
+    char path[PATH_MAX];   /* an .onnx file, a checkpoint's safetensors, or the index of its shards */
     char folder[PATH_MAX]; /* where its tokenizer.json, config.json and the like are, if it has them */
     char repository[256];  /* "OWNER/NAME" if it came from the hub, or empty */
     char name[256];        /* the default name to serve it under */
@@ -16,7 +16,8 @@ typedef struct {
 /* Told of a download as it goes; the last call for a file has `done_bytes == total_bytes`. */
 typedef void hg_download_progress(void *context, const char *file, uint64_t done_bytes, uint64_t total_bytes);
 
-/* `source` is an .onnx file, a folder, or hf:OWNER/NAME[@REVISION][:FILE], which is downloaded unless it is cached.
- * Among several ONNX files the unquantised model.onnx wins. `progress` may be NULL. */
+/* `source` is such a file, a folder, or hf:OWNER/NAME[@REVISION][:FILE], which is downloaded unless it is cached.
+ * A checkpoint that we can build wins over ONNX files, and among those the unquantised model.onnx. `progress` may be
+ * NULL. */
 HG_MUST_CHECK hg_status hg_model_locate(const char *source, hg_download_progress *progress, void *context,
                                         hg_model_location *out, hg_error *err);

@@ -88,16 +88,16 @@ static hg_status write_history(const model_request *request, const char *commit,
 }
 
 static hg_status fetch_commit(const model_request *request, const char *commit, hg_hub_client *client,
-                              char path[PATH_MAX], hg_error *err) {
+                              hg_model_location *out, hg_error *err) {
     hg_hub_snapshot snapshot = {request->repository, request->folder, commit, client, request->observer};
-    return hg_hub_snapshot_fetch(&snapshot, request->file, path, err);
+    return hg_hub_snapshot_fetch(&snapshot, request->file, out, err);
 }
 
 /* Gives the commit, or NULL. */
-static const char *find_cached(const model_request *request, char path[PATH_MAX], hg_error *err) {
+static const char *find_cached(const model_request *request, hg_model_location *out, hg_error *err) {
     hg_error_set(err, "it is not in the cache");
     for (size_t i = 0; i < request->history_count; i++)
-        if (fetch_commit(request, request->history[i], NULL, path, err) == HG_OK) return request->history[i];
+        if (fetch_commit(request, request->history[i], NULL, out, err) == HG_OK) return request->history[i];
     return NULL;
 }
 
@@ -117,7 +117,7 @@ static hg_status ask_commit(const model_request *request, hg_hub_client *client,
     return is_commit ? HG_OK : hg_fail(err, HG_IO, "the hub's reply names no commit");
 }
 
-static hg_status update(const model_request *request, hg_hub_client *client, const char *cached, char out[PATH_MAX],
+static hg_status update(const model_request *request, hg_hub_client *client, const char *cached, hg_model_location *out,
                         hg_error *err) {
     hg_hub_client asker = *client;
     if (cached) {
@@ -127,10 +127,10 @@ static hg_status update(const model_request *request, hg_hub_client *client, con
     commit_text commit;
     HG_TRY(ask_commit(request, &asker, commit, err));
     if (cached && strcmp(commit, cached) == 0) return HG_OK;
-    char path[PATH_MAX];
-    HG_TRY(fetch_commit(request, commit, client, path, err));
+    hg_model_location found = *out;
+    HG_TRY(fetch_commit(request, commit, client, &found, err));
     HG_TRY(write_history(request, commit, err));
-    memcpy(out, path, sizeof path);
+    *out = found;
     return HG_OK;
 }
 
@@ -139,13 +139,14 @@ hg_status hg_hub_fetch_model(const char *source, hg_hub_observer observer, hg_mo
     HG_TRY(parse_source(source, &request, err));
     HG_TRY(find_folder(&request, err));
     snprintf(out->name, sizeof out->name, "%.255s", hg_path_last_part(request.repository));
+    snprintf(out->repository, sizeof out->repository, "%.255s", request.repository);
     read_history(&request);
-    const char *cached = find_cached(&request, out->path, err);
+    const char *cached = find_cached(&request, out, err);
     if (is_offline()) return cached ? HG_OK : hg_context(err, HG_NOT_FOUND, "HF_HUB_OFFLINE is set");
 
     hg_hub_client client;
     hg_status status = hg_hub_client_init(&client, err);
-    if (status == HG_OK) status = update(&request, &client, cached, out->path, err);
+    if (status == HG_OK) status = update(&request, &client, cached, out, err);
     hg_hub_client_fini(&client);
     if (status == HG_OK || !cached) return status;
     hg_error_set(&out->warning, "using the cached commit %.12s: %s", cached, err->text);

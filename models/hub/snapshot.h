@@ -15,6 +15,7 @@ typedef struct {
 
 bool hg_hub_is_hex(const char *text, size_t digits);
 
-/* Fetches an ONNX file, the best one if `file` is NULL, and its external data. */
-HG_MUST_CHECK hg_status hg_hub_snapshot_fetch(const hg_hub_snapshot *snapshot, const char *file, char path[PATH_MAX],
+/* Fetches a model, the best one if `file` is NULL, with all that goes with it. It sets `path` and `folder`, and only on
+ * success. */
+HG_MUST_CHECK hg_status hg_hub_snapshot_fetch(const hg_hub_snapshot *snapshot, const char *file, hg_model_location *out,
                                               hg_error *err);

@@ -1,1 +1,1 @@
-hg_library(hg_test_support LINKS hg_onnx hg_onnx_proto)
+hg_library(hg_test_support LINKS hg_wire hg_onnx hg_onnx_proto)

@@ -252,7 +252,7 @@ static void explains_bad_sources(void **state) {
 static void explains_bad_replies(void **state) {
     fixture *test = *state;
     test->hub.files[WEIGHTS].path = "elsewhere";
-    expect_failure(test, SOURCE, HG_NOT_FOUND, "keeps data in onnx/my weights, which the repository lacks");
+    expect_failure(test, SOURCE, HG_NOT_FOUND, "needs onnx/my weights, which the repository lacks");
     test->hub.files[MODEL].path = "../model.onnx";
     expect_failure(test, SOURCE, HG_IO, "no safe path");
     test->hub.api_status = 200;

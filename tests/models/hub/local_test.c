@@ -59,7 +59,7 @@ static void names_files_and_the_current_folder(void **state) {
 
 static void explains_what_it_cannot_choose(void **state) {
     expect_refusal(make_folder(*state, "empty", "").text, HG_NOT_FOUND, "empty: it has no .onnx file");
-    expect_refusal(make_folder(*state, "checkpoint", "model.safetensors").text, HG_NOT_FOUND, "export");
+    expect_refusal(make_folder(*state, "checkpoint", "model.safetensors").text, HG_NOT_FOUND, "holds only weights");
     expect_refusal(make_folder(*state, "pair", "encoder.onnx decoder.onnx").text, HG_INVALID,
                    "name one: decoder.onnx, encoder.onnx");
     assert_int_equal(chdir(*state), 0);

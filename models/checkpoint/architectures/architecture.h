@@ -1,0 +1,15 @@
+/* An architecture is one file here, and one line in the table of reader.c. */
+#pragma once
+
+#include "models/checkpoint/builder.h"
+
+typedef struct {
+    const char *model_type;
+    const char *class_name;    /* how its classes' names start */
+    const char *weight_prefix; /* of the base model, under a head */
+    bool is_decoder;
+    void (*build)(hg_builder *b); /* all but the inputs of ids and mask */
+} hg_architecture;
+
+extern const hg_architecture hg_llama, hg_mistral, hg_qwen2, hg_qwen3, hg_gpt2, hg_bert, hg_roberta, hg_xlm_roberta,
+    hg_distilbert;

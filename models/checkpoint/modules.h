@@ -1,0 +1,40 @@
+/* PyTorch's modules as nodes. Each takes its weights from the module of that name, and gives f32. */
+#pragma once
+
+#include "models/checkpoint/config.h"
+
+typedef struct {
+    int64_t heads, key_heads;
+    float scale;
+    bool is_causal;
+    int64_t window; /* or 0 */
+} hg_attention_form;
+
+hg_value_id hg_build_table(hg_builder *b, const char *module, int64_t rows, int64_t width);
+hg_value_id hg_build_lookup(hg_builder *b, hg_value_id table, hg_value_id ids);
+
+hg_value_id hg_build_linear(hg_builder *b, const char *module, hg_value_id x, int64_t inputs, int64_t outputs,
+                            bool has_bias);
+/* GPT-2's linear layer, whose weights are [inputs, outputs]. */
+hg_value_id hg_build_conv1d(hg_builder *b, const char *module, hg_value_id x, int64_t inputs, int64_t outputs);
+
+hg_value_id hg_build_layer_norm(hg_builder *b, const char *module, hg_value_id x, int64_t width, float epsilon);
+hg_value_id hg_build_rms_norm(hg_builder *b, const char *module, hg_value_id x, int64_t width, float epsilon);
+/* The function that the option `key` names. */
+hg_value_id hg_build_activation(hg_builder *b, const char *key, const char *fallback, hg_value_id x);
+
+hg_value_id hg_build_positions(hg_builder *b);
+hg_value_id hg_build_attention(hg_builder *b, const char *module, hg_attention_form form, hg_value_id queries,
+                               hg_value_id keys, hg_value_id values);
+/* Keeps the tokens that the head needs. It belongs just after the last attention. */
+hg_value_id hg_build_pick(hg_builder *b, hg_value_id x);
+
+/* A decoder's table of tokens, and its output: the logits, or without a head the hidden states. */
+typedef struct {
+    int64_t count, width;
+    bool is_tied;
+    hg_value_id table;
+} hg_vocabulary;
+
+hg_vocabulary hg_build_vocabulary(hg_builder *b, const char *module, int64_t width, bool is_tied_by_default);
+void hg_build_decoder_output(hg_builder *b, const hg_vocabulary *vocabulary, hg_value_id x);

@@ -1,0 +1,2 @@
+add_executable(write_checkpoint write_checkpoint.c)
+target_link_libraries(write_checkpoint PRIVATE hg_test_support)
