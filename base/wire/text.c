@@ -36,20 +36,36 @@ void hg_text_print(hg_text *text, const char *format, ...) {
     }
 }
 
-void hg_text_quote(hg_text *text, const char *before, const char *string) {
-    char *at = hg_text_reserve(text, strlen(before) + ESCAPE_BYTES * strlen(string) + sizeof "\"\"");
-    if (!at) return;
-    at = stpcpy(at, before);
-    *at++ = '"';
-    for (const unsigned char *from = (const unsigned char *)string; *from;) {
-        size_t bytes = hg_utf8_character_bytes((const char *)from);
-        if (*from == '"' || *from == '\\') *at++ = '\\';
-        if (bytes && *from >= ' ')
-            at = mempcpy(at, from, bytes);
+static bool is_plain(unsigned char byte) { return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\'; }
+
+/* Writes a character that is not plain. */
+static char *escape(char *at, const char *from, const char *end, size_t *taken) {
+    static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
+    const char *found = memchr(special, *from, strlen(special));
+    char character[5] = "";
+    memcpy(character, from, hg_min(end - from, 4));
+    const size_t bytes = hg_utf8_character_bytes(character);
+    *taken = hg_max(bytes, 1);
+    if (found) return mempcpy(at, (char[]){'\\', letters[found - special]}, 2);
+    if (bytes > 1) return mempcpy(at, from, bytes);
+    return at + snprintf(at, ESCAPE_BYTES + 1, "\\u%04x", bytes ? *from : 0xfffd);
+}
+
+void hg_text_quote_bytes(hg_text *text, const char *before, const char *string, size_t bytes) {
+    hg_text_add(text, before, strlen(before));
+    hg_text_add(text, "\"", 1);
+    for (size_t done = 0, taken; done < bytes; done += taken) {
+        const unsigned char *from = (const unsigned char *)string + done;
+        for (taken = 0; taken < bytes - done && is_plain(from[taken]);) taken++;
+        char escaped[ESCAPE_BYTES + 1];
+        if (taken)
+            hg_text_add(text, from, taken);
         else
-            at += snprintf(at, ESCAPE_BYTES + 1, "\\u%04x", bytes ? *from : 0xfffd);
-        from += bytes ? bytes : 1;
+            hg_text_add(text, escaped, escape(escaped, string + done, string + bytes, &taken) - escaped);
     }
-    *at++ = '"';
-    text->bytes = at - text->data;
+    hg_text_add(text, "\"", 1);
+}
+
+void hg_text_quote(hg_text *text, const char *before, const char *string) {
+    hg_text_quote_bytes(text, before, string, strlen(string));
 }

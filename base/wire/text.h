@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "base/arena.h"
 
@@ -19,3 +20,15 @@ char *hg_text_reserve(hg_text *text, size_t bytes);
 void hg_text_print(hg_text *text, const char *format, ...) HG_PRINTF(2, 3);
 /* Prints `before` and then a JSON string. Bytes that are not UTF-8 become U+FFFD. */
 void hg_text_quote(hg_text *text, const char *before, const char *string);
+/* The same for bytes that are not terminated, and may hold NUL. */
+void hg_text_quote_bytes(hg_text *text, const char *before, const char *string, size_t bytes);
+
+static inline hg_status hg_text_status(const hg_text *text) { return text->has_failed ? HG_NO_MEMORY : HG_OK; }
+
+static inline void hg_text_add(hg_text *text, const void *data, size_t bytes) {
+    bool has_room = bytes < text->capacity_bytes - text->bytes;
+    char *end = has_room ? text->data + text->bytes : hg_text_reserve(text, bytes);
+    if (!end) return;
+    memcpy(end, data, bytes);
+    text->bytes += bytes;
+}

@@ -3,7 +3,6 @@
  * them, since waking another would take longer; large ones go to a worker. */
 #include "server/api/infer.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/wire/infer_reply.h"
@@ -32,12 +31,8 @@ typedef struct {
 static void on_recorded(hg_request *request) {
     inference *infer = (inference *)request;
     hg_http_exchange *exchange = infer->exchange;
-    const hg_ledger_row *row = &request->row;
-    hg_http_add_header(exchange, "X-Request-Id", "%s", row->id);
-    hg_http_add_header(exchange, "Helmgemm-Plan", "%s", row->plan);
-    hg_http_add_header(exchange, "Helmgemm-Energy-Joules", "%" PRId64 ".%06" PRId64, row->energy_uj / 1000000,
-                       row->energy_uj % 1000000);
-    hg_http_add_header(exchange, "Helmgemm-Energy-Source", "%s", row->energy_source);
+    hg_api_add_identity_headers(exchange, request->row.id, request->row.plan);
+    hg_api_add_energy_headers(exchange, &request->row);
     if (!request->is_recorded) {
         hg_http_send_error(exchange, HG_ROW_STATUS_UNAVAILABLE, request->job.error.text);
     } else if (infer->status != 200) {

@@ -3,6 +3,7 @@
 #include "base/wire/infer_request.h"
 #include "server/api/infer.h"
 #include "server/api/metadata.h"
+#include "server/api/openai/routes.h"
 #include "server/service.h"
 
 #define MODEL "/v2/models/{model}"
@@ -24,6 +25,11 @@ static const hg_http_route routes[] = {
     {"GET", MODEL "/config", .handle = hg_api_model_config},
     {"GET", VERSION "/config", .handle = hg_api_model_config},
     {NULL, "/v2/models*", .handle = hg_api_unknown_model_route},
+    {"POST", "/v1/completions", hg_openai_completions, hg_openai_completions, .make_room = reclaim_memory},
+    {"GET", "/v1/models", .handle = hg_openai_models},
+    {"GET", "/v1/models/{model}", .handle = hg_openai_model},
+    {"GET", "/v1/models/{owner}/{name}", .handle = hg_openai_model},
+    {NULL, "/v1*", hg_openai_unknown_route, .refuse = hg_openai_unknown_route},
     {0},
 };
 

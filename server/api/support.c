@@ -14,6 +14,16 @@ int hg_api_http_status(hg_status status) {
     }
 }
 
+void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan) {
+    hg_http_add_header(exchange, "X-Request-Id", "%s", id);
+    hg_http_add_header(exchange, "Helmgemm-Plan", "%s", plan);
+}
+
+void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *row) {
+    hg_http_add_header(exchange, "Helmgemm-Energy-Joules", "%.6f", (double)row->energy_uj / 1e6);
+    hg_http_add_header(exchange, "Helmgemm-Energy-Source", "%s", row->energy_source);
+}
+
 const char *hg_api_list_models(hg_http_exchange *exchange, const char *problem) {
     const hg_service *service = exchange->context;
     hg_error ignored;

@@ -7,6 +7,10 @@
 
 int hg_api_http_status(hg_status status);
 
+/* What every inference reply carries, though a stream gives its energy in its last event. */
+void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan);
+void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *row);
+
 /* The model that the path names, with its version if it gives one. HG_NOT_FOUND lists the names that are served, and
  * HG_INVALID says why the model did not load. The message is in the exchange's arena or `err`. */
 HG_MUST_CHECK hg_status hg_api_find_model(hg_http_exchange *exchange, const hg_served_model **out, const char **message,

@@ -44,6 +44,7 @@ static void release_call(hg_http_connection *connection) {
     hg_http_call *call = connection->call;
     if (!call) return;
     if (call->reader.exchange.on_release) call->reader.exchange.on_release(&call->reader.exchange);
+    hg_http_stream_fini(call);
     hg_http_reader_fini(&call->reader);
     free(call);
     connection->call = NULL;
@@ -51,7 +52,7 @@ static void release_call(hg_http_connection *connection) {
 
 static void close_socket(hg_http_connection *connection) {
     if (connection->socket < 0) return;
-    struct event *events[] = {connection->readable, connection->writable, connection->timer};
+    struct event *events[] = {connection->readable, connection->writable, connection->timer, connection->probe_timer};
     for (size_t i = 0; i < HG_COUNT(events); i++)
         if (events[i]) event_free(events[i]);
     close(connection->socket);
@@ -80,10 +81,21 @@ bool hg_http_has_hung_up(const hg_http_exchange *exchange) {
     return ((const hg_http_call *)exchange)->connection->socket < 0;
 }
 
+static void send_comment(hg_http_connection *connection) {
+    if (hg_http_stream_add_comment(connection->call)) hg_http_connection_flush(connection);
+}
+
 /* The end of input looks the same from a caller that has left and from one that only shut down its sending half. So
- * the reply's first byte, which is always the same, goes ahead: the first kind answers it with a reset. */
+ * the reply's first byte, which is always the same, goes ahead, or in a stream a comment: the first kind answers it
+ * with a reset. */
 static void probe_caller(hg_http_connection *connection) {
     int fault = 0;
+    if (!connection->is_probed && connection->call->stream.has_sent_head) {
+        connection->is_probed = true;
+        hg_http_set_timer(connection->probe_timer, 0);
+        send_comment(connection);
+        return;
+    }
     if (!connection->is_probed) {
         connection->is_probed = send(connection->socket, "H", 1, MSG_NOSIGNAL) == 1;
         fault = !connection->is_probed && !would_block();
@@ -92,19 +104,18 @@ static void probe_caller(hg_http_connection *connection) {
     if (fault)
         hg_http_connection_close(connection);
     else
-        hg_http_set_timer(connection->timer, PROBE_PERIOD_MS);
+        hg_http_set_timer(connection->probe_timer, PROBE_PERIOD_MS);
 }
 
 static void run_handler(hg_http_exchange *exchange) {
     const hg_http_reader *reader = (hg_http_reader *)exchange;
-    if (reader->progress == HG_HTTP_READ) {
+    if (exchange->refusal_status == 405) hg_http_add_header(exchange, "Allow", "%s", reader->allowed);
+    if (reader->progress == HG_HTTP_READ)
         exchange->route->handle(exchange);
-    } else if (exchange->route && exchange->route->refuse) {
+    else if (exchange->route && exchange->route->refuse)
         exchange->route->refuse(exchange);
-    } else {
-        if (exchange->refusal_status == 405) hg_http_add_header(exchange, "Allow", "%s", reader->allowed);
+    else
         hg_http_send_error(exchange, exchange->refusal_status, exchange->refusal.text);
-    }
 }
 
 static void inflate_body(hg_http_exchange *exchange) {
@@ -127,6 +138,7 @@ static bool begin_call(hg_http_connection *connection) {
     connection->call = calloc(1, sizeof *connection->call);
     if (!connection->call) return false;
     connection->call->connection = connection;
+    pthread_mutex_init(&connection->call->stream.lock, NULL);
     restart_timer(connection, options_of(connection)->stall_timeout_ms);
     return hg_http_reader_init(&connection->call->reader, &connection->server->site, &ignored) == HG_OK;
 }
@@ -273,6 +285,25 @@ static void finish_call(hg_http_connection *connection) {
     }
 }
 
+static bool has_output(const hg_http_call *call) { return call->head.iov_len || call->part_count; }
+
+static void prepare_head(hg_http_connection *connection, bool is_stream) {
+    hg_http_call *call = connection->call;
+    if (connection->server->is_draining && !has_unread_input(connection)) call->reader.keeps_alive = false;
+    hg_http_format_head(call, is_stream);
+    call->head.iov_base = call->head_text + connection->is_probed;
+    call->head.iov_len -= connection->is_probed;
+}
+
+static bool take_events(hg_http_connection *connection) {
+    hg_http_call *call = connection->call;
+    if (!hg_http_stream_take(call)) return false;
+    if (!call->stream.has_sent_head) prepare_head(connection, true);
+    call->stream.has_sent_head = true;
+    restart_timer(connection, options_of(connection)->stall_timeout_ms);
+    return true;
+}
+
 static void on_writable(evutil_socket_t socket, short what, void *context) {
     (void)socket, (void)what;
     hg_http_connection *connection = context;
@@ -280,12 +311,20 @@ static void on_writable(evutil_socket_t socket, short what, void *context) {
     ssize_t written = hg_http_write_reply(call, connection->socket);
     if (written < 0 && !would_block()) {
         hg_http_connection_close(connection);
-    } else if (call->head.iov_len || call->part_count) {
+    } else if (has_output(call) || take_events(connection)) {
         note_progress(connection, hg_max(written, 0));
         event_add(connection->writable, NULL);
-    } else {
+    } else if (connection->phase == HG_HTTP_SENDING) {
         finish_call(connection);
     }
+}
+
+void hg_http_connection_flush(hg_http_connection *connection) {
+    if (connection->socket < 0) return;
+    if (hg_http_stream_has_overflowed(connection->call))
+        hg_http_connection_close(connection);
+    else if (!has_output(connection->call) && take_events(connection))
+        on_writable(connection->socket, EV_WRITE, connection);
 }
 
 void hg_http_connection_reply(hg_http_exchange *exchange) {
@@ -296,19 +335,27 @@ void hg_http_connection_reply(hg_http_exchange *exchange) {
         hg_http_connection_close(connection);
         return;
     }
-    if (connection->server->is_draining && !has_unread_input(connection)) call->reader.keeps_alive = false;
-    hg_http_format_head(call, call->reader.keeps_alive);
-    call->head.iov_base = call->head_text + connection->is_probed;
-    call->head.iov_len -= connection->is_probed;
+    event_del(connection->probe_timer);
+    if (call->stream.has_begun) {
+        hg_http_connection_flush(connection);
+        return;
+    }
+    prepare_head(connection, false);
     restart_timer(connection, options_of(connection)->stall_timeout_ms);
     on_writable(connection->socket, EV_WRITE, connection);
+}
+
+static void on_probe_timer(evutil_socket_t socket, short what, void *connection) {
+    (void)socket, (void)what;
+    probe_caller(connection);
 }
 
 static void on_timer(evutil_socket_t socket, short what, void *context) {
     (void)socket, (void)what;
     hg_http_connection *connection = context;
-    if (connection->phase == HG_HTTP_HANDLING)
-        probe_caller(connection);
+    if (connection->phase == HG_HTTP_HANDLING &&
+        !(connection->call->stream.has_sent_head && has_output(connection->call)))
+        send_comment(connection);
     else if (connection->phase != HG_HTTP_RECEIVING)
         hg_http_connection_close(connection);
     else if (connection->input_start < connection->input_end)
@@ -330,9 +377,11 @@ void hg_http_connection_open(hg_http_server *server, int socket) {
     connection->readable = event_new(server->base, socket, EV_READ | EV_PERSIST, on_readable, connection);
     connection->writable = event_new(server->base, socket, EV_WRITE, on_writable, connection);
     connection->timer = evtimer_new(server->base, on_timer, connection);
+    connection->probe_timer = evtimer_new(server->base, on_probe_timer, connection);
     LIST_INSERT_HEAD(&server->connections, connection, link);
     server->connection_count++;
-    if (connection->readable && connection->writable && connection->timer && event_add(connection->readable, NULL) == 0)
+    if (connection->readable && connection->writable && connection->timer && connection->probe_timer &&
+        event_add(connection->readable, NULL) == 0)
         restart_timer(connection, server->site.options.idle_timeout_ms);
     else
         hg_http_connection_close(connection);

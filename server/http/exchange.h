@@ -17,7 +17,7 @@ enum { HG_HTTP_MAX_ARGUMENTS = 2 };
 
 /* The first route that fits wins. */
 struct hg_http_route {
-    const char *method;  /* "GET" takes HEAD too; NULL takes any, unless an earlier route had the path */
+    const char *method;  /* "GET" takes HEAD too; NULL takes any, or the 405 of an earlier route's path */
     const char *pattern; /* "/v2/models/{model}/infer": braces take one segment, and a last `*` all the rest */
     hg_http_task *handle;
 
@@ -67,3 +67,17 @@ void hg_http_send(hg_http_exchange *exchange, int status, const char *content_ty
 void hg_http_send_json(hg_http_exchange *exchange, int status, const char *json, size_t bytes);
 /* {"error":"..."} */
 void hg_http_send_error(hg_http_exchange *exchange, int status, const char *message);
+
+/* A reply may instead be a stream of server-sent events, with status 200:
+ *
+ *   hg_http_offer_stream -> hg_http_stream... -> hg_http_end_stream, or hg_http_withdraw_stream and any other reply
+ *
+ * The head leaves with the first events. The headers added before the offer are the stream's alone. Each stall timeout
+ * without any brings a comment, which begins the stream too. The offer is made on the event loop. */
+void hg_http_offer_stream(hg_http_exchange *exchange);
+/* Copies whole events, and never waits for the socket. A caller that falls too far behind is hung up on. */
+void hg_http_stream(hg_http_exchange *exchange, const char *events, size_t bytes);
+/* False if the stream has begun, and can only be ended. */
+bool hg_http_withdraw_stream(hg_http_exchange *exchange);
+/* Takes the place of hg_http_send. */
+void hg_http_end_stream(hg_http_exchange *exchange);

@@ -1,5 +1,5 @@
-/* The server's insides, shared by its files. The event loop's thread owns every field but the two mailboxes, and a
- * call from the moment that its handler starts until its reply is sent. */
+/* The server's insides, shared by its files. The event loop's thread owns every field but the mailboxes, a stream's
+ * gathered events, and a call from the moment that its handler starts until its reply is sent. */
 #pragma once
 
 #include <event2/event.h>
@@ -11,6 +11,24 @@
 enum { HG_HTTP_INPUT_BYTES = 16 << 10, HG_HTTP_ADDED_HEADER_BYTES = 1024, HG_HTTP_OWN_HEADER_BYTES = 256 };
 
 typedef struct hg_http_connection hg_http_connection;
+
+typedef struct {
+    char *data;
+    size_t bytes, capacity_bytes;
+} hg_http_events;
+
+/* Events gather in one buffer while the event loop writes the other. */
+typedef struct {
+    pthread_mutex_t lock; /* over this group */
+    hg_http_events gathered;
+    bool is_offered, has_begun, has_overflowed, is_posted;
+
+    STAILQ_ENTRY(hg_http_call) link; /* in the event loop's mailbox */
+    hg_http_events leaving;
+    bool has_sent_head, has_sent_end;
+    char chunk_size[24];
+    struct iovec parts[4];
+} hg_http_event_stream;
 
 /* All of one exchange. */
 typedef struct hg_http_call {
@@ -26,6 +44,7 @@ typedef struct hg_http_call {
     char head_text[HG_HTTP_OWN_HEADER_BYTES + HG_HTTP_ADDED_HEADER_BYTES];
     struct iovec head, only_part, *parts; /* what is still to be written */
     size_t part_count;
+    hg_http_event_stream stream;
 } hg_http_call;
 
 /* Calls on their way to another thread. */
@@ -33,6 +52,7 @@ typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t has_changed;
     STAILQ_HEAD(, hg_http_call) calls;
+    STAILQ_HEAD(, hg_http_call) streams; /* with events to write; their handlers keep them */
     bool is_closed;
 } hg_http_mailbox;
 
@@ -47,7 +67,7 @@ struct hg_http_connection {
     LIST_ENTRY(hg_http_connection) link;
     hg_http_server *server;
     int socket; /* -1 once closed; the connection then lives only until its handler ends */
-    struct event *readable, *writable, *timer;
+    struct event *readable, *writable, *timer, *probe_timer;
     hg_http_phase phase;
     hg_http_call *call;        /* NULL between requests */
     uint64_t waiting_since_ns; /* for a request's head */
@@ -79,15 +99,27 @@ static inline void hg_http_set_timer(struct event *timer, uint32_t ms) {
 
 /* server.c */
 void hg_http_forget_connection(hg_http_server *server, hg_http_connection *connection);
+void hg_http_post_stream(hg_http_call *call);
 
 /* connection.c. Each may free the connection. */
 void hg_http_connection_open(hg_http_server *server, int socket); /* takes the socket */
 void hg_http_connection_close(hg_http_connection *connection);
 void hg_http_connection_close_if_idle(hg_http_connection *connection);
 void hg_http_connection_reply(hg_http_exchange *exchange);
+void hg_http_connection_flush(hg_http_connection *connection); /* a stream */
+
+/* stream.c */
+/* Makes the gathered events, and after the handler's end the stream's, the call's parts. False if there are none. */
+bool hg_http_stream_take(hg_http_call *call);
+bool hg_http_stream_has_overflowed(hg_http_call *call);
+/* Says that it has left the mailbox. */
+void hg_http_stream_unpost(hg_http_call *call);
+/* False unless a stream is on offer. The caller flushes it. */
+bool hg_http_stream_add_comment(hg_http_call *call);
+void hg_http_stream_fini(hg_http_call *call);
 
 /* reply.c */
-void hg_http_format_head(hg_http_call *call, bool keeps_alive);
+void hg_http_format_head(hg_http_call *call, bool is_stream);
 /* Writes what the socket takes. Returns the bytes written, or -1 with errno. */
 ssize_t hg_http_write_reply(hg_http_call *call, int socket);
 

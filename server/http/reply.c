@@ -69,22 +69,27 @@ void hg_http_send_error(hg_http_exchange *exchange, int status, const char *mess
         hg_http_send_json(exchange, status, text.data, text.bytes);
 }
 
-void hg_http_format_head(hg_http_call *call, bool keeps_alive) {
+void hg_http_format_head(hg_http_call *call, bool is_stream) {
     size_t body_bytes = 0;
     for (size_t i = 0; i < call->part_count; i++) body_bytes += call->parts[i].iov_len;
     const hg_http_reader *reader = &call->reader;
     if (reader->exchange.method && reader->parser.method == HTTP_HEAD) call->part_count = 0;
 
+    char framing[48] = "";
+    if (!is_stream)
+        snprintf(framing, sizeof framing, "Content-Length: %zu\r\n", body_bytes);
+    else if (reader->parser.http_minor)
+        strcpy(framing, "Transfer-Encoding: chunked\r\n");
+
     char date[32];
     struct tm now;
     strftime(date, sizeof date, "%a, %d %b %Y %H:%M:%S GMT", gmtime_r(&(time_t){time(NULL)}, &now));
-    const char *connection = !keeps_alive                ? "Connection: close\r\n"
+    const char *connection = !reader->keeps_alive        ? "Connection: close\r\n"
                              : reader->parser.http_minor ? ""
                                                          : "Connection: keep-alive\r\n";
     call->head.iov_base = call->head_text;
-    call->head.iov_len = snprintf(call->head_text, sizeof call->head_text,
-                                  "HTTP/1.1 %d %s\r\nDate: %s\r\nContent-Length: %zu\r\n%s%.*s\r\n", call->status,
-                                  reason_phrase(call->status), date, body_bytes, connection,
+    call->head.iov_len = snprintf(call->head_text, sizeof call->head_text, "HTTP/1.1 %d %s\r\nDate: %s\r\n%s%s%.*s\r\n",
+                                  call->status, reason_phrase(call->status), date, framing, connection,
                                   (int)call->added_header_bytes, call->added_headers);
 }
 

@@ -63,6 +63,7 @@ int hg_http_find_route(const hg_http_route *routes, hg_http_exchange *exchange, 
         if (!match(route->pattern, path, arguments)) continue;
         if (route->method ? !takes_method(route, exchange->method) : *allowed != NULL) {
             if (!*allowed) *allowed = route->method;
+            if (!route->method) exchange->route = route;
             continue;
         }
         for (int i = 0; i < HG_HTTP_MAX_ARGUMENTS && arguments[i].start; i++) {

@@ -24,6 +24,7 @@ hg_http_options hg_http_default_options(void) {
         .max_connections = 4096,
         .max_header_bytes = 32 << 10,
         .max_body_bytes = 64 << 20,
+        .max_unsent_bytes = 32 << 20,
         .idle_timeout_ms = 620 * 1000, /* longer than common proxies keep theirs, so that they close first */
         .stall_timeout_ms = 20 * 1000,
         .drain_timeout_ms = 25 * 1000, /* inside the 30 s that Kubernetes allows */
@@ -33,6 +34,7 @@ hg_http_options hg_http_default_options(void) {
 static void mailbox_init(hg_http_mailbox *mailbox) {
     *mailbox = (hg_http_mailbox){.lock = PTHREAD_MUTEX_INITIALIZER, .has_changed = PTHREAD_COND_INITIALIZER};
     STAILQ_INIT(&mailbox->calls);
+    STAILQ_INIT(&mailbox->streams);
 }
 
 /* Posts a call, or with none closes the mailbox. Waking under the lock keeps the server alive until that is done. */
@@ -48,6 +50,15 @@ static void post(hg_http_server *server, hg_http_mailbox *mailbox, hg_http_call 
     else if (was_empty)
         eventfd_write(server->wake_descriptor, 1);
     pthread_mutex_unlock(&mailbox->lock);
+}
+
+void hg_http_post_stream(hg_http_call *call) {
+    hg_http_server *server = call->connection->server;
+    pthread_mutex_lock(&server->for_loop.lock);
+    const bool was_empty = STAILQ_EMPTY(&server->for_loop.streams);
+    STAILQ_INSERT_TAIL(&server->for_loop.streams, call, stream.link);
+    pthread_mutex_unlock(&server->for_loop.lock);
+    if (was_empty) eventfd_write(server->wake_descriptor, 1);
 }
 
 void hg_http_run_on_worker(hg_http_exchange *exchange, hg_http_task *task) {
@@ -165,11 +176,18 @@ static void on_woken(evutil_socket_t descriptor, short what, void *context) {
     hg_http_mailbox *mailbox = &server->for_loop;
     eventfd_read(descriptor, &(eventfd_t){0});
     pthread_mutex_lock(&mailbox->lock);
-    hg_http_call *call = STAILQ_FIRST(&mailbox->calls);
+    hg_http_call *call = STAILQ_FIRST(&mailbox->calls), *streaming = STAILQ_FIRST(&mailbox->streams);
     STAILQ_INIT(&mailbox->calls);
+    STAILQ_INIT(&mailbox->streams);
     bool should_drain = mailbox->is_closed && !server->is_draining;
     pthread_mutex_unlock(&mailbox->lock);
     if (should_drain) begin_drain(server);
+    /* Streams first: one of the calls may end a stream, and free it. */
+    for (hg_http_call *next; streaming; streaming = next) {
+        next = STAILQ_NEXT(streaming, stream.link);
+        hg_http_stream_unpost(streaming);
+        hg_http_connection_flush(streaming->connection);
+    }
     for (hg_http_call *next; call; call = next) {
         next = STAILQ_NEXT(call, link);
         call->task(&call->reader.exchange);

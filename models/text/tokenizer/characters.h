@@ -15,15 +15,6 @@ static inline bool hg_span_starts(hg_span span, hg_span start) {
     return span.bytes >= start.bytes && memcmp(span.data, start.data, start.bytes) == 0;
 }
 static inline hg_span hg_text_span(const hg_text *text) { return (hg_span){text->data ? text->data : "", text->bytes}; }
-static inline hg_status hg_text_status(const hg_text *text) { return text->has_failed ? HG_NO_MEMORY : HG_OK; }
-
-static inline void hg_text_add(hg_text *text, const void *data, size_t bytes) {
-    bool has_room = bytes < text->capacity_bytes - text->bytes;
-    char *end = has_room ? text->data + text->bytes : hg_text_reserve(text, bytes);
-    if (!end) return;
-    memcpy(end, data, bytes);
-    text->bytes += bytes;
-}
 
 static inline bool hg_byte_continues(char byte) { return (byte & 0xc0) == 0x80; }
 

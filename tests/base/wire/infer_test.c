@@ -227,7 +227,7 @@ static void replies_are_json_whatever_the_names(void **state) {
     hg_text text = {.arena = &f->arena, .err = &f->err};
     hg_infer_reply_print(&text, &(hg_infer_reply){"m", "1", "a\"\\\n", &first});
     assert_string_equal(finish(&text),
-                        requote(f, "{'model_name':'m','model_version':'1','id':'a\\'\\\\\\u000a','outputs':["
+                        requote(f, "{'model_name':'m','model_version':'1','id':'a\\'\\\\\\n','outputs':["
                                    "{'name':'\xc3\xa9\xf0\x9f\x98\x80','datatype':'INT8','shape':[1,2],'data':[-1,2]},"
                                    "{'name':'b\\ufffd\\ufffd\\ufffd\\ufffd','datatype':'FP32','shape':[3],"
                                    "'parameters':{'binary_data_size':12}}]}"));

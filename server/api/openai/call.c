@@ -1,0 +1,164 @@
+#include "server/api/openai/call.h"
+
+#include "server/api/openai/document.h"
+#include "server/api/openai/models.h"
+#include "server/api/support.h"
+
+static void end_stream(hg_openai_call *call) {
+    hg_error ignored;
+    if (call->fault.status != HG_OK) {
+        call->reply = (hg_text){.arena = &call->exchange->arena, .err = &ignored};
+        call->route->write_failure(call, &call->reply);
+    }
+    if (!call->reply.has_failed) hg_http_stream(call->exchange, call->reply.data, call->reply.bytes);
+    hg_http_end_stream(call->exchange);
+}
+
+static void on_recorded(hg_request *request) {
+    hg_openai_call *call = (hg_openai_call *)request;
+    if (!request->is_recorded) call->fault = (hg_openai_fault){.status = HG_BUSY, .error = request->job.error};
+    if (call->has_offered_stream && (call->fault.status == HG_OK || !hg_http_withdraw_stream(call->exchange))) {
+        end_stream(call);
+        return;
+    }
+    hg_api_add_identity_headers(call->exchange, request->row.id, request->row.plan);
+    hg_api_add_energy_headers(call->exchange, &request->row);
+    if (call->fault.status == HG_OK)
+        hg_http_send_json(call->exchange, 200, call->reply.data, call->reply.bytes);
+    else
+        hg_openai_send_error(call->exchange, &call->fault);
+}
+
+static bool has_hung_up(const hg_openai_call *call) { return __atomic_load_n(&call->has_hung_up, __ATOMIC_RELAXED); }
+
+static void record(hg_openai_call *call, hg_status status) {
+    hg_openai_blame(&call->fault, status, NULL);
+    if (has_hung_up(call))
+        call->fault = (hg_openai_fault){HG_INVALID, HG_ROW_STATUS_HUNG_UP, .message = "the caller hung up"};
+    hg_service_record(call->exchange->context, &call->request, hg_openai_fault_http_status(&call->fault));
+}
+
+static hg_status write_reply(hg_openai_call *call) {
+    call->reply = hg_openai_text(call);
+    call->route->write(call, &call->reply);
+    return hg_text_status(&call->reply);
+}
+
+static void write_on_worker(hg_http_exchange *exchange) {
+    hg_openai_call *call = exchange->state;
+    hg_status status = write_reply(call);
+    if (status == HG_NO_MEMORY) {
+        hg_service_reclaim_memory(exchange->context);
+        status = write_reply(call);
+    }
+    record(call, status);
+}
+
+static void on_computed(hg_request *request) {
+    hg_openai_call *call = (hg_openai_call *)request;
+    if (request->job.status != HG_OK && call->fault.status == HG_OK) call->fault.error = request->job.error;
+    if (request->job.status != HG_OK || call->fault.status != HG_OK || has_hung_up(call))
+        record(call, request->job.status);
+    else
+        hg_http_run_on_worker(call->exchange, write_on_worker);
+}
+
+/* On the event loop, as is `on_hang_up`, so that a request is never cancelled while it is being queued. */
+static void submit(hg_http_exchange *exchange) {
+    hg_openai_call *call = exchange->state;
+    call->has_offered_stream = call->is_streamed;
+    if (call->is_streamed) {
+        hg_api_add_identity_headers(exchange, call->request.row.id, call->served->plan);
+        hg_http_offer_stream(exchange);
+    }
+    hg_error err = {""};
+    hg_status status =
+        has_hung_up(call) ? HG_BUSY : hg_service_submit(exchange->context, call->served, &call->request, &err);
+    call->is_submitted = status == HG_OK;
+    if (call->is_submitted) return;
+    call->fault.error = err;
+    record(call, status);
+}
+
+static void on_hang_up(hg_http_exchange *exchange) {
+    hg_openai_call *call = exchange->state;
+    __atomic_store_n(&call->has_hung_up, true, __ATOMIC_RELAXED);
+    if (call->is_submitted && hg_service_cancel(exchange->context, &call->request)) record(call, HG_OK);
+}
+
+static hg_status read_model(hg_openai_call *call, hg_fields *body) {
+    hg_field_require(body, "model");
+    const char *name = hg_field_string(body, "model");
+    if (!name) return call->fault.status;
+    const char *kept =
+        hg_arena_text(&call->exchange->arena, name, strnlen(name, HG_ROW_MAX_TEXT_BYTES), &call->fault.error);
+    if (!kept) return HG_NO_MEMORY;
+    call->request.row.model = kept;
+    call->served = hg_openai_find_model(call->exchange, name, &call->fault);
+    return call->served ? hg_openai_check_kind(call->served, call->route->kind, &call->fault) : call->fault.status;
+}
+
+static hg_status read_fields(hg_openai_call *call, const json_t *root) {
+    hg_fields body = {.object = root, .fault = &call->fault};
+    HG_TRY(read_model(call, &body));
+    hg_field(&body, "user");
+    call->state = hg_openai_allocate(call, 1, call->route->state_bytes);
+    if (!call->state) return HG_NO_MEMORY;
+    HG_TRY(call->route->read(call, &body));
+    return hg_fields_finish(&body);
+}
+
+static hg_status read_body(hg_openai_call *call) {
+    hg_openai_document document;
+    hg_status status = hg_openai_document_init(&document, call->exchange->body, call->exchange->body_bytes,
+                                               call->request.arena.budget, &call->fault);
+    if (status == HG_OK) status = read_fields(call, document.root);
+    hg_openai_document_fini(&document);
+    return status;
+}
+
+static void read_on_worker(hg_http_exchange *exchange) {
+    hg_openai_call *call = exchange->state;
+    hg_status status = has_hung_up(call) ? HG_BUSY : read_body(call);
+    if (status == HG_NO_MEMORY) {
+        call->fault = (hg_openai_fault){0};
+        hg_arena_fini(&call->request.arena);
+        hg_service_reclaim_memory(exchange->context);
+        status = read_body(call);
+    }
+    hg_http_free_body(exchange);
+    if (status == HG_OK)
+        hg_http_run_on_loop(exchange, submit);
+    else
+        record(call, status);
+}
+
+static void on_release(hg_http_exchange *exchange) { hg_request_fini(exchange->state); }
+
+void hg_openai_serve(hg_http_exchange *exchange, const hg_openai_route *route) {
+    hg_openai_fault fault = {.status = HG_NO_MEMORY};
+    hg_openai_call *call = hg_arena_array(&exchange->arena, 1, sizeof *call, &fault.error);
+    if (!call) {
+        hg_openai_send_error(exchange, &fault);
+        return;
+    }
+    hg_request *request = &call->request;
+    hg_request_init(request, exchange->context);
+    request->row.route = route->path;
+    request->row.model = "";
+    request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
+    request->on_computed = on_computed;
+    request->on_recorded = on_recorded;
+    call->exchange = exchange;
+    call->route = route;
+    call->has_hung_up = hg_http_has_hung_up(exchange);
+    exchange->state = call;
+    exchange->on_hang_up = on_hang_up;
+    exchange->on_release = on_release;
+    if (!exchange->refusal_status) {
+        hg_http_run_on_worker(exchange, read_on_worker);
+        return;
+    }
+    call->fault = (hg_openai_fault){HG_INVALID, exchange->refusal_status, .error = exchange->refusal};
+    record(call, HG_INVALID);
+}

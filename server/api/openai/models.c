@@ -1,0 +1,97 @@
+#include "server/api/openai/models.h"
+
+#include <stdio.h>
+
+#include "server/api/openai/routes.h"
+#include "server/api/support.h"
+
+static const hg_served_model *find_by_repository(const hg_service *service, const char *name) {
+    if (strncmp(name, "hf:", strlen("hf:")) == 0) name += strlen("hf:");
+    for (size_t i = 0; i < hg_service_model_count(service); i++) {
+        const hg_served_model *served = hg_service_model(service, i);
+        if (served->repository && strcmp(served->repository, name) == 0) return served;
+    }
+    return NULL;
+}
+
+const hg_served_model *hg_openai_find_model(hg_http_exchange *exchange, const char *name, hg_openai_fault *fault) {
+    const hg_served_model *served = hg_service_find(exchange->context, name);
+    if (!served) served = find_by_repository(exchange->context, name);
+    if (served && served->model && served->text) return served;
+    if (!served) {
+        hg_openai_refuse(fault, "model_not_found", "model", "there is no model \"%.200s\"", name);
+        fault->http_status = 404;
+        fault->message = hg_api_list_models(exchange, fault->error.text);
+    } else if (!served->model) {
+        hg_openai_refuse(fault, "model_not_loaded", "model", "model \"%s\" did not load: %s", name, served->failure);
+    } else {
+        hg_openai_refuse(fault, "model_not_supported", "model",
+                         "model \"%s\" takes no text, or has no tokenizer.json; its route is /v2/models/%s/infer", name,
+                         served->name);
+    }
+    return NULL;
+}
+
+hg_status hg_openai_check_kind(const hg_served_model *served, hg_sequence_kind kind, hg_openai_fault *fault) {
+    static const char *const uses[] = {
+        [HG_SEQUENCES_DECODER] =
+            "generates text; its routes are /v1/completions, /v1/chat/completions and /v1/responses",
+        [HG_SEQUENCES_ENCODER] = "makes embeddings; its route is /v1/embeddings",
+        [HG_SEQUENCES_CLASSIFIER] = "scores texts; its route is /v1/rerank",
+    };
+    if (served->text->kind == kind) return HG_OK;
+    return hg_openai_refuse(fault, "model_not_supported", "model", "model \"%s\" %s", served->name,
+                            uses[served->text->kind]);
+}
+
+static void print_model(hg_text *text, const char *before, const hg_served_model *served) {
+    hg_text_print(text, "%s{\"object\":\"model\",\"created\":0,\"owned_by\":\"helmgemm\"", before);
+    hg_text_quote(text, ",\"id\":", served->name);
+    if (served->repository) hg_text_quote(text, ",\"root\":", served->repository);
+    const bool is_decoder = served->text->kind == HG_SEQUENCES_DECODER;
+    hg_text_print(text, ",\"max_model_len\":%zu}", is_decoder ? served->cache_tokens : served->text->context_tokens);
+}
+
+static void send_text_or_fault(hg_http_exchange *exchange, const hg_text *text, hg_openai_fault *fault) {
+    hg_openai_blame(fault, hg_text_status(text), NULL);
+    if (fault->status == HG_OK)
+        hg_http_send_json(exchange, 200, text->data, text->bytes);
+    else
+        hg_openai_send_error(exchange, fault);
+}
+
+void hg_openai_models(hg_http_exchange *exchange) {
+    hg_openai_fault fault = {0};
+    hg_text text = {.arena = &exchange->arena, .err = &fault.error};
+    hg_text_print(&text, "{\"object\":\"list\",\"data\":[");
+    for (size_t i = 0, listed = 0; i < hg_service_model_count(exchange->context); i++) {
+        const hg_served_model *served = hg_service_model(exchange->context, i);
+        if (served->model && served->text) print_model(&text, listed++ ? "," : "", served);
+    }
+    hg_text_print(&text, "]}");
+    send_text_or_fault(exchange, &text, &fault);
+}
+
+void hg_openai_model(hg_http_exchange *exchange) {
+    hg_openai_fault fault = {0};
+    hg_text text = {.arena = &exchange->arena, .err = &fault.error};
+    const char *name = exchange->arguments[0];
+    char repository[256];
+    if (exchange->arguments[1]) {
+        snprintf(repository, sizeof repository, "%s/%s", name, exchange->arguments[1]);
+        name = repository;
+    }
+    const hg_served_model *served = hg_openai_find_model(exchange, name, &fault);
+    if (served) print_model(&text, "", served);
+    send_text_or_fault(exchange, &text, &fault);
+}
+
+void hg_openai_unknown_route(hg_http_exchange *exchange) {
+    hg_openai_fault fault = {.http_status = exchange->refusal_status, .error = exchange->refusal};
+    if (!fault.http_status) {
+        fault.http_status = 404;
+        hg_openai_refuse(&fault, "unknown_url", NULL, "there is no route %s %.200s", exchange->method,
+                         exchange->target);
+    }
+    hg_openai_send_error(exchange, &fault);
+}
