@@ -40,7 +40,7 @@ static hg_status try_binding(const hg_graph *graph, hg_trace *trace, hg_error *e
 }
 
 static hg_status read_graph(hg_model *model, const char *path, hg_error *err) {
-    if (hg_checkpoint_is(path)) return hg_checkpoint_read(path, &model->graph, &model->traits, err);
+    if (hg_checkpoint_is(path)) return hg_checkpoint_read(path, &model->graph, err);
     return hg_onnx_read(path, &model->graph, err);
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "models/checkpoint/safetensors.h"
-#include "models/text/forward.h"
 
 /* What stands on the base model. */
 typedef enum {
@@ -20,8 +19,7 @@ typedef struct {
     const hg_safetensors *tensors; /* or NULL, to take every weight as given */
     const char *prefix;            /* of the base model's weights, which may also come without it */
     hg_head head;
-    hg_sequence_traits traits; /* the architecture gives max_positions */
-    char scope[64];            /* goes before the names of weights and nodes */
+    char scope[64]; /* goes before the names of weights and nodes */
     hg_value_id tokens, mask;
     size_t value_capacity, node_capacity;
     hg_status status;

@@ -91,7 +91,7 @@ void hg_build_decoder(hg_builder *b, const hg_decoder_form *form) {
     d.epsilon = (float)hg_config_real(b, "rms_norm_eps", 1e-6);
     d.rope = hg_build_rope(b, d.depth, hg_config_size(b, "max_position_embeddings", form->default_positions));
     d.positions = hg_build_positions(b);
-    b->traits.max_positions = d.rope.max_positions;
+    b->graph->max_positions = d.rope.max_positions;
 
     hg_vocabulary vocabulary = hg_build_vocabulary(b, "embed_tokens", d.width, false);
     hg_value_id x = hg_build_lookup(b, vocabulary.table, b->tokens);

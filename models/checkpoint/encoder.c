@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "models/ops/sequence.h"
+
 hg_encoder_form hg_read_bert_form(hg_builder *b) {
     if (strcmp(hg_config_text(b, "position_embedding_type", "absolute"), "absolute") != 0)
         hg_config_refuse(b, "position_embedding_type");
@@ -75,7 +77,7 @@ void hg_build_encoder(hg_builder *b, const hg_encoder_form *form, hg_value_id em
         hg_build_output(b, "start_logits", take(b, x, 2, 0), true, 0);
         hg_build_output(b, "end_logits", take(b, x, 2, 1), true, 0);
     } else {
-        hg_build_output(b, "last_hidden_state", x, true, form->width);
+        hg_build_output(b, HG_OUTPUT_STATES, x, true, form->width);
     }
 }
 

@@ -109,7 +109,7 @@ hg_vocabulary hg_build_vocabulary(hg_builder *b, const char *module, int64_t wid
 
 void hg_build_decoder_output(hg_builder *b, const hg_vocabulary *vocabulary, hg_value_id x) {
     if (b->head == HG_HEAD_NONE) {
-        hg_build_output(b, "last_hidden_state", x, true, vocabulary->width);
+        hg_build_output(b, HG_OUTPUT_STATES, x, true, vocabulary->width);
         return;
     }
     hg_value_id table = vocabulary->table;

@@ -117,21 +117,13 @@ static void build(hg_builder *b, const char *folder, const char *weights, hg_saf
         b->status = hg_safetensors_open(folder, weights, b->graph, tensors, b->err);
         b->tensors = tensors;
     }
-    static const hg_sequence_kind kinds[] = {[HG_HEAD_NONE] = HG_SEQUENCES_ENCODER,
-                                             [HG_HEAD_NEXT_TOKEN] = HG_SEQUENCES_DECODER,
-                                             [HG_HEAD_SEQUENCE_LABELS] = HG_SEQUENCES_CLASSIFIER,
-                                             [HG_HEAD_TOKEN_LABELS] = HG_SEQUENCES_NONE,
-                                             [HG_HEAD_ANSWER_SPAN] = HG_SEQUENCES_NONE};
-    b->traits.kind = kinds[b->head];
-    b->traits.token_count = hg_config_size(b, "vocab_size", HG_REQUIRED);
     b->graph->is_sequence_form = true;
     b->tokens = hg_build_input(b, HG_INPUT_TOKENS);
     b->mask = hg_build_input(b, HG_INPUT_MASK);
     architecture->build(b);
 }
 
-static hg_status read_folder(const char *folder, const char *weights, hg_graph *graph, hg_sequence_traits *traits,
-                             hg_error *err) {
+static hg_status read_folder(const char *folder, const char *weights, hg_graph *graph, hg_error *err) {
     json_t *config;
     HG_TRY(hg_json_file_load(folder, HG_CHECKPOINT_CONFIG, &config, err));
     if (!config)
@@ -141,11 +133,10 @@ static hg_status read_folder(const char *folder, const char *weights, hg_graph *
     build(&b, folder, weights, &tensors);
     hg_safetensors_fini(&tensors);
     json_decref(config);
-    *traits = b.traits;
     return b.status;
 }
 
-hg_status hg_checkpoint_read(const char *path, hg_graph *graph, hg_sequence_traits *traits, hg_error *err) {
+hg_status hg_checkpoint_read(const char *path, hg_graph *graph, hg_error *err) {
     char text[PATH_MAX];
     const char *slash = strrchr(path, '/');
     hg_status status;
@@ -156,17 +147,17 @@ hg_status hg_checkpoint_read(const char *path, hg_graph *graph, hg_sequence_trai
         bool is_whole = access(text, F_OK) == 0;
         snprintf(text, sizeof text, "%s/" HG_CHECKPOINT_INDEX, path);
         bool is_sharded = !is_whole && access(text, F_OK) == 0;
-        status = read_folder(path, is_sharded ? HG_CHECKPOINT_INDEX : HG_CHECKPOINT_WEIGHTS, graph, traits, err);
+        status = read_folder(path, is_sharded ? HG_CHECKPOINT_INDEX : HG_CHECKPOINT_WEIGHTS, graph, err);
     } else {
         snprintf(text, sizeof text, "%.*s", slash ? (int)(slash - path) : 1, slash ? path : ".");
-        status = read_folder(text, slash ? slash + 1 : path, graph, traits, err);
+        status = read_folder(text, slash ? slash + 1 : path, graph, err);
     }
     return status == HG_OK ? HG_OK : hg_context(err, status, "%s", path);
 }
 
 hg_status hg_checkpoint_check(const char *folder, hg_error *err) {
     hg_graph graph = {0};
-    hg_status status = read_folder(folder, NULL, &graph, &(hg_sequence_traits){0}, err);
+    hg_status status = read_folder(folder, NULL, &graph, err);
     hg_graph_fini(&graph);
     return status;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "models/graph/graph.h"
-#include "models/text/forward.h"
 
 #define HG_CHECKPOINT_CONFIG "config.json"
 #define HG_CHECKPOINT_WEIGHTS "model.safetensors"
@@ -12,9 +11,8 @@
 bool hg_checkpoint_is(const char *path);
 
 /* Fills a graph that is zeroed but for its arena's budget; the caller finishes it, on failure too. The graph is in the
- * form of models/ops/sequence.h, and all its weights stay in their files. It gives all the traits but `row_width`. */
-HG_MUST_CHECK hg_status hg_checkpoint_read(const char *path, hg_graph *graph, hg_sequence_traits *traits,
-                                           hg_error *err);
+ * form of models/ops/sequence.h, and all its weights stay in their files. */
+HG_MUST_CHECK hg_status hg_checkpoint_read(const char *path, hg_graph *graph, hg_error *err);
 
 /* Fails as hg_checkpoint_read would for anything in the folder's config.json, but needs no weights. */
 HG_MUST_CHECK hg_status hg_checkpoint_check(const char *folder, hg_error *err);

@@ -22,7 +22,7 @@ static void build(hg_builder *b) {
     form.hidden_width = hg_config_size(b, "hidden_dim", HG_REQUIRED);
     form.heads = hg_config_divisor(b, "n_heads", HG_REQUIRED, form.width);
     form.layers = hg_config_layers(b, "n_layers");
-    b->traits.max_positions = hg_config_size(b, "max_position_embeddings", HG_REQUIRED);
+    b->graph->max_positions = hg_config_size(b, "max_position_embeddings", HG_REQUIRED);
     hg_value_id positions = hg_build_positions(b);
     hg_value_id x = hg_build_embedding(b, &form, "embeddings.word_embeddings", "vocab_size", b->tokens);
     positions = hg_build_embedding(b, &form, "embeddings.position_embeddings", "max_position_embeddings", positions);

@@ -38,10 +38,10 @@ static void build(hg_builder *b) {
     s.heads = hg_config_divisor(b, "n_head", HG_REQUIRED, s.width);
     s.layers = hg_config_layers(b, "n_layer");
     s.epsilon = (float)hg_config_real(b, "layer_norm_epsilon", 1e-5);
-    b->traits.max_positions = hg_config_size(b, "n_positions", 1024);
+    b->graph->max_positions = hg_config_size(b, "n_positions", 1024);
 
     hg_vocabulary vocabulary = hg_build_vocabulary(b, "wte", s.width, true);
-    hg_value_id places = hg_build_table(b, "wpe", b->traits.max_positions, s.width);
+    hg_value_id places = hg_build_table(b, "wpe", b->graph->max_positions, s.width);
     hg_value_id x = hg_build_lookup(b, vocabulary.table, b->tokens);
     x = hg_build_apply(b, "Add", x, hg_build_lookup(b, places, hg_build_positions(b)));
     for (int64_t layer = 0; layer < s.layers && hg_build_ok(b); layer++) x = add_layer(b, &s, layer, x);

@@ -9,7 +9,7 @@ static void build(hg_builder *b) {
     form.classifier = "classifier.out_proj";
     int64_t rows = hg_config_integer(b, "max_position_embeddings", HG_REQUIRED, 3, HG_MAX_CONFIG_SIZE);
     int64_t first_position = hg_config_integer(b, "pad_token_id", 1, 0, rows - 2) + 1;
-    b->traits.max_positions = rows - first_position;
+    b->graph->max_positions = rows - first_position;
     hg_value_id types = hg_build_integer(b, 0), positions = hg_build_positions(b);
     positions = hg_build_apply(b, "Add", positions, hg_build_integer(b, first_position));
     hg_value_id x = hg_build_embedding(b, &form, "embeddings.word_embeddings", "vocab_size", b->tokens);
