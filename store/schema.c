@@ -17,6 +17,16 @@ static const char *const migrations[] = {
     "  tenant, model, route, status, plan, queue_us, compute_us, tokens_in, tokens_out,\n"
     "  energy_uj, energy_source, settled, batch_size, caller_id, started_us\n"
     "FROM request_rows;",
+
+    "ALTER TABLE request_rows ADD COLUMN tokens_cached INTEGER;\n"
+    "ALTER TABLE request_rows ADD COLUMN decode_uj INTEGER;\n"
+    "DROP VIEW requests;\n"
+    "CREATE VIEW requests AS SELECT\n"
+    "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n"
+    "  tenant, model, route, status, plan, queue_us, compute_us, tokens_in, tokens_out,\n"
+    "  energy_uj, energy_source, settled, batch_size, caller_id, started_us,\n"
+    "  tokens_cached, energy_uj - decode_uj AS prefill_uj, decode_uj\n"
+    "FROM request_rows;",
 };
 
 hg_schema hg_schema_current(void) { return (hg_schema){migrations, HG_COUNT(migrations)}; }

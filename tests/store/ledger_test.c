@@ -74,13 +74,18 @@ static void a_row_can_be_read_as_soon_as_its_caller_is_told(void **state) {
     hg_error err;
     expect_ok(try_open(&self, *state, "new/folders/ledger.db", LOCK_WAIT_MS, &err), &err);
     append_and_wait(&self, (hg_ledger_row){"id", "mine", "/route", "bert", 200, 1700000000999999, "cpu-f32", 11, 22, 3,
-                                           5000000000, "rapl+nvml"});
+                                           5000000000, .energy_source = "rapl+nvml"});
     expect_rows(self.path.text,
                 "SELECT id, started_at, tenant, model, route, status, plan, queue_us, compute_us, tokens_in,"
                 " tokens_out, energy_uj, energy_source, settled, batch_size, caller_id, started_us FROM requests",
                 "id|2023-11-14 22:13:20.999|default|bert|/route|200|cpu-f32|11|22|NULL|NULL|5000000000|rapl+nvml|0|3|"
                 "mine|1700000000999999");
-    expect_rows(self.path.text, "PRAGMA journal_mode; PRAGMA user_version", "wal;1");
+    expect_rows(self.path.text, "PRAGMA journal_mode; PRAGMA user_version", "wal;2");
+    append_and_wait(&self, (hg_ledger_row){"text", .energy_uj = 70, .has_tokens = true, .tokens_in = 40,
+                                           .tokens_out = 5, .tokens_cached = 32, .decode_uj = 60});
+    expect_rows(self.path.text,
+                "SELECT tokens_in, tokens_out, tokens_cached, prefill_uj, decode_uj FROM requests ORDER BY started_us",
+                "40|5|32|10|60;NULL|NULL|NULL|NULL|NULL");
     hg_ledger_close(self.ledger);
 }
 
@@ -295,18 +300,26 @@ static void places_that_cannot_be_written_are_refused(void **state) {
 static void migrations_apply_all_or_none(void **state) {
     book self;
     open_book(&self, *state);
-    append(&self, answered("old", 1));
     hg_ledger_close(self.ledger);
+    unlink(self.path.text);
 
     const char *migrations[] = {hg_schema_current().migrations[0], "ALTER TABLE request_rows ADD note", "NONSENSE"};
     sqlite3 *db;
     sqlite3_open(self.path.text, &db);
     hg_error err;
+    expect_ok(hg_schema_migrate(db, (hg_schema){migrations, 1}, &err), &err);
     expect_error(hg_schema_migrate(db, (hg_schema){migrations, 3}, &err), HG_IO, &err, "migrating to version 3");
-    expect_rows(self.path.text, "PRAGMA user_version", "1");
-    expect_ok(hg_schema_migrate(db, (hg_schema){migrations, 2}, &err), &err);
-    expect_rows(self.path.text, "PRAGMA user_version; SELECT model, note FROM request_rows", "2;old|NULL");
     sqlite3_close(db);
+    query(self.path.text,
+          "INSERT INTO request_rows (id, started_us, model, status, plan, queue_us, compute_us, energy_uj,"
+          " energy_source, batch_size) VALUES ('id', 0, 'old', 200, 'cpu-f32', 1, 2, 3, 'model', 1)");
+    expect_rows(self.path.text,
+                "PRAGMA user_version; SELECT count(*) FROM pragma_table_info('request_rows') WHERE name = 'note'",
+                "1;0");
+
+    open_book(&self, *state);
+    hg_ledger_close(self.ledger);
+    expect_rows(self.path.text, "SELECT model, energy_uj, decode_uj FROM requests", "old|3|NULL");
 }
 
 static void print_totals(void *context, const hg_model_totals *totals) {
