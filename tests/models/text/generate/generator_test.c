@@ -1,0 +1,307 @@
+/* Whatever the generator does with its pages, each sequence must get what a plain loop over the model gives. */
+#include "models/text/generate/generator.h"
+#include "models/text/generate/sampler.h"
+#include "tests/check.h"
+#include "tests/models/text/generate/toy.h"
+
+enum { MAX_LENGTH = 1200, MAX_SEQUENCES = 3 };
+
+static const hg_text_model toy_text = {.kind = HG_SEQUENCES_DECODER,
+                                       .token_count = TOY_TOKENS,
+                                       .context_tokens = MAX_LENGTH,
+                                       .logit_count = TOY_TOKENS,
+                                       .drawable_count = TOY_TOKENS,
+                                       .end_tokens = {TOY_END},
+                                       .end_token_count = 1};
+
+typedef struct {
+    int32_t ids[MAX_LENGTH];
+    float logprobs[MAX_LENGTH];
+    size_t count, finish_count;
+} transcript;
+
+typedef struct {
+    hg_generation generation;
+    hg_sequence sequences[MAX_SEQUENCES];
+    transcript heard[MAX_SEQUENCES];
+    int32_t prompt[MAX_LENGTH];
+} request;
+
+typedef struct {
+    hg_engine engine;
+    hg_memory_budget budget;
+    hg_generator *generator;
+} rig;
+
+static bool note_token(hg_sequence *sequence, const hg_token_event *event) {
+    transcript *heard = sequence->context;
+    heard->ids[heard->count] = event->id;
+    heard->logprobs[heard->count++] = event->logprob;
+    return true;
+}
+
+static void note_finish(hg_sequence *sequence) { ((transcript *)sequence->context)->finish_count++; }
+
+/* Prompts of one `theme` are prefixes of each other. */
+static request *request_create(rig *r, size_t count, int theme, size_t prompt_count, size_t max_tokens) {
+    request *q = calloc(1, sizeof *q);
+    assert_non_null(q);
+    unsigned short state[3] = {theme, 1, 2};
+    for (size_t i = 0; i < prompt_count; i++) q->prompt[i] = (int32_t)(nrand48(state) % TOY_END);
+    q->generation = (hg_generation){.sequences = q->sequences, .count = count, .budget = &r->budget};
+    for (size_t i = 0; i < count; i++)
+        q->sequences[i] =
+            (hg_sequence){.prompt = q->prompt,
+                          .prompt_count = prompt_count,
+                          .max_tokens = max_tokens,
+                          .sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1, .seed = lrand48()},
+                          .ignores_end = true,
+                          .wants_logprobs = true,
+                          .on_token = note_token,
+                          .on_finish = note_finish,
+                          .context = &q->heard[i]};
+    return q;
+}
+
+static void rig_init(rig *r, hg_generator_limits limits) {
+    hg_error err;
+    *r = (rig){.budget.limit_bytes = 1 << 24};
+    expect_ok(hg_generator_create(&r->engine, &toy_text, limits, &r->budget, &r->generator, &err), &err);
+}
+
+static void rig_fini(rig *r) {
+    hg_generator_trim(r->generator);
+    assert_int_equal(r->engine.page_count, 0);
+    hg_generator_destroy(r->generator);
+    assert_int_equal(hg_memory_used_bytes(&r->budget), 0);
+}
+
+static hg_status step(rig *r) {
+    hg_generator_report report;
+    hg_error err;
+    return hg_generator_step(r->generator, &report, &err);
+}
+
+static bool is_done(const request *q) { return q->generation.finished_count == q->generation.count; }
+
+static void let_go(rig *r, request *q) {
+    assert_int_equal(q->generation.status, HG_OK);
+    hg_generator_remove(r->generator, &q->generation);
+    hg_generation_fini(&q->generation);
+}
+
+static void run_alone(rig *r, request *q) {
+    hg_generator_add(r->generator, &q->generation);
+    while (!is_done(q)) assert_int_equal(step(r), HG_OK);
+    let_go(r, q);
+}
+
+static void expect_plain_answer(const hg_sequence *sequence) {
+    hg_arena arena = {0};
+    hg_sampler sampler;
+    hg_error err;
+    expect_ok(hg_sampler_init(&sampler, TOY_TOKENS, &arena, &err), &err);
+    const transcript *heard = sequence->context;
+    int32_t tokens[MAX_LENGTH];
+    memcpy(tokens, sequence->prompt, sequence->prompt_count * sizeof *tokens);
+    size_t told = 0, at = sequence->scores_prompt ? 1 : sequence->prompt_count;
+    bool has_ended = false;
+    for (; at < sequence->prompt_count + sequence->max_tokens && !has_ended; at++, told++) {
+        float logits[TOY_TOKENS];
+        toy_logits(tokens, at, logits);
+        if (at >= sequence->prompt_count)
+            tokens[at] = hg_sampler_draw(&sampler, &sequence->sampling, at - sequence->prompt_count, logits);
+        hg_token_event event = {.id = tokens[at]};
+        hg_sampler_score(&sampler, logits, &event, NULL);
+        assert_int_equal(heard->ids[told], event.id);
+        assert_true(heard->logprobs[told] == event.logprob);
+        has_ended = event.id == TOY_END && !sequence->ignores_end;
+    }
+    assert_int_equal(heard->count, told);
+    assert_int_equal(heard->finish_count, 1);
+    assert_int_equal(sequence->generated_count, at - sequence->prompt_count);
+    assert_int_equal(sequence->finish, has_ended ? HG_FINISH_END_TOKEN : HG_FINISH_LENGTH);
+    hg_arena_fini(&arena);
+}
+
+static void check_and_free(request *q) {
+    for (size_t i = 0; i < q->generation.count; i++) expect_plain_answer(&q->sequences[i]);
+    free(q);
+}
+
+static request *random_request(rig *r, size_t room) {
+    size_t prompt_count = 1 + lrand48() % room;
+    request *q = request_create(r, 1 + lrand48() % MAX_SEQUENCES, (int)(lrand48() % 3), prompt_count,
+                                lrand48() % 8 ? lrand48() % (room - prompt_count + 1) : 0);
+    for (size_t i = 0; i < q->generation.count; i++) {
+        q->sequences[i].scores_prompt = lrand48() % 5 == 0;
+        q->sequences[i].ignores_end = lrand48() % 2;
+    }
+    return q;
+}
+
+static void run_crowd(rig *r, size_t room) {
+    enum { SEATS = 6, REQUESTS = 20 };
+    request *seats[SEATS] = {0};
+    for (int started = 0, ended = 0, steps = 0; ended < REQUESTS; steps++) {
+        assert_true(steps < 100000);
+        request **seat = &seats[lrand48() % SEATS];
+        if (!*seat && started < REQUESTS) {
+            hg_generator_add(r->generator, &(*seat = random_request(r, room))->generation);
+            started++;
+        } else if (*seat && (is_done(*seat) || lrand48() % 200 == 0)) {
+            let_go(r, *seat);
+            if (is_done(*seat))
+                check_and_free(*seat);
+            else
+                free(*seat);
+            *seat = NULL;
+            ended++;
+        }
+        if (lrand48() % 100 == 0) hg_generator_trim(r->generator);
+        hg_status status = step(r);
+        assert_true(status == HG_OK || (status == HG_NO_MEMORY && r->engine.affordable_tokens));
+    }
+}
+
+static void crowds_in_small_caches_change_no_answer(void **state) {
+    (void)state;
+    srand48(3);
+    for (int trial = 0; trial < 60; trial++) {
+        rig r;
+        size_t pages = 1 + lrand48() % 20;
+        rig_init(&r, (hg_generator_limits){pages, 1 + lrand48() % 8, 2 + lrand48() % 70});
+        if (trial % 3 == 1) pages = r.engine.affordable_pages = 1 + lrand48() % pages;
+        if (trial % 4 == 1) r.engine.affordable_tokens = 1 + lrand48() % 9;
+        run_crowd(&r, hg_min(pages, 7) * HG_PAGE_TOKENS);
+        rig_fini(&r);
+    }
+}
+
+static size_t cached_for(rig *r, const char *scope, int theme, size_t prompt_count) {
+    request *q = request_create(r, 1, theme, prompt_count, 1);
+    q->generation.scope = scope;
+    size_t before = r->engine.computed_tokens;
+    run_alone(r, q);
+    size_t cached = q->sequences[0].cached_count;
+    assert_int_equal(r->engine.computed_tokens - before, prompt_count - cached);
+    check_and_free(q);
+    return cached;
+}
+
+static void prompts_are_reused_inside_their_scope_only(void **state) {
+    (void)state;
+    rig r;
+    rig_init(&r, (hg_generator_limits){64, 4, 64});
+    assert_int_equal(cached_for(&r, "ann", 1, 100), 0);
+    assert_int_equal(cached_for(&r, "ann", 1, 100), 96);
+    assert_int_equal(cached_for(&r, "ann", 1, 96), 80);
+    assert_int_equal(cached_for(&r, "ann", 2, 100), 0);
+    assert_int_equal(cached_for(&r, "bob", 1, 100), 0);
+    assert_int_equal(cached_for(&r, NULL, 1, 100), 0);
+    assert_int_equal(cached_for(&r, "", 1, 100), 0);
+    rig_fini(&r);
+}
+
+static void choices_compute_their_prompt_once_and_run_together(void **state) {
+    (void)state;
+    rig r;
+    rig_init(&r, (hg_generator_limits){64, 4, 256});
+    request *q = request_create(&r, 3, 1, 98, 10);
+    run_alone(&r, q);
+    assert_int_equal(r.engine.computed_tokens, 96 + 3 * (2 + 9));
+    assert_int_equal(r.engine.most_pieces, 3);
+    check_and_free(q);
+    rig_fini(&r);
+}
+
+static void the_cache_grows_only_for_prompts_that_come_again(void **state) {
+    (void)state;
+    rig r;
+    rig_init(&r, (hg_generator_limits){TOY_PAGES, 4, 256});
+    for (int theme = 0; theme < 40; theme++) cached_for(&r, NULL, 100 + theme, 161);
+    assert_in_range(r.engine.most_pages, 64, 80);
+    size_t cached = 0;
+    for (int round = 0; round < 4; round++) {
+        cached = 0;
+        for (int theme = 0; theme < 20; theme++) cached += cached_for(&r, NULL, theme, 161);
+    }
+    assert_int_equal(cached, 20 * 160);
+    rig_fini(&r);
+}
+
+static void a_long_prompt_does_not_stop_a_stream(void **state) {
+    (void)state;
+    rig r;
+    rig_init(&r, (hg_generator_limits){128, 4, 64});
+    request *stream = request_create(&r, 1, 1, 5, 100), *bulk = request_create(&r, 1, 2, 1000, 1);
+    hg_generator_add(r.generator, &stream->generation);
+    hg_generator_add(r.generator, &bulk->generation);
+    for (size_t steps = 1; !is_done(bulk); steps++) {
+        assert_int_equal(step(&r), HG_OK);
+        assert_int_equal(stream->heard[0].count, steps);
+        assert_int_equal(stream->generation.step_new_tokens, steps > 1);
+        assert_in_range(bulk->generation.step_prompt_tokens, 1, steps > 1 ? 32 : 64);
+    }
+    let_go(&r, stream);
+    let_go(&r, bulk);
+    assert_int_equal(stream->sequences[0].finish, HG_FINISH_CANCELLED);
+    free(stream);
+    check_and_free(bulk);
+    rig_fini(&r);
+}
+
+static void another_generator_goes_on_after_a_fault(void **state) {
+    (void)state;
+    rig card, cpu;
+    rig_init(&card, (hg_generator_limits){32, 2, 64});
+    rig_init(&cpu, (hg_generator_limits){32, 2, 64});
+    request *q = request_create(&card, 3, 1, 40, 30);
+    hg_generator_add(card.generator, &q->generation);
+    for (int i = 0; i < 10; i++) assert_int_equal(step(&card), HG_OK);
+    card.engine.is_broken = true;
+    assert_int_equal(step(&card), HG_DEVICE);
+    hg_generator_remove(card.generator, &q->generation);
+    run_alone(&cpu, q);
+    check_and_free(q);
+    rig_fini(&card);
+    rig_fini(&cpu);
+}
+
+static void end_tokens_wait_for_the_grammar_and_the_least_length(void **state) {
+    (void)state;
+    rig r;
+    rig_init(&r, (hg_generator_limits){32, 4, 64});
+    request *q = request_create(&r, 3, 1, 4, 30);
+    const hg_grammar five = {5};
+    const hg_token_value eager_to_end = {TOY_END, 100};
+    for (size_t i = 0; i < 3; i++) {
+        q->sequences[i].ignores_end = false;
+        q->sequences[i].sampling.biases = &eager_to_end;
+        q->sequences[i].sampling.bias_count = 1;
+        q->sequences[i].grammar = i == 1 ? NULL : &five;
+        q->sequences[i].min_tokens = i ? 7 : 0;
+    }
+    run_alone(&r, q);
+    static const size_t lengths[] = {6, 8, 5};
+    for (size_t i = 0; i < 3; i++) {
+        assert_int_equal(q->sequences[i].finish, HG_FINISH_END_TOKEN);
+        assert_int_equal(q->heard[i].count, lengths[i]);
+        assert_int_equal(q->heard[i].ids[lengths[i] - 1] == TOY_END, i < 2);
+    }
+    free(q);
+    rig_fini(&r);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(crowds_in_small_caches_change_no_answer),
+        cmocka_unit_test(prompts_are_reused_inside_their_scope_only),
+        cmocka_unit_test(choices_compute_their_prompt_once_and_run_together),
+        cmocka_unit_test(the_cache_grows_only_for_prompts_that_come_again),
+        cmocka_unit_test(a_long_prompt_does_not_stop_a_stream),
+        cmocka_unit_test(another_generator_goes_on_after_a_fault),
+        cmocka_unit_test(end_tokens_wait_for_the_grammar_and_the_least_length),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
