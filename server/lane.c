@@ -4,25 +4,32 @@
 
 #include "server/log.h"
 
-/* Past this much input a batch gains no speed, and only holds back its first replies. */
-enum { MAX_BATCH_INPUT_BYTES = 32 << 20 };
-
 void hg_lane_init(hg_lane *lane) {
     *lane = (hg_lane){.version = "1"};
-    lane->served = (hg_served_model){.name = lane->location.name, .version = lane->version};
+    lane->served =
+        (hg_served_model){.name = lane->location.name, .version = lane->version, .plan = lane->draft.plan.id};
     for (size_t device = 0; device < HG_MAX_DEVICES; device++)
         for (size_t seat = 0; seat < HG_SEATS; seat++)
             pthread_mutex_init(&lane->replicas[device].seats[seat].mutex, NULL);
 }
 
-void hg_lane_fini(hg_lane *lane) {
-    for (size_t device = 0; device < HG_MAX_DEVICES; device++) {
-        hg_replica *replica = &lane->replicas[device];
-        for (size_t seat = 0; seat < HG_SEATS; seat++) hg_runner_destroy(replica->seats[seat].runner);
+void hg_lane_unload(hg_lane *lane) {
+    for (hg_replica *replica = lane->replicas; replica < lane->replicas + HG_MAX_DEVICES; replica++) {
+        for (hg_seat *seat = replica->seats; seat < replica->seats + HG_SEATS; seat++) {
+            hg_runner_destroy(seat->runner);
+            hg_text_work_fini(&seat->text);
+            seat->runner = NULL;
+            seat->text = (hg_text_work){0};
+        }
         hg_engine_destroy(replica->engine);
+        replica->engine = NULL;
+        replica->state = HG_REPLICA_ABSENT;
     }
     hg_draft_fini(&lane->draft);
+    hg_text_model_destroy(lane->text);
     hg_model_destroy(lane->model);
+    lane->served.text = lane->text = NULL;
+    lane->served.model = lane->model = NULL;
 }
 
 hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine, hg_error *err) {
@@ -37,7 +44,7 @@ hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine,
                layer_count, report.cause.text);
 
     uint32_t devices = hg_draft_devices(&lane->draft), cards = devices & ~(1u << HG_CPU_DEVICE);
-    size_t first_card = cards ? (size_t)ffs((int)cards) - 1 : HG_CPU_DEVICE;
+    size_t first_card = lane->home_device = cards ? (size_t)ffs((int)cards) - 1 : HG_CPU_DEVICE;
     hg_replica *replica = &lane->replicas[first_card];
     replica->state = HG_REPLICA_READY;
     replica->engine = engine;
@@ -64,47 +71,15 @@ void hg_lane_trim(hg_lane *lane) {
             hg_seat *seat = &lane->replicas[device].seats[i];
             if (pthread_mutex_trylock(&seat->mutex) != 0) continue;
             if (seat->runner) hg_runner_trim(seat->runner);
+            hg_text_work_trim(&seat->text);
             pthread_mutex_unlock(&seat->mutex);
         }
     }
 }
 
-void hg_request_queue_push(hg_request_queue *queue, hg_request *request) {
-    request->next = NULL;
-    *(queue->count ? &queue->last->next : &queue->first) = request;
-    queue->last = request;
-    queue->count++;
-    queue->input_bytes += request->input_bytes;
-}
-
-static void unlink_request(hg_request_queue *queue, hg_request *before, const hg_request *request) {
-    *(before ? &before->next : &queue->first) = request->next;
-    if (queue->last == request) queue->last = before;
-    queue->count--;
-    queue->input_bytes -= request->input_bytes;
-}
-
-bool hg_request_queue_remove(hg_request_queue *queue, const hg_request *request) {
-    for (hg_request *before = NULL, *each = queue->first; each; before = each, each = each->next) {
-        if (each != request) continue;
-        unlink_request(queue, before, each);
-        return true;
-    }
-    return false;
-}
-
-size_t hg_request_queue_take_batch(hg_request_queue *queue, const hg_model *model, size_t max_count,
-                                   hg_request **batch) {
-    size_t count = 0, bytes = 0;
-    for (hg_request *before = NULL, *each = queue->first; each && count < max_count; each = each->next) {
-        if (count && !hg_model_can_join(model, batch[0]->job.inputs, each->job.inputs)) {
-            before = each;
-            continue;
-        }
-        bytes += each->input_bytes;
-        if (count && bytes > MAX_BATCH_INPUT_BYTES) break;
-        unlink_request(queue, before, each);
-        batch[count++] = each;
-    }
-    return count;
+hg_text_setting hg_lane_text_setting(const hg_lane *lane, size_t device, size_t max_sequences, hg_memory_budget *budget,
+                                     hg_meters *meters) {
+    const hg_replica *replica = &lane->replicas[device];
+    return (hg_text_setting){replica->engine, replica->devices, lane->text, lane->cache_pages,
+                             max_sequences,   budget,           meters};
 }

@@ -6,6 +6,7 @@
 #include "models/hub/locate.h"
 #include "policy/fit.h"
 #include "server/service.h"
+#include "server/text_work.h"
 
 /* A card has two workers, so that one's copies overlap the other's kernels. */
 enum { HG_SEATS = 2 };
@@ -14,6 +15,8 @@ enum { HG_SEATS = 2 };
 typedef struct {
     pthread_mutex_t mutex;
     hg_runner *runner; /* made when first needed */
+    hg_text_work text;
+    size_t text_count; /* how many requests that holds; under the scheduler's mutex */
 } hg_seat;
 
 typedef enum {
@@ -32,44 +35,43 @@ typedef struct {
     hg_seat seats[HG_SEATS];
 } hg_replica;
 
-typedef struct {
-    hg_request *first, *last;
-    size_t count, input_bytes;
-} hg_request_queue;
+/* Tensors run whole, in one turn; text takes many. */
+typedef enum { HG_WORK_TENSORS, HG_WORK_TEXT, HG_WORK_KINDS } hg_work_kind;
 
 /* The first part is fixed once loaded; the rest is under the scheduler's mutex. */
 typedef struct hg_lane {
     hg_served_model served; /* first, so that a route's pointer leads here */
     hg_model_location location;
     char version[24];
-    hg_error failure;
+    hg_error failure, text_failure;
     hg_model *model;
-    hg_draft draft; /* the plan that it was loaded with */
-    bool may_copy;  /* it is whole on a card that nobody chose */
+    hg_text_model *text;
+    size_t cache_pages; /* of each replica of a decoder */
+    size_t home_device; /* whose replica it was loaded with */
+    hg_draft draft;     /* the plan that it was loaded with */
+    bool may_copy;      /* it is whole on a card that nobody chose */
 
     /* By the device whose workers run it. The CPU's uses no card, and so stands by for the others. */
     hg_replica replicas[HG_MAX_DEVICES];
     hg_error cpu_refusal; /* why the CPU's is REFUSED */
-    hg_request_queue waiting;
-    hg_request_queue reruns; /* those that a card failed; only the CPU takes them */
-    int solo_turns;          /* for so many turns, requests are taken singly */
+    hg_request_queue waiting[HG_WORK_KINDS];
+    hg_request_queue reruns[HG_WORK_KINDS]; /* those that a card failed; only the CPU takes them */
+    int solo_turns;                         /* for so many turns, requests are taken singly */
     bool has_warned_of_reruns;
 } hg_lane;
 
 void hg_lane_init(hg_lane *lane);
-void hg_lane_fini(hg_lane *lane);
 
 /* Makes the first replica, under the plan that `pins` give, and logs a warning if layers had to move to the CPU. */
 HG_MUST_CHECK hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine, hg_error *err);
 /* Fills one more replica, whole on `device`, but leaves its state alone. */
 HG_MUST_CHECK hg_status hg_lane_build_replica(hg_lane *lane, size_t device, hg_error *err);
 
-/* Gives back the activations of the runners that are not running. */
-void hg_lane_trim(hg_lane *lane);
+hg_text_setting hg_lane_text_setting(const hg_lane *lane, size_t device, size_t max_sequences, hg_memory_budget *budget,
+                                     hg_meters *meters);
 
-void hg_request_queue_push(hg_request_queue *queue, hg_request *request);
-/* False if it is not there. */
-bool hg_request_queue_remove(hg_request_queue *queue, const hg_request *request);
-/* Takes the first request, and the later ones that can join it, up to `max_count`. Gives how many. */
-size_t hg_request_queue_take_batch(hg_request_queue *queue, const hg_model *model, size_t max_count,
-                                   hg_request **batch);
+/* Frees the model and all that was made from it. */
+void hg_lane_unload(hg_lane *lane);
+
+/* Gives back the activations of the runners that are not running, and the caches that no sequence uses. */
+void hg_lane_trim(hg_lane *lane);

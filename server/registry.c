@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/cache_size.h"
 #include "server/log.h"
 
 static void mark_if_failed(hg_lane *lane, hg_status status) {
     if (status == HG_OK) return;
     if (status == HG_NO_MEMORY) hg_error_prefix(&lane->failure, "it does not fit in --max-memory");
-    hg_model_destroy(lane->model);
-    lane->model = NULL;
+    hg_lane_unload(lane);
     lane->served.failure = lane->failure.text;
     hg_log(HG_LOG_ERROR, "%s did not load: %s", lane->served.name, lane->failure.text);
 }
@@ -43,6 +43,7 @@ static void locate(hg_lane *lane, const hg_source *source, const hg_registry_opt
     else if (status != HG_OK)
         name_after(lane, source->location);
     const char *version = source->version ? source->version : version_in_path(source->location, lane->location.path);
+    if (lane->location.repository[0]) lane->served.repository = lane->location.repository;
     if (version) snprintf(lane->version, sizeof lane->version, "%lld", strtoll(version, NULL, 10));
     if (status == HG_NOT_FOUND && hg_is_repository(source->location))
         hg_error_set(&lane->failure, "%s is a model repository; give it with --model-repository", source->location);
@@ -102,12 +103,52 @@ static void log_placement(const hg_lane *lane) {
     hg_log(HG_LOG_INFO, "%s runs on %.*s, as plan %s", lane->served.name, (int)used, places, draft->plan.id);
 }
 
-static hg_status load_all(hg_registry *registry, const hg_pins *pins, const hg_device_list *devices,
+static bool is_onnx(const hg_lane *lane) {
+    const char *ending = strrchr(lane->location.path, '.');
+    return ending && strcasecmp(ending, ".onnx") == 0;
+}
+
+/* An ONNX file is of use without the files beside it, so a fault in those costs it only the text routes. */
+static hg_status read_model(hg_lane *lane, hg_memory_budget *budget, hg_error *err) {
+    HG_TRY(hg_model_load(lane->location.path, budget, &lane->model, err));
+    hg_status status = hg_text_model_load(lane->location.folder, lane->model, budget, &lane->text, err);
+    const hg_sequence_traits *traits = hg_model_sequence_traits(lane->model);
+    if (status != HG_OK && !is_onnx(lane)) return status;
+    if (status == HG_OK && !lane->text && traits->kind != HG_SEQUENCES_NONE)
+        status = hg_fail(err, HG_NOT_FOUND, "%s has no tokenizer.json", lane->location.folder);
+    if (status != HG_OK) {
+        lane->text_failure = *err;
+        lane->served.text_failure = lane->text_failure.text;
+        hg_log(status == HG_NOT_FOUND ? HG_LOG_INFO : HG_LOG_ERROR, "%s serves tensors but no text: %s",
+               lane->served.name, err->text);
+    }
+    if (lane->text && traits->slow_reason.text[0])
+        hg_log(HG_LOG_WARNING, "%s runs one text at a time: %s", lane->served.name, traits->slow_reason.text);
+    return HG_OK;
+}
+
+static bool is_decoder(const hg_lane *lane) { return lane->text && lane->text->kind == HG_SEQUENCES_DECODER; }
+
+static void add_caches(hg_registry *registry, const hg_registry_options *options, const hg_machine *machine,
+                       hg_memory_budget *budget) {
+    hg_lane *end = registry->lanes + registry->count;
+    hg_cache_room room = {.machine = machine,
+                          .budget = budget,
+                          .max_bytes = options->max_cache_bytes,
+                          .max_sequences = options->max_sequences};
+    for (hg_lane *lane = registry->lanes; lane < end; lane++)
+        for (size_t device = 0; is_decoder(lane) && device < HG_MAX_DEVICES; device++)
+            room.decoder_counts[device] += hg_draft_devices(&lane->draft) >> device & 1;
+    for (hg_lane *lane = registry->lanes; lane < end; lane++)
+        if (is_decoder(lane)) mark_if_failed(lane, hg_lane_add_cache(lane, &room, &lane->failure));
+}
+
+static hg_status load_all(hg_registry *registry, const hg_registry_options *options, const hg_device_list *devices,
                           hg_memory_budget *budget, hg_error *err) {
+    const hg_pins *pins = &options->pins;
     hg_lane *end = registry->lanes + registry->count;
     for (hg_lane *lane = registry->lanes; lane < end; lane++)
-        if (!lane->served.failure)
-            mark_if_failed(lane, hg_model_load(lane->location.path, budget, &lane->model, &lane->failure));
+        if (!lane->served.failure) mark_if_failed(lane, read_model(lane, budget, &lane->failure));
     HG_TRY(check_any_loaded(registry, err));
     for (size_t i = 0; i < pins->pin_count; i++) HG_TRY(check_pin_matches(registry, &pins->pins[i], err));
 
@@ -116,7 +157,9 @@ static hg_status load_all(hg_registry *registry, const hg_pins *pins, const hg_d
         if (lane->model) mark_if_failed(lane, hg_lane_place(lane, pins, &machine, &lane->failure));
         if (lane->model) log_placement(lane);
         lane->served.model = lane->model;
+        lane->served.text = lane->text;
     }
+    if (options->max_sequences) add_caches(registry, options, &machine, budget);
     return check_any_loaded(registry, err);
 }
 
@@ -128,11 +171,11 @@ hg_status hg_registry_load(hg_registry *registry, const hg_registry_options *opt
     hg_status status = hg_sources_list(&sources, &options->sources, err);
     if (status == HG_OK) status = locate_all(registry, &sources, options, err);
     hg_arena_fini(&sources.arena);
-    return status == HG_OK ? load_all(registry, &options->pins, devices, budget, err) : status;
+    return status == HG_OK ? load_all(registry, options, devices, budget, err) : status;
 }
 
 void hg_registry_fini(hg_registry *registry) {
-    for (size_t i = 0; i < registry->count; i++) hg_lane_fini(&registry->lanes[i]);
+    for (size_t i = 0; i < registry->count; i++) hg_lane_unload(&registry->lanes[i]);
     free(registry->lanes);
     *registry = (hg_registry){0};
 }

@@ -7,6 +7,8 @@
 typedef struct {
     hg_source_options sources;
     hg_pins pins;
+    size_t max_cache_bytes;         /* of each decoder's keys and values; 0 for a share of the memory that is left */
+    size_t max_sequences;           /* that a decoder runs at once; the service sets it. With 0 no cache is made */
     hg_download_progress *progress; /* or NULL */
     void *progress_context;
 } hg_registry_options;

@@ -6,8 +6,10 @@
  * A request that is refused, or cannot be parsed, skips the part in brackets. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "models/runner.h"
-#include "models/text/text_model.h"
+#include "models/text/generate/generator.h"
 #include "store/row.h"
 
 typedef struct hg_request hg_request;
@@ -28,12 +30,12 @@ struct hg_request {
     hg_job job;
 
     /* In place of the job's tensors, a text route gives one of these lists. `job.status` and `job.error` still tell how
-     * it went, and the service fills the row's tokens. Sequences that share a `prompt` pointer count it once. */
+     * it went, and the service fills the row's tokens. Neighbours that share a `prompt` pointer count it once. */
     hg_sequence *sequences;
     size_t sequence_count;
     const hg_passage *passages;
     size_t passage_count;
-    const char *cache_scope; /* with the tenant, says whose cached prompts it may reuse; or NULL */
+    const char *cache_scope; /* only requests with the same text here share cached prompts; or NULL */
 
     hg_request_callback *on_computed, *on_recorded;
     void *context; /* the route's */
@@ -46,4 +48,7 @@ struct hg_request {
     struct hg_lane *lane;
     uint64_t queued_ns;
     size_t input_bytes;
+    atomic_bool is_cancelled;
+    hg_text_job text_job;
+    size_t embedded_count, step_passages;
 };

@@ -1,6 +1,7 @@
 #include "server/scheduler.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "server/log.h"
@@ -9,6 +10,7 @@ enum {
     MAX_WORKERS = HG_MAX_DEVICES * HG_SEATS,
     COPY_AT_WAITING = 4, /* requests that wait while all of a model's workers are busy */
     SOLO_TURNS = 64,     /* after a batch that ran in turn, which only held back its first replies */
+    SHORTAGE_PAUSE_US = 10000,
 };
 
 typedef struct {
@@ -17,13 +19,14 @@ typedef struct {
     pthread_t thread;
     pthread_cond_t has_work;
     bool is_idle;
-    size_t next_lane;
+    size_t next_turn; /* each model has one for each kind of work */
 } worker;
 
 struct hg_scheduler {
     hg_registry *registry;
     const hg_device_list *devices;
     hg_meters *meters;
+    hg_memory_budget *budget;
     hg_scheduler_limits limits;
 
     pthread_mutex_t mutex; /* guards the rest, and the lanes' queues and states */
@@ -45,23 +48,42 @@ static bool has_live_card(const hg_scheduler *scheduler, const hg_lane *lane) {
     return false;
 }
 
-/* The queue that this device's workers may take from, or NULL if it is empty. */
-static hg_request_queue *queue_for(const hg_scheduler *scheduler, hg_lane *lane, size_t device) {
-    if (device == HG_CPU_DEVICE && lane->reruns.count) return &lane->reruns;
-    if (!lane->waiting.count) return NULL;
-    bool may_take =
-        device == HG_CPU_DEVICE ? !has_live_card(scheduler, lane) : is_live(scheduler, &lane->replicas[device]);
-    return may_take ? &lane->waiting : NULL;
+static hg_work_kind kind_of(const hg_request *request) {
+    return request->sequence_count || request->passage_count ? HG_WORK_TEXT : HG_WORK_TENSORS;
 }
 
-static bool has_work(const hg_scheduler *scheduler, hg_lane *lane, size_t device) {
-    return lane->replicas[device].state == HG_REPLICA_WANTED || queue_for(scheduler, lane, device);
+static size_t count_requests(const hg_request_queue queues[HG_WORK_KINDS]) {
+    return queues[HG_WORK_TENSORS].count + queues[HG_WORK_TEXT].count;
+}
+
+static hg_seat *seat_of(const worker *self, hg_lane *lane) { return &lane->replicas[self->device].seats[self->seat]; }
+
+/* A replica has one cache, so only its first seat generates. */
+static bool has_room_for_text(const worker *self, hg_lane *lane) {
+    if (!lane->text || (self->seat && lane->text->kind == HG_SEQUENCES_DECODER)) return false;
+    return seat_of(self, lane)->text_count < self->scheduler->limits.max_batch;
+}
+
+/* The queue that this worker may take from, or NULL if it is empty. */
+static hg_request_queue *queue_for(const worker *self, hg_lane *lane, hg_work_kind kind) {
+    const hg_scheduler *scheduler = self->scheduler;
+    if (kind == HG_WORK_TEXT && !has_room_for_text(self, lane)) return NULL;
+    if (self->device == HG_CPU_DEVICE && lane->reruns[kind].count) return &lane->reruns[kind];
+    if (!lane->waiting[kind].count) return NULL;
+    bool may_take = self->device == HG_CPU_DEVICE ? !has_live_card(scheduler, lane)
+                                                  : is_live(scheduler, &lane->replicas[self->device]);
+    return may_take ? &lane->waiting[kind] : NULL;
+}
+
+static bool has_work(const worker *self, hg_lane *lane) {
+    return lane->replicas[self->device].state == HG_REPLICA_WANTED || queue_for(self, lane, HG_WORK_TENSORS) ||
+           queue_for(self, lane, HG_WORK_TEXT);
 }
 
 /* The caller signals the worker, best after unlocking. */
 static worker *claim_idle_worker(hg_scheduler *scheduler, hg_lane *lane) {
     for (worker *each = scheduler->workers; each < scheduler->workers + scheduler->worker_count; each++) {
-        if (!each->is_idle || !has_work(scheduler, lane, each->device)) continue;
+        if (!each->is_idle || !has_work(each, lane)) continue;
         each->is_idle = false;
         return each;
     }
@@ -77,7 +99,7 @@ static void wake_workers(hg_scheduler *scheduler) {
 
 /* One copy at a time, and only in the model's own precision. */
 static void want_copy_if_busy(hg_scheduler *scheduler, hg_lane *lane) {
-    if (!lane->may_copy || !lane->draft.layer_count || lane->waiting.count < COPY_AT_WAITING) return;
+    if (!lane->may_copy || !lane->draft.layer_count || count_requests(lane->waiting) < COPY_AT_WAITING) return;
     hg_replica *chosen = NULL;
     for (size_t card = HG_CPU_DEVICE + 1; card < scheduler->devices->count; card++) {
         hg_replica *replica = &lane->replicas[card];
@@ -148,9 +170,32 @@ static bool deserves_rerun(const hg_job *job) {
 static void rerun_on_cpu(hg_scheduler *scheduler, hg_lane *lane, size_t card, hg_request *request) {
     pthread_mutex_lock(&scheduler->mutex);
     note_card_failure(scheduler, lane, card, &request->job);
-    hg_request_queue_push(&lane->reruns, request);
+    hg_request_queue_push(&lane->reruns[kind_of(request)], request);
     wake_workers(scheduler);
     pthread_mutex_unlock(&scheduler->mutex);
+}
+
+/* Gives each request back to its route, or on to the CPU. It is called without the mutex, and returns with it. */
+static void hand_back(worker *self, hg_lane *lane, hg_request_queue *ended) {
+    hg_scheduler *scheduler = self->scheduler;
+    size_t finished_count = 0;
+    for (hg_request *request; (request = hg_request_queue_pop(ended));) {
+        if (self->device != HG_CPU_DEVICE && deserves_rerun(&request->job)) {
+            rerun_on_cpu(scheduler, lane, self->device, request);
+            continue;
+        }
+        if (kind_of(request) == HG_WORK_TEXT) hg_text_request_end(request);
+        request->on_computed(request);
+        finished_count++;
+    }
+    pthread_mutex_lock(&scheduler->mutex);
+    scheduler->unfinished_count -= finished_count;
+    if (!scheduler->unfinished_count) pthread_cond_signal(&scheduler->is_drained);
+}
+
+static hg_status make_replica_ready(worker *self, hg_lane *lane, hg_error *err) {
+    if (lane->replicas[self->device].state == HG_REPLICA_READY) return HG_OK;
+    return build_late_standby(self->scheduler, lane, err);
 }
 
 static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
@@ -164,8 +209,7 @@ static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
     batch.count = hg_request_queue_take_batch(queue, lane->model, max_count, batch.requests);
     wake_workers(scheduler);
     hg_error err;
-    bool is_ready = lane->replicas[self->device].state == HG_REPLICA_READY;
-    hg_status status = is_ready ? HG_OK : build_late_standby(scheduler, lane, &err);
+    hg_status status = make_replica_ready(self, lane, &err);
     pthread_mutex_unlock(&scheduler->mutex);
 
     if (status == HG_OK)
@@ -173,34 +217,58 @@ static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
     else
         hg_batch_fail(&batch, status, &err);
     bool ran_in_turn = hg_batch_ran_in_turn(&batch);
-    size_t finished_count = 0;
-    for (size_t i = 0; i < batch.count; i++) {
-        hg_request *request = batch.requests[i];
-        if (self->device != HG_CPU_DEVICE && deserves_rerun(&request->job)) {
-            rerun_on_cpu(scheduler, lane, self->device, request);
-        } else {
-            request->on_computed(request);
-            finished_count++;
-        }
-    }
-
-    pthread_mutex_lock(&scheduler->mutex);
+    hg_request_queue ended = {0};
+    for (size_t i = 0; i < batch.count; i++) hg_request_queue_push(&ended, batch.requests[i]);
+    hand_back(self, lane, &ended);
     if (ran_in_turn) lane->solo_turns = SOLO_TURNS;
-    scheduler->unfinished_count -= finished_count;
-    if (!scheduler->unfinished_count) pthread_cond_signal(&scheduler->is_drained);
+}
+
+static void run_text(worker *self, hg_lane *lane) {
+    hg_scheduler *scheduler = self->scheduler;
+    hg_seat *seat = seat_of(self, lane);
+    hg_request_queue arrivals = {0}, ended = {0};
+    for (hg_request_queue *queue; (queue = queue_for(self, lane, HG_WORK_TEXT)); seat->text_count++)
+        hg_request_queue_push(&arrivals, hg_request_queue_pop(queue));
+    if (arrivals.count) wake_workers(scheduler);
+    hg_error err;
+    hg_status status = make_replica_ready(self, lane, &err);
+    pthread_mutex_unlock(&scheduler->mutex);
+
+    for (hg_request *request; status != HG_OK && (request = hg_request_queue_pop(&arrivals));) {
+        request->job.status = status;
+        request->job.error = err;
+        hg_request_queue_push(&ended, request);
+    }
+    hg_text_setting setting =
+        hg_lane_text_setting(lane, self->device, scheduler->limits.max_batch, scheduler->budget, scheduler->meters);
+    pthread_mutex_lock(&seat->mutex);
+    bool lacks_memory = status == HG_OK && !hg_text_work_turn(&seat->text, &setting, &arrivals, &ended);
+    pthread_mutex_unlock(&seat->mutex);
+    if (lacks_memory) {
+        hg_registry_trim(scheduler->registry);
+        usleep(SHORTAGE_PAUSE_US);
+    }
+    size_t ended_count = ended.count;
+    hand_back(self, lane, &ended);
+    seat->text_count -= ended_count;
 }
 
 static bool take_turn(worker *self) {
     hg_scheduler *scheduler = self->scheduler;
-    for (size_t tried = 0; tried < scheduler->registry->count; tried++) {
-        hg_lane *lane = &scheduler->registry->lanes[self->next_lane];
-        self->next_lane = (self->next_lane + 1) % scheduler->registry->count;
-        if (!has_work(scheduler, lane, self->device)) continue;
-        hg_request_queue *queue = queue_for(scheduler, lane, self->device);
-        if (queue)
+    size_t turn_count = scheduler->registry->count * HG_WORK_KINDS;
+    for (size_t tried = 0; tried < turn_count; tried++) {
+        hg_lane *lane = &scheduler->registry->lanes[self->next_turn / HG_WORK_KINDS];
+        hg_work_kind kind = self->next_turn % HG_WORK_KINDS;
+        self->next_turn = (self->next_turn + 1) % turn_count;
+        hg_request_queue *queue = queue_for(self, lane, kind);
+        if (kind == HG_WORK_TEXT && (queue || seat_of(self, lane)->text_count))
+            run_text(self, lane);
+        else if (queue)
             run_batch(self, lane, queue);
-        else
+        else if (lane->replicas[self->device].state == HG_REPLICA_WANTED)
             build_copy(scheduler, lane, self->device);
+        else
+            continue;
         return true;
     }
     return false;
@@ -238,17 +306,20 @@ hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane,
 static size_t input_bytes(const hg_model *model, const hg_request *request) {
     size_t count, bytes = 0;
     hg_model_inputs(model, &count);
+    if (kind_of(request) == HG_WORK_TEXT) return request->arena.held_bytes;
     for (size_t i = 0; i < count; i++) bytes += hg_tensor_bytes(&request->job.inputs[i]);
     return bytes;
 }
 
 /* A model with nothing waiting always has room, however another is flooded. */
 static hg_status check_room(const hg_scheduler *scheduler, const hg_lane *lane, size_t bytes, hg_error *err) {
-    if (!lane->waiting.count) return HG_OK;
-    if (lane->waiting.count >= scheduler->limits.max_queue)
-        return hg_fail(err, HG_BUSY, "the queue is full: %zu requests wait for %s", lane->waiting.count,
-                       lane->served.name);
-    for (size_t i = 0; i < scheduler->registry->count; i++) bytes += scheduler->registry->lanes[i].waiting.input_bytes;
+    size_t count = count_requests(lane->waiting);
+    if (!count) return HG_OK;
+    if (count >= scheduler->limits.max_queue)
+        return hg_fail(err, HG_BUSY, "the queue is full: %zu requests wait for %s", count, lane->served.name);
+    for (size_t i = 0; i < scheduler->registry->count; i++)
+        for (int kind = 0; kind < HG_WORK_KINDS; kind++)
+            bytes += scheduler->registry->lanes[i].waiting[kind].input_bytes;
     if (bytes <= scheduler->limits.max_waiting_bytes) return HG_OK;
     return hg_fail(err, HG_BUSY, "the queue is full: waiting inputs may take %.1f MiB of the memory budget",
                    (double)scheduler->limits.max_waiting_bytes / (1 << 20));
@@ -258,12 +329,13 @@ hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request
     request->lane = lane;
     request->queued_ns = hg_now_ns();
     request->input_bytes = lane->model ? input_bytes(lane->model, request) : 0;
+    if (kind_of(request) == HG_WORK_TEXT) hg_text_request_begin(request);
     worker *woken = NULL;
     pthread_mutex_lock(&scheduler->mutex);
     hg_status status = check_ready(scheduler, lane, err);
     if (status == HG_OK) status = check_room(scheduler, lane, request->input_bytes, err);
     if (status == HG_OK) {
-        hg_request_queue_push(&lane->waiting, request);
+        hg_request_queue_push(&lane->waiting[kind_of(request)], request);
         scheduler->unfinished_count++;
         woken = claim_idle_worker(scheduler, lane);
         if (!woken) want_copy_if_busy(scheduler, lane);
@@ -277,12 +349,15 @@ hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request
 bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request) {
     hg_lane *lane = request->lane;
     if (!lane) return false;
+    hg_work_kind kind = kind_of(request);
+    request->is_cancelled = true;
     pthread_mutex_lock(&scheduler->mutex);
     bool was_waiting =
-        hg_request_queue_remove(&lane->waiting, request) || hg_request_queue_remove(&lane->reruns, request);
+        hg_request_queue_remove(&lane->waiting[kind], request) || hg_request_queue_remove(&lane->reruns[kind], request);
     if (was_waiting && --scheduler->unfinished_count == 0) pthread_cond_signal(&scheduler->is_drained);
     pthread_mutex_unlock(&scheduler->mutex);
     if (was_waiting) request->row.queue_us += (hg_now_ns() - request->queued_ns) / 1000;
+    if (was_waiting && kind == HG_WORK_TEXT) hg_text_request_end(request);
     return was_waiting;
 }
 
@@ -291,7 +366,9 @@ void hg_scheduler_reclaim_memory(hg_scheduler *scheduler) {
     for (size_t i = 0; i < scheduler->registry->count; i++) {
         hg_lane *lane = &scheduler->registry->lanes[i];
         pthread_mutex_lock(&scheduler->mutex);
-        bool is_idle = !lane->waiting.count && !lane->reruns.count;
+        bool is_idle = !count_requests(lane->waiting) && !count_requests(lane->reruns);
+        for (size_t w = 0; w < scheduler->worker_count; w++)
+            is_idle &= !seat_of(&scheduler->workers[w], lane)->text_count;
         pthread_mutex_unlock(&scheduler->mutex);
         if (is_idle) hg_lane_trim(lane);
     }
@@ -312,13 +389,14 @@ static hg_status start_workers(hg_scheduler *scheduler, hg_error *err) {
 }
 
 hg_status hg_scheduler_create(hg_registry *registry, const hg_device_list *devices, hg_meters *meters,
-                              hg_scheduler_limits limits, hg_scheduler **out, hg_error *err) {
+                              hg_memory_budget *budget, hg_scheduler_limits limits, hg_scheduler **out, hg_error *err) {
     *out = NULL;
     hg_scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return hg_fail(err, HG_NO_MEMORY, "no memory for the scheduler");
     *scheduler = (hg_scheduler){.registry = registry,
                                 .devices = devices,
                                 .meters = meters,
+                                .budget = budget,
                                 .limits = limits,
                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .is_drained = PTHREAD_COND_INITIALIZER};

@@ -1,5 +1,6 @@
 /* Queues requests and runs them: one worker for the CPU and two for each card. A free worker starts at once, and a
- * batch is whatever came while the workers were busy, so batching never adds a wait. Models take turns.
+ * batch is whatever came while the workers were busy, so batching never adds a wait. Models take turns,
+ * and a turn of text is one step.
  * Safe from any thread. */
 #pragma once
 
@@ -9,13 +10,14 @@ typedef struct hg_scheduler hg_scheduler;
 
 typedef struct {
     size_t max_queue;         /* waiting requests of one model */
-    size_t max_batch;         /* requests; at most HG_MAX_BATCH */
+    size_t max_batch;         /* requests, or a decoder's sequences; at most HG_MAX_BATCH */
     size_t max_waiting_bytes; /* of all models' waiting inputs; the service sets it */
 } hg_scheduler_limits;
 
-/* The registry, the devices and the meters outlive it. */
+/* The registry, the devices, the meters and the budget outlive it. */
 HG_MUST_CHECK hg_status hg_scheduler_create(hg_registry *registry, const hg_device_list *devices, hg_meters *meters,
-                                            hg_scheduler_limits limits, hg_scheduler **out, hg_error *err);
+                                            hg_memory_budget *budget, hg_scheduler_limits limits, hg_scheduler **out,
+                                            hg_error *err);
 /* First finishes every request that it took. */
 void hg_scheduler_destroy(hg_scheduler *scheduler);
 

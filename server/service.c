@@ -41,14 +41,17 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
                                 .max_held_rows = LEDGER_MAX_HELD_ROWS,
                                 .on_news = log_ledger_news};
     HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
-    HG_TRY(hg_registry_load(&service->registry, &options->registry, devices, service->budget, err));
+    hg_registry_options registry = options->registry;
+    registry.max_sequences = options->limits.max_batch;
+    HG_TRY(hg_registry_load(&service->registry, &registry, devices, service->budget, err));
     hg_registry_add_standbys(&service->registry, service->budget);
     malloc_trim(0); /* loading leaves the heap full of holes */
     HG_TRY(hg_meters_create(devices, "", &service->meters, err));
     HG_TRY(hg_meters_start(service->meters, err));
     hg_scheduler_limits limits = options->limits;
     limits.max_waiting_bytes = (service->budget->limit_bytes - hg_memory_used_bytes(service->budget)) / WAITING_SHARE;
-    return hg_scheduler_create(&service->registry, devices, service->meters, limits, &service->scheduler, err);
+    return hg_scheduler_create(&service->registry, devices, service->meters, service->budget, limits,
+                               &service->scheduler, err);
 }
 
 hg_status hg_service_create(const hg_service_options *options, const hg_device_list *devices, hg_memory_budget *budget,

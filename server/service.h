@@ -12,6 +12,7 @@ typedef struct {
     const char *version;       /* digits: the number of the folder that was chosen, and otherwise "1" */
     const hg_model *model;     /* for its ports and hg_model_check_inputs; NULL if it did not load */
     const hg_text_model *text; /* NULL if it serves no text */
+    const char *text_failure;  /* why its tokenizer or the like did not load, or NULL */
     const char *repository;    /* "OWNER/NAME" if it came from the hub, or NULL */
     const char *plan;          /* the id of the plan that it was loaded with */
     size_t cache_tokens;       /* the most that a decoder's cache can hold of one sequence; at most its context */
@@ -47,7 +48,7 @@ HG_MUST_CHECK hg_status hg_service_submit(hg_service *service, const hg_served_m
                                           hg_error *err);
 
 /* For a caller that hung up. True if the request was still waiting: `on_computed` will then not be called. Otherwise
- * a text request stops after the step that is under way, and `on_computed` follows as ever. */
+ * a text request stops after the step that is under way, and `on_computed` follows, with HG_BUSY unless it was done. */
 bool hg_service_cancel(hg_service *service, hg_request *request);
 
 /* Writes the request's row, with the HTTP status that its reply will have. `on_recorded` follows within a few seconds

@@ -8,7 +8,7 @@
 #include "server/cli/commands.h"
 #include "server/cli/table.h"
 
-enum { MAX_INPUTS_LISTED = 6 };
+enum { MAX_INPUTS_LISTED = 6, DEFAULT_TOKENS = 128 };
 
 typedef struct {
     const hg_options *options;
@@ -30,8 +30,12 @@ typedef struct {
     double operations, ns_at_peak;
 } step_sum;
 
+static void note_run(explanation *self, int run, uint64_t elapsed_ns) {
+    if (run == 0) self->first_run_ns = elapsed_ns;
+    if (run == 0 || elapsed_ns < self->best_run_ns) self->best_run_ns = elapsed_ns;
+}
+
 static hg_status time_whole_runs(explanation *self, hg_runner *runner, hg_error *err) {
-    self->best_run_ns = UINT64_MAX;
     for (int run = 0; run <= self->options->repeats; run++) {
         hg_arena outputs = {.budget = self->arena.budget};
         hg_job job = {.inputs = self->inputs, .arena = &outputs};
@@ -40,8 +44,7 @@ static hg_status time_whole_runs(explanation *self, hg_runner *runner, hg_error 
         uint64_t elapsed_ns = hg_now_ns() - start_ns;
         hg_arena_fini(&outputs);
         if (job.status != HG_OK) return hg_fail(err, job.status, "%s", job.error.text);
-        if (run == 0) self->first_run_ns = elapsed_ns;
-        if (elapsed_ns < self->best_run_ns) self->best_run_ns = elapsed_ns;
+        note_run(self, run, elapsed_ns);
     }
     return HG_OK;
 }
@@ -57,17 +60,15 @@ static hg_status measure_peaks(explanation *self, hg_error *err) {
 }
 
 static hg_status measure(explanation *self, hg_error *err) {
-    const hg_replica *replica = self->lane->replicas;
-    while (replica->state != HG_REPLICA_READY) replica++;
     hg_runner *runner;
-    HG_TRY(hg_runner_create(replica->engine, &runner, err));
+    HG_TRY(hg_runner_create(self->lane->replicas[self->lane->home_device].engine, &runner, err));
     hg_status status = time_whole_runs(self, runner, err);
     if (status == HG_OK)
         status = hg_runner_profile(runner, self->inputs, self->options->repeats, &self->arena, &self->steps,
                                    &self->step_count, err);
     hg_runner_destroy(runner);
     if (status == HG_INVALID) hg_error_prefix(err, "on made-up inputs, whose sizes --shape and --dim set");
-    return status == HG_OK ? measure_peaks(self, err) : status;
+    return status;
 }
 
 static void add_to_sum(const explanation *self, step_sum *sum, const hg_step_report *step) {
@@ -174,14 +175,8 @@ static void print_summary(const explanation *self) {
         self->lane->draft.plan.id, self->best_run_ns / 1e6, self->options->repeats, self->first_run_ns / 1e6);
 }
 
-static hg_status explain(explanation *self, hg_error *err) {
-    size_t port_count;
-    const hg_port *ports = hg_model_inputs(self->lane->model, &port_count);
-    HG_TRY(hg_samples_make(ports, port_count, self->options->sizes, self->options->size_count, &self->arena,
-                           &self->inputs, err));
-    HG_TRY(hg_model_check_inputs(self->lane->model, self->inputs, err));
-    HG_TRY(print_inputs(self, err));
-    HG_TRY(measure(self, err));
+static hg_status report(explanation *self, hg_error *err) {
+    HG_TRY(measure_peaks(self, err));
     putchar('\n');
     HG_TRY(print_steps(self, err));
     putchar('\n');
@@ -189,6 +184,72 @@ static hg_status explain(explanation *self, hg_error *err) {
     putchar('\n');
     print_summary(self);
     return HG_OK;
+}
+
+static hg_status explain_pieces(explanation *self, hg_forward *forward, const hg_piece *pieces, size_t count,
+                                hg_error *err) {
+    for (int run = 0; run <= self->options->repeats; run++) {
+        hg_forward_result result;
+        uint64_t start_ns = hg_now_ns();
+        HG_TRY(hg_forward_run(forward, pieces, count, &result, err));
+        note_run(self, run, hg_now_ns() - start_ns);
+    }
+    HG_TRY(hg_forward_profile(forward, pieces, count, self->options->repeats, &self->arena, &self->steps,
+                              &self->step_count, err));
+    return report(self, err);
+}
+
+/* Each stream has pages of its own, filled from the same made-up prompt. */
+static hg_status explain_phases(explanation *self, hg_forward *forward, int32_t length, size_t stream_pages,
+                                hg_error *err) {
+    size_t streams = self->options->streams;
+    int32_t *tokens = hg_arena_array(&self->arena, length + 1, sizeof *tokens, err);
+    int32_t *pages = hg_arena_array(&self->arena, streams * stream_pages, sizeof *pages, err);
+    hg_piece *pieces = hg_arena_array(&self->arena, streams, sizeof *pieces, err);
+    if (!tokens || !pages || !pieces) return HG_NO_MEMORY;
+    HG_TRY(hg_forward_resize(forward, streams * stream_pages, err));
+    for (int32_t i = 0; i <= length; i++) tokens[i] = (int32_t)(i % self->lane->text->token_count);
+    for (size_t i = 0; i < streams * stream_pages; i++) pages[i] = (int32_t)i;
+    printf("Prefill: a prompt of %d tokens\n", length);
+    for (size_t i = 0; i < streams; i++) {
+        hg_piece prompt = {tokens, .count = length, .pages = pages + i * stream_pages, .wanted_count = 1};
+        hg_forward_result result;
+        HG_TRY(i ? hg_forward_run(forward, &prompt, 1, &result, err) : explain_pieces(self, forward, &prompt, 1, err));
+        pieces[i] = (hg_piece){tokens + length, NULL, 1, length, prompt.pages, 1};
+    }
+    printf("\nDecode: the next token of %zu stream%s\n", streams, streams > 1 ? "s" : "");
+    return explain_pieces(self, forward, pieces, streams, err);
+}
+
+static hg_status explain_decoder(explanation *self, hg_error *err) {
+    int64_t context = (int64_t)self->lane->text->context_tokens;
+    int64_t length = self->options->tokens ? self->options->tokens : hg_max(hg_min(DEFAULT_TOKENS, context - 1), 1);
+    if (length >= context)
+        return hg_fail(err, HG_INVALID, "--tokens must be less than the model's context of %" PRId64, context);
+    size_t stream_pages = length / HG_PAGE_TOKENS + 1;
+    hg_forward *forward;
+    HG_TRY(hg_forward_create(self->lane->replicas[self->lane->home_device].engine,
+                             stream_pages * self->options->streams, length + 1, &forward, err));
+    hg_status status = explain_phases(self, forward, (int32_t)length, stream_pages, err);
+    hg_forward_destroy(forward);
+    return status;
+}
+
+static hg_status explain(explanation *self, hg_error *err) {
+    const hg_text_model *text = self->lane->text;
+    if (text && text->kind == HG_SEQUENCES_DECODER && !self->options->size_count &&
+        !hg_model_sequence_traits(self->lane->model)->slow_reason.text[0])
+        return explain_decoder(self, err);
+    if (self->options->tokens || self->options->streams > 1)
+        return hg_fail(err, HG_INVALID, "--tokens and --streams are for a language model, without --shape or --dim");
+    size_t port_count;
+    const hg_port *ports = hg_model_inputs(self->lane->model, &port_count);
+    HG_TRY(hg_samples_make(ports, port_count, self->options->sizes, self->options->size_count, &self->arena,
+                           &self->inputs, err));
+    HG_TRY(hg_model_check_inputs(self->lane->model, self->inputs, err));
+    HG_TRY(print_inputs(self, err));
+    HG_TRY(measure(self, err));
+    return report(self, err);
 }
 
 hg_status hg_command_explain(hg_options *options, hg_error *err) {

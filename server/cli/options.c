@@ -56,6 +56,20 @@ static hg_status set_repeats(hg_options *options, const char *text, hg_error *er
     return HG_OK;
 }
 
+static hg_status set_tokens(hg_options *options, const char *text, hg_error *err) {
+    int64_t count;
+    HG_TRY(parse_count(text, 1 << 24, &count, err));
+    options->tokens = (int)count;
+    return HG_OK;
+}
+
+static hg_status set_streams(hg_options *options, const char *text, hg_error *err) {
+    int64_t count;
+    HG_TRY(parse_count(text, HG_MAX_BATCH, &count, err));
+    options->streams = (int)count;
+    return HG_OK;
+}
+
 static hg_status set_max_queue(hg_options *options, const char *text, hg_error *err) {
     int64_t count;
     HG_TRY(parse_count(text, 1000000, &count, err));
@@ -74,6 +88,10 @@ static hg_status set_max_memory(hg_options *options, const char *text, hg_error 
     HG_TRY(parse_bytes(text, &options->budget.limit_bytes, err));
     if (options->budget.limit_bytes >= MIN_MEMORY_BYTES) return HG_OK;
     return hg_fail(err, HG_INVALID, "expected at least 1M; a size with no unit is in bytes");
+}
+
+static hg_status set_max_cache(hg_options *options, const char *text, hg_error *err) {
+    return parse_bytes(text, &options->service.registry.max_cache_bytes, err);
 }
 
 static hg_status set_max_body(hg_options *options, const char *text, hg_error *err) {
@@ -135,6 +153,8 @@ static const flag flags[] = {
      "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
     {"--shape", "INPUT=1x128", EXPLAIN, add_shape, 0, "an input's shape; repeatable"},
     {"--dim", "SYMBOL=N", EXPLAIN, add_dim, 0, "a free dimension, as in batch_size=8; repeatable"},
+    {"--tokens", "N", EXPLAIN, set_tokens, 0, "in a language model's prompt; default: 128"},
+    {"--streams", "N", EXPLAIN, set_streams, 0, "in its decode step; default: 1"},
     {"--repeats", "N", EXPLAIN, set_repeats, 0, "each time is the best of N runs; default: 10"},
     {"--all-steps", NULL, EXPLAIN, STORED(lists_all_steps), "list the other steps among the layers"},
     {"--device", "cpu|cuda:N", RUN_MODELS, STORED(service.registry.pins.device),
@@ -145,9 +165,11 @@ static const flag flags[] = {
     {"--threads", "N", RUN_MODELS | HG_COMMAND_DEVICES, set_threads, 0, "default: the CPUs that this process may use"},
     {"--max-memory", "SIZE", RUN_MODELS, set_max_memory, 0,
      "for weights and requests; default: 85% of the cgroup's or machine's"},
+    {"--max-cache", "SIZE", SERVE, set_max_cache, 0,
+     "for a language model's keys and values; default: half of what weights leave"},
     {"--max-body", "SIZE", SERVE, set_max_body, 0, "of a request; default: 64M"},
     {"--max-queue", "N", SERVE, set_max_queue, 0, "requests that may wait for one model; default: 1024"},
-    {"--max-batch", "N", SERVE, set_max_batch, 0, "requests that may run as one batch; default: 32"},
+    {"--max-batch", "N", SERVE, set_max_batch, 0, "requests, or generated texts, that run together; default: 32"},
     {"--cpu-watts", "IDLE:FULL", SERVE | HG_COMMAND_DEVICES, set_watts, 0,
      "one thread's draw, for modelled energy; default: by CPU family"},
     {"--help", NULL, ~0u, STORED(wants_help), "print this"},
@@ -194,6 +216,7 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
         .http = hg_http_default_options(),
         .budget.limit_bytes = hg_memory_limit_bytes("") / 100 * DEFAULT_MEMORY_PERCENT,
         .repeats = DEFAULT_REPEATS,
+        .streams = 1,
     };
     options->cpu.budget = options->http.budget = &options->budget;
     hg_registry_options *registry = &options->service.registry;

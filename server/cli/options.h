@@ -27,7 +27,7 @@ typedef struct {
 
     hg_size_choice *sizes;
     size_t size_count;
-    int repeats;
+    int repeats, tokens, streams;
     bool lists_all_steps;
 } hg_options;
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "models/text/generate/progress.h"
+#include "models/text/generate/continuation.h"
 
 /* Scoring a prompt wants a row of logits for each token, and a row can take a megabyte. */
 enum { LEAST_STEP_ROWS = 32 };
@@ -16,14 +16,14 @@ struct hg_generator {
     hg_pages *pages;
     hg_sampler sampler;
     float *spare_row;
-    hg_generation *generations; /* oldest first, as is the next */
-    hg_progress **running;
+    hg_text_job *jobs; /* oldest first, as is the next */
+    hg_continuation **running;
     size_t running_count;
     size_t affordable_tokens; /* in one step, as far as is known */
 
     /* The step that is being put together. */
     hg_piece *pieces;
-    hg_progress **members;
+    hg_continuation **members;
     size_t piece_count, tokens_left, rows_left;
 };
 
@@ -36,8 +36,8 @@ static hg_status fill(hg_generator *generator, hg_engine *engine, hg_error *err)
     HG_TRY(hg_pages_create(generator->forward, limits.pages, arena, &generator->pages, err));
     HG_TRY(hg_sampler_init(&generator->sampler, text->logit_count, arena, err));
     generator->spare_row = hg_arena_array(arena, text->logit_count, sizeof *generator->spare_row, err);
-    generator->running = hg_arena_array(arena, limits.sequences, sizeof(hg_progress *), err);
-    generator->members = hg_arena_array(arena, limits.sequences, sizeof(hg_progress *), err);
+    generator->running = hg_arena_array(arena, limits.sequences, sizeof(hg_continuation *), err);
+    generator->members = hg_arena_array(arena, limits.sequences, sizeof(hg_continuation *), err);
     generator->pieces = hg_arena_array(arena, limits.sequences, sizeof *generator->pieces, err);
     return generator->spare_row && generator->running && generator->members && generator->pieces ? HG_OK : HG_NO_MEMORY;
 }
@@ -70,62 +70,62 @@ void hg_generator_trim(hg_generator *generator) {
 }
 
 /* From the last, since a page is of no use without those before it. */
-static void leave_pages(hg_generator *generator, hg_progress *progress) {
-    while (progress->page_count) hg_pages_leave(generator->pages, progress->pages[--progress->page_count]);
-    progress->computed_count = 0;
+static void leave_pages(hg_generator *generator, hg_continuation *continuation) {
+    while (continuation->page_count) hg_pages_leave(generator->pages, continuation->pages[--continuation->page_count]);
+    continuation->computed_count = 0;
 }
 
-static void stop_running(hg_generator *generator, hg_progress *progress) {
-    leave_pages(generator, progress);
-    progress->generation->running_count--;
+static void stop_running(hg_generator *generator, hg_continuation *continuation) {
+    leave_pages(generator, continuation);
+    continuation->job->running_count--;
     size_t kept = 0;
     for (size_t i = 0; i < generator->running_count; i++)
-        if (generator->running[i] != progress) generator->running[kept++] = generator->running[i];
+        if (generator->running[i] != continuation) generator->running[kept++] = generator->running[i];
     generator->running_count = kept;
 }
 
-static void pause(hg_generator *generator, hg_progress *progress) {
-    stop_running(generator, progress);
-    progress->next = progress->generation->paused;
-    progress->generation->paused = progress;
+static void pause(hg_generator *generator, hg_continuation *continuation) {
+    stop_running(generator, continuation);
+    continuation->next = continuation->job->paused;
+    continuation->job->paused = continuation;
 }
 
-void hg_generator_add(hg_generator *generator, hg_generation *generation) {
-    hg_generation **link = &generator->generations;
+void hg_generator_add(hg_generator *generator, hg_text_job *job) {
+    hg_text_job **link = &generator->jobs;
     while (*link) link = &(*link)->next;
-    *link = generation;
-    generation->next = NULL;
+    *link = job;
+    job->next = NULL;
 }
 
-void hg_generator_remove(hg_generator *generator, hg_generation *generation) {
+void hg_generator_remove(hg_generator *generator, hg_text_job *job) {
     for (size_t i = generator->running_count; i-- > 0;)
-        if (generator->running[i]->generation == generation) pause(generator, generator->running[i]);
-    hg_generation **link = &generator->generations;
-    while (*link != generation) link = &(*link)->next;
-    *link = generation->next;
+        if (generator->running[i]->job == job) pause(generator, generator->running[i]);
+    hg_text_job **link = &generator->jobs;
+    while (*link != job) link = &(*link)->next;
+    *link = job->next;
 }
 
-void hg_generation_fini(hg_generation *generation) {
-    for (hg_progress *progress; (progress = generation->paused);) {
-        generation->paused = progress->next;
-        hg_progress_destroy(progress);
+void hg_text_job_fini(hg_text_job *job) {
+    for (hg_continuation *continuation; (continuation = job->paused);) {
+        job->paused = continuation->next;
+        hg_continuation_destroy(continuation);
     }
-    for (size_t i = 0; i < generation->count; i++)
-        if (!generation->sequences[i].finish) generation->sequences[i].finish = HG_FINISH_CANCELLED;
+    for (size_t i = 0; i < job->count; i++)
+        if (!job->sequences[i].finish) job->sequences[i].finish = HG_FINISH_CANCELLED;
 }
 
-static void tell_finished(hg_generation *generation, hg_sequence *sequence) {
-    generation->finished_count++;
+static void tell_finished(hg_text_job *job, hg_sequence *sequence) {
+    job->finished_count++;
     if (sequence->on_finish) sequence->on_finish(sequence);
 }
 
-static size_t pages_lacked(const hg_progress *progress) {
-    return hg_divide_up(hg_progress_row_end(progress), HG_PAGE_TOKENS) - progress->page_count;
+static size_t pages_lacked(const hg_continuation *continuation) {
+    return hg_divide_up(hg_continuation_row_end(continuation), HG_PAGE_TOKENS) - continuation->page_count;
 }
 
-static hg_status take_pages(hg_generator *generator, hg_progress *progress, hg_error *err) {
-    for (; pages_lacked(progress); progress->page_count++)
-        HG_TRY(hg_pages_take(generator->pages, &progress->pages[progress->page_count], err));
+static hg_status take_pages(hg_generator *generator, hg_continuation *continuation, hg_error *err) {
+    for (; pages_lacked(continuation); continuation->page_count++)
+        HG_TRY(hg_pages_take(generator->pages, &continuation->pages[continuation->page_count], err));
     return HG_OK;
 }
 
@@ -143,16 +143,16 @@ static hg_status extend_running(hg_generator *generator, hg_error *err) {
 
 static bool has_room(const hg_generator *generator) { return generator->tokens_left && generator->rows_left; }
 
-static void add_piece(hg_generator *generator, hg_progress *progress) {
-    size_t first = progress->computed_count;
-    size_t end = hg_min(hg_progress_row_end(progress),
-                        hg_min(first + generator->tokens_left, progress->next_row + generator->rows_left));
-    size_t wanted = hg_max((int64_t)end - (int64_t)progress->next_row, 0);
-    generator->members[generator->piece_count] = progress;
-    generator->pieces[generator->piece_count++] = (hg_piece){.tokens = progress->tokens + first,
+static void add_piece(hg_generator *generator, hg_continuation *continuation) {
+    size_t first = continuation->computed_count;
+    size_t end = hg_min(hg_continuation_row_end(continuation),
+                        hg_min(first + generator->tokens_left, continuation->next_row + generator->rows_left));
+    size_t wanted = hg_max((int64_t)end - (int64_t)continuation->next_row, 0);
+    generator->members[generator->piece_count] = continuation;
+    generator->pieces[generator->piece_count++] = (hg_piece){.tokens = continuation->tokens + first,
                                                              .count = (int32_t)(end - first),
                                                              .first_position = (int32_t)first,
-                                                             .pages = progress->pages,
+                                                             .pages = continuation->pages,
                                                              .wanted_count = (int32_t)wanted};
     generator->tokens_left -= end - first;
     generator->rows_left -= wanted;
@@ -160,113 +160,114 @@ static void add_piece(hg_generator *generator, hg_progress *progress) {
 
 static void add_running(hg_generator *generator) {
     size_t decoding = 0, step_tokens = generator->limits.step_tokens;
-    for (size_t i = 0; i < generator->running_count; i++) decoding += hg_progress_is_decoding(generator->running[i]);
+    for (size_t i = 0; i < generator->running_count; i++)
+        decoding += hg_continuation_is_decoding(generator->running[i]);
     generator->piece_count = 0;
     generator->tokens_left = hg_min(decoding ? decoding + step_tokens / 2 : step_tokens, generator->affordable_tokens);
     generator->rows_left = hg_min(generator->limits.sequences + LEAST_STEP_ROWS, generator->tokens_left);
     for (int wants_decoding = 1; wants_decoding >= 0; wants_decoding--)
         for (size_t i = 0; i < generator->running_count && has_room(generator); i++)
-            if (hg_progress_is_decoding(generator->running[i]) == wants_decoding)
+            if (hg_continuation_is_decoding(generator->running[i]) == wants_decoding)
                 add_piece(generator, generator->running[i]);
 }
 
 /* Of those with a sequence to start, the one that has the fewest running: a request for many does not shut others out.
  */
-static hg_generation *next_to_start(const hg_generator *generator) {
-    hg_generation *chosen = NULL;
-    for (hg_generation *each = generator->generations; each; each = each->next)
+static hg_text_job *next_to_start(const hg_generator *generator) {
+    hg_text_job *chosen = NULL;
+    for (hg_text_job *each = generator->jobs; each; each = each->next)
         if (each->status == HG_OK && (each->paused || each->started_count < each->count) &&
             (!chosen || each->running_count < chosen->running_count))
             chosen = each;
     return chosen;
 }
 
-static bool is_being_computed(const hg_generator *generator, const hg_progress *progress, size_t page) {
+static bool is_being_computed(const hg_generator *generator, const hg_continuation *continuation, size_t page) {
     for (size_t i = 0; i < generator->running_count; i++) {
-        const hg_progress *other = generator->running[i];
-        if (other->computed_count / HG_PAGE_TOKENS <= page && page < hg_progress_row_end(other) / HG_PAGE_TOKENS &&
-            memcmp(&other->digests[page + 1], &progress->digests[page + 1], sizeof(hg_digest)) == 0)
+        const hg_continuation *other = generator->running[i];
+        if (other->computed_count / HG_PAGE_TOKENS <= page && page < hg_continuation_row_end(other) / HG_PAGE_TOKENS &&
+            memcmp(&other->digests[page + 1], &continuation->digests[page + 1], sizeof(hg_digest)) == 0)
             return true;
     }
     return false;
 }
 
 /* HG_BUSY if it had better wait: for a page that another sequence is about to publish, or for room to grow in. */
-static hg_status find_pages(hg_generator *generator, hg_progress *progress, hg_error *err) {
-    size_t shareable = progress->next_row / HG_PAGE_TOKENS, shared = 0;
-    for (; shared < shareable; progress->page_count = ++shared) {
-        progress->pages[shared] = hg_pages_share(generator->pages, &progress->digests[shared + 1]);
-        if (progress->pages[shared] == HG_NO_PAGE) break;
+static hg_status find_pages(hg_generator *generator, hg_continuation *continuation, hg_error *err) {
+    size_t shareable = continuation->next_row / HG_PAGE_TOKENS, shared = 0;
+    for (; shared < shareable; continuation->page_count = ++shared) {
+        continuation->pages[shared] = hg_pages_share(generator->pages, &continuation->digests[shared + 1]);
+        if (continuation->pages[shared] == HG_NO_PAGE) break;
     }
-    if ((shared < shareable && is_being_computed(generator, progress, shared)) ||
-        pages_lacked(progress) + generator->running_count > hg_pages_available(generator->pages))
+    if ((shared < shareable && is_being_computed(generator, continuation, shared)) ||
+        pages_lacked(continuation) + generator->running_count > hg_pages_available(generator->pages))
         return hg_fail(err, HG_BUSY, "the cache of keys and values is full");
     for (size_t page = shared; page < shareable; page++)
-        hg_pages_note_miss(generator->pages, &progress->digests[page + 1]);
-    progress->computed_count = shared * HG_PAGE_TOKENS;
-    return take_pages(generator, progress, err);
+        hg_pages_note_miss(generator->pages, &continuation->digests[page + 1]);
+    continuation->computed_count = shared * HG_PAGE_TOKENS;
+    return take_pages(generator, continuation, err);
 }
 
-static hg_status start_sequence(hg_generator *generator, hg_generation *generation, hg_error *err) {
-    if (!generation->paused) {
-        hg_sequence *sequence = &generation->sequences[generation->started_count];
+static hg_status start_sequence(hg_generator *generator, hg_text_job *job, hg_error *err) {
+    if (!job->paused) {
+        hg_sequence *sequence = &job->sequences[job->started_count];
         if (!sequence->max_tokens && (!sequence->scores_prompt || sequence->prompt_count == 1)) {
-            generation->started_count++;
+            job->started_count++;
             sequence->finish = HG_FINISH_LENGTH;
-            tell_finished(generation, sequence);
+            tell_finished(job, sequence);
             return HG_OK;
         }
-        HG_TRY(hg_progress_create(generation, sequence, generator->text, &generation->paused, err));
-        generation->started_count++;
+        HG_TRY(hg_continuation_create(job, sequence, generator->text, &job->paused, err));
+        job->started_count++;
     }
-    hg_progress *progress = generation->paused;
-    hg_status status = find_pages(generator, progress, err);
+    hg_continuation *continuation = job->paused;
+    hg_status status = find_pages(generator, continuation, err);
     if (status != HG_OK) {
-        leave_pages(generator, progress);
+        leave_pages(generator, continuation);
         return status;
     }
-    if (!progress->has_run) progress->sequence->cached_count = progress->computed_count;
-    progress->has_run = true;
-    generation->paused = progress->next;
-    generation->running_count++;
-    generator->running[generator->running_count++] = progress;
-    add_piece(generator, progress);
+    if (!continuation->has_run) continuation->sequence->cached_count = continuation->computed_count;
+    continuation->has_run = true;
+    job->paused = continuation->next;
+    job->running_count++;
+    generator->running[generator->running_count++] = continuation;
+    add_piece(generator, continuation);
     return HG_OK;
 }
 
 /* Says why it stopped, if some sequence still waits. */
 static hg_status start_waiting(hg_generator *generator, hg_error *err) {
-    for (hg_generation *generation; has_room(generator) && generator->running_count < generator->limits.sequences &&
-                                    (generation = next_to_start(generator));) {
-        hg_status status = start_sequence(generator, generation, err);
+    for (hg_text_job *job; has_room(generator) && generator->running_count < generator->limits.sequences &&
+                           (job = next_to_start(generator));) {
+        hg_status status = start_sequence(generator, job, err);
         if (status == HG_BUSY || status == HG_NO_MEMORY) return HG_NO_MEMORY;
-        generation->status = status;
-        if (status != HG_OK) generation->error = *err;
+        job->status = status;
+        if (status != HG_OK) job->error = *err;
     }
     return HG_OK;
 }
 
-static void use_piece(hg_generator *generator, hg_progress *progress, const hg_piece *piece, float *rows) {
-    hg_generation *generation = progress->generation;
-    hg_sequence *sequence = progress->sequence;
-    *(hg_progress_is_decoding(progress) ? &generation->step_new_tokens : &generation->step_prompt_tokens) +=
-        piece->count;
-    progress->computed_count += piece->count;
-    for (size_t page = piece->first_position / HG_PAGE_TOKENS; page < progress->computed_count / HG_PAGE_TOKENS; page++)
-        hg_pages_publish(generator->pages, progress->pages[page], &progress->digests[page + 1]);
-    for (size_t row = 0; row < (size_t)piece->wanted_count && !sequence->finish && generation->status == HG_OK; row++)
-        generation->status =
-            hg_progress_use_row(progress, generator->text, &generator->sampler,
-                                rows + row * generator->text->logit_count, generator->spare_row, &generation->error);
+static void use_piece(hg_generator *generator, hg_continuation *continuation, const hg_piece *piece, float *rows) {
+    hg_text_job *job = continuation->job;
+    hg_sequence *sequence = continuation->sequence;
+    *(hg_continuation_is_decoding(continuation) ? &job->step_new_tokens : &job->step_prompt_tokens) += piece->count;
+    continuation->computed_count += piece->count;
+    for (size_t page = piece->first_position / HG_PAGE_TOKENS; page < continuation->computed_count / HG_PAGE_TOKENS;
+         page++)
+        hg_pages_publish(generator->pages, continuation->pages[page], &continuation->digests[page + 1]);
+    for (size_t row = 0; row < (size_t)piece->wanted_count && !sequence->finish && job->status == HG_OK; row++)
+        job->status =
+            hg_continuation_use_row(continuation, generator->text, &generator->sampler,
+                                    rows + row * generator->text->logit_count, generator->spare_row, &job->error);
     if (!sequence->finish) return;
-    stop_running(generator, progress);
-    hg_progress_destroy(progress);
-    tell_finished(generation, sequence);
+    stop_running(generator, continuation);
+    hg_continuation_destroy(continuation);
+    tell_finished(job, sequence);
 }
 
 hg_status hg_generator_step(hg_generator *generator, hg_generator_report *report, hg_error *err) {
     *report = (hg_generator_report){0};
-    for (hg_generation *each = generator->generations; each; each = each->next)
+    for (hg_text_job *each = generator->jobs; each; each = each->next)
         each->step_prompt_tokens = each->step_new_tokens = 0;
     hg_status status = extend_running(generator, err);
     add_running(generator);

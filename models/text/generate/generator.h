@@ -8,22 +8,22 @@
 typedef struct hg_generator hg_generator;
 
 /* The sequences of one request. Ready when zeroed but for the first four fields. */
-typedef struct hg_generation {
+typedef struct hg_text_job {
     hg_sequence *sequences;
     size_t count;
-    const char *scope;        /* only generations with the same text here share cached prompts; or NULL */
+    const char *scope;        /* only jobs with the same text here share cached prompts; or NULL */
     hg_memory_budget *budget; /* is charged for each sequence's state */
 
     size_t finished_count;
-    hg_status status; /* once it is not HG_OK, the generation must be removed */
+    hg_status status; /* once it is not HG_OK, the job must be removed */
     hg_error error;
     size_t step_prompt_tokens, step_new_tokens; /* its part in the last step */
 
     /* The generator's. */
-    struct hg_generation *next;
-    struct hg_progress *paused;
+    struct hg_text_job *next;
+    struct hg_continuation *paused;
     size_t started_count, running_count;
-} hg_generation;
+} hg_text_job;
 
 typedef struct {
     size_t pages;       /* the cache's capacity. Each sequence, with its `max_tokens`, must fit it alone */
@@ -34,16 +34,16 @@ typedef struct {
 /* The engine, the text model and the budget outlive it. */
 HG_MUST_CHECK hg_status hg_generator_create(hg_engine *engine, const hg_text_model *text, hg_generator_limits limits,
                                             hg_memory_budget *budget, hg_generator **out, hg_error *err);
-/* It holds no generation. */
+/* It holds no job. */
 void hg_generator_destroy(hg_generator *generator);
 /* Gives back the activations, and the cache too if no sequence is running. */
 void hg_generator_trim(hg_generator *generator);
 
-void hg_generator_add(hg_generator *generator, hg_generation *generation);
+void hg_generator_add(hg_generator *generator, hg_text_job *job);
 /* Frees its pages. Added to another generator of the same model, it goes on where it was. */
-void hg_generator_remove(hg_generator *generator, hg_generation *generation);
-/* For a generation that no generator holds. Its unfinished sequences count as cancelled. */
-void hg_generation_fini(hg_generation *generation);
+void hg_generator_remove(hg_generator *generator, hg_text_job *job);
+/* For a job that no generator holds. Its unfinished sequences count as cancelled. */
+void hg_text_job_fini(hg_text_job *job);
 
 typedef struct {
     hg_forward_result run; /* the CPU's time includes sampling */

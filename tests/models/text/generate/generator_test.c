@@ -21,7 +21,7 @@ typedef struct {
 } transcript;
 
 typedef struct {
-    hg_generation generation;
+    hg_text_job job;
     hg_sequence sequences[MAX_SEQUENCES];
     transcript heard[MAX_SEQUENCES];
     int32_t prompt[MAX_LENGTH];
@@ -48,7 +48,7 @@ static request *request_create(rig *r, size_t count, int theme, size_t prompt_co
     assert_non_null(q);
     unsigned short state[3] = {theme, 1, 2};
     for (size_t i = 0; i < prompt_count; i++) q->prompt[i] = (int32_t)(nrand48(state) % TOY_END);
-    q->generation = (hg_generation){.sequences = q->sequences, .count = count, .budget = &r->budget};
+    q->job = (hg_text_job){.sequences = q->sequences, .count = count, .budget = &r->budget};
     for (size_t i = 0; i < count; i++)
         q->sequences[i] =
             (hg_sequence){.prompt = q->prompt,
@@ -82,16 +82,16 @@ static hg_status step(rig *r) {
     return hg_generator_step(r->generator, &report, &err);
 }
 
-static bool is_done(const request *q) { return q->generation.finished_count == q->generation.count; }
+static bool is_done(const request *q) { return q->job.finished_count == q->job.count; }
 
 static void let_go(rig *r, request *q) {
-    assert_int_equal(q->generation.status, HG_OK);
-    hg_generator_remove(r->generator, &q->generation);
-    hg_generation_fini(&q->generation);
+    assert_int_equal(q->job.status, HG_OK);
+    hg_generator_remove(r->generator, &q->job);
+    hg_text_job_fini(&q->job);
 }
 
 static void run_alone(rig *r, request *q) {
-    hg_generator_add(r->generator, &q->generation);
+    hg_generator_add(r->generator, &q->job);
     while (!is_done(q)) assert_int_equal(step(r), HG_OK);
     let_go(r, q);
 }
@@ -125,7 +125,7 @@ static void expect_plain_answer(const hg_sequence *sequence) {
 }
 
 static void check_and_free(request *q) {
-    for (size_t i = 0; i < q->generation.count; i++) expect_plain_answer(&q->sequences[i]);
+    for (size_t i = 0; i < q->job.count; i++) expect_plain_answer(&q->sequences[i]);
     free(q);
 }
 
@@ -133,7 +133,7 @@ static request *random_request(rig *r, size_t room) {
     size_t prompt_count = 1 + lrand48() % room;
     request *q = request_create(r, 1 + lrand48() % MAX_SEQUENCES, (int)(lrand48() % 3), prompt_count,
                                 lrand48() % 8 ? lrand48() % (room - prompt_count + 1) : 0);
-    for (size_t i = 0; i < q->generation.count; i++) {
+    for (size_t i = 0; i < q->job.count; i++) {
         q->sequences[i].scores_prompt = lrand48() % 5 == 0;
         q->sequences[i].ignores_end = lrand48() % 2;
     }
@@ -147,7 +147,7 @@ static void run_crowd(rig *r, size_t room) {
         assert_true(steps < 100000);
         request **seat = &seats[lrand48() % SEATS];
         if (!*seat && started < REQUESTS) {
-            hg_generator_add(r->generator, &(*seat = random_request(r, room))->generation);
+            hg_generator_add(r->generator, &(*seat = random_request(r, room))->job);
             started++;
         } else if (*seat && (is_done(*seat) || lrand48() % 200 == 0)) {
             let_go(r, *seat);
@@ -180,7 +180,7 @@ static void crowds_in_small_caches_change_no_answer(void **state) {
 
 static size_t cached_for(rig *r, const char *scope, int theme, size_t prompt_count) {
     request *q = request_create(r, 1, theme, prompt_count, 1);
-    q->generation.scope = scope;
+    q->job.scope = scope;
     size_t before = r->engine.computed_tokens;
     run_alone(r, q);
     size_t cached = q->sequences[0].cached_count;
@@ -235,13 +235,13 @@ static void a_long_prompt_does_not_stop_a_stream(void **state) {
     rig r;
     rig_init(&r, (hg_generator_limits){128, 4, 64});
     request *stream = request_create(&r, 1, 1, 5, 100), *bulk = request_create(&r, 1, 2, 1000, 1);
-    hg_generator_add(r.generator, &stream->generation);
-    hg_generator_add(r.generator, &bulk->generation);
+    hg_generator_add(r.generator, &stream->job);
+    hg_generator_add(r.generator, &bulk->job);
     for (size_t steps = 1; !is_done(bulk); steps++) {
         assert_int_equal(step(&r), HG_OK);
         assert_int_equal(stream->heard[0].count, steps);
-        assert_int_equal(stream->generation.step_new_tokens, steps > 1);
-        assert_in_range(bulk->generation.step_prompt_tokens, 1, steps > 1 ? 32 : 64);
+        assert_int_equal(stream->job.step_new_tokens, steps > 1);
+        assert_in_range(bulk->job.step_prompt_tokens, 1, steps > 1 ? 32 : 64);
     }
     let_go(&r, stream);
     let_go(&r, bulk);
@@ -257,11 +257,11 @@ static void another_generator_goes_on_after_a_fault(void **state) {
     rig_init(&card, (hg_generator_limits){32, 2, 64});
     rig_init(&cpu, (hg_generator_limits){32, 2, 64});
     request *q = request_create(&card, 3, 1, 40, 30);
-    hg_generator_add(card.generator, &q->generation);
+    hg_generator_add(card.generator, &q->job);
     for (int i = 0; i < 10; i++) assert_int_equal(step(&card), HG_OK);
     card.engine.is_broken = true;
     assert_int_equal(step(&card), HG_DEVICE);
-    hg_generator_remove(card.generator, &q->generation);
+    hg_generator_remove(card.generator, &q->job);
     run_alone(&cpu, q);
     check_and_free(q);
     rig_fini(&card);

@@ -5,9 +5,9 @@
 #include "models/text/generate/pages.h"
 #include "models/text/generate/sampler.h"
 
-typedef struct hg_progress {
-    struct hg_progress *next; /* among its generation's paused ones */
-    hg_generation *generation;
+typedef struct hg_continuation {
+    struct hg_continuation *next; /* among its job's paused ones */
+    hg_text_job *job;
     hg_sequence *sequence;
     hg_matcher *matcher;
     size_t held_bytes;
@@ -21,23 +21,23 @@ typedef struct hg_progress {
     /* While it runs: */
     int32_t *pages;
     size_t page_count, computed_count;
-} hg_progress;
+} hg_continuation;
 
-HG_MUST_CHECK hg_status hg_progress_create(hg_generation *generation, hg_sequence *sequence, const hg_text_model *text,
-                                           hg_progress **out, hg_error *err);
-void hg_progress_destroy(hg_progress *progress);
+HG_MUST_CHECK hg_status hg_continuation_create(hg_text_job *job, hg_sequence *sequence, const hg_text_model *text,
+                                               hg_continuation **out, hg_error *err);
+void hg_continuation_destroy(hg_continuation *continuation);
 
 /* One past the last token whose logits can be used as things stand. */
-static inline size_t hg_progress_row_end(const hg_progress *progress) {
-    return progress->token_count - (progress->sequence->max_tokens == 0);
+static inline size_t hg_continuation_row_end(const hg_continuation *continuation) {
+    return continuation->token_count - (continuation->sequence->max_tokens == 0);
 }
 
 /* Whether all that it lacks is the token that it generated last. */
-static inline bool hg_progress_is_decoding(const hg_progress *progress) {
-    return progress->sequence->generated_count && progress->computed_count + 1 == progress->token_count;
+static inline bool hg_continuation_is_decoding(const hg_continuation *continuation) {
+    return continuation->sequence->generated_count && continuation->computed_count + 1 == continuation->token_count;
 }
 
 /* Uses the logits of `next_row`, which it may change: scores a prompt token or draws a new one, tells the caller, and
  * sets the sequence's `finish` if that is the end. `copy` has room for a row. */
-HG_MUST_CHECK hg_status hg_progress_use_row(hg_progress *progress, const hg_text_model *text, hg_sampler *sampler,
-                                            float *logits, float *copy, hg_error *err);
+HG_MUST_CHECK hg_status hg_continuation_use_row(hg_continuation *continuation, const hg_text_model *text,
+                                                hg_sampler *sampler, float *logits, float *copy, hg_error *err);
