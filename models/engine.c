@@ -8,7 +8,7 @@
 #include "models/bind/chain.h"
 #include "models/ops/op.h"
 #include "models/passes/statics.h"
-#include "models/run/parts.h"
+#include "models/run/tied.h"
 
 /* A node that is no layer runs where the layer before it does, or if there is none, where the first one does. */
 static void place_nodes(const hg_engine *engine, const hg_graph *graph, size_t *node_devices) {
@@ -29,22 +29,51 @@ static hg_status upload(hg_device *device, void *memory, const hg_tensor *tensor
     return status;
 }
 
+/* Has the table looked up in a layer's packed weights, if they are the same numbers and their device can. */
+static bool try_to_tie(hg_engine *engine, hg_value_id id) {
+    const int32_t layer = hg_tied_layer(engine->model, id);
+    if (layer < 0) return false;
+    const int64_t *dims = engine->model->graph.values[id].shape.dims;
+    const size_t index = engine->plan.layers[layer].device;
+    const hg_device *device = engine->devices.devices[index];
+    static char present;
+    const hg_step lookup = {HG_STEP_GATHER, .in[HG_GATHER_INDICES] = {&present, HG_I64, {1}},
+                            .out = {&present, HG_F32, {dims[1], 1}},
+                            .gather = {{1, dims[0], dims[1]}, 1, engine->packed[layer]}};
+    if (!device->ops->supports(device, &lookup)) return false;
+    engine->tied[id] = engine->packed[layer];
+    engine->residents[id].device = index;
+    return true;
+}
+
+static hg_status fill_resident(hg_device *device, hg_statics *statics, hg_value_id id, const hg_resident *resident,
+                               hg_error *err) {
+    const hg_value *value = &statics->trace.graph->values[id];
+    const hg_constant *constant = value->constant;
+    if (device->is_host && constant && !constant->tensor.data)
+        return hg_weight_file_read(constant->file, constant->file_offset, resident->bytes, resident->data, err);
+    hg_tensor tensor;
+    hg_status status = hg_statics_tensor(statics, id, value->type, &tensor, err);
+    if (status == HG_OK) status = upload(device, resident->data, &tensor, err);
+    hg_statics_clear(statics);
+    return status;
+}
+
 static hg_status hold_resident(hg_engine *engine, hg_statics *statics, hg_value_id id, size_t index, hg_error *err) {
     const hg_value *value = &statics->trace.graph->values[id];
     hg_resident *resident = &engine->residents[id];
-    if (!value->is_static || hg_static_is_known(value) || resident->data || hg_shape_elements(&value->shape) == 0)
+    if (!value->is_static || hg_static_is_known(value) || resident->data || hg_shape_elements(&value->shape) == 0 ||
+        try_to_tie(engine, id))
         return HG_OK;
     hg_device *device = engine->devices.devices[index];
-    hg_tensor tensor;
+    const size_t bytes = hg_shape_elements(&value->shape) * hg_type_bytes(value->type);
     void *memory = NULL;
-    hg_status status = hg_statics_tensor(statics, id, value->type, &tensor, err);
-    if (status == HG_OK) status = device->ops->allocate(device, hg_tensor_bytes(&tensor), &memory, err);
+    hg_status status = device->ops->allocate(device, bytes, &memory, err);
     if (status == HG_OK) {
-        *resident = (hg_resident){index, hg_tensor_bytes(&tensor), memory};
-        engine->resident_bytes[index] += resident->bytes;
-        status = upload(device, memory, &tensor, err);
+        *resident = (hg_resident){index, bytes, memory};
+        engine->resident_bytes[index] += bytes;
+        status = fill_resident(device, statics, id, resident, err);
     }
-    hg_statics_clear(statics);
     return status == HG_OK ? HG_OK : hg_context(err, status, "%s on %s", value->name, device->name);
 }
 
@@ -64,14 +93,16 @@ static hg_status hold_residents(hg_engine *engine, hg_statics *statics, size_t *
     return HG_OK;
 }
 
-static hg_status read_weights(hg_statics *statics, const hg_node *node, hg_weights *out, hg_error *err) {
+static hg_status read_weights(hg_statics *statics, const hg_node *node, bool keeps_halves, hg_weights *out,
+                              hg_error *err) {
     hg_lowering at = {.trace = &statics->trace, .node = node, .err = err};
     hg_view view;
     HG_TRY(hg_statics_view(statics, node->inputs[1], &view, err));
-    HG_TRY(hg_emit_cast(&at, &view, HG_F32, &view));
+    if (!keeps_halves || hg_view_type(&view) == HG_F64) HG_TRY(hg_emit_cast(&at, &view, HG_F32, &view));
     HG_TRY(node->op->describe_weights(&at, &view, out));
     HG_TRY(hg_trace_fold(at.trace, NULL, HG_FOLD_ALL, err));
     out->data = hg_view_address(&view, 0);
+    out->type = hg_view_type(&view);
     if (hg_node_input(node, 2) == HG_NO_VALUE) return HG_OK;
     hg_tensor bias;
     HG_TRY(hg_statics_tensor(statics, node->inputs[2], HG_F32, &bias, err));
@@ -87,7 +118,7 @@ static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_nod
     hg_device *device = engine->devices.devices[placement.device];
     hg_weights weights;
     hg_packed *packed = NULL;
-    hg_status status = read_weights(statics, node, &weights, err);
+    hg_status status = read_weights(statics, node, device->packs_halves, &weights, err);
     if (status == HG_OK) status = device->ops->pack(device, &weights, placement.precision, &packed, err);
     hg_statics_clear(statics);
     if (status != HG_OK) return hg_context(err, status, "layer %s on %s", node->name, device->name);
@@ -123,7 +154,8 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     engine->packed = hg_arena_array(arena, model->layer_count, sizeof *engine->packed, err);
     engine->resident_count = hg_max(model->graph.value_count, model->recognised.value_count);
     engine->residents = hg_arena_array(arena, engine->resident_count, sizeof *engine->residents, err);
-    if (!engine->plan.layers || !engine->packed || !engine->residents) return HG_NO_MEMORY;
+    engine->tied = hg_arena_array(arena, engine->resident_count, sizeof *engine->tied, err);
+    if (!engine->plan.layers || !engine->packed || !engine->residents || !engine->tied) return HG_NO_MEMORY;
     for (size_t i = 0; i < model->layer_count; i++) engine->plan.layers[i] = plan->layers[i];
     HG_TRY(pack_layers(engine, statics, err));
     HG_TRY(hold_residents(engine, statics, &engine->node_devices[0], err));

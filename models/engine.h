@@ -17,3 +17,11 @@ void hg_engine_destroy(hg_engine *engine);
 const hg_plan *hg_engine_plan(const hg_engine *engine);
 /* Packed weights and constants on one device of the list. */
 size_t hg_engine_resident_bytes(const hg_engine *engine, size_t device);
+
+typedef struct {
+    size_t host_bytes;      /* what hg_engine_resident_bytes would say of the CPU */
+    size_t peak_host_bytes; /* the most at any time while the engine is made */
+} hg_engine_size;
+
+/* Reads no weights. It leaves out padding, so it is a little low for small layers. */
+hg_engine_size hg_engine_estimate(const hg_model *model, const hg_plan *plan);

@@ -42,7 +42,8 @@ typedef struct hg_shared_view {
 /* Ready when zeroed but for the graph and the arena's budget. Finishing the arena frees it all. */
 typedef struct {
     const hg_graph *graph;
-    const hg_packing *packing; /* or NULL */
+    const hg_packing *packing;    /* or NULL */
+    const hg_packed *const *tied; /* NULL, or for each value: the packed layer that stands in for that table */
     hg_arena arena;
     hg_traced *first, *last, *spare;
     hg_shared_view *shared;

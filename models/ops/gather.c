@@ -1,6 +1,7 @@
 #include "models/ops/gather.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "models/bind/chain.h"
 #include "models/ops/op.h"
@@ -17,7 +18,8 @@ static hg_status pick_one(hg_lowering *at, const hg_view *table, int axis, const
     return hg_emit_reshape(at, &one, shape, out);
 }
 
-hg_status hg_emit_gather(hg_lowering *at, const hg_view *table, int axis, const hg_view *indices, hg_view *out) {
+static hg_status gathered_shape(hg_lowering *at, const hg_view *table, int axis, const hg_view *indices,
+                                hg_shape *out) {
     const hg_shape *from = &table->shape;
     if (hg_view_type(indices) != HG_I32 && hg_view_type(indices) != HG_I64)
         return hg_fail(at->err, HG_INVALID, "indices are %s; expected INT32 or INT64",
@@ -31,6 +33,14 @@ hg_status hg_emit_gather(hg_lowering *at, const hg_view *table, int axis, const 
                         : past < 0 ? indices->shape.dims[i - axis]
                                    : from->dims[axis + 1 + past];
     }
+    *out = shape;
+    return HG_OK;
+}
+
+hg_status hg_emit_gather(hg_lowering *at, const hg_view *table, int axis, const hg_view *indices, hg_view *out) {
+    const hg_shape *from = &table->shape;
+    hg_shape shape;
+    HG_TRY(gathered_shape(at, table, axis, indices, &shape));
     int64_t count = hg_view_elements(indices);
     if (count == 1 && hg_view_is_known(indices)) return pick_one(at, table, axis, indices, &shape, out);
     if (count > 0 && from->dims[axis] == 0)
@@ -48,11 +58,32 @@ hg_status hg_emit_gather(hg_lowering *at, const hg_view *table, int axis, const 
     return hg_emit(at, &gather);
 }
 
+static bool is_cast_at_once(const hg_graph *graph, const hg_node *node) {
+    const hg_node *next = node + 1;
+    return next < graph->nodes + graph->node_count && strcmp(next->op->name, "Cast") == 0 &&
+           next->inputs[0] == node->outputs[0] && graph->values[node->outputs[0]].use_count == 1;
+}
+
+/* The rows come in f32, and are narrowed to the table's type only if some node could tell. */
+static hg_status look_up_packed(hg_lowering *at, const hg_packed *packed) {
+    const hg_view *table = &at->in[0], *indices = &at->in[1];
+    hg_shape shape;
+    HG_TRY(gathered_shape(at, table, 0, indices, &shape));
+    const hg_gather_step step = {{1, table->shape.dims[0], table->shape.dims[1]}, hg_view_elements(indices), packed};
+    hg_traced gather = {.step = {.kind = HG_STEP_GATHER, .gather = step}, .is_packed = true};
+    HG_TRY(hg_emit_dense(at, indices, hg_order_row_major(), &gather.in[HG_GATHER_INDICES]));
+    HG_TRY(hg_new_view(at, HG_F32, &shape, hg_order_row_major(), &gather.out));
+    HG_TRY(hg_emit(at, &gather));
+    const hg_type type = is_cast_at_once(at->trace->graph, at->node) ? HG_F32 : hg_view_type(table);
+    return hg_emit_cast(at, &gather.out, type, &at->out[0]);
+}
+
 static hg_status lower_gather(hg_lowering *at) {
     int axis;
     HG_TRY(hg_resolve_axis(at, hg_node_int(at->node, "axis", 0), at->in[0].shape.rank, &axis));
     at->kept_rows = hg_input_bit(axis == 0 ? 1 : 0);
-    return hg_emit_gather(at, &at->in[0], axis, &at->in[1], &at->out[0]);
+    const hg_packed *packed = at->trace->tied ? at->trace->tied[at->node->inputs[0]] : NULL;
+    return packed ? look_up_packed(at, packed) : hg_emit_gather(at, &at->in[0], axis, &at->in[1], &at->out[0]);
 }
 
 /* Adds to `offsets` those of one axis of the table, whose axes up to `end` are seen as one. Without `indices` they are

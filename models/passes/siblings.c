@@ -69,13 +69,17 @@ static const char *merged_name(hg_editor *editor, const family *f) {
     return text;
 }
 
-/* The members' weights or biases side by side, in f32. */
+/* The members' weights or biases side by side: in f32, unless they are weights of one type. */
 static hg_value_id join(hg_editor *editor, const family *f, size_t input) {
     hg_value_id parts[MOST_SIBLINGS], zero = hg_edit_real(editor, 0);
+    bool keeps_type = input == 1;
+    for (size_t i = 1; i < f->count; i++)
+        keeps_type &= weights_of(editor, member(editor, f, i))->type == weights_of(editor, member(editor, f, 0))->type;
     for (size_t i = 0; i < f->count; i++) {
         int64_t width = weights_of(editor, member(editor, f, i))->shape.dims[1];
         hg_value_id part = hg_node_input(member(editor, f, i), input);
         parts[i] = part == HG_NO_VALUE ? hg_edit_apply(editor, "Expand", zero, hg_edit_ints(editor, &width, 1))
+                   : keeps_type        ? part
                                        : hg_edit_apply(editor, "CastLike", part, zero);
     }
     hg_node concat = hg_edit_draft(editor, "Concat", parts, f->count);

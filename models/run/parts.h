@@ -40,5 +40,6 @@ struct hg_engine {
     hg_packed **packed;      /* for each layer; NULL if it has no weights */
     size_t *node_devices[2]; /* for each node of the model's graph, and of its recognised one */
     hg_resident *residents;  /* for each value */
+    const hg_packed **tied;  /* for each value: the layer in which a table is looked up, if it has no `data` */
     size_t resident_count, resident_bytes[HG_MAX_DEVICES];
 };

@@ -18,7 +18,7 @@ static bool try_precision(const hg_engine *engine, hg_traced *traced, hg_precisi
 
 /* Tries the plan's precision and then wider ones. */
 static bool fit(const hg_engine *engine, hg_traced *traced) {
-    if (traced->is_packed) {
+    if (traced->is_packed && bears_gemm(traced)) {
         traced->step.gemm.packed = engine->packed[traced->node->layer];
         return try_precision(engine, traced, traced->step.gemm.packed->precision);
     }
@@ -37,6 +37,8 @@ static hg_status place_steps(hg_trace *trace, const hg_engine *engine, hg_error 
         const hg_buffer *source = traced->in[0].buffer;
         if (hg_traced_state(traced))
             traced->device = hg_traced_state(traced)->device;
+        else if (traced->is_packed && traced->step.kind == HG_STEP_GATHER)
+            traced->device = engine->residents[traced->node->inputs[0]].device;
         else if (traced->node->op)
             traced->device = node_devices[traced->node - trace->graph->nodes];
         else

@@ -59,6 +59,9 @@ static hg_status measure(hg_model *model, hg_trace *trace, hg_packing *packing, 
 
 /* A head that labels each token, as for named entities, is served only as tensors. */
 static hg_sequence_kind kind_of(const hg_graph *graph) {
+    bool takes_tokens = false;
+    for (size_t i = 0; i < graph->input_count; i++) takes_tokens |= strcmp(graph->inputs[i].name, HG_INPUT_TOKENS) == 0;
+    if (!takes_tokens) return HG_SEQUENCES_NONE;
     const hg_port *output = &graph->outputs[0];
     if (strcmp(output->name, HG_OUTPUT_STATES) == 0) return HG_SEQUENCES_ENCODER;
     bool is_causal = false;
