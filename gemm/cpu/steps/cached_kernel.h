@@ -8,7 +8,7 @@
 #include "gemm/cpu/steps/cached_products.h"
 #include "gemm/cpu/vec/math.h"
 
-enum { BLOCK_PAGES = HG_CACHE_BLOCK / HG_PAGE_TOKENS, SCORE_STRIDE = HG_CACHE_BLOCK + WIDE_VECTORS * VF_LANES };
+enum { CACHE_LINE = 64, BLOCK_PAGES = HG_CACHE_BLOCK / HG_PAGE_TOKENS, SCORE_STRIDE = HG_CACHE_BLOCK + WIDE_VECTORS * VF_LANES };
 
 static HG_INLINE float *head_of(const hg_operand *x, int64_t row, int64_t head) {
     return (float *)x->data + row * x->strides[0] + head * x->strides[1];
@@ -57,10 +57,25 @@ static HG_INLINE void store_elements(void *to, const int64_t stride, const float
     }
 }
 
+/* It must be inlined: GCC drops calls of a function that only prefetches. */
+static HG_INLINE void prefetch_bytes(const void *first, int64_t bytes) {
+    for (int64_t i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch((const char *)first + i, 0, 2);
+}
+
+/* In a chunk, each token asks for the row and for its share of the page that come a page later. */
+static HG_INLINE void prefetch_later_token(const hg_step *step, int64_t row, int64_t key_head) {
+    if (row >= step->self.rows || hg_places_of(step)[row].position < 0) return;
+    int64_t position = hg_places_of(step)[row].position, share = 2 * step->self.depth * element_bytes(step);
+    prefetch_bytes(head_of(&step->in[HG_SELF_K], row, key_head), step->self.depth * (int64_t)sizeof(float));
+    prefetch_bytes(head_of(&step->in[HG_SELF_V], row, key_head), step->self.depth * (int64_t)sizeof(float));
+    prefetch_bytes(page_of(step, row, key_head, position) + position % HG_PAGE_TOKENS * share, share);
+}
+
 static void store_token(const hg_step *step, int64_t row, int64_t key_head, float *buffer) {
     int64_t position = hg_places_of(step)[row].position, depth = step->self.depth;
     int64_t slot_bytes = position % HG_PAGE_TOKENS * element_bytes(step);
     char *page = page_of(step, row, key_head, position);
+    prefetch_later_token(step, row + HG_PAGE_TOKENS, key_head);
     store_elements(page + slot_bytes * depth, 1, head_of(&step->in[HG_SELF_V], row, key_head), depth, has_halves(step));
     turn_head(step, row, head_of(&step->in[HG_SELF_K], row, key_head), buffer, 1);
     store_elements(page + values_bytes(step) + slot_bytes, HG_PAGE_TOKENS, buffer, depth, has_halves(step));
@@ -108,11 +123,8 @@ static void score_block(block_tile *tile) {
     }
 }
 
-/* 2^lowered, but zero where that changes no sum and its products would be subnormal. */
-static HG_INLINE vf power_of(vf lowered) {
-    vf least = vf_splat(-90);
-    return vf_select(vf_less(lowered, least), vf_zero(), vf_exp2_normal(vf_max(least, lowered)));
-}
+/* 2^lowered, but never so small that its products would be subnormal. That floor changes no total. */
+static HG_INLINE vf power_of(vf lowered) { return vf_exp2_normal(vf_max(vf_splat(-90), lowered)); }
 
 static HG_INLINE float *largest_in(float *part, int64_t part_floats) { return part + part_floats - 2; }
 static HG_INLINE float *total_in(float *part, int64_t part_floats) { return part + part_floats - 1; }
@@ -190,7 +202,7 @@ static HG_INLINE void merge_part(float *whole, float *part, int64_t depth, int64
 
 /* A task's queries are [row][head of the group]. */
 typedef struct {
-    const hg_cached_task *task;
+    const hg_cached_task *task, *next;
     int64_t group, count;
     float *queries, *wholes;
 } task_state;
@@ -214,6 +226,14 @@ static int64_t gather_tile(const task_state *s, int64_t start, int64_t block, bl
     return start;
 }
 
+/* Heads are short and far apart, which the processor does not foresee. */
+static HG_INLINE void prefetch_heads(const hg_operand *x, const hg_cached_task *task, int64_t group, int64_t first,
+                                     int64_t end, int64_t depth) {
+    for (uint32_t i = first; i < hg_min(end, task->rows * group); i++)
+        prefetch_bytes(head_of(x, task->row + i / (uint32_t)group, task->key_head * group + i % (uint32_t)group),
+                       depth * (int64_t)sizeof(float));
+}
+
 static void attend_block(const task_state *s, int64_t block, block_tile *tile) {
     const hg_cached_task *task = s->task;
     int64_t floats = tile->part_floats;
@@ -223,8 +243,12 @@ static void attend_block(const task_state *s, int64_t block, block_tile *tile) {
         tile->queries = s->queries + start * floats;
         tile->parts = task->parts ? task->parts + ((block - task->leader->first_block) * s->count + start) * floats
                                   : s->wholes + s->count * floats;
+        const hg_step *step = tile->step;
+        bool is_first = block == task->first_block;
+        if (is_first) prefetch_heads(&step->in[HG_SELF_Q], s->next, s->group, start, start + tile->rows, step->self.depth);
         score_block(tile);
         weigh_block(tile);
+        if (is_first) prefetch_heads(&step->out, task, s->group, start, start + tile->rows, step->self.depth);
         add_block_values(tile);
         for (int64_t r = 0; r < tile->rows && !task->parts; r++)
             merge_part(s->wholes + (start + r) * floats, tile->parts + r * floats, tile->step->self.depth, floats);
@@ -265,7 +289,7 @@ static void attend_cached(const hg_step *step, const hg_cached_task *task, const
     tile.step = step;
     tile.part_floats = hg_part_floats(step->self.depth);
     int64_t group = step->self.heads / step->self.key_heads, count = task->rows * group;
-    const task_state s = {task, group, count, buffer, buffer + count * tile.part_floats};
+    const task_state s = {task, next, group, count, buffer, buffer + count * tile.part_floats};
     if (task->stores) store_token(step, task->row, task->key_head, buffer);
     begin_task(step, &s, tile.part_floats);
     for (int64_t block = task->first_block; block < task->end_block; block++) {

@@ -24,17 +24,17 @@ static HG_INLINE void page_tile(const page_product *p, const int rows, const int
         t.accumulates ? vf_load(t.c + r * t.c_stride + v * VF_LANES) : vf_zero();
     for (int64_t k = t.first, run = k / HG_PAGE_TOKENS, skipped = k % HG_PAGE_TOKENS; k < t.end; run++, skipped = 0) {
         const char *b = t.runs[run] + skipped * t.b_stride, *coming = t.coming[run] + skipped * t.b_stride;
-        for (int64_t end = hg_min(t.end, (run + 1) * t.run_length); k < end; k++) {
-            vf row[WIDE_VECTORS];
-            HG_UNROLL for (int v = 0; v < vectors; v++) {
-                const void *at = b + t.offsets[v];
-                row[v] = is_half ? vf_load_f16(at) : vf_load(at);
-                if (rows < HG_QUERY_TILE && v * VF_LANES % HG_PAGE_TOKENS == 0)
+        const int64_t end = hg_min(t.end, (run + 1) * t.run_length);
+        _Pragma("GCC unroll 2") for (; k < end; k++) {
+            vf a[HG_QUERY_TILE], row[WIDE_VECTORS];
+            HG_UNROLL for (int i = 0; i < rows * vectors; i++) {
+                /* The shorter side stays in registers while the longer passes it. */
+                const int r = rows < vectors ? i % rows : i / vectors, v = rows < vectors ? i / rows : i % vectors;
+                if (v == 0) a[r] = vf_splat(t.a[r * t.a_stride + k]);
+                if (r == 0) row[v] = is_half ? vf_load_f16((const void *)(b + t.offsets[v])) : vf_load((const void *)(b + t.offsets[v]));
+                if (r == 0 && rows < HG_QUERY_TILE && v * VF_LANES % HG_PAGE_TOKENS == 0)
                     __builtin_prefetch(coming + t.offsets[v], 0, 2);
-            }
-            HG_UNROLL for (int r = 0; r < rows; r++) {
-                vf a = vf_splat(t.a[r * t.a_stride + k]);
-                HG_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vf_fma(a, row[v], sums[r][v]);
+                sums[r][v] = vf_fma(a[r], row[v], sums[r][v]);
             }
             b += t.b_stride;
             coming += t.b_stride;
