@@ -25,73 +25,80 @@ typedef struct {
 } event;
 
 /* Each thread starts on its own share of a job, so that one step's output is still in its cache for the next, and
- * then takes what is left of the others'. */
+ * then takes what is left of the others'. A cache line takes 100 ns or more to pass between cores, so a worker watches
+ * one line that has all it needs to start. */
 typedef struct {
     /* The items not yet taken: the first in the high half, the end in the low. The owner takes from the front and
-     * others from the back. A job is only read after an item of it is taken, so a late thread delays nobody. */
+     * others from the back. The job is only read after an item of it is taken, so a late thread delays nobody. */
     _Alignas(CACHE_LINE) _Atomic uint64_t share;
+    hg_pool_work *work;
+    void *context;
+    int64_t first_item;
+    atomic_int sharers; /* the first so many threads have a share of the job; a small one leaves the rest alone */
     hg_pool *pool;
     pthread_t handle;
 } member;
 
 struct hg_pool {
-    event posted, finished;
-    _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
-    atomic_int sharers; /* the first so many threads have a share of the job; a small one leaves the rest alone */
-    hg_pool_work *work;
-    void *context;
-    int64_t first_item;
+    event posted, finished;                   /* jobs, and the items that workers have done */
+    /* The caller's own. */
+    _Alignas(CACHE_LINE) uint64_t shared_jobs;
+    unsigned handed_out; /* what `finished` comes to once the workers are done */
     _Alignas(CACHE_LINE) atomic_bool is_stopping;
     int threads, started;
     hg_seats seats;
     member members[];
 };
 
-static void event_signal(event *e) {
-    atomic_fetch_add(&e->value, 1);
+static void event_add(event *e, unsigned count) {
+    atomic_fetch_add(&e->value, count);
     if (atomic_load(&e->sleepers) > 0) syscall(SYS_futex, &e->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-static bool spin_until_changed(const event *e, unsigned seen) {
-    uint64_t deadline = 0;
-    for (;;) {
-        for (int spin = 0; spin < SPINS_BETWEEN_CLOCKS; spin++) {
-            if (atomic_load_explicit(&e->value, memory_order_acquire) != seen) return true;
-            __builtin_ia32_pause();
-        }
-        uint64_t now = hg_now_ns();
-        if (!deadline) deadline = now + SPIN_NS;
-        if (now > deadline) return false;
-    }
-}
-
-static void event_wait(event *e, unsigned seen) {
-    if (spin_until_changed(e, seen)) return;
+static void sleep_until_changed(event *e, unsigned seen) {
     atomic_fetch_add(&e->sleepers, 1);
     while (atomic_load(&e->value) == seen) syscall(SYS_futex, &e->value, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
     atomic_fetch_sub(&e->sleepers, 1);
 }
 
+typedef struct {
+    uint64_t turns, deadline_ns;
+} spin;
+
+/* Pauses for a moment, unless it is time to sleep. */
+static bool may_spin(spin *s) {
+    __builtin_ia32_pause();
+    if (++s->turns % SPINS_BETWEEN_CLOCKS) return true;
+    uint64_t now_ns = hg_now_ns();
+    if (!s->deadline_ns) s->deadline_ns = now_ns + SPIN_NS;
+    return now_ns <= s->deadline_ns;
+}
+
+static bool has_items(uint64_t share) { return (uint32_t)(share >> 32) != (uint32_t)share; }
+
 static bool take_item(member *owner, bool from_front, int64_t *item) {
     uint64_t share = atomic_load_explicit(&owner->share, memory_order_relaxed), rest;
     do {
-        uint32_t first = (uint32_t)(share >> 32), end = (uint32_t)share;
-        if (first == end) return false;
-        *item = from_front ? first : end - 1;
+        if (!has_items(share)) return false;
+        *item = from_front ? (uint32_t)(share >> 32) : (uint32_t)share - 1;
         rest = from_front ? share + (1ull << 32) : share - 1;
     } while (!atomic_compare_exchange_weak(&owner->share, &share, rest));
     return true;
 }
 
-/* Returns whether this thread finished the job. */
-static bool take_part(hg_pool *pool, int thread) {
-    int64_t done = 0, item;
-    int sharers = atomic_load_explicit(&pool->sharers, memory_order_relaxed);
-    for (int turn = 0; turn < sharers && thread < sharers; turn++) {
+/* Gives how many items it did. A worker reports them before it looks further, as the caller may be waiting. */
+static unsigned take_part(hg_pool *pool, int thread) {
+    unsigned total = 0;
+    int sharers = atomic_load_explicit(&pool->members[thread].sharers, memory_order_relaxed);
+    for (int turn = 0; turn < sharers; turn++) {
         member *owner = &pool->members[(thread + turn) % sharers];
-        for (; take_item(owner, turn == 0, &item); done++) pool->work(pool->context, pool->first_item + item, thread);
+        unsigned done = 0;
+        for (int64_t item; take_item(owner, turn == 0, &item); done++)
+            owner->work(owner->context, owner->first_item + item, thread);
+        if (done > 0 && thread > 0) event_add(&pool->finished, done);
+        total += done;
     }
-    return done > 0 && atomic_fetch_sub(&pool->unfinished, done) == done;
+    return total;
 }
 
 static void *serve(void *argument) {
@@ -100,8 +107,13 @@ static void *serve(void *argument) {
     for (;;) {
         unsigned seen = atomic_load(&pool->posted.value);
         if (atomic_load(&pool->is_stopping)) return NULL;
-        if (take_part(pool, (int)(self - pool->members))) event_signal(&pool->finished);
-        event_wait(&pool->posted, seen);
+        bool has_work;
+        spin s = {0};
+        while (!(has_work = has_items(atomic_load_explicit(&self->share, memory_order_acquire))) && may_spin(&s)) {}
+        if (has_work)
+            take_part(pool, (int)(self - pool->members));
+        else
+            sleep_until_changed(&pool->posted, seen);
     }
 }
 
@@ -146,25 +158,30 @@ hg_status hg_pool_create(int threads, hg_pool **out, hg_error *err) {
 void hg_pool_destroy(hg_pool *pool) {
     if (!pool) return;
     atomic_store(&pool->is_stopping, true);
-    event_signal(&pool->posted);
+    event_add(&pool->posted, 1);
     for (int thread = 1; thread <= pool->started; thread++) pthread_join(pool->members[thread].handle, NULL);
     free(pool);
 }
 
 int hg_pool_threads(const hg_pool *pool) { return pool->threads; }
-uint64_t hg_pool_shared_jobs(const hg_pool *pool) { return atomic_load(&pool->posted.value); }
+uint64_t hg_pool_shared_jobs(const hg_pool *pool) { return pool->shared_jobs; }
 
-static void run_shared(hg_pool *pool, int64_t count) {
-    unsigned seen = atomic_load(&pool->finished.value);
-    atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
+static void run_shared(hg_pool *pool, int64_t first_item, int64_t count, hg_pool_work *work, void *context) {
     int sharers = (int)hg_min(count, pool->threads);
-    atomic_store_explicit(&pool->sharers, sharers, memory_order_relaxed);
     for (int thread = 0; thread < sharers; thread++) {
+        member *each = &pool->members[thread];
         uint64_t first = hg_divide_up(count * thread, sharers), end = hg_divide_up(count * (thread + 1), sharers);
-        atomic_store_explicit(&pool->members[thread].share, first << 32 | end, memory_order_release);
+        each->work = work;
+        each->context = context;
+        each->first_item = first_item;
+        atomic_store_explicit(&each->sharers, sharers, memory_order_relaxed);
+        atomic_store_explicit(&each->share, first << 32 | end, memory_order_release);
     }
-    event_signal(&pool->posted);
-    if (!take_part(pool, 0)) event_wait(&pool->finished, seen);
+    event_add(&pool->posted, 1);
+    pool->handed_out += (unsigned)count - take_part(pool, 0);
+    spin s = {0};
+    for (unsigned seen; (seen = atomic_load(&pool->finished.value)) != pool->handed_out;)
+        if (!may_spin(&s)) sleep_until_changed(&pool->finished, seen);
 }
 
 void hg_pool_run(hg_pool *pool, int64_t count, hg_pool_work *work, void *context) {
@@ -173,10 +190,7 @@ void hg_pool_run(hg_pool *pool, int64_t count, hg_pool_work *work, void *context
         return;
     }
     hg_seats_follow_caller(&pool->seats);
-    pool->work = work;
-    pool->context = context;
-    for (int64_t first = 0; first < count; first += UINT32_MAX) {
-        pool->first_item = first;
-        run_shared(pool, hg_min(count - first, UINT32_MAX));
-    }
+    pool->shared_jobs++;
+    for (int64_t first = 0; first < count; first += UINT32_MAX)
+        run_shared(pool, first, hg_min(count - first, UINT32_MAX), work, context);
 }
