@@ -3,3 +3,4 @@ target_link_libraries(hg_test_client PUBLIC hg_base PkgConfig::cmocka)
 
 hg_test(http_protocol SOURCES protocol_test.c site.c LINKS hg_http hg_test_client)
 hg_test(http_pressure SOURCES pressure_test.c site.c LINKS hg_http hg_test_client)
+hg_test(http_stream SOURCES stream_test.c site.c LINKS hg_http hg_test_client)

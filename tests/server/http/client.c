@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "tests/check.h"
@@ -76,8 +77,37 @@ test_reply test_receive_head(hg_arena *arena, int socket) {
     return reply;
 }
 
+char *test_receive_chunk(hg_arena *arena, int socket) {
+    char line[24] = "", *end;
+    for (size_t bytes = 0; !strchr(line, '\n'); bytes++) {
+        assert_true(bytes + 1 < sizeof line);
+        receive_exactly(socket, line + bytes, 1);
+    }
+    const size_t bytes = strtoull(line, &end, 16);
+    assert_true(end > line);
+    assert_string_equal(end, "\r\n");
+    char *chunk = allocate(arena, bytes + sizeof "\r\n");
+    receive_exactly(socket, chunk, bytes + strlen("\r\n"));
+    assert_string_equal(chunk + bytes, "\r\n");
+    chunk[bytes] = '\0';
+    return chunk;
+}
+
+void test_receive_chunks(test_reply *reply, int socket) {
+    char *whole;
+    FILE *file = open_memstream(&whole, &reply->body_bytes);
+    for (const char *chunk; *(chunk = test_receive_chunk(reply->arena, socket));) fputs(chunk, file);
+    fclose(file);
+    reply->body = memcpy(allocate(reply->arena, reply->body_bytes + 1), whole, reply->body_bytes);
+    free(whole);
+}
+
 test_reply test_receive(hg_arena *arena, int socket) {
     test_reply reply = test_receive_head(arena, socket);
+    if (test_header(&reply, "Transfer-Encoding")) {
+        test_receive_chunks(&reply, socket);
+        return reply;
+    }
     const char *length = test_header(&reply, "Content-Length");
     assert_non_null(length);
     reply.body_bytes = length ? strtoull(length, NULL, 10) : 0;

@@ -24,6 +24,10 @@ void test_send_bytes(int socket, const void *data, size_t bytes);
 void test_reset(int socket);
 
 test_reply test_receive(hg_arena *arena, int socket);
+/* The next chunk of a body, terminated; the last is empty. */
+char *test_receive_chunk(hg_arena *arena, int socket);
+/* All that remain, as the reply's body. */
+void test_receive_chunks(test_reply *reply, int socket);
 /* For HEAD and 100 Continue. */
 test_reply test_receive_head(hg_arena *arena, int socket);
 /* The header's value, or NULL. */

@@ -50,6 +50,16 @@ static void hold(hg_http_exchange *exchange) {
     ((test_site *)exchange->context)->held = exchange;
 }
 
+static void count_hang_up(hg_http_exchange *exchange) { ((test_site *)exchange->context)->hang_ups++; }
+
+static void stream(hg_http_exchange *exchange) {
+    exchange->on_hang_up = count_hang_up;
+    exchange->on_release = count_release;
+    hg_http_add_header(exchange, "Offered", "yes");
+    hg_http_offer_stream(exchange);
+    ((test_site *)exchange->context)->held = exchange;
+}
+
 static void make_room(void *context) {
     test_site *site = context;
     hg_memory_release(&site->budget, atomic_exchange(&site->reclaimable_bytes, 0));
@@ -60,6 +70,7 @@ static const hg_http_route routes[] = {
     {"GET", "/words/{a}/{b}", .handle = words},
     {"GET", "/zeros/{bytes}", .handle = zeros},
     {"GET", "/hold", .handle = hold},
+    {"GET", "/stream", .handle = stream},
     {0},
 };
 

@@ -1,9 +1,9 @@
 /* An HTTP server in the test's own process, with routes that show what it did:
- *
- *     POST /echo             the body, sent from a worker; `Offset` names the byte to align, `Misaligned` tells how it
- * is GET  /words/{a}/{b}    "A|B|" and the request's `Note` header; the reply has A as its `First` GET  /zeros/{bytes}
- * that many bytes, in many parts GET  /hold             no reply until test_site_release, or until the caller hangs up
- */
+ * - POST /echo: the body, sent from a worker; `Offset` names the byte to align, and `Misaligned` tells how it is
+ * - GET /words/{a}/{b}: "A|B|" and the request's `Note` header; the reply has A as its `First`
+ * - GET /zeros/{bytes}: that many bytes, in many parts
+ * - GET /hold: no reply until test_site_release, or until the caller hangs up
+ * - GET /stream: offers a stream, and leaves the exchange in `held` for the test to write and end */
 #pragma once
 
 #include <stdatomic.h>
