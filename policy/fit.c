@@ -51,12 +51,55 @@ static void spill_after(hg_draft *draft, hg_status failure) {
     }
 }
 
+/* Beside its weights, a model needs some memory to run in. */
+static bool leaves_room(hg_engine_size size, size_t free_bytes) {
+    return size.peak_host_bytes <= free_bytes && size.host_bytes + size.host_bytes / HEADROOM_SHARE <= free_bytes;
+}
+
+static void advise_precision(const hg_model *model, const hg_draft *draft, size_t free_bytes, hg_error *err) {
+    static const hg_precision widest_first[] = {HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W4};
+    const double mib = 1 << 20;
+    hg_error cause = *err, unused;
+    hg_draft tried;
+    if (hg_draft_init_moved(&tried, draft, HG_CPU_DEVICE, &unused) != HG_OK) return;
+    size_t failed_bytes = hg_engine_estimate(model, &draft->plan).host_bytes;
+    for (size_t i = 0; i < HG_COUNT(widest_first); i++) {
+        for (size_t layer = 0; layer < draft->layer_count; layer++)
+            tried.plan.layers[layer] = (hg_placement){draft->plan.layers[layer].device, widest_first[i]};
+        hg_engine_size size = hg_engine_estimate(model, &tried.plan);
+        bool fits = size.host_bytes < failed_bytes && leaves_room(size, free_bytes);
+        if (fits)
+            hg_error_set(err, "%s; it would fit with --precision %s, in about %.0f MiB", cause.text,
+                         hg_precision_name(widest_first[i]), size.host_bytes / mib);
+        else
+            hg_error_set(err, "%s; no --precision would make it fit", cause.text);
+        if (fits) break;
+    }
+    hg_draft_fini(&tried);
+}
+
+/* Refuses at once what is plainly too large for the host. */
+static hg_status try_plan(const hg_model *model, const hg_draft *draft, const hg_memory_budget *budget, hg_engine **out,
+                          hg_error *err) {
+    const double mib = 1 << 20;
+    size_t free_bytes = budget ? budget->limit_bytes - hg_memory_used_bytes(budget) : SIZE_MAX;
+    hg_engine_size size = hg_engine_estimate(model, &draft->plan);
+    hg_status status =
+        size.peak_host_bytes <= free_bytes
+            ? hg_fit_engine_whole(model, draft, out, err)
+            : hg_fail(err, HG_NO_MEMORY, "its weights take %.1f MiB, and %.1f MiB as they load, but %.1f MiB are left",
+                      size.host_bytes / mib, size.peak_host_bytes / mib, free_bytes / mib);
+    if (status == HG_NO_MEMORY && !cards_used(draft)) advise_precision(model, draft, free_bytes, err);
+    return status;
+}
+
 hg_status hg_fit_engine(const hg_model *model, hg_draft *draft, hg_machine *machine, hg_engine **out,
                         hg_fit_report *report, hg_error *err) {
+    *out = NULL;
     *report = (hg_fit_report){0};
     size_t cpu_layers = hg_draft_layers_on(draft, HG_CPU_DEVICE);
     spill_what_cannot_fit(draft, machine, report);
-    for (hg_status status; (status = hg_fit_engine_whole(model, draft, out, err)) != HG_OK;) {
+    for (hg_status status; (status = try_plan(model, draft, machine->host_budget, out, err)) != HG_OK;) {
         if (!cards_used(draft) || (status != HG_NO_MEMORY && status != HG_DEVICE)) return status;
         report->cause = *err;
         spill_after(draft, status);

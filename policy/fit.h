@@ -11,7 +11,8 @@ typedef struct {
 } hg_fit_report;
 
 /* While the cards are out of memory, moves layers of `draft` to the CPU and tries again. If a card faults, all of them
- * move. Adds the engine's memory to the machine's `taken_bytes`. */
+ * move. Adds the engine's memory to the machine's `taken_bytes`. If the host cannot hold it, the error
+ * names a precision that would fit. */
 HG_MUST_CHECK hg_status hg_fit_engine(const hg_model *model, hg_draft *draft, hg_machine *machine, hg_engine **out,
                                       hg_fit_report *report, hg_error *err);
 

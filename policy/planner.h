@@ -9,7 +9,8 @@ enum { HG_CPU_DEVICE = 0 };
 /* The devices, and what is left of them. */
 typedef struct {
     const hg_device_list *devices;
-    size_t taken_bytes[HG_MAX_DEVICES]; /* by the models placed so far */
+    size_t taken_bytes[HG_MAX_DEVICES];  /* by the models placed so far */
+    const hg_memory_budget *host_budget; /* or NULL */
 } hg_machine;
 
 /* A plan with the layers that it places. */
