@@ -120,6 +120,7 @@ static hg_status read_folder(hg_text_model *text, const char *folder, const hg_s
         HG_TRY(read_decoder(text, folder, files, err));
     } else {
         HG_TRY(hg_pooling_load(folder, traits, &text->arena, &text->pooling, &stated_tokens, err));
+        if (hg_pooling_lowers_case(text->pooling)) HG_TRY(hg_tokenizer_lower_case(text->tokenizer, err));
     }
     text->context_tokens = find_context(traits, files, stated_tokens);
     return HG_OK;

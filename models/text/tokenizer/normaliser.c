@@ -85,3 +85,14 @@ hg_status hg_normalise(const hg_tokenizer *tokenizer, hg_piece *piece, hg_text_w
         HG_TRY(hg_text_stages_rewrite(&tokenizer->stages, i, piece, work));
     return HG_OK;
 }
+
+hg_status hg_tokenizer_lower_case(hg_tokenizer *tokenizer, hg_error *err) {
+    hg_text_stage *stages = tokenizer->stages.items;
+    for (int i = 0; i < tokenizer->normaliser_count; i++)
+        if (stages[i].rewrite == hg_rewrite_lowercase) return HG_OK;
+    HG_TRY(add_if(true, hg_rewrite_lowercase, tokenizer, err));
+    memmove(stages + 1, stages, (tokenizer->stages.count - 1) * sizeof *stages);
+    stages[0] = (hg_text_stage){.rewrite = hg_rewrite_lowercase};
+    tokenizer->normaliser_count++;
+    return HG_OK;
+}

@@ -33,6 +33,8 @@ HG_MUST_CHECK hg_status hg_tokenizer_load(const char *path, hg_memory_budget *bu
                                           hg_error *err);
 HG_MUST_CHECK hg_status hg_tokenizer_parse(hg_span json, hg_memory_budget *budget, hg_tokenizer **out, hg_error *err);
 void hg_tokenizer_destroy(hg_tokenizer *tokenizer);
+/* Has every text put in lower case first. Only before the tokenizer is shared. */
+HG_MUST_CHECK hg_status hg_tokenizer_lower_case(hg_tokenizer *tokenizer, hg_error *err);
 
 /* One more than the largest id. A model may have more logits than this. */
 int32_t hg_tokenizer_size(const hg_tokenizer *tokenizer);

@@ -26,8 +26,8 @@ const hg_served_model *hg_openai_find_model(hg_http_exchange *exchange, const ch
         hg_openai_refuse(fault, "model_not_loaded", "model", "model \"%s\" did not load: %s", name, served->failure);
     } else {
         hg_openai_refuse(fault, "model_not_supported", "model",
-                         "model \"%s\" takes no text, or has no tokenizer.json; its route is /v2/models/%s/infer", name,
-                         served->name);
+                         "model \"%s\" takes only tensors, at /v2/models/%s/infer%s%s", name, served->name,
+                         served->text_failure ? ": " : "", served->text_failure ? served->text_failure : "");
     }
     return NULL;
 }

@@ -11,4 +11,5 @@ add_dependencies(hg_test_program helmgemm)
 
 hg_test(serve_routes SOURCES routes_test.c LINKS hg_test_program)
 hg_test(serve_load SOURCES load_test.c LINKS hg_test_program)
+hg_test(serve_embeddings SOURCES embeddings_test.c LINKS hg_test_program)
 hg_test(serve_minilm SOURCES minilm_test.c LINKS hg_test_program ARGS ${CMAKE_CURRENT_SOURCE_DIR}/minilm.json)
