@@ -17,9 +17,9 @@ void hg_lane_unload(hg_lane *lane) {
     for (hg_replica *replica = lane->replicas; replica < lane->replicas + HG_MAX_DEVICES; replica++) {
         for (hg_seat *seat = replica->seats; seat < replica->seats + HG_SEATS; seat++) {
             hg_runner_destroy(seat->runner);
-            hg_text_work_fini(&seat->text);
+            hg_text_runner_fini(&seat->text);
             seat->runner = NULL;
-            seat->text = (hg_text_work){0};
+            seat->text = (hg_text_runner){0};
         }
         hg_engine_destroy(replica->engine);
         replica->engine = NULL;
@@ -71,7 +71,7 @@ void hg_lane_trim(hg_lane *lane) {
             hg_seat *seat = &lane->replicas[device].seats[i];
             if (pthread_mutex_trylock(&seat->mutex) != 0) continue;
             if (seat->runner) hg_runner_trim(seat->runner);
-            hg_text_work_trim(&seat->text);
+            hg_text_runner_trim(&seat->text);
             pthread_mutex_unlock(&seat->mutex);
         }
     }

@@ -6,7 +6,7 @@
 #include "models/hub/locate.h"
 #include "policy/fit.h"
 #include "server/service.h"
-#include "server/text_work.h"
+#include "server/text_runner.h"
 
 /* A card has two workers, so that one's copies overlap the other's kernels. */
 enum { HG_SEATS = 2 };
@@ -15,7 +15,7 @@ enum { HG_SEATS = 2 };
 typedef struct {
     pthread_mutex_t mutex;
     hg_runner *runner; /* made when first needed */
-    hg_text_work text;
+    hg_text_runner text;
     size_t text_count; /* how many requests that holds; under the scheduler's mutex */
 } hg_seat;
 

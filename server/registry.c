@@ -95,12 +95,15 @@ static hg_status check_any_loaded(const hg_registry *registry, hg_error *err) {
 static void log_placement(const hg_lane *lane) {
     const hg_draft *draft = &lane->draft;
     char places[HG_MAX_DEVICES * 48];
-    size_t used = 0;
+    size_t used = 0, weight_bytes = 0;
+    for (size_t device = 0; device < draft->devices->count; device++)
+        weight_bytes += hg_engine_resident_bytes(lane->replicas[lane->home_device].engine, device);
     for (size_t device = 0; device < draft->devices->count; device++)
         if (hg_draft_devices(draft) >> device & 1)
             used += snprintf(places + used, sizeof places - used, "%s%s (%zu layers)", used ? " and " : "",
                              draft->devices->devices[device]->name, hg_draft_layers_on(draft, device));
-    hg_log(HG_LOG_INFO, "%s runs on %.*s, as plan %s", lane->served.name, (int)used, places, draft->plan.id);
+    hg_log(HG_LOG_INFO, "%s runs on %.*s, as plan %s, with %.1f MB of weights", lane->served.name, (int)used, places,
+           draft->plan.id, weight_bytes / 1e6);
 }
 
 static bool is_onnx(const hg_lane *lane) {
@@ -152,7 +155,7 @@ static hg_status load_all(hg_registry *registry, const hg_registry_options *opti
     HG_TRY(check_any_loaded(registry, err));
     for (size_t i = 0; i < pins->pin_count; i++) HG_TRY(check_pin_matches(registry, &pins->pins[i], err));
 
-    hg_machine machine = {.devices = devices};
+    hg_machine machine = {.devices = devices, .host_budget = budget};
     for (hg_lane *lane = registry->lanes; lane < end; lane++) {
         if (lane->model) mark_if_failed(lane, hg_lane_place(lane, pins, &machine, &lane->failure));
         if (lane->model) log_placement(lane);

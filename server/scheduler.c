@@ -242,7 +242,7 @@ static void run_text(worker *self, hg_lane *lane) {
     hg_text_setting setting =
         hg_lane_text_setting(lane, self->device, scheduler->limits.max_batch, scheduler->budget, scheduler->meters);
     pthread_mutex_lock(&seat->mutex);
-    bool lacks_memory = status == HG_OK && !hg_text_work_turn(&seat->text, &setting, &arrivals, &ended);
+    bool lacks_memory = status == HG_OK && !hg_text_runner_turn(&seat->text, &setting, &arrivals, &ended);
     pthread_mutex_unlock(&seat->mutex);
     if (lacks_memory) {
         hg_registry_trim(scheduler->registry);

@@ -3,7 +3,8 @@
 
 #include "tests/gemm/cuda/standin/standin.h"
 #include "tests/server/http/client.h"
-#include "tests/server/service/rig.h"
+#include "tests/server/service/text_rig.h"
+#include "tests/support/checkpoint_writer.h"
 #include "tests/support/onnx_writer.h"
 
 static const char row[] = "FP32[1,64]{3}";
@@ -218,8 +219,27 @@ static void whichever_call_fails_every_request_is_answered(void **state) {
     assert_true(call_number > 20);
 }
 
+static void a_text_goes_on_on_the_cpu_when_its_card_fails(void **state) {
+    rig *self = *state;
+    set_up_cards(self, "1", NULL, NULL);
+    test_checkpoint_write("llm", &(test_checkpoint){0});
+    rig_start(self, "llm");
+    text_call *interrupted = rig_prepare_text(self, 1, 20, 8);
+    interrupted->pause_at = 3;
+    text_submit(interrupted, "llm");
+    test_wait_until(interrupted->is_paused);
+    fault_next_kernel();
+    rig_release(self);
+    text_finish(interrupted);
+    expect_logged(self, "cuda:0 is out of service");
+    assert_string_equal(interrupted->call->request.row.plan, "cpu-f32");
+    text_call *whole = text_finish(text_submit(rig_prepare_text(self, 1, 20, 8), "llm"));
+    assert_memory_equal(interrupted->ids, whole->ids, sizeof whole->ids);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        rig_test(a_text_goes_on_on_the_cpu_when_its_card_fails),
         rig_test(with_no_flags_models_run_on_the_cards_and_spread_over_them),
         rig_test(with_no_driver_models_run_on_the_cpu),
         rig_test(a_fault_loses_no_request_even_if_the_file_is_gone),

@@ -13,7 +13,7 @@ typedef struct {
     hg_forward *forward;      /* an encoder's */
     size_t affordable_tokens; /* of an encoder's run, while memory is short; otherwise 0 */
     uint64_t short_since_ns;  /* since when every turn has lacked memory, or 0 */
-} hg_text_work;
+} hg_text_runner;
 
 /* What a turn has to hand. */
 typedef struct {
@@ -26,16 +26,16 @@ typedef struct {
 } hg_text_setting;
 
 /* Makes the generator, or the encoder's runner, unless it is there. */
-HG_MUST_CHECK hg_status hg_text_work_prepare(hg_text_work *work, const hg_text_setting *setting, hg_error *err);
-void hg_text_work_trim(hg_text_work *work);
+HG_MUST_CHECK hg_status hg_text_runner_prepare(hg_text_runner *runner, const hg_text_setting *setting, hg_error *err);
+void hg_text_runner_trim(hg_text_runner *runner);
 /* It holds no request. */
-void hg_text_work_fini(hg_text_work *work);
+void hg_text_runner_fini(hg_text_runner *runner);
 
 /* Takes the `arrivals`, runs once, and charges each request its share. A request that is done, cancelled or failed
  * moves to `ended`, with its `job.status`. If a card failed it, another worker can go on where this one stopped.
  * False if nothing could run for lack of memory: the caller should free some, and wait a little. */
-bool hg_text_work_turn(hg_text_work *work, const hg_text_setting *setting, hg_request_queue *arrivals,
-                       hg_request_queue *ended);
+bool hg_text_runner_turn(hg_text_runner *runner, const hg_text_setting *setting, hg_request_queue *arrivals,
+                         hg_request_queue *ended);
 
 /* Call the first before a text request is queued, and the second before it goes back to its route. */
 void hg_text_request_begin(hg_request *request);
