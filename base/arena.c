@@ -4,8 +4,10 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { ALIGNMENT = 16, FIRST_BLOCK_BYTES = 2 << 10, LARGEST_SHARED_BYTES = 256 << 10 };
+enum { HUGE_PAGE_BYTES = 2 << 20, ALWAYS_MAPPED_BYTES = 32 << 20 };
 
 typedef struct hg_arena_block {
     struct hg_arena_block *next;
@@ -24,6 +26,9 @@ static block *add_block(hg_arena *arena, size_t bytes, hg_error *err) {
         hg_error_set(err, "out of memory for %zu bytes", capacity);
         return NULL;
     }
+    /* The allocator maps such a block afresh, and faulting it in by small pages takes longer than filling it. */
+    if (capacity >= ALWAYS_MAPPED_BYTES)
+        madvise(added->data + -(uintptr_t)added->data % HUGE_PAGE_BYTES, capacity - HUGE_PAGE_BYTES, MADV_HUGEPAGE);
     /* A private block goes second, so that the first one's free space is still used. */
     block **link = is_private && arena->blocks ? &arena->blocks->next : &arena->blocks;
     *added = (block){.next = *link, .capacity_bytes = capacity};

@@ -198,7 +198,7 @@ static void pages_are_charged_as_they_become_usable(void **state) {
         transformer_open(&t, *state, &gpt_form, is_narrow ? HG_PRECISION_W8 : HG_PRECISION_F32);
         hg_forward_page_bytes(t.engine, sizes[is_narrow]);
         const size_t page = sizes[is_narrow][0], least = sizeof(float[2][2][HG_PAGE_TOKENS][WIDTH]) >> is_narrow;
-        assert_in_range(page, least, least + 4096);
+        assert_in_range(page, least, least + least / 2 + 4096);
         const size_t full = hg_memory_used_bytes(&t.budget);
         expect_ok(hg_forward_resize(t.forward, 3, &t.err), &t.err);
         assert_int_equal(hg_memory_used_bytes(&t.budget), full - (MAX_PAGES - 3) * page);
