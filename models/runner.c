@@ -95,17 +95,12 @@ static hg_status start(hg_runner *runner, batch *b, const hg_tensor *shapes, hg_
 
 static hg_status run_batch(hg_runner *runner, batch *b, const hg_tensor *shapes) {
     hg_workspace *workspace = &runner->cache.workspace;
-    hg_error err, later;
-    hg_status status = start(runner, b, shapes, &err);
-    size_t failed_device = workspace->last_device;
-    /* After a failure too: nothing may still be writing to a job's memory. */
-    hg_status waited = hg_workspace_wait(workspace, b->busy_ns, status == HG_OK ? &err : &later);
-    if (status == HG_OK) failed_device = workspace->last_device;
-    if (status == HG_OK) status = waited;
+    hg_error err;
+    hg_status status = hg_workspace_finish(workspace, start(runner, b, shapes, &err), b->busy_ns, &err);
     for (size_t j = 0; j < b->count; j++) {
         hg_job *job = b->jobs[j];
         job->status = status;
-        job->failed_device = failed_device;
+        job->failed_device = workspace->last_device;
         job->batch_jobs = b->count;
         if (status != HG_OK) job->error = err;
         for (size_t i = 0; i < workspace->devices->count; i++)
@@ -140,15 +135,7 @@ void hg_runner_run(hg_runner *runner, hg_job *const *jobs, size_t count) {
 
 hg_status hg_runner_profile(hg_runner *runner, const hg_tensor *inputs, int repeats, hg_arena *arena,
                             hg_step_report **reports, size_t *count, hg_error *err) {
-    hg_job job = {.inputs = inputs}, *jobs[] = {&job};
-    batch b = {.jobs = jobs, .count = 1, .rows = 1};
-    HG_TRY(hg_cache_bind(&runner->cache, inputs, &b.binding, err));
-    *reports = hg_profile_describe(b.binding, 0, arena, count, err);
-    uint64_t *step_ns = hg_arena_array(arena, *count, sizeof *step_ns, err);
-    if (!*reports || !step_ns) return HG_NO_MEMORY;
-    for (int i = 0; i < hg_max(repeats, 1); i++) {
-        HG_TRY(upload_inputs(&runner->cache.workspace, &b, err));
-        HG_TRY(hg_profile_run(b.binding, &runner->cache.workspace, *reports, step_ns, err));
-    }
-    return HG_OK;
+    hg_profiled_run run = {.workspace = &runner->cache.workspace, .inputs = inputs, .repeats = repeats};
+    HG_TRY(hg_cache_bind(&runner->cache, inputs, &run.binding, err));
+    return hg_profile_binding(&run, arena, reports, count, err);
 }

@@ -145,6 +145,17 @@ void hg_binding_fini(hg_binding *binding, hg_workspace *workspace) {
     *binding = (hg_binding){0};
 }
 
+hg_status hg_binding_upload(const hg_binding *binding, hg_workspace *workspace, const hg_tensor *inputs,
+                            hg_error *err) {
+    for (const hg_slot *slot = binding->inputs; slot < binding->inputs + binding->input_count; slot++) {
+        const hg_tensor *input = &inputs[slot->port];
+        const hg_device_ops *ops = hg_workspace_use(workspace, slot->device)->ops;
+        HG_TRY(
+            ops->upload(workspace->queues[slot->device], slot->tensor.data, input->data, hg_tensor_bytes(input), err));
+    }
+    return HG_OK;
+}
+
 hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns, hg_error *err) {
     const hg_device_ops *ops = hg_workspace_use(workspace, stage->device)->ops;
     hg_queue *queue = workspace->queues[stage->device];
@@ -154,8 +165,8 @@ hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_
     return ops->wait(queue, &busy_ns[stage->device], err);
 }
 
-hg_status hg_workspace_wait(hg_workspace *workspace, uint64_t *busy_ns, hg_error *err) {
-    hg_status first = HG_OK;
+hg_status hg_workspace_finish(hg_workspace *workspace, hg_status started, uint64_t *busy_ns, hg_error *err) {
+    hg_status first = started;
     hg_error later;
     for (size_t i = 0; i < workspace->devices->count; i++) {
         if (!workspace->queues[i]) continue;

@@ -52,8 +52,13 @@ HG_MUST_CHECK hg_status hg_binding_init(hg_binding *binding, const hg_trace *tra
                                         const hg_engine *engine, hg_workspace *workspace, hg_error *err);
 void hg_binding_fini(hg_binding *binding, hg_workspace *workspace);
 
+/* Puts one set of inputs in place. Each may be shorter than it was bound. */
+HG_MUST_CHECK hg_status hg_binding_upload(const hg_binding *binding, hg_workspace *workspace, const hg_tensor *inputs,
+                                          hg_error *err);
 /* Starts the stage. A download also waits, and adds to `busy_ns`, which has a sum for each device. */
 HG_MUST_CHECK hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns,
                                        hg_error *err);
-/* Waits on every queue, even after one has failed. */
-HG_MUST_CHECK hg_status hg_workspace_wait(hg_workspace *workspace, uint64_t *busy_ns, hg_error *err);
+/* Ends a run that was started with that status. It waits on every queue, after a failure too, so that nothing is still
+ * being written. Gives the first failure, whose device is then `last_device`. */
+HG_MUST_CHECK hg_status hg_workspace_finish(hg_workspace *workspace, hg_status started, uint64_t *busy_ns,
+                                            hg_error *err);

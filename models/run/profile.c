@@ -48,7 +48,7 @@ static hg_step_report describe(const hg_step *step, size_t device, int64_t seque
 
 static size_t report_count(const hg_stage *stage) { return stage->program ? stage->step_count : 1; }
 
-hg_step_report *hg_profile_describe(const hg_binding *binding, int64_t sequence_tokens, hg_arena *arena, size_t *count,
+static hg_step_report *describe_all(const hg_binding *binding, int64_t sequence_tokens, hg_arena *arena, size_t *count,
                                     hg_error *err) {
     *count = 0;
     for (size_t i = 0; i < binding->stage_count; i++) *count += report_count(&binding->stages[i]);
@@ -63,8 +63,9 @@ hg_step_report *hg_profile_describe(const hg_binding *binding, int64_t sequence_
     return reports;
 }
 
-hg_status hg_profile_run(const hg_binding *binding, hg_workspace *workspace, hg_step_report *reports, uint64_t *step_ns,
-                         hg_error *err) {
+/* Keeps each report's best time. */
+static hg_status time_steps(const hg_binding *binding, hg_workspace *workspace, hg_step_report *reports,
+                            uint64_t *step_ns, hg_error *err) {
     uint64_t busy_ns[HG_MAX_DEVICES] = {0};
     for (const hg_stage *stage = binding->stages; stage < binding->stages + binding->stage_count; stage++) {
         if (stage->program) {
@@ -72,11 +73,23 @@ hg_status hg_profile_run(const hg_binding *binding, hg_workspace *workspace, hg_
         } else {
             uint64_t start_ns = hg_now_ns();
             HG_TRY(hg_stage_start(stage, workspace, busy_ns, err));
-            HG_TRY(hg_workspace_wait(workspace, busy_ns, err));
+            HG_TRY(hg_workspace_finish(workspace, HG_OK, busy_ns, err));
             step_ns[0] = hg_now_ns() - start_ns;
         }
         for (size_t i = 0; i < report_count(stage); i++, reports++)
             if (step_ns[i] < reports->time_ns) reports->time_ns = step_ns[i];
     }
-    return hg_workspace_wait(workspace, busy_ns, err);
+    return hg_workspace_finish(workspace, HG_OK, busy_ns, err);
+}
+
+hg_status hg_profile_binding(const hg_profiled_run *run, hg_arena *arena, hg_step_report **reports, size_t *count,
+                             hg_error *err) {
+    *reports = describe_all(run->binding, run->sequence_tokens, arena, count, err);
+    uint64_t *step_ns = hg_arena_array(arena, *count, sizeof *step_ns, err);
+    if (!*reports || !step_ns) return HG_NO_MEMORY;
+    for (int i = 0; i < hg_max(run->repeats, 1); i++) {
+        HG_TRY(hg_binding_upload(run->binding, run->workspace, run->inputs, err));
+        HG_TRY(time_steps(run->binding, run->workspace, *reports, step_ns, err));
+    }
+    return HG_OK;
 }

@@ -4,12 +4,14 @@
 #include "models/run/binding.h"
 #include "models/runner.h"
 
-/* One report for each step and transfer, with no time yet. A packed attention is counted as if each of its rows
- * saw `sequence_tokens` keys. */
-hg_step_report *hg_profile_describe(const hg_binding *binding, int64_t sequence_tokens, hg_arena *arena, size_t *count,
-                                    hg_error *err);
+typedef struct {
+    const hg_binding *binding;
+    hg_workspace *workspace;
+    const hg_tensor *inputs;
+    int repeats;
+    int64_t sequence_tokens; /* a packed attention's work is counted as if each row saw so many keys */
+} hg_profiled_run;
 
-/* Runs all stages on the inputs that are in place, and keeps each report's best time. `step_ns` has room for one time
- * for each report. */
-HG_MUST_CHECK hg_status hg_profile_run(const hg_binding *binding, hg_workspace *workspace, hg_step_report *reports,
-                                       uint64_t *step_ns, hg_error *err);
+/* Gives, in `arena`, one report for each step and transfer, with its best time. */
+HG_MUST_CHECK hg_status hg_profile_binding(const hg_profiled_run *run, hg_arena *arena, hg_step_report **reports,
+                                           size_t *count, hg_error *err);

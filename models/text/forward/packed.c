@@ -164,18 +164,6 @@ static hg_status prepare(packed_forward *self, const hg_piece *pieces, size_t co
     return stage_inputs(self, pieces, count, err);
 }
 
-static hg_status upload_inputs(packed_forward *self, hg_error *err) {
-    hg_workspace *workspace = &self->cache.workspace;
-    const hg_binding *binding = self->binding;
-    for (const hg_slot *slot = binding->inputs; slot < binding->inputs + binding->input_count; slot++) {
-        const hg_tensor *input = &self->inputs[slot->port];
-        const hg_device_ops *ops = hg_workspace_use(workspace, slot->device)->ops;
-        HG_TRY(
-            ops->upload(workspace->queues[slot->device], slot->tensor.data, input->data, hg_tensor_bytes(input), err));
-    }
-    return HG_OK;
-}
-
 /* Whether the output has a row for every token, wanted or not. */
 static bool has_all_rows(packed_forward *self) {
     const int64_t rows = hg_shape_elements(&self->binding->outputs[0].tensor.shape) / self->traits.row_width;
@@ -191,7 +179,7 @@ static hg_status start(packed_forward *self, hg_forward_result *out, hg_error *e
         bytes = (has_all_rows(self) ? self->tokens : self->wanted) * self->traits.row_width * sizeof(float);
         HG_TRY(reserve(&self->downloaded, bytes, err));
     }
-    HG_TRY(upload_inputs(self, err));
+    HG_TRY(hg_binding_upload(binding, workspace, self->inputs, err));
     for (size_t i = 0; i < binding->stage_count; i++)
         HG_TRY(hg_stage_start(&binding->stages[i], workspace, out->busy_ns, err));
     if (!output) return HG_OK;
@@ -213,30 +201,20 @@ static hg_status run(hg_forward *forward, const hg_piece *pieces, size_t count, 
     hg_workspace *workspace = &self->cache.workspace;
     hg_status status = prepare(self, pieces, count, err);
     if (status == HG_OK) status = start(self, out, err);
+    status = hg_workspace_finish(workspace, status, out->busy_ns, err);
     out->failed_device = workspace->last_device;
-    /* After a failure too: nothing may still be writing to the cache. */
-    hg_error later;
-    hg_status waited = hg_workspace_wait(workspace, out->busy_ns, status == HG_OK ? err : &later);
-    if (status != HG_OK) return status;
-    out->failed_device = workspace->last_device;
-    if (waited == HG_OK && self->wanted && has_all_rows(self)) keep_wanted_rows(self, out->rows);
-    return waited;
+    if (status == HG_OK && self->wanted && has_all_rows(self)) keep_wanted_rows(self, out->rows);
+    return status;
 }
 
 static hg_status profile(hg_forward *forward, const hg_piece *pieces, size_t count, int repeats, hg_arena *arena,
                          hg_step_report **reports, size_t *report_count, hg_error *err) {
     packed_forward *self = (packed_forward *)forward;
     HG_TRY(prepare(self, pieces, count, err));
-    int64_t longest = 0;
-    for (size_t i = 0; i < count; i++) longest = hg_max(longest, pieces[i].first_position + pieces[i].count);
-    *reports = hg_profile_describe(self->binding, longest, arena, report_count, err);
-    uint64_t *step_ns = hg_arena_array(arena, *report_count, sizeof *step_ns, err);
-    if (!*reports || !step_ns) return HG_NO_MEMORY;
-    for (int i = 0; i < hg_max(repeats, 1); i++) {
-        HG_TRY(upload_inputs(self, err));
-        HG_TRY(hg_profile_run(self->binding, &self->cache.workspace, *reports, step_ns, err));
-    }
-    return HG_OK;
+    hg_profiled_run timed = {self->binding, &self->cache.workspace, self->inputs, .repeats = repeats};
+    for (size_t i = 0; i < count; i++)
+        timed.sequence_tokens = hg_max(timed.sequence_tokens, pieces[i].first_position + pieces[i].count);
+    return hg_profile_binding(&timed, arena, reports, report_count, err);
 }
 
 const hg_forward_ops hg_packed_forward = {hg_kv_page_bytes, create, destroy, resize, trim, run, profile};
