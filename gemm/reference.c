@@ -69,8 +69,9 @@ static void gemm_element(const hg_step *step, const hg_weights *weights, const i
         value = step->gemm.alpha * dot((line){a, offset_of(a, batch, row, 0), 1},
                                        (line){b, offset_of(b, batch, 0, column), b->strides[2]}, step->gemm.k);
     if (residual->data) value += hg_reference_real(residual, offset_of(residual, batch, row, 0) + column);
-    hg_reference_set_real(&step->out, offset_of(&step->out, batch, row, 0) + column,
-                          hg_reference_real_function(step->gemm.activation, value, 0));
+    value = hg_reference_real_function(step->gemm.activation, value, 0);
+    if (weights && step->gemm.is_gated) value *= layer_product(step, weights, row, step->gemm.n + column);
+    hg_reference_set_real(&step->out, offset_of(&step->out, batch, row, 0) + column, value);
 }
 
 static void gemm(const hg_step *step, const hg_weights *weights) {

@@ -88,7 +88,9 @@ typedef struct {
  * Strides are {batch 0, batch 1, row, column}. The column stride is 1, except that b's row stride may be instead.
  * With `packed`, b and the bias come from it, alpha is 1 and there is no batch; without it there is no bias.
  * With `is_windowed` (always packed) it is a convolution: a is dense NHWC, m counts output pixels, n counts the output
- * channels of all groups, and k is one group's taps times channels. */
+ * channels of all groups, and k is one group's taps times channels.
+ * With `is_gated` (always packed, with no window or residual) the layer has 2n outputs, y, and out[m, j] is
+ * activation(y[m, j]) * y[m, n + j]. A device need not support that. */
 enum { HG_GEMM_A, HG_GEMM_B, HG_GEMM_RESIDUAL };
 typedef struct {
     int64_t batch[2], m, n, k, groups;
@@ -96,6 +98,7 @@ typedef struct {
     float alpha;
     hg_function activation;
     bool is_windowed;
+    bool is_gated;
     hg_window window;
 } hg_gemm_step;
 

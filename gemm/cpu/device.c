@@ -44,6 +44,7 @@ typedef struct {
 typedef struct {
     hg_device base;
     hg_cpu cpu;
+    hg_cpu_shelf shelf;
     hg_memory_budget *budget;
     turns turns;
 } cpu_device;
@@ -242,6 +243,7 @@ static void destroy(hg_device *device) {
     if (!self) return;
     if (device->meter) hg_cpu_meter_destroy(device->meter);
     hg_pool_destroy(self->cpu.pool);
+    hg_cpu_shelf_fini(&self->shelf);
     free(self);
 }
 
@@ -267,6 +269,7 @@ static const hg_device_ops ops = {
 
 static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error *err) {
     HG_TRY(hg_cpu_detect(options->max_isa, &self->cpu, err));
+    self->cpu.shelf = &self->shelf;
     HG_TRY(hg_pool_create(options->threads, &self->cpu.pool, err));
     int threads = hg_pool_threads(self->cpu.pool);
     unsigned features_used = 0;

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/pool.h"
+#include "gemm/cpu/memory.h"
 #include "gemm/step.h"
 
 enum {
@@ -18,6 +19,7 @@ typedef struct {
     unsigned features;
     size_t l1_bytes, l2_bytes;
     hg_pool *pool;
+    hg_cpu_shelf *shelf; /* for packed weights; may be NULL */
 } hg_cpu;
 
 typedef struct {

@@ -5,7 +5,7 @@
 
 #include "gemm/device.h"
 
-enum { PAGE_BYTES = 4 << 10, HUGE_PAGE_BYTES = 2 << 20 };
+enum { PAGE_BYTES = 4 << 10, HUGE_PAGE_BYTES = 2 << 20, SHELF_BYTES = 64 << 20, FEWEST_SHELVED_BYTES = 64 << 10 };
 
 /* A mapping of its own starts on a huge page, and goes back to the system when it is released. */
 static void *map_aligned(size_t bytes) {
@@ -20,23 +20,58 @@ static void *map_aligned(size_t bytes) {
     return mapped + lead;
 }
 
-hg_status hg_cpu_allocate(hg_memory_budget *budget, size_t bytes, void **out, hg_error *err) {
+void hg_cpu_shelf_fini(hg_cpu_shelf *shelf) {
+    if (shelf->left_bytes) munmap(shelf->next, shelf->left_bytes);
+    *shelf = (hg_cpu_shelf){0};
+}
+
+/* Each piece is whole pages, and so can be unmapped alone. */
+static void *cut_from(hg_cpu_shelf *shelf, size_t bytes) {
+    if (!shelf || bytes > SHELF_BYTES / 2) return map_aligned(bytes);
+    bytes = hg_round_up(bytes, PAGE_BYTES);
+    if (bytes > shelf->left_bytes) {
+        hg_cpu_shelf_fini(shelf);
+        shelf->next = map_aligned(SHELF_BYTES);
+        if (!shelf->next) return NULL;
+        shelf->left_bytes = SHELF_BYTES;
+    }
+    shelf->next += bytes, shelf->left_bytes -= bytes;
+    return shelf->next - bytes;
+}
+
+static hg_status allocate(hg_cpu_shelf *shelf, hg_memory_budget *budget, size_t bytes, bool is_mapped, void **out,
+                          hg_error *err) {
     *out = NULL;
     HG_TRY(hg_memory_reserve(budget, bytes, err));
-    if (bytes >= HUGE_PAGE_BYTES)
-        *out = map_aligned(bytes);
-    else
-        *out = aligned_alloc(HG_DEVICE_ALIGNMENT, hg_round_up(bytes, HG_DEVICE_ALIGNMENT));
+    *out = is_mapped ? cut_from(shelf, bytes)
+                     : aligned_alloc(HG_DEVICE_ALIGNMENT, hg_round_up(bytes, HG_DEVICE_ALIGNMENT));
     if (*out) return HG_OK;
     hg_memory_release(budget, bytes);
     return hg_fail(err, HG_NO_MEMORY, "the system has no memory for %zu more bytes", bytes);
 }
 
-void hg_cpu_release(hg_memory_budget *budget, void *memory, size_t bytes) {
+static void release(hg_memory_budget *budget, void *memory, size_t bytes, bool is_mapped) {
     if (!memory) return;
-    if (bytes >= HUGE_PAGE_BYTES)
+    if (is_mapped)
         munmap(memory, bytes);
     else
         free(memory);
     hg_memory_release(budget, bytes);
+}
+
+hg_status hg_cpu_allocate(hg_memory_budget *budget, size_t bytes, void **out, hg_error *err) {
+    return allocate(NULL, budget, bytes, bytes >= HUGE_PAGE_BYTES, out, err);
+}
+
+void hg_cpu_release(hg_memory_budget *budget, void *memory, size_t bytes) {
+    release(budget, memory, bytes, bytes >= HUGE_PAGE_BYTES);
+}
+
+hg_status hg_cpu_allocate_weights(hg_cpu_shelf *shelf, hg_memory_budget *budget, size_t bytes, void **out,
+                                  hg_error *err) {
+    return allocate(shelf, budget, bytes, bytes >= FEWEST_SHELVED_BYTES, out, err);
+}
+
+void hg_cpu_release_weights(hg_memory_budget *budget, void *memory, size_t bytes) {
+    release(budget, memory, bytes, bytes >= FEWEST_SHELVED_BYTES);
 }

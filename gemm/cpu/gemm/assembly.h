@@ -17,8 +17,17 @@ static HG_INLINE vf add_integers(vf sums, vf terms) {
     return sums;
 }
 
-/* Adds to each lane the four products of its unsigned activations and signed weights. Needs VNNI. */
-static HG_INLINE vf multiply_add_bytes(vf activation, vf weights, vf sums) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(activation), "v"(weights));
+/* Adds to each half of a lane its two products, which must not add up to more than 16 bits hold. Needs AVX2. */
+static HG_INLINE vf multiply_add_byte_pairs(vf unsigned_bytes, vf signed_bytes, vf sums) {
+    vf products;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+                     : "+v"(sums), "=&v"(products)
+                     : "v"(unsigned_bytes), "v"(signed_bytes));
+    return sums;
+}
+
+/* Adds to each lane its four products. Needs VNNI. */
+static HG_INLINE vf multiply_add_bytes(vf unsigned_bytes, vf signed_bytes, vf sums) {
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
     return sums;
 }

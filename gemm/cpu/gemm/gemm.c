@@ -4,6 +4,7 @@
  * and the tiles fetch the next strip as they go. A panel that is too deep for that is taken in chunks of k. */
 #include <math.h>
 
+#include "gemm/cpu/gemm/blocks/blocks.h"
 #include "gemm/cpu/gemm/input.h"
 #include "gemm/cpu/gemm/winograd.h"
 
@@ -49,6 +50,10 @@ static int64_t batch_count(const hg_gemm_step *gemm) { return gemm->packed ? 1 :
 
 static bool is_winograd(const hg_step *step) {
     return step->gemm.packed && ((const hg_packed_layer *)step->gemm.packed)->is_winograd;
+}
+
+static bool is_blocked(const hg_step *step) {
+    return step->gemm.packed && ((const hg_packed_layer *)step->gemm.packed)->is_blocked;
 }
 
 static void divide_work(gemm_plan *plan, const hg_cpu *cpu) {
@@ -103,6 +108,8 @@ static bool supports(const hg_cpu *cpu, const hg_step *step) {
     (void)cpu;
     for (int i = HG_GEMM_A; i <= HG_GEMM_RESIDUAL; i++)
         if (step->in[i].data && step->in[i].type != HG_F32) return false;
+    if (step->gemm.is_gated && !(is_blocked(step) && hg_blocks_can_gate((const hg_packed_layer *)step->gemm.packed)))
+        return false;
     return step->out.type == HG_F32 && (step->gemm.packed || step->precision == HG_PRECISION_F32);
 }
 
@@ -111,6 +118,7 @@ static int64_t thread_panel_floats(const gemm_plan *plan) { return plan->chunk_w
 
 static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
     if (is_winograd(step)) return hg_winograd_scratch_bytes(cpu, step);
+    if (is_blocked(step)) return hg_blocks_scratch_bytes(cpu, step);
     gemm_plan plan;
     hg_error unused;
     if (describe(cpu, step, &plan, &unused) != HG_OK) return 0;
@@ -145,6 +153,7 @@ static void add_run(gemm_plan *plan, hg_segment **next, hg_segment run) {
 
 static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err) {
     if (is_winograd(step)) return HG_OK;
+    if (is_blocked(step)) return hg_blocks_prepare(cpu, step, arena, state, err);
     gemm_plan *plan = *state = hg_arena_array(arena, 1, sizeof *plan, err);
     if (!plan) return HG_NO_MEMORY;
     HG_TRY(describe(cpu, step, plan, err));
@@ -259,18 +268,23 @@ static void run_item(void *context, int64_t item, int thread) {
     }
 }
 
-static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
-    (void)err;
-    if (is_winograd(step)) {
-        hg_winograd_run(cpu, step);
-        return HG_OK;
-    }
-    gemm_plan *plan = state;
+static void run_plan(const hg_cpu *cpu, gemm_plan *plan) {
+    const hg_step *step = plan->step;
     if (plan->input.is_staged) hg_input_stage(&plan->input, step->in[HG_GEMM_A].data, step->scratch, cpu->pool);
     if (plan->is_shared)
         hg_pool_run(cpu->pool, plan->items, run_item, plan);
     else
         for (int64_t item = 0; item < plan->items; item++) run_item(plan, item, 0);
+}
+
+static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
+    (void)err;
+    if (is_winograd(step))
+        hg_winograd_run(cpu, step);
+    else if (is_blocked(step))
+        hg_blocks_run(cpu, state);
+    else
+        run_plan(cpu, state);
     return HG_OK;
 }
 

@@ -120,6 +120,8 @@ typedef struct {
     void (*winograd_output)(const hg_patch *patch);
 } hg_gemm_routines;
 
+typedef struct hg_block_kernel hg_block_kernel;
+
 typedef struct {
     const char *name;
     hg_precision precision;
@@ -130,16 +132,20 @@ typedef struct {
     /* Does the kernel's arithmetic on registers alone for `rounds`, and returns the number of multiply-adds. */
     int64_t (*spin)(int64_t rounds);
     const hg_gemm_routines *routines;
+    /* Runs the plain layers that suit it in place of `tile`, and has the `spin`. In w4 there is no other kind. */
+    const hg_block_kernel *blocks;
 } hg_kernel;
 
 /* Zen 4: rescaling a block of 64 adds an eighth to its multiplications, and one of 32 a quarter. */
 enum { HG_W8_BLOCK = 64 };
 
 extern const hg_gemm_routines hg_gemm_routines_avx512, hg_gemm_routines_avx2, hg_gemm_routines_portable;
-extern const hg_kernel hg_bf16_avx512bf16, hg_int8_avx512vnni, hg_w8_avx512vnni;
-extern const hg_kernel hg_f32_avx512, hg_bf16_avx512, hg_int8_avx512, hg_w8_avx512;
-extern const hg_kernel hg_f32_avx2, hg_bf16_avx2, hg_int8_avx2, hg_w8_avx2;
-extern const hg_kernel hg_f32_portable, hg_bf16_portable, hg_int8_portable, hg_w8_portable;
+extern const hg_kernel hg_bf16_avx512bf16, hg_int8_avx512vnni, hg_w8_avx512vnni, hg_w4_avx512vnni;
+extern const hg_kernel hg_f32_avx512, hg_bf16_avx512, hg_int8_avx512, hg_w8_avx512, hg_w4_avx512;
+extern const hg_kernel hg_f32_avx2, hg_bf16_avx2, hg_int8_avx2, hg_w8_avx2, hg_w4_avx2;
+extern const hg_kernel hg_f32_portable, hg_bf16_portable, hg_int8_portable, hg_w8_portable, hg_w4_portable;
+extern const hg_block_kernel hg_w8_blocks_avx512vnni, hg_w8_blocks_avx512, hg_w8_blocks_avx2, hg_w8_blocks_portable;
+extern const hg_block_kernel hg_w4_blocks_avx512vnni, hg_w4_blocks_avx512, hg_w4_blocks_avx2, hg_w4_blocks_portable;
 
 /* Best first, and ended by NULL. */
 extern const hg_kernel *const hg_kernels[];

@@ -1,7 +1,10 @@
 #include "gemm/cpu/gemm/layer.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
+#include "gemm/cpu/gemm/blocks/blocks.h"
+#include "gemm/cpu/gemm/blocks/format.h"
 #include "gemm/cpu/gemm/centring.h"
 #include "gemm/cpu/memory.h"
 
@@ -18,9 +21,10 @@ enum {
 typedef struct {
     hg_packed_layer *layer;
     const hg_weights *weights;
-    int64_t panels_per_group;
+    int64_t panel_columns, panels_per_group;
     float *wide; /* for each thread, one panel in f32 */
     int64_t wide_floats;
+    _Atomic float weight_length;
 } pack_job;
 
 hg_packed_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outputs, int64_t channels,
@@ -42,6 +46,7 @@ hg_packed_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64
 }
 
 hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) {
+    if (wanted == HG_PRECISION_W4 && !hg_blocks_suit(weights)) wanted = HG_PRECISION_W8;
     /* Such a layer reads pixels or samples: it is cheap, would half fill its words, and every later one feels it. */
     if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS) return HG_PRECISION_F32;
     int64_t depth = weights->channels * weights->kernel[0] * weights->kernel[1];
@@ -77,16 +82,22 @@ static bool fits_bf16(const hg_weights *w) {
 }
 
 static int64_t padded_channels(const hg_packed_layer *layer) {
-    return layer->blocks * layer->block_words * layer->kernel->depth;
+    return layer->blocks * layer->block_words * (layer->is_blocked ? HG_WORD_BYTES : layer->kernel->depth);
+}
+
+static void raise_to(_Atomic float *greatest, float value) {
+    float seen = atomic_load(greatest);
+    while (seen < value && !atomic_compare_exchange_weak(greatest, &seen, value)) continue;
 }
 
 static void pack_panel(void *context, int64_t item, int thread) {
-    const pack_job *job = context;
+    pack_job *job = context;
     const hg_packed_layer *layer = job->layer;
     const hg_kernel *kernel = layer->kernel;
     const hg_weights *w = job->weights;
-    int64_t group = item / job->panels_per_group, first = item % job->panels_per_group * kernel->columns;
-    int64_t columns = hg_min(kernel->columns, layer->outputs - first), width = hg_round_up(columns, kernel->lanes);
+    int64_t group = item / job->panels_per_group, first = item % job->panels_per_group * job->panel_columns;
+    int64_t columns = hg_min(job->panel_columns, layer->outputs - first),
+            width = hg_min(job->panel_columns, layer->padded_outputs - first);
     int64_t source = group * layer->outputs + first, index = group * layer->padded_outputs + first;
     char *to = layer->panels + index * layer->column_bytes;
     float *wide = job->wide ? job->wide + thread * job->wide_floats : (float *)to;
@@ -98,10 +109,12 @@ static void pack_panel(void *context, int64_t item, int thread) {
         kernel->routines->gather(&slice, rows, width);
         memset(rows + layer->channels * width, 0, (padded_channels(layer) - layer->channels) * width * sizeof *rows);
     }
-    for (int64_t c = 0; c < width; c++) layer->bias[index + c] = w->bias && c < columns ? w->bias[source + c] : 0;
+    for (int64_t c = 0; layer->bias && c < width; c++)
+        layer->bias[index + c] = w->bias && c < columns ? w->bias[source + c] : 0;
     if (layer->means) hg_centring_apply(layer->means, layer->spreads, wide, layer->channels, columns, width);
     if (layer->is_winograd) kernel->routines->winograd_weights(wide, (float *)to, layer->channels * width);
-    if (kernel->precision == HG_PRECISION_F32) return;
+    if (layer->is_blocked) raise_to(&job->weight_length, kernel->blocks->narrow(wide, padded_channels(layer), to));
+    if (layer->is_blocked || kernel->precision == HG_PRECISION_F32) return;
     kernel->routines->narrow[kernel->precision](&(hg_panel){wide, width, layer->taps, layer->blocks, layer->block_words,
                                                             to, kernel->depth, kernel->lane_bytes,
                                                             layer->column_scales + index, layer->negated_sums + index});
@@ -110,44 +123,55 @@ static void pack_panel(void *context, int64_t item, int thread) {
 static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_weights *weights,
                             hg_memory_budget *budget, hg_error *err) {
     const hg_kernel *kernel = layer->kernel;
+    const int64_t columns = layer->is_blocked ? kernel->blocks->columns : kernel->columns;
     pack_job job = {
         .layer = layer,
         .weights = weights,
-        .panels_per_group = hg_divide_up(layer->outputs, kernel->columns),
-        .wide_floats = layer->taps * padded_channels(layer) * hg_min(kernel->columns, layer->padded_outputs),
+        .panel_columns = columns,
+        .panels_per_group = hg_divide_up(layer->outputs, columns),
+        .wide_floats = layer->taps * padded_channels(layer) * hg_min(columns, layer->padded_outputs),
     };
     int64_t panels = layer->groups * job.panels_per_group;
     size_t wide_bytes = (panels == 1 ? 1 : hg_pool_threads(cpu->pool)) * job.wide_floats * sizeof(float);
     if (kernel->precision != HG_PRECISION_F32 || layer->is_winograd)
         HG_TRY(hg_cpu_allocate(budget, wide_bytes, (void **)&job.wide, err));
     hg_pool_run(cpu->pool, panels, pack_panel, &job);
+    layer->weight_length = job.weight_length;
     hg_cpu_release(budget, job.wide, wide_bytes);
     return HG_OK;
+}
+
+static hg_packed_layer choose_layout(const hg_kernel *kernel, const hg_weights *w) {
+    const hg_precision precision = kernel->precision;
+    if (precision == HG_PRECISION_W4 || (kernel->blocks && hg_blocks_suit(w)))
+        return hg_blocks_describe(kernel, w->outputs, w->channels);
+    if (precision == HG_PRECISION_F32 && fits_bf16(w)) kernel = hg_kernel_widening(kernel);
+    hg_packed_layer sizes = hg_layer_describe(kernel, w->groups, w->outputs, w->channels, w->kernel[0] * w->kernel[1]);
+    sizes.base.precision = precision;
+    sizes.is_winograd = suits_winograd(w, kernel);
+    if (sizes.is_winograd) sizes.column_bytes = HG_PATCH_POINTS * hg_segment_bytes(kernel, sizes.block_words);
+    return sizes;
 }
 
 hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights, hg_memory_budget *budget,
                         hg_packed **out, hg_error *err) {
     *out = NULL;
-    const hg_precision precision = kernel->precision;
-    if (precision == HG_PRECISION_F32 && fits_bf16(weights)) kernel = hg_kernel_widening(kernel);
-    hg_packed_layer sizes = hg_layer_describe(kernel, weights->groups, weights->outputs, weights->channels,
-                                              weights->kernel[0] * weights->kernel[1]);
-    sizes.base.precision = precision;
-    sizes.is_winograd = suits_winograd(weights, kernel);
-    if (sizes.is_winograd) sizes.column_bytes = HG_PATCH_POINTS * hg_segment_bytes(kernel, sizes.block_words);
-    int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, HG_LINE_BYTES);
-    sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + 3 * HG_WORD_BYTES);
-    bool is_centred = precision != HG_PRECISION_F32 && hg_centring_suits(weights);
+    hg_packed_layer sizes = choose_layout(kernel, weights);
+    const int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, HG_LINE_BYTES);
+    const int64_t column_words = sizes.is_blocked ? weights->bias != NULL : 3;
+    const bool is_centred = sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights);
+    sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + column_words * HG_WORD_BYTES);
     if (is_centred) sizes.base.bytes += 2 * sizes.channels * sizeof(float);
     hg_packed_layer *layer;
-    HG_TRY(hg_cpu_allocate(budget, sizes.base.bytes, (void **)&layer, err));
+    HG_TRY(hg_cpu_allocate_weights(cpu->shelf, budget, sizes.base.bytes, (void **)&layer, err));
     *layer = sizes;
     layer->panels = (char *)layer + head_bytes;
-    layer->bias = (float *)(layer->panels + columns * sizes.column_bytes);
-    layer->column_scales = layer->bias + columns;
-    layer->negated_sums = (int32_t *)(layer->column_scales + columns);
+    float *words = (float *)(layer->panels + columns * sizes.column_bytes);
+    if (column_words > 0) layer->bias = words;
+    if (column_words > 1)
+        layer->column_scales = words + columns, layer->negated_sums = (int32_t *)(words + 2 * columns);
     if (is_centred) {
-        layer->means = (float *)(layer->negated_sums + columns);
+        layer->means = words + column_words * columns;
         layer->spreads = layer->means + sizes.channels;
         hg_centring_measure(weights, layer->means, layer->spreads);
     }
@@ -160,7 +184,7 @@ hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_wei
 }
 
 void hg_layer_release(hg_packed *packed, hg_memory_budget *budget) {
-    if (packed) hg_cpu_release(budget, packed, packed->bytes);
+    if (packed) hg_cpu_release_weights(budget, packed, packed->bytes);
 }
 
 /* The weight as it was rounded, before any centring is undone. */
@@ -181,6 +205,9 @@ static float packed_weight(const hg_packed_layer *layer, int64_t output, int64_t
 
 void hg_layer_read_output(const hg_packed *packed, int64_t output, float *to) {
     const hg_packed_layer *layer = (const hg_packed_layer *)packed;
-    for (int64_t c = 0; c < layer->channels; c++) to[c] = packed_weight(layer, output, c);
+    if (layer->is_blocked)
+        hg_blocks_read_output(layer, output, to);
+    else
+        for (int64_t c = 0; c < layer->channels; c++) to[c] = packed_weight(layer, output, c);
     for (int64_t c = 0; layer->means && c < layer->channels; c++) to[c] = to[c] * layer->spreads[c] + layer->means[c];
 }

@@ -10,7 +10,9 @@ typedef struct {
     int64_t blocks, block_words;             /* how one tap's channels are cut; only w8 has several blocks */
     int64_t padded_outputs;                  /* a multiple of the kernel's lanes */
     int64_t column_bytes;
-    bool is_winograd; /* the panels hold 36 transformed points in place of 9 taps */
+    bool is_winograd;    /* the panels hold 36 transformed points in place of 9 taps */
+    bool is_blocked;     /* the panels are the kernel's `blocks`', and there is no bias unless the weights have one */
+    float weight_length; /* of a blocked layer's longest half block, in steps */
 
     /* Each is indexed by group * padded_outputs + output. A panel starts at that index times `column_bytes`, so the
      * panels are read in one sweep. */

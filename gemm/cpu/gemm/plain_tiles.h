@@ -17,4 +17,3 @@ static void w8_tile(const hg_tile *t) { run_w8_tile(t, PAIRS_FORMAT(HG_PRECISION
 
 static int64_t f32_spin(int64_t rounds) { return spin_tile(rounds, F32_FORMAT); }
 static int64_t int8_spin(int64_t rounds) { return spin_tile(rounds, PAIRS_FORMAT(HG_PRECISION_INT8)); }
-static int64_t w8_spin(int64_t rounds) { return spin_tile(rounds, PAIRS_FORMAT(HG_PRECISION_W8)); }

@@ -93,9 +93,6 @@ static HG_INLINE lane_ranges range_of_each(const span spans[VF_LANES], int count
     return r;
 }
 
-/* A float near this one holds a whole number in its low bits. */
-static const float rounder = 0x1.8p23f;
-
 typedef struct {
     vf scale, inverse, shifted_zero;
 } lane_quanta;
@@ -107,14 +104,14 @@ static HG_INLINE lane_quanta choose_quanta(lane_ranges r, const bool is_w8) {
                      : (r.high * 0.5f - r.low * 0.5f) / 127.5f;
     vmask is_nothing = vf_less(scale, vf_splat(0x1p-120f));
     vf inverse = vf_select(is_nothing, vf_zero(), 1.0f / scale);
-    vf zero = is_w8 ? vf_select(is_signed, vf_splat(rounder + 128), vf_splat(rounder))
-                    : vf_fma(-r.low, inverse, vf_splat(rounder));
+    vf zero = is_w8 ? vf_select(is_signed, vf_splat(HG_ROUNDER + 128), vf_splat(HG_ROUNDER))
+                    : vf_fma(-r.low, inverse, vf_splat(HG_ROUNDER));
     return (lane_quanta){vf_select(is_nothing, vf_zero(), scale) + r.poison, inverse, zero};
 }
 
 /* Rounding can take the highest value to 256, but not the lowest below 0. */
 static HG_INLINE vbits quantise(vf x, vf inverse, vf shifted_zero) {
-    return (vbits)vf_min(vf_fma(x, inverse, shifted_zero), vf_splat(rounder + 255));
+    return (vbits)vf_min(vf_fma(x, inverse, shifted_zero), vf_splat(HG_ROUNDER + 255));
 }
 
 /* Fetches on the way the values that lie `ahead`, which are the next to be measured. */

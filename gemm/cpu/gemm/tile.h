@@ -36,14 +36,7 @@ typedef struct {
     const char *weights, *upcoming;
 } tile_cursor;
 
-static HG_INLINE vf load_words(const char *weights) { return vf_load((const float *)weights); }
 static HG_INLINE vf load_widened_bf16(const char *weights) { return vf_load_bf16((const uint16_t *)weights); }
-
-static HG_INLINE vf spread_word(const char *word) {
-    float bits;
-    memcpy(&bits, word, sizeof bits);
-    return vf_splat(bits);
-}
 
 /* Only a row's last vector can be partly outside it. */
 static HG_INLINE vf load_columns(const float *row, int columns, int v, const int vectors) {
@@ -229,7 +222,7 @@ static HG_INLINE void run_w8_tile(const hg_tile *t, const tile_format format) {
     }
 }
 
-/* A round is one w8 block's worth of words, and in w8 the block's two scalings. */
+/* A round is one w8 block's worth of words. */
 static HG_INLINE int64_t spin_tile(int64_t rounds, const tile_format format) {
     enum { CHAINS = HG_TILE_ROWS * TILE_VECTORS };
     vf sums[CHAINS], factor = vf_zero();
@@ -240,10 +233,6 @@ static HG_INLINE int64_t spin_tile(int64_t rounds, const tile_format format) {
                 factor = opaque(factor);
                 sums[i] = format.multiply_add(factor, factor, sums[i]);
             }
-        }
-        if (format.precision != HG_PRECISION_W8) continue;
-        HG_UNROLL for (int i = 0; i < CHAINS; i++) {
-            sums[i] = vf_fma(vf_from_int((vint)sums[i]) * factor, factor, factor);
         }
     }
     HG_UNROLL for (int i = 0; i < CHAINS; i++) use_vector(sums[i]);

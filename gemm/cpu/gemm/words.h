@@ -7,6 +7,17 @@ typedef int32_t vint __attribute__((vector_size(sizeof(vf))));
 typedef uint16_t vhalves __attribute__((vector_size(sizeof(vf) / 2)));
 typedef uint8_t vbytes __attribute__((vector_size(sizeof(vf) / 4)));
 
+/* A float near this one holds a whole number in its low bits. */
+#define HG_ROUNDER 0x1.8p23f
+
+static HG_INLINE vf load_words(const char *weights) { return vf_load((const float *)weights); }
+
+static HG_INLINE vf spread_word(const char *word) {
+    float bits;
+    memcpy(&bits, word, sizeof bits);
+    return vf_splat(bits);
+}
+
 static HG_INLINE vf vf_from_int(vint x) { return __builtin_convertvector(x, vf); }
 
 /* Stores the low `lane_bytes` (1, 2 or 4) of the first `count` lanes. */

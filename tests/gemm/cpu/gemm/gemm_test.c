@@ -7,30 +7,23 @@
 #include "gemm/cpu/features.h"
 #include "gemm/reference.h"
 #include "tests/check.h"
-#include "tests/gemm/cpu/gemm/trial.h"
+#include "tests/gemm/cpu/gemm/bench.h"
 
-typedef struct {
-    const hg_kernel *kernel;
-    hg_cpu cpu;     /* one thread */
-    hg_cpu cramped; /* three threads, and a cache so small that panels are cut into chunks */
-    bool is_emulated;
-    unsigned short seed[3];
-} bench;
-
-static void expect_error_below(trial *t, double limit) {
+void expect_error_below(trial *t, double limit) {
     double error = trial_error(t);
     const hg_gemm_step *g = &t->step.gemm;
     if (!(error <= limit)) fail_msg("%ld x %ld x %ld: error %g, above %g", g->m, g->n, g->k, error, limit);
 }
 
 /* Twice what rounding both operands gives on evenly spread values. */
-static double tolerance(const hg_kernel *kernel) {
+double tolerance(const hg_kernel *kernel) {
+    if (kernel->blocks) return kernel->precision == HG_PRECISION_W4 ? 0.1 : 1.5e-2;
     return kernel->precision == HG_PRECISION_F32 ? 3e-6 : kernel->precision == HG_PRECISION_BF16 ? 5e-3 : 1.2e-2;
 }
 
-static int64_t pick(bench *b, int64_t low, int64_t high) { return low + nrand48(b->seed) % (high - low + 1); }
+int64_t pick(bench *b, int64_t low, int64_t high) { return low + nrand48(b->seed) % (high - low + 1); }
 
-static void fill_random(bench *b, trial *t) {
+void fill_random(bench *b, trial *t) {
     float size = 2 / sqrtf((float)t->step.gemm.k);
     floats_fill(t->input, -1, 1, b->seed);
     floats_fill(t->weight_values, -size, size, b->seed);
@@ -57,6 +50,8 @@ static void fill_exact(bench *b, trial *t, bool is_signed) {
         for (int64_t i = 0; i < t->step.gemm.n * taps; i++)
             *trial_weight(t, i / taps, c, i % taps) = pick(b, 0, 1) ? 127 : -127;
     }
+    /* It is no bf16, so the layer stays in 32 bits. */
+    if (b->kernel->precision == HG_PRECISION_F32 && pick(b, 0, 1)) t->weight_values.data[0] = 257;
 }
 
 static void expect_exact(bench *b, trial_shape shape) {
@@ -68,7 +63,7 @@ static void expect_exact(bench *b, trial_shape shape) {
     trial_fini(&t);
 }
 
-static trial_shape with_random_options(bench *b, trial_shape shape) {
+trial_shape with_random_options(bench *b, trial_shape shape) {
     shape.row_gap = pick(b, 0, 1) * 3;
     shape.has_bias = pick(b, 0, 1);
     shape.has_residual = pick(b, 0, 1);
@@ -190,7 +185,7 @@ static void tiny_and_huge_inputs_keep_their_precision(void **state) {
     const float sizes[] = {0, 1e-30f, 1e30f};
     for (size_t i = 0; i < HG_COUNT(sizes); i++) {
         trial t;
-        trial_init(&t, (trial_shape){.rows = 5, .outputs = 33, .channels = 70});
+        trial_init(&t, (trial_shape){.rows = 5, .outputs = 33, .channels = 110});
         fill_random(b, &t);
         floats_fill(t.input, -sizes[i], sizes[i], b->seed);
         trial_run(&t, &b->cpu, b->kernel);
@@ -205,7 +200,7 @@ static void a_huge_channel_with_even_weights_costs_no_precision(void **state) {
     trial t;
     trial_init(&t, (trial_shape){.rows = 130,
                                  .outputs = 70,
-                                 .channels = 75,
+                                 .channels = 115,
                                  .row_gap = 1,
                                  .has_bias = true,
                                  .columns_are_dense = pick(b, 0, 1)});
@@ -243,7 +238,7 @@ static void centring_leaves_small_columns_their_precision(void **state) {
 static void a_nan_weight_shows_in_its_column_alone(void **state) {
     bench *b = *state;
     trial t;
-    trial_init(&t, (trial_shape){.rows = 2, .outputs = 3, .channels = 70, .activation = HG_FN_RELU});
+    trial_init(&t, (trial_shape){.rows = 2, .outputs = 3, .channels = 110, .activation = HG_FN_RELU});
     fill_random(b, &t);
     *trial_weight(&t, 1, 40, 0) = NAN;
     trial_run(&t, &b->cpu, b->kernel);
@@ -252,35 +247,41 @@ static void a_nan_weight_shows_in_its_column_alone(void **state) {
 }
 
 /* One row or image alone on one thread, and then among others that are hostile, cut up in another way. */
-static void expect_same_in_company(bench *b, trial_shape shape) {
+static void expect_same_in_company(bench *b, trial_shape shape, int64_t copies) {
     const float neighbours[] = {NAN, FLT_MAX, 0 /* the one under test */, -INFINITY, 1e20f};
     trial alone, crowd;
     trial_init(&alone, shape);
     fill_random(b, &alone);
     trial_run(&alone, &b->cpu, b->kernel);
     expect_error_below(&alone, tolerance(b->kernel));
-    *(shape.rows ? &shape.rows : &shape.window.images) = HG_COUNT(neighbours);
+    *(shape.rows ? &shape.rows : &shape.window.images) = copies;
     trial_init(&crowd, shape);
     memcpy(crowd.weight_values.data, alone.weight_values.data, alone.weight_values.count * sizeof(float));
     for (int64_t i = 0; i < crowd.input.count; i++) {
-        float neighbour = neighbours[i / alone.input.count];
+        float neighbour = neighbours[i / alone.input.count % HG_COUNT(neighbours)];
         crowd.input.data[i] = neighbour != 0 ? neighbour : alone.input.data[i % alone.input.count];
     }
     trial_run(&crowd, &b->cramped, b->kernel);
-    assert_memory_equal(crowd.out.data + 2 * alone.out.count, alone.out.data, alone.out.count * sizeof(float));
+    for (int64_t i = 2; i < copies; i += HG_COUNT(neighbours))
+        assert_memory_equal(crowd.out.data + i * alone.out.count, alone.out.data, alone.out.count * sizeof(float));
     assert_true(isnan(crowd.out.data[0]));
     trial_fini(&alone);
     trial_fini(&crowd);
 }
 
-static void bits_depend_on_neither_neighbours_nor_threads(void **state) {
+static void rows_depend_on_neither_neighbours_nor_threads(void **state) {
+    for (int64_t copies = 5; copies < 200; copies = 2 * copies - 2)
+        expect_same_in_company(
+            *state, (trial_shape){.rows = 1, .outputs = 40, .channels = 333, .activation = HG_FN_GELU}, copies);
+}
+
+static void images_depend_on_neither_neighbours_nor_threads(void **state) {
     const trial_shape shapes[] = {
-        {.rows = 1, .outputs = 200, .channels = 333, .activation = HG_FN_GELU},
         {.window = {1, {7, 5}, .kernel = {3, 3}, .pad_before = {1, 1}}, .outputs = 32, .channels = 33},
         {.window = {1, {1, 21}, .kernel = {1, 3}, .stride = {1, 2}}, .groups = 2, .outputs = 20, .channels = 9},
         {.window = {1, {5, 5}, .kernel = {1, 1}, .stride = {2, 2}}, .outputs = 70, .channels = 67},
     };
-    for (size_t i = 0; i < HG_COUNT(shapes); i++) expect_same_in_company(*state, shapes[i]);
+    for (size_t i = 0; i < HG_COUNT(shapes); i++) expect_same_in_company(*state, shapes[i], 5);
 }
 
 static void expect_run_time_b_exact(bench *b, int64_t m, int64_t n, int64_t k, bool is_transposed) {
@@ -317,16 +318,17 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
     const struct {
         bool is_windowed;
         int64_t channels, height, width;
-        hg_precision bf16, int8, w8;
+        hg_precision bf16, int8, w8, w4;
     } cases[] = {
-        {false, 3, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8},
-        {false, 66311, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8},
-        {false, 66312, 1, 1, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8}, /* x 255 x 127 passes 2^31 */
-        {true, 3, 7, 7, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32},
-        {true, 64, 1, 1, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16},
-        {true, 128, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8},
-        {true, 64, 3, 3, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8},
-        {true, 512, 1, 3, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8},
+        {false, 3, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W8},
+        {false, 66311, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W4},
+        {false, 66312, 1, 1, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8,
+         HG_PRECISION_W4}, /* x 255 x 127 passes 2^31 */
+        {true, 3, 7, 7, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32},
+        {true, 64, 1, 1, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16},
+        {true, 128, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W8},
+        {true, 64, 3, 3, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W8},
+        {true, 512, 1, 3, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8, HG_PRECISION_W8},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         hg_weights w = {.is_windowed = cases[i].is_windowed,
@@ -336,10 +338,11 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_BF16), cases[i].bf16);
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_INT8), cases[i].int8);
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_W8), cases[i].w8);
+        assert_int_equal(hg_layer_precision(&w, HG_PRECISION_W4), cases[i].w4);
     }
 }
 
-static int test_kernel(bench *b) {
+static int test_tiles(bench *b) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_tile_size_is_exact, b),
         cmocka_unit_test_prestate(every_depth_is_exact, b),
@@ -349,21 +352,37 @@ static int test_kernel(bench *b) {
         cmocka_unit_test_prestate(dense_3x3_convolutions_are_close, b),
         cmocka_unit_test_prestate(padding_that_no_tap_reads_costs_nothing, b),
         cmocka_unit_test_prestate(extreme_bytes_do_not_saturate, b),
+        cmocka_unit_test_prestate(images_depend_on_neither_neighbours_nor_threads, b),
+    };
+    const struct CMUnitTest f32_tests[] = {
+        cmocka_unit_test_prestate(run_time_b_is_exact_in_both_layouts, b),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    return failures + (b->kernel->precision == HG_PRECISION_F32 ? cmocka_run_group_tests(f32_tests, NULL, NULL) : 0);
+}
+
+static int test_plain_layers(bench *b) {
+    const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_activation_is_close, b),
         cmocka_unit_test_prestate(tiny_and_huge_inputs_keep_their_precision, b),
         cmocka_unit_test_prestate(a_huge_channel_with_even_weights_costs_no_precision, b),
         cmocka_unit_test_prestate(centring_leaves_small_columns_their_precision, b),
         cmocka_unit_test_prestate(a_nan_weight_shows_in_its_column_alone, b),
-        cmocka_unit_test_prestate(bits_depend_on_neither_neighbours_nor_threads, b),
+        cmocka_unit_test_prestate(rows_depend_on_neither_neighbours_nor_threads, b),
     };
-    const struct CMUnitTest f32_tests[] = {
-        cmocka_unit_test_prestate(run_time_b_is_exact_in_both_layouts, b),
-    };
-    print_message("kernel %s\n", b->kernel->name);
-    b->cpu.features = b->cramped.features = b->kernel->needs;
-    int failures = cmocka_run_group_tests_name(b->kernel->name, tests, NULL, NULL);
-    if (b->kernel->precision != HG_PRECISION_F32) return failures;
-    return failures + cmocka_run_group_tests_name(b->kernel->name, f32_tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL) + test_packing(b);
+}
+
+/* A kernel's tiles are tested without its blocks, which would take most plain layers from them. */
+static int test_kernel(bench *b, const hg_kernel *kernel) {
+    print_message("kernel %s\n", kernel->name);
+    b->cpu.features = b->cramped.features = kernel->needs;
+    hg_kernel tiled = *kernel;
+    tiled.blocks = NULL;
+    b->kernel = &tiled;
+    int failures = kernel->tile ? test_tiles(b) + test_plain_layers(b) : 0;
+    b->kernel = kernel;
+    return failures + (kernel->blocks ? test_blocks(b) + test_plain_layers(b) : 0);
 }
 
 int main(int argc, char **argv) {
@@ -378,10 +397,10 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layers_that_a_precision_would_ruin_stay_wider)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     for (const hg_kernel *const *each = hg_kernels; *each; each++) {
-        b.kernel = *each;
         /* One kernel is always emulated, so that the emulation itself stays in order. */
         bool needs_emulation = !hg_kernel_fits(*each, &real);
-        if (b.is_emulated ? needs_emulation || each == hg_kernels : !needs_emulation) failures += test_kernel(&b);
+        if (b.is_emulated ? needs_emulation || each == hg_kernels : !needs_emulation)
+            failures += test_kernel(&b, *each);
     }
     hg_pool_destroy(b.cpu.pool);
     hg_pool_destroy(b.cramped.pool);

@@ -12,3 +12,14 @@ static inline vf multiply_add_bytes(vf activation, vf weights, vf sums) {
     for (int i = 0; i < 4 * VF_LANES; i++) out[i / 4] += ((unsigned_bytes)activation)[i] * ((signed_bytes)weights)[i];
     return (vf)out;
 }
+
+static inline vf multiply_add_byte_pairs(vf first, vf second, vf sums) {
+    typedef uint8_t unsigned_bytes __attribute__((vector_size(sizeof(vf))));
+    typedef int8_t signed_bytes __attribute__((vector_size(sizeof(vf))));
+    uint16_t __attribute__((vector_size(sizeof(vf)))) out = (__typeof__(out))sums;
+    const unsigned_bytes a = (unsigned_bytes)first;
+    const signed_bytes b = (signed_bytes)second;
+    for (int i = 0; i < 4 * VF_LANES; i += 2)
+        out[i / 2] += hg_max(INT16_MIN, hg_min(a[i] * b[i] + a[i + 1] * b[i + 1], INT16_MAX));
+    return (vf)out;
+}

@@ -1,0 +1,175 @@
+/* Cutting a plain layer in w8 or w4 into work for the threads and the caches.
+ *
+ * The rows are staged once. An item is a band of their tiles against a strip of panels. Each panel stays in L1 while
+ * the band passes it from L2, and those tiles fetch the next panel as they go. In a gated step a panel of the first
+ * half is worked together with its fellow in the second. */
+#include "gemm/cpu/gemm/blocks/blocks.h"
+#include "gemm/cpu/gemm/blocks/format.h"
+
+/* Tuned on a Zen 3 with tests/bench/gemm. */
+enum {
+    FEWEST_BAND_TILES = 8,
+    FEWEST_ITEM_PRODUCTS = 64 << 10,
+    ITEMS_PER_THREAD = 8,
+    STAGE_ITEM_VALUES = 2048,
+    FETCH_AHEAD_BYTES = 2048, /* of a tile that has its panel to itself */
+    FEWEST_UNPACKING_TILES = 2,
+};
+
+typedef struct {
+    const hg_step *step;
+    const hg_packed_layer *layer;
+    const hg_block_kernel *kernel;
+    int halves; /* two if it is gated */
+    int64_t tile_rows, tiles, tile_bytes, panels, panel_bytes, head_bytes;
+    int64_t bands, strips, stage_item_rows;
+    /* Staged rows come first. A centred layer adds its rows, and their products with the means. */
+    int64_t unpacked_offset, unpacked_bytes, centred_offset, products_offset, scratch_bytes;
+} block_plan;
+
+static void divide_work(block_plan *plan, const hg_cpu *cpu) {
+    const hg_gemm_step *gemm = &plan->step->gemm;
+    const int64_t threads = hg_pool_threads(cpu->pool);
+    const int64_t band_tiles = hg_max((int64_t)cpu->l2_bytes / 2 / plan->tile_bytes, FEWEST_BAND_TILES);
+    /* A thread that has rows of its own finds them in its cache, where it staged them. */
+    plan->bands = hg_divide_up(plan->tiles, band_tiles);
+    plan->bands = hg_max(plan->bands, hg_min(hg_round_up(plan->bands, threads), plan->tiles / FEWEST_BAND_TILES));
+    const double products = (double)gemm->m * (double)plan->layer->outputs * (double)gemm->k;
+    const int64_t wanted = (int64_t)fmin(products / FEWEST_ITEM_PRODUCTS, (double)(threads * ITEMS_PER_THREAD));
+    plan->strips = hg_divide_up(hg_max(wanted > threads ? wanted / threads * threads : wanted, 1), plan->bands);
+    plan->strips = threads == 1 ? 1 : hg_min(plan->strips, plan->panels);
+    plan->stage_item_rows = hg_max(hg_divide_up(STAGE_ITEM_VALUES, gemm->k), gemm->m / (threads * ITEMS_PER_THREAD));
+    if (plan->stage_item_rows > 1) plan->stage_item_rows = hg_round_up(plan->stage_item_rows, plan->tile_rows);
+}
+
+static block_plan describe(const hg_cpu *cpu, const hg_step *step) {
+    const hg_packed_layer *layer = (const hg_packed_layer *)step->gemm.packed;
+    const hg_block_kernel *k = layer->kernel->blocks;
+    const int64_t rows = step->gemm.m, channels = layer->blocks * k->block;
+    block_plan plan = {
+        .step = step,
+        .layer = layer,
+        .kernel = k,
+        .halves = step->gemm.is_gated ? 2 : 1,
+        .tiles = hg_divide_up(rows, HG_TILE_ROWS),
+        .panels = hg_divide_up(step->gemm.n, k->columns),
+        .panel_bytes = layer->column_bytes * k->columns,
+        .head_bytes = hg_panel_head_bytes(k->precision, k->columns, k->block, channels),
+    };
+    plan.tile_rows = hg_divide_up(rows, plan.tiles);
+    plan.tile_bytes = layer->blocks * plan.tile_rows * (k->block + (int64_t)sizeof(hg_block_tail));
+    divide_work(&plan, cpu);
+    plan.unpacked_offset = hg_round_up(plan.tiles * plan.tile_bytes, HG_LINE_BYTES);
+    plan.unpacked_bytes = k->unpack && plan.tiles >= FEWEST_UNPACKING_TILES ? channels * k->columns : 0;
+    plan.centred_offset = plan.unpacked_offset + hg_pool_threads(cpu->pool) * plan.halves * plan.unpacked_bytes;
+    const int64_t centred_rows = layer->means ? rows : 0;
+    plan.products_offset = plan.centred_offset + centred_rows * layer->channels * (int64_t)sizeof(float);
+    plan.scratch_bytes = plan.products_offset + centred_rows * (int64_t)sizeof(float);
+    return plan;
+}
+
+size_t hg_blocks_scratch_bytes(const hg_cpu *cpu, const hg_step *step) { return describe(cpu, step).scratch_bytes; }
+
+hg_status hg_blocks_prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err) {
+    block_plan *plan = *state = hg_arena_array(arena, 1, sizeof *plan, err);
+    if (!plan) return HG_NO_MEMORY;
+    *plan = describe(cpu, step);
+    return HG_OK;
+}
+
+static float *scratch_floats(const block_plan *plan, int64_t offset) {
+    return (float *)((char *)plan->step->scratch + offset);
+}
+
+static void stage_item(void *context, int64_t item, int thread) {
+    (void)thread;
+    const block_plan *plan = context;
+    const hg_packed_layer *layer = plan->layer;
+    const hg_operand *a = &plan->step->in[HG_GEMM_A];
+    hg_block_rows rows = {
+        .from = a->data,
+        .from_stride = a->strides[2],
+        .first = item * plan->stage_item_rows,
+        .end = hg_min((item + 1) * plan->stage_item_rows, plan->step->gemm.m),
+        .channels = layer->channels,
+        .to = plan->step->scratch,
+        .tile_rows = plan->tile_rows,
+        .weight_length = layer->weight_length,
+    };
+    if (layer->means) {
+        float *centred = scratch_floats(plan, plan->centred_offset),
+              *products = scratch_floats(plan, plan->products_offset);
+        for (int64_t row = rows.first; row < rows.end; row++)
+            products[row] =
+                layer->kernel->routines->centre(rows.from + row * rows.from_stride, layer->means, layer->spreads,
+                                                centred + row * layer->channels, layer->channels);
+        rows.from = centred, rows.from_stride = layer->channels;
+    }
+    plan->kernel->stage(&rows);
+}
+
+/* All that a half's tiles have in common. */
+static hg_block_tile begin_half(const block_plan *plan, int half, int64_t tiles) {
+    const hg_step *step = plan->step;
+    return (hg_block_tile){
+        .block_stride_bytes = plan->tile_bytes / plan->layer->blocks,
+        .blocks = plan->layer->blocks,
+        .is_unpacked = plan->unpacked_bytes > 0,
+        .upcoming_step_bytes = hg_divide_up(plan->panel_bytes, tiles * plan->layer->blocks),
+        .out_stride = step->out.strides[2],
+        .is_gated = half == 1,
+        .least = hg_activation_least(half == 0 ? step->gemm.activation : HG_FN_IDENTITY),
+        .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
+    };
+}
+
+static void aim_at_panel(const block_plan *plan, int64_t panel, int half, int thread, hg_block_tile *t) {
+    const hg_block_kernel *k = plan->kernel;
+    const int64_t index = half * plan->panels + panel;
+    t->columns = (int)hg_min(k->columns, plan->step->gemm.n - panel * k->columns);
+    t->panel = plan->layer->panels + index * plan->panel_bytes;
+    t->weights = t->panel + plan->head_bytes;
+    t->upcoming = t->panel + (plan->tiles == 1 ? plan->head_bytes + FETCH_AHEAD_BYTES : plan->panel_bytes);
+    t->bias = plan->layer->bias ? plan->layer->bias + index * k->columns : NULL;
+    if (!t->is_unpacked) return;
+    char *bytes =
+        (char *)plan->step->scratch + plan->unpacked_offset + (thread * plan->halves + half) * plan->unpacked_bytes;
+    k->unpack(t->weights, plan->panel_bytes - plan->head_bytes, bytes);
+    t->weights = bytes;
+}
+
+static void run_tile(const block_plan *plan, int64_t tile, int64_t column, hg_block_tile *t) {
+    const hg_step *step = plan->step;
+    const int64_t row = tile * plan->tile_rows;
+    const float *residual = step->in[HG_GEMM_RESIDUAL].data;
+    t->rows = (int)hg_min(plan->tile_rows, step->gemm.m - row);
+    t->activations = (const char *)step->scratch + tile * plan->tile_bytes;
+    t->out = (float *)step->out.data + row * t->out_stride + column;
+    t->residual = residual ? residual + row * t->residual_stride + column : NULL;
+    t->row_offsets = plan->layer->means ? scratch_floats(plan, plan->products_offset) + row : NULL;
+    plan->kernel->tile(t);
+    t->upcoming += t->blocks * t->upcoming_step_bytes;
+    if (!t->is_gated && hg_activation_needs_pass(step->gemm.activation))
+        plan->layer->kernel->routines->activate(step->gemm.activation, t->out, t->out_stride, t->rows, t->columns);
+}
+
+static void run_item(void *context, int64_t item, int thread) {
+    const block_plan *plan = context;
+    const int64_t band = item / plan->strips, strip = item % plan->strips;
+    const int64_t first_tile = plan->tiles * band / plan->bands, end_tile = plan->tiles * (band + 1) / plan->bands;
+    const int64_t end_panel = plan->panels * (strip + 1) / plan->strips;
+    hg_block_tile halves[2];
+    for (int half = 0; half < plan->halves; half++) halves[half] = begin_half(plan, half, end_tile - first_tile);
+    for (int64_t panel = plan->panels * strip / plan->strips; panel < end_panel; panel++) {
+        for (int half = 0; half < plan->halves; half++) aim_at_panel(plan, panel, half, thread, &halves[half]);
+        for (int64_t tile = first_tile; tile < end_tile; tile++)
+            for (int half = 0; half < plan->halves; half++)
+                run_tile(plan, tile, panel * plan->kernel->columns, &halves[half]);
+    }
+}
+
+void hg_blocks_run(const hg_cpu *cpu, void *state) {
+    block_plan *plan = state;
+    hg_pool_run(cpu->pool, hg_divide_up(plan->step->gemm.m, plan->stage_item_rows), stage_item, plan);
+    hg_pool_run(cpu->pool, plan->bands * plan->strips, run_item, plan);
+}
