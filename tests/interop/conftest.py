@@ -1,8 +1,9 @@
-"""One server for the whole run, on a loopback port that it picks."""
+"""Servers for the tests, each on a loopback port that it picks."""
 
 import os
 import re
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 from onnx import TensorProto, helper, save
@@ -30,16 +31,9 @@ def write_transposer(path):
     save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
-@pytest.fixture(scope="session")
-def ledger(tmp_path_factory):
-    return tmp_path_factory.mktemp("ledger") / "ledger.db"
-
-
-@pytest.fixture(scope="session")
-def address(tmp_path_factory, ledger):
-    transposer = tmp_path_factory.mktemp("models") / "transposer.onnx"
-    write_transposer(transposer)
-    models = [transposer, f"minilm={os.environ['HELMGEMM_TEST_MINILM']}"]
+@contextmanager
+def serving(ledger, *models):
+    """Runs `helmgemm serve` on these models, and gives its HOST:PORT."""
     command = [os.environ["HELMGEMM"], "serve", *models, "--listen", "127.0.0.1:0", "--db", ledger, "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -53,3 +47,16 @@ def address(tmp_path_factory, ledger):
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+@pytest.fixture(scope="session")
+def ledger(tmp_path_factory):
+    return tmp_path_factory.mktemp("ledger") / "ledger.db"
+
+
+@pytest.fixture(scope="session")
+def address(tmp_path_factory, ledger):
+    transposer = tmp_path_factory.mktemp("models") / "transposer.onnx"
+    write_transposer(transposer)
+    with serving(ledger, transposer, f"minilm={os.environ['HELMGEMM_TEST_MINILM']}") as where:
+        yield where
