@@ -228,6 +228,7 @@ static hg_status add_cache(hg_lowering *at, hg_traced *traced) {
     const hg_trace *trace = at->trace;
     const hg_layer_cache *cache = &trace->packing->caches[at->node->layer];
     hg_self_attention_step *step = &traced->step.self;
+    if (cache->data) step->max_positions = trace->packing->max_positions;
     step->window = hg_max(hg_node_int(at->node, "window", 0), 0);
     if (turns_itself(trace->graph, at->node)) {
         const hg_node *rotary = own_rotary(trace->graph, at->node, Q);
@@ -246,12 +247,11 @@ static hg_status emit_packed_attention(hg_lowering *at, const hg_view *parts, co
     const int64_t *dims = out->shape.dims, max_positions = at->trace->packing->max_positions;
     if (!hg_shape_equal(&at->in[MASK].shape, &at->trace->packed[HG_PACKED_POSITIONS].shape))
         return hg_fail(at->err, HG_UNSUPPORTED, "it does not see all tokens");
-    const bool is_causal = hg_node_int(at->node, "causal", 0);
     const hg_self_attention_step step = {dims[1],
                                          dims[2],
                                          parts[K].shape.dims[2],
                                          dims[3],
-                                         is_causal ? max_positions : hg_min(max_positions, dims[1]),
+                                         hg_min(max_positions, dims[1]),
                                          .scale = hg_node_float(at->node, "scale", 1)};
     hg_traced traced = {.step = {.kind = HG_STEP_SELF_ATTENTION, .self = step}, .out = hg_view_drop_axes(out, 1)};
     for (int i = Q; i <= V; i++) {
@@ -259,7 +259,7 @@ static hg_status emit_packed_attention(hg_lowering *at, const hg_view *parts, co
         HG_TRY(hg_emit_rows(at, &traced.in[i], &traced.in[i]));
     }
     traced.in[HG_SELF_PLACES] = at->trace->packed[HG_PACKED_PLACES];
-    if (is_causal) HG_TRY(add_cache(at, &traced));
+    if (hg_node_int(at->node, "causal", 0)) HG_TRY(add_cache(at, &traced));
     return hg_emit(at, &traced);
 }
 
@@ -269,7 +269,7 @@ static hg_status lower_self_attention(hg_lowering *at) {
     for (int i = Q; i <= V; i++) {
         HG_TRY(split_heads(at, &at->in[i], i == Q ? heads : key_heads, &parts[i]));
         HG_TRY(check_tokens(at, &parts[i], &at->in[MASK]));
-        if (parts[i].shape.dims[3] != parts[Q].shape.dims[3] || heads % key_heads != 0)
+        if (parts[i].shape.dims[3] != parts[Q].shape.dims[3] || heads % parts[i].shape.dims[2] != 0)
             return hg_fail(at->err, HG_INVALID, "heads of shapes %s and %s do not go together",
                            hg_shape_format(&parts[Q].shape).text, hg_shape_format(&parts[i].shape).text);
     }

@@ -95,6 +95,24 @@ static void attention_sees_what_it_should(void **state) {
     hg_arena_fini(&arena);
 }
 
+static void sizes_that_do_not_fit_are_named(void **state) {
+    static const char *const examples[][2] = {
+        {"SelfAttention<heads=4, key_heads=0>(x, x, x, m)", "with 0 heads"},
+        {"SelfAttention<heads=5, key_heads=5>(x, x, x, m)", "with 5 heads"},
+        {"SelfAttention<heads=4, key_heads=2>(x, x, x, m)", "do not go together"},
+        {"SelfAttention<heads=4, key_heads=4>(x, x, x, Transpose(m))", "[7,2] is not that of the tokens"},
+        {"Rotary<heads=8>(x, m, [1.0,0.5,0.25])", "do not fit heads of 4 channels"},
+        {"PickTokens(m)", "expected 3 axes"},
+    };
+    for (size_t i = 0; i < HG_COUNT(examples); i++) {
+        char text[256];
+        snprintf(text, sizeof text, "input x FP32[2,7,32]; input m INT64[2,7]; y = %s; output y FP32", examples[i][0]);
+        subject s;
+        expect_error(subject_open_text(&s, *state, text, HG_PRECISION_F32), HG_INVALID, &s.err, examples[i][1]);
+        subject_close(&s);
+    }
+}
+
 static void requests_are_batched_and_keep_their_answers(void **state) {
     const transformer_form *const forms[] = {&llama_form, &gpt_form, &bert_form, &classifier_form};
     const scratch_path path = scratch_join(*state, "model.onnx");
@@ -119,6 +137,7 @@ static void requests_are_batched_and_keep_their_answers(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(positions_skip_padding), scratch_test(rotary_turns_pairs),
                                        scratch_test(attention_sees_what_it_should),
+                                       scratch_test(sizes_that_do_not_fit_are_named),
                                        scratch_test(requests_are_batched_and_keep_their_answers)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
