@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from http import HTTPStatus
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,18 +32,21 @@ class Timing:
     round_trip_seconds: float | None = None
 
 
-class Engine(ABC):
+class Process:
     def __init__(self, name: str, command: list[str | Path], log: IO[bytes] | None = None) -> None:
         self.name = name
         guarded = ["setpriv", "--pdeathsig", "KILL", *command]
         self.process = subprocess.Popen(guarded, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
 
-    @abstractmethod
-    def infer(self, feeds: list[Tensors]) -> list[Tensors]: ...
-
-    @abstractmethod
-    def time(self, feed: Tensors, seconds: float) -> Timing:
-        """The best of the runs that fill `seconds`, which are at least one."""
+    def ask(self, question: object) -> Any:
+        """For a peer, which answers in pickles. Between questions it is stopped, since its threads spin."""
+        assert self.process.stdin and self.process.stdout
+        self.process.send_signal(signal.SIGCONT)
+        pickle.dump(question, self.process.stdin)
+        self.process.stdin.flush()
+        reply = pickle.load(self.process.stdout)
+        self.process.send_signal(signal.SIGSTOP)
+        return reply
 
     def memory_bytes(self) -> tuple[int, int]:
         """Resident at the peak, and now."""
@@ -56,27 +59,27 @@ class Engine(ABC):
         self.process.communicate()
 
 
+class Engine(Process, ABC):
+    @abstractmethod
+    def infer(self, feeds: list[Tensors]) -> list[Tensors]: ...
+
+    @abstractmethod
+    def time(self, feed: Tensors, seconds: float) -> Timing:
+        """The best of the runs that fill `seconds`, which are at least one."""
+
+
 class Peer(Engine):
-    """Called in its own process, with no network in the way. Between turns it is stopped, since its threads spin."""
+    """Called in its own process, with no network in the way."""
 
     def __init__(self, library: str, variant: str, path: Path, threads: int, *settings: str) -> None:
         script = Path(__file__).with_name("peer_process.py")
         super().__init__(f"{library} {variant}", [sys.executable, script, library, path, str(threads), *settings])
 
-    def ask(self, feed: Tensors, seconds: float | None) -> Any:
-        assert self.process.stdin and self.process.stdout
-        self.process.send_signal(signal.SIGCONT)
-        pickle.dump((feed, seconds), self.process.stdin)
-        self.process.stdin.flush()
-        reply = pickle.load(self.process.stdout)
-        self.process.send_signal(signal.SIGSTOP)
-        return reply
-
     def infer(self, feeds: list[Tensors]) -> list[Tensors]:
-        return [self.ask(feed, None) for feed in feeds]
+        return [self.ask((feed, None)) for feed in feeds]
 
     def time(self, feed: Tensors, seconds: float) -> Timing:
-        return Timing(self.ask(feed, seconds))
+        return Timing(self.ask((feed, seconds)))
 
 
 def encode_request(feed: Tensors) -> tuple[bytes, dict[str, str]]:
@@ -105,28 +108,36 @@ def decode_reply(body: bytes, offset: int) -> Tensors:
 class Server(Engine):
     """Its compute time is its ledger's: the clock around one whole run, from input tensors to output tensors."""
 
-    def __init__(self, program: Path, path: Path, precision: str, threads: int) -> None:
+    def __init__(self, build: Path, path: Path, precision: str, threads: int) -> None:
         self.precision = precision
         self.folder = tempfile.TemporaryDirectory()
         self.ledger, self.log = Path(self.folder.name, "ledger.db"), Path(self.folder.name, "log")
         options = ["--listen", "127.0.0.1:0", "--db", str(self.ledger), "--max-body", "1G"]
         plan = ["--device", "cpu", "--precision", precision, "--threads", str(threads)]
         with self.log.open("wb") as log:
-            super().__init__(f"helmgemm {precision}", [program, "serve", f"model={path}", *options, *plan], log)
+            super().__init__(f"helmgemm {precision}", [build / "helmgemm", "serve", f"model={path}", *options, *plan], log)
 
-    def connect(self) -> closing[HTTPConnection]:
+    def address(self) -> str:
+        """Waits until it listens."""
         while not (address := re.search(r"listening on http://([\d.]+:\d+)", self.log.read_text())):
             if self.process.poll() is not None:
                 raise SystemExit(f"{self.name} did not start:\n{self.log.read_text()}")
             time.sleep(0.02)
-        return closing(HTTPConnection(address[1]))
+        return address[1]
 
-    def post(self, connection: HTTPConnection, request: tuple[bytes, dict[str, str]]) -> tuple[str, Tensors]:
-        connection.request("POST", "/v2/models/model/infer", *request)
+    def connect(self) -> closing[HTTPConnection]:
+        return closing(HTTPConnection(self.address()))
+
+    def read(self, connection: HTTPConnection) -> tuple[HTTPResponse, bytes]:
         reply = connection.getresponse()
         body = reply.read()
         if reply.status != HTTPStatus.OK:
             raise SystemExit(f"{self.name} answered {reply.status}: {body.decode()}")
+        return reply, body
+
+    def post(self, connection: HTTPConnection, request: tuple[bytes, dict[str, str]]) -> tuple[str, Tensors]:
+        connection.request("POST", "/v2/models/model/infer", *request)
+        reply, body = self.read(connection)
         return reply.headers["X-Request-Id"], decode_reply(body, int(reply.headers[JSON_LENGTH]))
 
     def infer(self, feeds: list[Tensors]) -> list[Tensors]:

@@ -19,14 +19,16 @@ class Table:
 
 class Report:
     def __init__(self) -> None:
-        self.accuracy = Table("Accuracy", ("model", "engine", "worst relative L2", "measure", "error", "within budget"))
-        self.speed = Table("Speed", ("case", "engine", "ms", "ratio", "spread", "with HTTP, ms", "relative L2"))
-        self.memory = Table("Memory", ("model", "engine", "peak MB", "ratio", "afterwards, MB"))
+        self.tables: list[Table] = []
         self.misses: list[str] = []
+
+    def table(self, title: str, *columns: str) -> Table:
+        self.tables.append(Table(title, columns))
+        return self.tables[-1]
 
     def require(self, is_met: bool, miss: str) -> None:
         if not is_met:
             self.misses.append(miss)
 
     def __str__(self) -> str:
-        return "\n".join(str(table) for table in (self.accuracy, self.speed, self.memory) if table.rows)
+        return "\n".join(str(table) for table in self.tables if table.rows)

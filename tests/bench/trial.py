@@ -30,6 +30,14 @@ def best(turns: list[Timing]) -> float:
     return min(turn.compute_seconds for turn in turns)
 
 
+class TensorReport(Report):
+    def __init__(self) -> None:
+        super().__init__()
+        self.accuracy = self.table("Accuracy", "model", "engine", "worst relative L2", "measure", "error", "within budget")
+        self.speed = self.table("Speed", "case", "engine", "ms", "ratio", "spread", "with HTTP, ms", "relative L2")
+        self.memory = self.table("Memory", "model", "engine", "peak MB", "ratio", "afterwards, MB")
+
+
 @dataclass
 class Race:
     """A timed case: every engine's turns, one to a round."""
@@ -40,13 +48,13 @@ class Race:
 
 
 class Trial:
-    def __init__(self, model: Model, options: Namespace, report: Report, processes: ExitStack) -> None:
+    def __init__(self, model: Model, options: Namespace, report: TensorReport, processes: ExitStack) -> None:
         self.model, self.options, self.report, self.processes = model, options, report, processes
         self.path = onnx_file(model, options.work)
         # Apart from those that are timed, so that handing outputs back adds nothing to their memory.
         self.reference = self.keep(Peer(ORT, "f32", self.path, options.threads))
         self.inputs = model.inputs(options.data, options.work / model.name, lambda feed: self.expect([feed])[0])
-        self.ours = [self.keep(Server(options.server, self.path, each, options.threads)) for each in options.precisions]
+        self.ours = [self.keep(Server(options.build, self.path, each, options.threads)) for each in options.precisions]
         self.outside_economy: set[Engine] = set()
 
     def keep(self, engine: AnyEngine) -> AnyEngine:
@@ -107,7 +115,7 @@ class Trial:
         empty, threads = empty_model(self.options.work), self.options.threads
         leanest = min(baselines, key=Engine.memory_bytes)
         floors: dict[Engine, int] = {leanest: self.empty_bytes(Peer(ORT, "empty", empty, threads))}
-        floors |= dict.fromkeys(self.ours, self.empty_bytes(Server(self.options.server, empty, "f32", threads)))
+        floors |= dict.fromkeys(self.ours, self.empty_bytes(Server(self.options.build, empty, "f32", threads)))
         limit = leanest.memory_bytes()[0] - floors[leanest]
         for engine, floor in floors.items():
             peak, now = (size - floor for size in engine.memory_bytes())
