@@ -3,15 +3,34 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 enum { MAX_FILE_MIB = 32 };
 
-static void skip_byte_order_mark(FILE *file) {
-    char start[3];
-    if (fread(start, 1, sizeof start, file) != sizeof start || memcmp(start, "\xef\xbb\xbf", sizeof start) != 0)
-        rewind(file);
+/* Python writes NaN and Infinity, which JSON lacks, after a space. `text` is terminated. */
+static void nullify_non_numbers(char *text) {
+    static const char *const words[] = {" NaN", "-Infinity", "Infinity"};
+    for (char *at = text; *at; at += *at != 0) {
+        if (*at == '"')
+            for (at++; *at && *at != '"'; at++) at += at[0] == '\\' && at[1];
+        for (size_t i = 0; i < HG_COUNT(words); i++)
+            if (*at == *words[i] && strncmp(at, words[i], strlen(words[i])) == 0)
+                memcpy(memset(at, ' ', strlen(words[i])), (char[]){'n', 'u', 'l', 'l'}, 4);
+    }
+}
+
+static hg_status parse(char *text, size_t bytes, const char *path, json_t **out, hg_error *err) {
+    text[bytes] = 0;
+    if (strncmp(text, "\xef\xbb\xbf", 3) == 0) memset(text, ' ', 3);
+    nullify_non_numbers(text);
+    json_error_t fault;
+    *out = json_loadb(text, bytes, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    if (*out) return HG_OK;
+    if (strstr(text, "version https://git-lfs") == text)
+        return hg_fail(err, HG_INVALID, "%s is a Git LFS pointer; fetch the real file with `git lfs pull`", path);
+    return hg_fail(err, HG_INVALID, "%s, line %d: %s", path, fault.line, fault.text);
 }
 
 hg_status hg_json_file_load(const char *folder, const char *name, json_t **out, hg_error *err) {
@@ -26,9 +45,10 @@ hg_status hg_json_file_load(const char *folder, const char *name, json_t **out, 
     if (facts.st_size > MAX_FILE_MIB << 20) return hg_fail(err, HG_INVALID, "%s is over %d MiB", path, MAX_FILE_MIB);
     FILE *file = fopen(path, "re");
     if (!file) return hg_fail(err, HG_IO, "cannot open %s: %s", path, strerror(errno));
-    skip_byte_order_mark(file);
-    json_error_t fault;
-    *out = json_loadf(file, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    char *text = malloc((size_t)facts.st_size + 1);
+    hg_status status = text ? parse(text, fread(text, 1, (size_t)facts.st_size, file), path, out, err)
+                            : hg_fail(err, HG_NO_MEMORY, "out of memory reading %s", path);
+    free(text);
     fclose(file);
-    return *out ? HG_OK : hg_fail(err, HG_INVALID, "%s, line %d: %s", path, fault.line, fault.text);
+    return status;
 }

@@ -6,7 +6,7 @@
 #include "base/status.h"
 
 /* Reads FOLDER/NAME, and leaves `*out` NULL if there is no such file. Whole numbers come as reals, since Python writes
- * some that no integer holds. The caller lets go of the result with json_decref. */
+ * some that no integer holds, and its NaN and Infinity as null. The caller lets go of the result with json_decref. */
 HG_MUST_CHECK hg_status hg_json_file_load(const char *folder, const char *name, json_t **out, hg_error *err);
 
 /* The member, or NULL if it is absent or null, or if `object` is NULL. */

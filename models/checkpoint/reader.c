@@ -148,6 +148,8 @@ hg_status hg_checkpoint_read(const char *path, hg_graph *graph, hg_error *err) {
         snprintf(text, sizeof text, "%s/" HG_CHECKPOINT_INDEX, path);
         bool is_sharded = !is_whole && access(text, F_OK) == 0;
         status = read_folder(path, is_sharded ? HG_CHECKPOINT_INDEX : HG_CHECKPOINT_WEIGHTS, graph, err);
+    } else if (fnmatch(HG_CHECKPOINT_SHARD_PATTERN, slash ? slash + 1 : path, 0) == 0) {
+        status = hg_fail(err, HG_INVALID, "it is one shard of a checkpoint; name its folder");
     } else {
         snprintf(text, sizeof text, "%.*s", slash ? (int)(slash - path) : 1, slash ? path : ".");
         status = read_folder(text, slash ? slash + 1 : path, graph, err);

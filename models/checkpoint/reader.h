@@ -6,6 +6,7 @@
 #define HG_CHECKPOINT_CONFIG "config.json"
 #define HG_CHECKPOINT_WEIGHTS "model.safetensors"
 #define HG_CHECKPOINT_INDEX HG_CHECKPOINT_WEIGHTS ".index.json"
+#define HG_CHECKPOINT_SHARD_PATTERN "*-[0-9]*-of-[0-9]*.safetensors"
 
 /* Whether the path is a folder, or is named like a safetensors file or the index of several. */
 bool hg_checkpoint_is(const char *path);

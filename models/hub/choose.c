@@ -57,7 +57,7 @@ static hg_status explain_absence(const hg_hub_files *files, hg_error *err) {
         const char *pattern, *advice;
     } near_misses[] = {
         {"adapter_model.*", "is an adapter; merge it into its base model with PEFT's merge_and_unload"},
-        {"model-*-of-*.safetensors", "is one shard, and needs " HG_CHECKPOINT_INDEX " and config.json beside it"},
+        {HG_CHECKPOINT_SHARD_PATTERN, "is one shard, and needs " HG_CHECKPOINT_INDEX " and config.json beside it"},
         {"*.safetensors", "holds only weights; a checkpoint has " HG_CHECKPOINT_WEIGHTS " and config.json at its top"},
         {"pytorch_model*.bin", "is a pickle, which only Python can read; load the model in transformers, and "
                                "save_pretrained will write safetensors"},
@@ -87,6 +87,8 @@ hg_status hg_hub_choose(const hg_hub_files *files, const char *wanted, size_t *o
     size_t onnx = 0;
     bool is_tied = false, has_onnx = find_best_onnx(files, &onnx, &is_tied) > 0;
     hg_error list = list_onnx_files(files->paths, files->count);
+    if (wanted && is_named(wanted, HG_CHECKPOINT_SHARD_PATTERN))
+        return hg_fail(err, HG_INVALID, "%.200s is one shard of a checkpoint; name its index", wanted);
     if (wanted) {
         if ((*out = hg_hub_find(files, wanted)) < files->count) return HG_OK;
         return hg_fail(err, HG_NOT_FOUND, "it has no file %.100s%s%.300s", wanted,
@@ -104,12 +106,13 @@ hg_status hg_hub_choose(const hg_hub_files *files, const char *wanted, size_t *o
 }
 
 size_t hg_hub_companion_folder(const hg_hub_files *files, const char *model) {
-    /* An export in a repository's onnx/ may have a copy of the tokenizer, but never the pooling. */
     size_t length = hg_path_last_part(model) - model;
+    if (is_named(model, "*.safetensors*")) return length;
+    /* An export in a repository's onnx/ may have a copy of the tokenizer, but never the pooling. */
+    if (strncmp(model, "onnx/", 5) == 0 && has(files, "tokenizer.json")) return 0;
     char own[PATH_MAX];
     snprintf(own, sizeof own, "%.*stokenizer.json", (int)length, model);
-    if (length == 0 || !is_named(model, "*.onnx")) return length;
-    return has(files, "tokenizer.json") || !has(files, own) ? 0 : length;
+    return has(files, own) ? length : 0;
 }
 
 bool hg_hub_is_companion(const char *path) {

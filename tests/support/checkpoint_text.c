@@ -24,6 +24,14 @@ void test_json_write(const char *folder, const char *name, json_t *document) {
     json_decref(document);
 }
 
+void test_json_override(json_t *object, const char *members) {
+    char *text = strdup(members);
+    if (!text) abort();
+    for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
+    if (json_object_update_new(object, json_loads(text, 0, NULL)) != 0) abort();
+    free(text);
+}
+
 /* A byte that does not print is spelt as a character from U+0100 on. */
 static json_t *byte_vocabulary(void) {
     json_t *vocabulary = json_object();

@@ -179,36 +179,27 @@ static void list_distilbert(writer *w) {
     list_encoder_head(w, width, "pre_classifier", "classifier");
 }
 
-#define SIZES "'hidden_size': 64, 'intermediate_size': 96, 'num_hidden_layers': 2, 'num_attention_heads': 4"
+#define SIZES "{'hidden_size': 64, 'intermediate_size': 96, 'num_hidden_layers': 2, 'num_attention_heads': 4"
 #define LLAMA SIZES ", 'num_key_value_heads': 2, 'max_position_embeddings': 256, 'tie_word_embeddings': false"
-#define ROBERTA SIZES ", 'max_position_embeddings': 258, 'type_vocab_size': 1, 'pad_token_id': 1"
+#define ROBERTA SIZES ", 'max_position_embeddings': 258, 'type_vocab_size': 1, 'pad_token_id': 1}"
 
 static const struct family {
     const char *class_name, *model_type, *prefix;
     void (*list)(writer *);
     const char *options;
 } families[] = {
-    {"Llama", "llama", "model.", list_llama, LLAMA},
-    {"Mistral", "mistral", "model.", list_llama, LLAMA ", 'sliding_window': 24"},
-    {"Qwen2", "qwen2", "model.", list_llama, LLAMA},
-    {"Qwen3", "qwen3", "model.", list_llama, LLAMA ", 'head_dim': 32"},
+    {"Llama", "llama", "model.", list_llama, LLAMA "}"},
+    {"Mistral", "mistral", "model.", list_llama, LLAMA ", 'sliding_window': 24}"},
+    {"Qwen2", "qwen2", "model.", list_llama, LLAMA "}"},
+    {"Qwen3", "qwen3", "model.", list_llama, LLAMA ", 'head_dim': 32}"},
     {"GPT2", "gpt2", "transformer.", list_gpt2,
-     "'n_embd': 64, 'n_layer': 2, 'n_head': 4, 'n_positions': 256, 'tie_word_embeddings': true"},
-    {"Bert", "bert", "bert.", list_bert, SIZES ", 'max_position_embeddings': 256, 'type_vocab_size': 2"},
+     "{'n_embd': 64, 'n_layer': 2, 'n_head': 4, 'n_positions': 256, 'tie_word_embeddings': true}"},
+    {"Bert", "bert", "bert.", list_bert, SIZES ", 'max_position_embeddings': 256, 'type_vocab_size': 2}"},
     {"Roberta", "roberta", "roberta.", list_roberta, ROBERTA},
     {"XLMRoberta", "xlm-roberta", "roberta.", list_roberta, ROBERTA},
     {"DistilBert", "distilbert", "distilbert.", list_distilbert,
-     "'dim': 64, 'hidden_dim': 96, 'n_layers': 2, 'n_heads': 4, 'max_position_embeddings': 256"},
+     "{'dim': 64, 'hidden_dim': 96, 'n_layers': 2, 'n_heads': 4, 'max_position_embeddings': 256}"},
 };
-
-/* Single quotes stand for double ones. */
-static void override(json_t *config, const char *format, const char *options) {
-    char *text;
-    if (asprintf(&text, format, options) < 0) abort();
-    for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
-    if (json_object_update_new(config, json_loads(text, 0, NULL)) != 0) abort();
-    free(text);
-}
 
 static int64_t element_count(const tensor *t) { return t->rows * hg_max(t->columns, 1); }
 
@@ -286,8 +277,8 @@ void test_checkpoint_write(const char *folder, const test_checkpoint *checkpoint
                          "vocab_size", TEST_VOCABULARY, "bos_token_id", TEST_END_OF_TEXT, "eos_token_id", TEST_TURN_END,
                          "id2label", "0", "LABEL_0");
     if (strcmp(w.head, "ForQuestionAnswering") == 0) json_object_del(w.config, "id2label");
-    override(w.config, "{%s}", family->options);
-    if (checkpoint->config) override(w.config, "%s", checkpoint->config);
+    test_json_override(w.config, family->options);
+    if (checkpoint->config) test_json_override(w.config, checkpoint->config);
     family->list(&w);
     mkdir(folder, 0700);
     write_weights(&w, folder);

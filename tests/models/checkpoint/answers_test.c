@@ -73,7 +73,8 @@ static void expect_packed(subject *s, const char *name, const json_t *output, co
     uint8_t types[TOKENS];
     for (int i = 0; i < TOKENS; i++) tokens[i] = token(i), types[i] = i >= TOKENS / 2;
     hg_forward *forward;
-    expect_ok(hg_forward_create(s->engine, greedy ? PAGES : 0, (int64_t)PAGES * HG_PAGE_TOKENS, &forward, &s->err), &s->err);
+    expect_ok(hg_forward_create(s->engine, greedy ? PAGES : 0, (int64_t)PAGES * HG_PAGE_TOKENS, &forward, &s->err),
+              &s->err);
     if (greedy) expect_ok(hg_forward_resize(forward, PAGES, &s->err), &s->err);
     hg_piece piece = {tokens, types, TOKENS, 0, greedy ? (int32_t[PAGES]){2, 0, 3, 1} : NULL, wanted};
     hg_forward_result result;
@@ -139,7 +140,8 @@ static void spellings_agree(void **state) {
     };
     for (size_t i = 0; i < HG_COUNT(pairs); i++) {
         subject s[2];
-        for (int side = 0; side < 2; side++) open_checkpoint(&s[side], *state, &(test_checkpoint){.config = pairs[i][side]});
+        for (int side = 0; side < 2; side++)
+            open_checkpoint(&s[side], *state, &(test_checkpoint){.config = pairs[i][side]});
         assert_memory_equal(run_dense(&s[0])->data, run_dense(&s[1])->data, sizeof(float[TOKENS][TEST_VOCABULARY]));
         for (int side = 0; side < 2; side++) subject_close(&s[side]);
     }

@@ -111,7 +111,10 @@ static void bounds_the_context(void **state) {
         {"RobertaModel", "{'pad_token_id': 4}", 253},
         {NULL, "{'rope_scaling': {'type': 'dynamic', 'factor': 4}}", 256},
         {NULL, "{'rope_scaling': {'type': 'yarn', 'factor': 4, 'original_max_position_embeddings': 256}}", 1024},
-        {NULL, "{'original_max_position_embeddings': 64, 'rope_scaling': {'type': 'longrope', 'short_factor': [1,1,1,1,1,1,1,1]}}", 64},
+        {NULL,
+         "{'original_max_position_embeddings': 64, 'rope_scaling': {'type': 'longrope', 'short_factor': "
+         "[1,1,1,1,1,1,1,1]}}",
+         64},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         write_with_config(*state, cases[i].architecture, cases[i].changes);
@@ -172,7 +175,9 @@ static void explains_bad_files(void **state) {
     expect_refusal(*state, HG_INVALID, "truncated: the tensor ends at byte");
     assert_int_equal(truncate(path.text, 100), 0);
     expect_refusal(*state, HG_INVALID, "truncated: the file ends inside its header");
-    static const char *const foreign[][2] = {{"", "empty"}, {LFS_POINTER, "git lfs pull"}, {"PK\3\4 and so on", "PyTorch"},
+    static const char *const foreign[][2] = {{"", "empty"},
+                                             {LFS_POINTER, "git lfs pull"},
+                                             {"PK\3\4 and so on", "PyTorch"},
                                              {"some plain words", "not in the safetensors format"}};
     for (size_t i = 0; i < HG_COUNT(foreign); i++) {
         scratch_write(*state, "model.safetensors", foreign[i][0]);
@@ -190,7 +195,7 @@ static void explains_bad_shards(void **state) {
     scratch_path second = scratch_join(*state, "model-00002-of-00002.safetensors");
     test_checkpoint_write(*state, &(test_checkpoint){.shard_count = 2});
     expect_read(scratch_join(*state, HG_CHECKPOINT_INDEX).text);
-    expect_read(first.text);
+    expect_refusal(first.text, HG_INVALID, "one shard of a checkpoint");
     assert_int_equal(remove(second.text), 0);
     expect_refusal(*state, HG_NOT_FOUND, "model-00002-of-00002.safetensors: the file is missing");
     assert_int_equal(link(first.text, second.text), 0);
@@ -204,7 +209,7 @@ static void explains_bad_shards(void **state) {
 static void reads_configs_as_people_save_them(void **state) {
     test_checkpoint_write(*state, &(test_checkpoint){0});
     char *plain = test_file_read(scratch_join(*state, "config.json").text, NULL), *text;
-    assert_true(asprintf(&text, "\xef\xbb\xbf{\r\n\"limits\": [NaN, -Infinity, Infinity],\r\n%s\r\n", plain + 1) > 0);
+    assert_true(asprintf(&text, "\xef\xbb\xbf{\r\n\"limits\": [ NaN, -Infinity, Infinity],\r\n%s\r\n", plain + 1) > 0);
     scratch_write(*state, "config.json", text);
     expect_read(*state);
     free(text);
@@ -214,7 +219,8 @@ static void reads_configs_as_people_save_them(void **state) {
 static void survives_each_failed_allocation(void **state) {
     static const char *const classes[] = {"Qwen3ForCausalLM", "GPT2LMHeadModel", "BertForSequenceClassification"};
     for (size_t i = 0; i < HG_COUNT(classes); i++) {
-        test_checkpoint_write(*state, &(test_checkpoint){classes[i], "{'num_hidden_layers': 1, 'n_layer': 1}", .shard_count = 2});
+        test_checkpoint_write(
+            *state, &(test_checkpoint){classes[i], "{'num_hidden_layers': 1, 'n_layer': 1}", .shard_count = 2});
         bool has_failed = true;
         for (long nth = 1; has_failed; nth++) {
             hg_error err;

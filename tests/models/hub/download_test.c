@@ -1,13 +1,16 @@
 /* Downloads from a mock hub that misbehaves in each of the ways that a real one can. */
+#include <fnmatch.h>
 #include <glob.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "models/checkpoint/reader.h"
 #include "models/hub/locate.h"
 #include "models/onnx/reader.h"
 #include "tests/models/hub/mock_hub.h"
 #include "tests/scratch.h"
+#include "tests/support/checkpoint_writer.h"
 #include "tests/support/files.h"
 #include "tests/support/onnx_writer.h"
 
@@ -63,9 +66,16 @@ static int tear_down(void **state) {
     return result;
 }
 
+static size_t published_bytes(const fixture *test, const char *pattern) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < test->hub.file_count; i++)
+        if (fnmatch(pattern, test->hub.files[i].path, FNM_EXTMATCH) == 0) bytes += test->hub.files[i].bytes;
+    return bytes;
+}
+
 static void note_progress(void *context, const char *file, uint64_t done_bytes, uint64_t total_bytes) {
     fixture *test = context;
-    assert_memory_equal(file, "onnx/", 5);
+    assert_true(published_bytes(test, file) == total_bytes);
     assert_true(done_bytes <= total_bytes);
     test->progress_calls++;
     test->finished_files += done_bytes == total_bytes;
@@ -238,6 +248,70 @@ static void shares_one_download_between_processes(void **state) {
     assert_int_equal(test->hub.body_bytes, model_bytes(test));
 }
 
+#define SECOND_SHARD "model-00002-of-00002.safetensors"
+
+/* Beside the ONNX files. The second shard comes last. */
+static void publish_checkpoint(fixture *test, const char *config) {
+    static const char *const names[] = {"pytorch_model.bin",
+                                        "consolidated.safetensors",
+                                        "config.json",
+                                        "tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "generation_config.json",
+                                        "chat_template.jinja",
+                                        "1_Pooling/config.json",
+                                        "model.safetensors.index.json",
+                                        "model-00001-of-00002.safetensors",
+                                        SECOND_SHARD};
+    for (size_t i = 0; i < HG_COUNT(names); i++) scratch_write(test->folder, names[i], names[i]);
+    test_checkpoint_write(test->folder, &(test_checkpoint){.config = config, .shard_count = 2});
+    for (size_t i = 0; i < HG_COUNT(names); i++) publish(test, (int)test->hub.file_count++, names[i], names[i], i % 2);
+}
+
+static void expect_located(fixture *test, const char *source, const char *path) {
+    hg_error err;
+    expect_ok(hg_model_locate(source, NULL, NULL, &test->location, &err), &err);
+    assert_string_equal(test->location.path, scratch_join(test->location.folder, path).text);
+    assert_string_equal(test->location.repository, "owner/name");
+    assert_int_equal(access(scratch_join(test->location.folder, "1_Pooling/config.json").text, R_OK), 0);
+}
+
+static void prefers_a_checkpoint_and_fetches_only_what_it_needs(void **state) {
+    fixture *test = *state;
+    publish_checkpoint(test, NULL);
+    expect_located(test, SOURCE, "model.safetensors.index.json");
+    assert_int_equal(test->hub.body_bytes, published_bytes(test, "@(*.json|*.jinja|model-*)"));
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    expect_located(test, SOURCE, "model.safetensors.index.json");
+    hg_graph graph = {0};
+    hg_error err;
+    expect_ok(hg_checkpoint_read(test->location.path, &graph, &err), &err);
+    hg_graph_fini(&graph);
+}
+
+static void fetches_the_companions_of_an_export(void **state) {
+    fixture *test = *state;
+    publish_checkpoint(test, NULL);
+    expect_located(test, SOURCE ":onnx/model.onnx", "onnx/model.onnx");
+    assert_int_equal(test->hub.body_bytes, model_bytes(test) + published_bytes(test, "@(*config.json|tok*|*.jinja)"));
+    expect_failure(test, SOURCE ":" SECOND_SHARD, HG_INVALID, "one shard of a checkpoint");
+    test->hub.files[test->hub.file_count - 1].path = "misnamed";
+    expect_failure(test, SOURCE, HG_NOT_FOUND, "needs " SECOND_SHARD ", which the repository lacks");
+}
+
+static void fetches_no_weights_that_would_be_refused(void **state) {
+    fixture *test = *state;
+    publish_checkpoint(test, "{'rope_scaling': {'type': 'novel'}}");
+    expect_failure(test, SOURCE ":model.safetensors.index.json", HG_UNSUPPORTED, "novel");
+    test->hub.files[MODEL].path = "a";
+    test->hub.files[QUANTISED].path = "b";
+    expect_failure(test, SOURCE, HG_UNSUPPORTED, "novel");
+    assert_int_equal(test->hub.body_bytes, published_bytes(test, "config.json"));
+    test->hub.files[MODEL].path = "onnx/model.onnx";
+    expect_located(test, SOURCE, "onnx/model.onnx");
+    assert_true(test->hub.body_bytes < model_bytes(test) + published_bytes(test, SECOND_SHARD));
+}
+
 static void explains_bad_sources(void **state) {
     fixture *test = *state;
     const char *const malformed[] = {"hf:",     "hf:name",   "hf:a/",   "hf:a/b/c", "hf:../b", "hf:a/..",
@@ -281,6 +355,9 @@ int main(int argc, char **argv) {
         HUB_TEST(starts_from_the_cache_without_the_hub),
         HUB_TEST(sends_the_token_to_the_hub_alone),
         HUB_TEST(shares_one_download_between_processes),
+        HUB_TEST(prefers_a_checkpoint_and_fetches_only_what_it_needs),
+        HUB_TEST(fetches_the_companions_of_an_export),
+        HUB_TEST(fetches_no_weights_that_would_be_refused),
         HUB_TEST(explains_bad_sources),
         HUB_TEST(explains_bad_replies),
     };

@@ -3,6 +3,7 @@
 
 #include "models/hub/locate.h"
 #include "tests/scratch.h"
+#include "tests/support/checkpoint_writer.h"
 
 /* `files` are separated by spaces. */
 static scratch_path make_folder(const char *parent, const char *name, const char *files) {
@@ -57,9 +58,48 @@ static void names_files_and_the_current_folder(void **state) {
     expect_location(".", "./net.v2.onnx", "here");
 }
 
+static void expect_companions(const char *source, const char *folder) {
+    hg_model_location location;
+    hg_error err;
+    char real[2][PATH_MAX];
+    expect_ok(hg_model_locate(source, NULL, NULL, &location, &err), &err);
+    assert_string_equal(realpath(location.folder, real[0]), realpath(folder, real[1]));
+    assert_string_equal(location.repository, "");
+}
+
+static void prefers_a_checkpoint_that_can_be_built(void **state) {
+    assert_int_equal(chdir(make_folder(*state, "both", "onnx/model.onnx onnx/tokenizer.json").text), 0);
+    test_checkpoint_write(".", &(test_checkpoint){0});
+    expect_location("../both", "../both/model.safetensors", "both");
+    expect_location("model.safetensors", "model.safetensors", "both");
+    expect_companions("model.safetensors", ".");
+    test_checkpoint_write(".", &(test_checkpoint){.config = "{'hidden_act': 'novel'}"});
+    expect_location(".", "./onnx/model.onnx", "both");
+    assert_int_equal(remove("onnx/model.onnx"), 0);
+    expect_refusal(".", HG_UNSUPPORTED, "hidden_act");
+}
+
+static void finds_the_companions_of_an_export(void **state) {
+    assert_int_equal(chdir(*state), 0);
+    make_folder(".", "above", "tokenizer.json onnx/model.onnx onnx/tokenizer.json");
+    expect_companions("above", "above");
+    expect_companions("above/onnx", "above");
+    expect_companions("above/onnx/model.onnx", "above");
+    make_folder(".", "beside", "onnx/model.onnx onnx/tokenizer.json");
+    expect_companions("beside", "beside/onnx");
+    expect_companions("beside/onnx/model.onnx", "beside/onnx");
+    make_folder(".", "own", "tokenizer.json cpu/model.onnx cpu/tokenizer.json");
+    expect_companions("own", "own/cpu");
+    make_folder(".", "versions", "tokenizer.json 1/model.onnx");
+    expect_companions("versions", "versions");
+}
+
 static void explains_what_it_cannot_choose(void **state) {
     expect_refusal(make_folder(*state, "empty", "").text, HG_NOT_FOUND, "empty: it has no .onnx file");
     expect_refusal(make_folder(*state, "checkpoint", "model.safetensors").text, HG_NOT_FOUND, "holds only weights");
+    expect_refusal(make_folder(*state, "old", "config.json pytorch_model.bin").text, HG_NOT_FOUND, "is a pickle");
+    expect_refusal(make_folder(*state, "lora", "adapter_model.safetensors").text, HG_NOT_FOUND, "is an adapter");
+    expect_refusal(make_folder(*state, "ggml", "q4_0.gguf").text, HG_NOT_FOUND, "q4_0.gguf is a GGUF file");
     expect_refusal(make_folder(*state, "pair", "encoder.onnx decoder.onnx").text, HG_INVALID,
                    "name one: decoder.onnx, encoder.onnx");
     assert_int_equal(chdir(*state), 0);
@@ -71,6 +111,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(chooses_in_a_folder, scratch_create, scratch_remove),
         cmocka_unit_test_setup_teardown(names_files_and_the_current_folder, scratch_create, scratch_remove),
+        scratch_test(prefers_a_checkpoint_that_can_be_built),
+        scratch_test(finds_the_companions_of_an_export),
         cmocka_unit_test_setup_teardown(explains_what_it_cannot_choose, scratch_create, scratch_remove),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     char commit[41];
     size_t file_count;
-    mock_file files[8];
+    mock_file files[16];
 
     bool is_silent;         /* it accepts connections and never answers */
     const char *token;      /* that the hub demands */
