@@ -23,5 +23,6 @@ typedef struct {
     size_t peak_host_bytes; /* the most at any time while the engine is made */
 } hg_engine_size;
 
-/* Reads no weights. It leaves out padding, so it is a little low for small layers. */
+/* Reads no weights. It leaves out padding, so it is a little low for small layers, and it cannot know of f32
+ * weights that a device finds it can hold in 16 bits. */
 hg_engine_size hg_engine_estimate(const hg_model *model, const hg_plan *plan);

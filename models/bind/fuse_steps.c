@@ -120,3 +120,44 @@ void hg_trace_fuse(hg_trace *trace) {
         if (!traced->is_dead && traced->step.kind == HG_STEP_MAP && !fuse_either_way(traced, fuse_epilogue))
             fuse_either_way(traced, fuse_chain);
 }
+
+/* Whether the view is columns `first` to `first + n` of the layer's 2n. */
+static bool is_half_of(const hg_view *view, const hg_traced *layer, int64_t first) {
+    const hg_view half = hg_view_slice(&layer->out, 3, first, layer->step.gemm.n / 2, 1);
+    hg_view shaped;
+    return view->buffer == half.buffer && view->offset == half.offset &&
+           hg_view_elements(view) == hg_view_elements(&half) && hg_view_try_reshape(view, &half.shape, &shaped) &&
+           hg_view_same_layout(&shaped, &half);
+}
+
+static hg_traced *gated_layer(const hg_traced *map) {
+    const hg_map_step *step = &map->step.map;
+    if (map->is_dead || map->step.kind != HG_STEP_MAP || step->domain != HG_F32 || step->link_count != 2 ||
+        step->links[0].function > HG_FN_LAST_ACTIVATION || step->links[1].function != HG_FN_MUL ||
+        step->links[1].input != 1)
+        return NULL;
+    if (hg_view_type(&map->out) != HG_F32 || !is_whole_buffer(&map->out) ||
+        !hg_view_is_dense(&map->out, hg_order_row_major()))
+        return NULL;
+    const hg_buffer *both = map->in[0].buffer;
+    hg_traced *layer = both->writer_count == 1 && both->reader_count == 2 && !both->is_output ? both->writer : NULL;
+    if (!layer || layer->step.kind != HG_STEP_GEMM || !layer->is_packed || layer->device != map->device) return NULL;
+    const hg_gemm_step *gemm = &layer->step.gemm;
+    const bool is_plain = !gemm->is_windowed && !gemm->is_gated && gemm->activation == HG_FN_IDENTITY &&
+                          !layer->in[HG_GEMM_RESIDUAL].buffer && gemm->n % 2 == 0;
+    return is_plain && is_half_of(&map->in[0], layer, 0) && is_half_of(&map->in[1], layer, gemm->n / 2) ? layer : NULL;
+}
+
+void hg_trace_fuse_gates(hg_trace *trace, hg_step_judge *accepts, const void *context) {
+    for (hg_traced *map = trace->first; map; map = map->next) {
+        hg_traced *layer = gated_layer(map);
+        if (!layer) continue;
+        hg_traced fused = *layer;
+        hg_gemm_step *gemm = &fused.step.gemm;
+        gemm->is_gated = true;
+        gemm->activation = map->step.map.links[0].function;
+        gemm->n /= 2;
+        fused.out = hg_view_dense(map->out.buffer, &(hg_shape){4, {1, 1, gemm->m, gemm->n}}, hg_order_row_major());
+        if (accepts(context, &fused)) replace(map, layer, fused);
+    }
+}

@@ -7,7 +7,7 @@ enum { CPU = 0 };
 /* With the scales of each block. */
 static const double weight_bytes[HG_PRECISION_COUNT] = {
     [HG_PRECISION_F32] = 4, [HG_PRECISION_TF32] = 4, [HG_PRECISION_F16] = 2,        [HG_PRECISION_BF16] = 2,
-    [HG_PRECISION_FP8] = 1, [HG_PRECISION_INT8] = 1, [HG_PRECISION_W8] = 34.0 / 32, [HG_PRECISION_W4] = 18.0 / 32,
+    [HG_PRECISION_FP8] = 1, [HG_PRECISION_INT8] = 1, [HG_PRECISION_W8] = 33.0 / 32, [HG_PRECISION_W4] = 17.0 / 32,
 };
 
 static size_t value_bytes(const hg_value *value) {

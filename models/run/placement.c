@@ -1,5 +1,6 @@
 #include "models/run/placement.h"
 
+#include "models/bind/fuse_steps.h"
 #include "models/run/parts.h"
 
 enum { CPU = 0 };
@@ -94,8 +95,11 @@ static void narrow_buffers(hg_trace *trace, const hg_engine *engine) {
     }
 }
 
+static bool fits_engine(const void *engine, hg_traced *traced) { return fit(engine, traced); }
+
 hg_status hg_trace_place(hg_trace *trace, const hg_engine *engine, hg_error *err) {
     HG_TRY(place_steps(trace, engine, err));
+    hg_trace_fuse_gates(trace, fits_engine, engine);
     narrow_buffers(trace, engine);
     return HG_OK;
 }

@@ -23,7 +23,7 @@ static hg_step_report describe(const hg_step *step, size_t device, int64_t seque
         if (gemm->is_windowed) report.kind = "conv";
         report.batch = gemm->batch[0] * gemm->batch[1] * gemm->groups;
         report.m = gemm->m;
-        report.n = gemm->n / gemm->groups;
+        report.n = gemm->is_gated ? 2 * gemm->n : gemm->n / gemm->groups;
         report.k = gemm->k;
         report.operations = 2.0 * (double)(report.batch * report.m * report.n) * (double)report.k;
     } else if (step->kind == HG_STEP_ATTENTION) {

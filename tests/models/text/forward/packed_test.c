@@ -19,7 +19,8 @@ static const transformer_form *const encoders[] = {
     &(transformer_form){HG_SEQUENCES_ENCODER, true, 2, 2, .pairs = 8, .weight_type = "BF16"},
 };
 
-static const hg_precision precisions[] = {HG_PRECISION_F32, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8};
+static const hg_precision precisions[] = {HG_PRECISION_F32, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8,
+                                          HG_PRECISION_W4};
 
 static void expect_same_rows(const float *actual, const float *expected, int64_t first, int64_t count, int64_t width) {
     assert_memory_equal(actual, expected + first * width, count * width * sizeof *actual);
@@ -170,6 +171,20 @@ static void only_wanted_tokens_pass_the_last_attention(void **state) {
     transformer_close(&t);
 }
 
+static void a_gate_is_part_of_its_layer_where_the_device_can(void **state) {
+    transformer_form form = llama_form;
+    form.layers = 1;
+    transformer gated, plain;
+    transformer_open(&gated, *state, &form, HG_PRECISION_W8);
+    transformer_open(&plain, *state, &form, HG_PRECISION_F32);
+    const sample s = sample_make(0, 10);
+    const hg_piece whole = sample_piece(&s, 0, 10, 10);
+    expect_steps(&gated, whole, "gather norm gemm:10 map map attention:10 gemm:10 norm gemm:10 gemm:10 norm gemm:10");
+    assert_true(rows_error(transformer_run(&gated, &whole, 1), transformer_dense(&plain, &s), 10 * VOCABULARY) < 0.05);
+    transformer_close(&gated);
+    transformer_close(&plain);
+}
+
 static size_t engine_bytes(const char *folder, bool is_tied, hg_precision precision) {
     transformer_form form = llama_form;
     form.is_tied = is_tied;
@@ -177,7 +192,7 @@ static size_t engine_bytes(const char *folder, bool is_tied, hg_precision precis
     transformer_open(&t, folder, &form, precision);
     const size_t bytes = hg_engine_resident_bytes(t.engine, 0);
     const hg_engine_size guess = hg_engine_estimate(t.model, hg_engine_plan(t.engine));
-    assert_in_range(guess.host_bytes, bytes * 3 / 4, bytes);
+    assert_in_range(guess.host_bytes, bytes * 2 / 3, bytes);
     assert_in_range(guess.peak_host_bytes, guess.host_bytes + 1, guess.host_bytes + 2 * sizeof(uint16_t[192][WIDTH]));
     transformer_close(&t);
     return bytes;
@@ -258,6 +273,7 @@ int main(void) {
         scratch_test(a_prefix_is_shared_and_outlives_trimming),
         scratch_test(passages_agree_with_the_dense_graph_and_with_themselves_alone),
         scratch_test(only_wanted_tokens_pass_the_last_attention),
+        scratch_test(a_gate_is_part_of_its_layer_where_the_device_can),
         scratch_test(a_table_is_held_once_and_in_its_own_type),
         scratch_test(pages_are_charged_as_they_become_usable),
         cmocka_unit_test(pages_are_backed_only_while_they_are_used),
