@@ -22,6 +22,8 @@ typedef simde__m256i __m256i_u __attribute__((aligned(1)));
 typedef simde__mmask16 __mmask16;
 
 #define _mm512_cvtepu16_epi32 emulate_widen_unsigned
+#define _mm512_cvtepi8_epi32(x) emulate_widen_bytes(x, -1)
+#define _mm512_cvtepu8_epi32(x) emulate_widen_bytes(x, 0xff)
 #define _mm512_cvtne2ps_pbh emulate_narrow_bf16
 #define _mm512_cvtph_ps emulate_widen_f16
 #define _mm512_cvtps_ph(x, rounding) emulate_narrow_f16(x)
@@ -32,6 +34,8 @@ typedef simde__mmask16 __mmask16;
 #define _mm512_shuffle_f32x4 emulate_shuffle_quarters
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16 /* its alias has the wrong parameters */
+#undef _mm512_fmadd_ps
+#define _mm512_fmadd_ps emulate_fma /* SIMDe's rounds twice */
 #undef _mm256_maskload_ps
 #define _mm256_maskload_ps emulate_masked_load_8 /* SIMDe's reads the lanes that are masked off */
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -42,6 +46,11 @@ typedef int32_t eight_integers __attribute__((vector_size(32)));
 
 static inline __m512i emulate_widen_unsigned(__m256i x) {
     return (__m512i) __builtin_convertvector((sixteen_halves)x, sixteen_integers);
+}
+
+static inline __m512i emulate_widen_bytes(__m128i x, int32_t mask) {
+    typedef int8_t sixteen_bytes __attribute__((vector_size(16)));
+    return (__m512i)(__builtin_convertvector((sixteen_bytes)x, sixteen_integers) & mask);
 }
 
 static inline __m512 emulate_widen_f16(__m256i x) {
@@ -79,6 +88,11 @@ static inline __m256 emulate_masked_load_8(const float *from, __m256i mask) {
 static inline void emulate_masked_store(float *to, __mmask16 mask, __m512 x) {
     for (int i = 0; i < 16; i++)
         if (mask >> i & 1) to[i] = x[i];
+}
+
+static inline __m512 emulate_fma(__m512 a, __m512 b, __m512 c) {
+    for (int i = 0; i < 16; i++) c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
 }
 
 static inline float emulate_sum(__m512 x) {
