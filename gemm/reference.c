@@ -261,7 +261,6 @@ hg_status hg_reference_run(const hg_step *step, const hg_weights *weights, hg_er
     case HG_STEP_REDUCE: hg_reference_reduce(step); break;
     case HG_STEP_POOL: slide(step, &step->pool.window, step->pool.channels, pool_element); break;
     case HG_STEP_GATHER: return hg_reference_gather(step, err);
-    case HG_STEP_PAGED_ATTENTION:
     case HG_STEP_KIND_COUNT: break;
     }
     return HG_OK;

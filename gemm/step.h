@@ -121,15 +121,6 @@ typedef struct {
     bool zeroes_nan_rows;
 } hg_attention_step;
 
-/* Attention over a cache in pages; which keys a query sees is run-time data. q and out have strides {row, head} and
- * dense depth. k and v are dense [page][key head][page_keys][depth]. `pages` is dense HG_I32 [sequence][table_width].
- * `rows` is dense HG_I32 [row][2]: the query's sequence, and how many of its first keys it sees (0 gives zeros). */
-enum { HG_PAGED_Q, HG_PAGED_K, HG_PAGED_V, HG_PAGED_PAGES, HG_PAGED_ROWS };
-typedef struct {
-    int64_t rows, heads, key_heads, depth, page_keys, table_width;
-    float scale;
-} hg_paged_attention_step;
-
 /* Where a row stands in its sequence. A sequence's rows are neighbours, and their positions rise by one. */
 typedef struct {
     int32_t position; /* or -1 for a row that only fills up the step: it stores nothing, and its output is zero */
@@ -247,7 +238,6 @@ typedef enum {
     HG_STEP_GEMM,
     HG_STEP_DEPTHWISE,
     HG_STEP_ATTENTION,
-    HG_STEP_PAGED_ATTENTION,
     HG_STEP_SELF_ATTENTION,
     HG_STEP_NORM,
     HG_STEP_SOFTMAX,
@@ -268,7 +258,6 @@ typedef struct {
         hg_gemm_step gemm;
         hg_depthwise_step depthwise;
         hg_attention_step attention;
-        hg_paged_attention_step paged;
         hg_self_attention_step self;
         hg_norm_step norm;
         hg_softmax_step softmax;

@@ -7,7 +7,6 @@ static hg_step_report describe(const hg_step *step, size_t device, int64_t seque
         [HG_STEP_GEMM] = "gemm",
         [HG_STEP_DEPTHWISE] = "depthwise",
         [HG_STEP_ATTENTION] = "attention",
-        [HG_STEP_PAGED_ATTENTION] = "attention",
         [HG_STEP_SELF_ATTENTION] = "attention",
         [HG_STEP_NORM] = "norm",
         [HG_STEP_SOFTMAX] = "softmax",

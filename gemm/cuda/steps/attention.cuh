@@ -39,6 +39,9 @@ template <int sharers> struct hg_running_softmax {
             whole += __shfl_xor_sync(HG_ALL_LANES, whole, distance);
         return whole;
     }
+
+    /* Of the sum that the weights would have if no largest score were taken off. */
+    __device__ __forceinline__ float logarithm(float whole) const { return largest + logf(whole); }
 };
 
 /* Turns weighted sums of values into outputs, given the sum of the weights. */
@@ -53,4 +56,45 @@ struct hg_averager {
 
 __device__ __forceinline__ int64_t hg_row_at(const hg_operand &operand, int64_t batch, int64_t head, int64_t row) {
     return batch * operand.strides[0] + head * operand.strides[1] + row * operand.strides[2];
+}
+
+static_assert((int)HG_SELF_Q == HG_ATTENTION_Q && (int)HG_SELF_K == HG_ATTENTION_K && (int)HG_SELF_V == HG_ATTENTION_V);
+
+__device__ __forceinline__ hg_token_place hg_place_of(const hg_step &step, int64_t row) {
+    return static_cast<const hg_token_place *>(step.in[HG_SELF_PLACES].data)[row];
+}
+
+/* The first token that self-attention at `position` sees. */
+__device__ __forceinline__ int hg_first_seen(const hg_step &step, int position) {
+    return step.self.window > 0 && step.self.window <= position ? position + 1 - (int)step.self.window : 0;
+}
+
+/* What an attention of either kind reads its keys or its values from. */
+__host__ __device__ __forceinline__ const hg_operand &hg_keys_of(const hg_step &step, int input) {
+    return step.in[step.in[HG_SELF_CACHE].data ? (int)HG_SELF_CACHE : input];
+}
+
+/* Where in that one head of a sequence's tokens lies, counting from `first_token`. */
+struct hg_token_rows {
+    int64_t first, stride;
+    uint32_t first_token = 0;
+    const int32_t *pages = nullptr;
+    int64_t page_stride = 0;
+
+    __device__ __forceinline__ int64_t multiples() const { return first | stride; }
+    __device__ __forceinline__ int64_t operator[](int64_t row) const {
+        if (!pages) return first + (first_token + row) * stride;
+        const uint32_t token = first_token + (uint32_t)row;
+        return first + pages[token / HG_PAGE_TOKENS] * page_stride + token % HG_PAGE_TOKENS * stride;
+    }
+};
+
+/* Those of the sequence that `row` is of. A page is [keys, then values][key head][token][depth]. */
+__device__ __forceinline__ hg_token_rows hg_tokens_of(const hg_step &step, int input, int64_t row, hg_token_place place,
+                                                      int64_t key_head, uint32_t first_token) {
+    const int64_t *strides = hg_keys_of(step, input).strides, depth = step.self.depth;
+    if (!step.in[HG_SELF_CACHE].data)
+        return {(row - place.position) * strides[0] + key_head * strides[1], strides[0], first_token};
+    return {((input == HG_SELF_V ? step.self.key_heads : 0) + key_head) * HG_PAGE_TOKENS * depth, depth, first_token,
+            static_cast<const int32_t *>(step.in[HG_SELF_PAGES].data) + place.table, strides[0]};
 }

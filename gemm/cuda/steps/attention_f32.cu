@@ -1,7 +1,7 @@
 /* Attention with f32 products. Eight neighbouring threads share four queries: each scores an eighth of the keys, and
  * then, by way of the weights in shared memory, sums an eighth of the columns. */
-#include "gemm/cuda/steps/attention_tile.cuh"
 #include "gemm/cuda/steps/executors.h"
+#include "gemm/cuda/steps/sequence_share.cuh"
 
 namespace {
 
@@ -54,7 +54,7 @@ template <int depth> struct thread_queries {
         }
     }
 
-    __device__ __forceinline__ void share(hg_bias_tile &weights) const {
+    __device__ __forceinline__ void publish(hg_bias_tile &weights) const {
 #pragma unroll
         for (int i = 0; i < ROWS * KEYS; i++) weights.at[row(i / KEYS)][key(i % KEYS)] = scores[i / KEYS][i % KEYS];
     }
@@ -79,7 +79,9 @@ template <int depth> struct thread_queries {
     __device__ __forceinline__ void finish(hg_tile<float, depth> &outputs, bool zeroes_nan) {
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
-            const hg_averager average(softmax[r].whole_sum(), zeroes_nan);
+            const float weights = softmax[r].whole_sum();
+            const hg_averager average(weights, zeroes_nan);
+            if (sharer == 0) outputs.at[row(r)][depth] = softmax[r].logarithm(weights);
 #pragma unroll
             for (int v = 0; v < VECTORS; v++) {
 #pragma unroll
@@ -90,50 +92,59 @@ template <int depth> struct thread_queries {
     }
 };
 
-template <int depth> __device__ __forceinline__ void attend(const hg_query_tile &tile) {
-    const hg_attention_step &a = tile.step.attention;
+template <int depth, typename Share> __device__ __forceinline__ void attend(const Share &share) {
+    if (share.first_key >= share.end_key) return;
     shared_tiles<depth> &shared = *hg_dynamic_shared<shared_tiles<depth>>();
     thread_queries<depth> thread;
 
-    tile.start_queries(shared.queries_then_outputs);
-    for (int64_t key = 0; key < a.keys; key += HG_TILE) {
-        tile.start_keys(shared.keys_then_values, HG_ATTENTION_K, key);
-        tile.load_bias(shared.bias_then_weights, key);
+    share.start_queries(shared.queries_then_outputs);
+    for (int64_t key = share.first_key; key < share.end_key; key += HG_TILE) {
+        share.start_keys(shared.keys_then_values, HG_ATTENTION_K, key);
+        const int bias_row_step = share.load_bias(shared.bias_then_weights, key);
         hg_copy_wait<0>();
         __syncthreads();
         thread.score(shared.queries_then_outputs, shared.keys_then_values);
-        thread.weigh(a.scale, shared.bias_then_weights, tile.bias_row_step);
+        thread.weigh(share.scale(), shared.bias_then_weights, bias_row_step);
         __syncthreads();
-        tile.start_keys(shared.keys_then_values, HG_ATTENTION_V, key);
-        thread.share(shared.bias_then_weights);
+        share.start_keys(shared.keys_then_values, HG_ATTENTION_V, key);
+        thread.publish(shared.bias_then_weights);
         hg_copy_wait<0>();
         __syncthreads();
-        thread.add(shared.bias_then_weights, shared.keys_then_values, hg_count_from(key, a.keys, HG_TILE));
+        thread.add(shared.bias_then_weights, shared.keys_then_values, hg_count_from(key, share.end_key, HG_TILE));
         __syncthreads();
     }
-    thread.finish(shared.queries_then_outputs, a.zeroes_nan_rows);
+    thread.finish(shared.queries_then_outputs, share.zeroes_nan());
     __syncthreads();
-    tile.store_outputs(shared.queries_then_outputs);
+    share.store_outputs(shared.queries_then_outputs);
     __syncthreads();
 }
 
-template <int depth>
-__global__ void __launch_bounds__(HG_TILE_THREADS) attend_tiles(int64_t tiles, const __grid_constant__ hg_step step) {
-    for (int64_t index = blockIdx.x; index < tiles; index += gridDim.x) attend<depth>(hg_query_tile(step, index));
+template <int depth, typename Share>
+__global__ void __launch_bounds__(HG_TILE_THREADS) attend_tiles(const __grid_constant__ typename Share::job job) {
+    for (int64_t index = blockIdx.x, count = Share::count(job); index < count; index += gridDim.x)
+        attend<depth>(Share(job, index));
 }
 
-template <int depth = 32> cudaError_t launch(const hg_cuda_target *target, const hg_step *step) {
+template <typename Share, int depth = 32>
+cudaError_t launch(const hg_cuda_target *target, const typename Share::job &job) {
     if constexpr (depth < HG_DEEPEST_TILE) {
-        if (hg_tile_depth(step) > depth) return launch<2 * depth>(target, step);
+        if (Share::depth(job) > depth) return launch<Share, 2 * depth>(target, job);
     }
-    return hg_launch_tiles<shared_tiles<depth>>(target, attend_tiles<depth>, step);
+    return hg_launch(target, attend_tiles<depth, Share>, hg_grid_for(target->card, Share::most(job), 1),
+                     HG_TILE_THREADS, sizeof(shared_tiles<depth>), job);
 }
 
 } // namespace
 
-bool hg_f32_attention_takes(const hg_cuda_card *card, const hg_step *step) {
+bool hg_f32_attention_takes(const hg_cuda_card *card, int64_t depth) {
     const bool deepest_fits = sizeof(shared_tiles<HG_DEEPEST_TILE>) <= card->shared_bytes;
-    return hg_tile_depth(step) <= (deepest_fits ? HG_DEEPEST_TILE : HG_DEEPEST_TILE / 2);
+    return depth <= (deepest_fits ? HG_DEEPEST_TILE : HG_DEEPEST_TILE / 2);
 }
 
-cudaError_t hg_launch_f32_attention(const hg_cuda_target *target, const hg_step *step) { return launch(target, step); }
+cudaError_t hg_launch_f32_attention(const hg_cuda_target *target, const hg_step *step) {
+    return launch<hg_dense_share>(target, *step);
+}
+
+cudaError_t hg_launch_f32_attention(const hg_cuda_target *target, const hg_sequence_job &job) {
+    return launch<hg_sequence_share>(target, job);
+}

@@ -1,4 +1,4 @@
-/* Attention one query at a time, plain or paged, in f32: the kernel of decoding, and of depths that no tile holds.
+/* Attention one query at a time, in f32: the kernel of a few dense queries, and of heads that no tile holds.
  * A block's threads form groups that take turns at the keys, with a chunk of the depth to each member. When queries are
  * too few to fill the card, each one's keys are split among blocks, and a second kernel merges their parts. */
 #include <type_traits>
@@ -23,41 +23,39 @@ struct layout {
 
 layout layout_of(const hg_cuda_card *card, const hg_step *step) {
     const hg_attention_step &plain = step->attention;
-    const hg_paged_attention_step &paged = step->paged;
-    const bool is_paged = step->kind == HG_STEP_PAGED_ATTENTION;
+    const hg_self_attention_step &self = step->self;
+    const bool is_self = step->kind == HG_STEP_SELF_ATTENTION;
     layout l = {};
-    l.queries = is_paged ? paged.rows * paged.heads : plain.batch * plain.heads * plain.queries;
-    l.depth = is_paged ? paged.depth : plain.depth;
-    l.value_depth = is_paged ? paged.depth : plain.value_depth;
-    l.scale = is_paged ? paged.scale : plain.scale;
+    l.queries = is_self ? self.rows * self.heads : plain.batch * plain.heads * plain.queries;
+    l.depth = is_self ? self.depth : plain.depth;
+    l.value_depth = is_self ? self.depth : plain.value_depth;
+    l.scale = is_self ? self.scale : plain.scale;
     l.group_size = hg_power_of_two(hg_divide_up(hg_max(l.depth, l.value_depth), HG_CHUNK), HG_WARP);
     l.slabs = hg_divide_up(l.value_depth, l.group_size * HG_CHUNK);
-    const int64_t most_keys = is_paged ? paged.table_width * paged.page_keys : plain.keys;
+    const int64_t most_keys = is_self ? self.max_positions : plain.keys;
     const int64_t to_fill_card = card->multiprocessors * BLOCKS_PER_MULTIPROCESSOR / (l.queries * l.slabs);
     l.splits = (int)hg_max(hg_min(hg_min(to_fill_card, most_keys / FEWEST_SPLIT_KEYS), MOST_SPLITS), 1);
     return l;
 }
 
-static_assert((int)HG_PAGED_Q == HG_ATTENTION_Q && (int)HG_PAGED_K == HG_ATTENTION_K &&
-              (int)HG_PAGED_V == HG_ATTENTION_V);
-
 /* Where one query's operands are. */
 struct query {
     const hg_step &step;
-    int64_t q_at, k_at, v_at, mask_at = 0, out_at, keys;
-    const int32_t *pages = nullptr;
+    int64_t q_at, mask_at = 0, out_at, keys;
+    hg_token_rows keys_at, values_at;
     bool has_mask = false, zeroes_nan;
 
     __device__ __forceinline__ query(const hg_step &whole, int64_t index) : step(whole) {
         const hg_operand &q = step.in[HG_ATTENTION_Q], &mask = step.in[HG_ATTENTION_MASK];
-        if (step.kind == HG_STEP_PAGED_ATTENTION) {
-            const hg_paged_attention_step &a = step.paged;
-            const int64_t head = hg_pop_digit(index, a.heads), row = index;
-            const int32_t *sequence_and_keys = static_cast<const int32_t *>(step.in[HG_PAGED_ROWS].data) + 2 * row;
-            pages = static_cast<const int32_t *>(step.in[HG_PAGED_PAGES].data) + sequence_and_keys[0] * a.table_width;
-            keys = sequence_and_keys[1];
+        if (step.kind == HG_STEP_SELF_ATTENTION) {
+            const hg_self_attention_step &a = step.self;
+            const int64_t head = hg_pop_digit(index, a.heads), row = index, key_head = head * a.key_heads / a.heads;
+            const hg_token_place place = hg_place_of(step, row);
+            const int first = hg_first_seen(step, place.position);
+            keys = place.position < 0 ? 0 : step.in[HG_SELF_CACHE].data ? place.position + 1 - first : place.length;
             q_at = row * q.strides[0] + head * q.strides[1];
-            k_at = v_at = head * a.key_heads / a.heads * a.page_keys * a.depth;
+            keys_at = hg_tokens_of(step, HG_SELF_K, row, place, key_head, first);
+            values_at = hg_tokens_of(step, HG_SELF_V, row, place, key_head, first);
             out_at = row * step.out.strides[0] + head * step.out.strides[1];
             zeroes_nan = keys == 0;
         } else {
@@ -65,23 +63,13 @@ struct query {
             const int64_t row = hg_pop_digit(index, a.queries), head = hg_pop_digit(index, a.heads), batch = index;
             keys = a.keys;
             q_at = hg_row_at(q, batch, head, row);
-            k_at = hg_row_at(step.in[HG_ATTENTION_K], batch, head * a.key_heads / a.heads, 0);
-            v_at = hg_row_at(step.in[HG_ATTENTION_V], batch, head * a.key_heads / a.heads, 0);
+            const hg_operand &k = step.in[HG_ATTENTION_K], &v = step.in[HG_ATTENTION_V];
+            keys_at = {hg_row_at(k, batch, head * a.key_heads / a.heads, 0), k.strides[2]};
+            values_at = {hg_row_at(v, batch, head * a.key_heads / a.heads, 0), v.strides[2]};
             has_mask = mask.data != nullptr;
             if (has_mask) mask_at = hg_row_at(mask, batch, head, row);
             out_at = hg_row_at(step.out, batch, head, row);
             zeroes_nan = a.zeroes_nan_rows;
-        }
-    }
-
-    __device__ __forceinline__ void locate(int64_t key, int64_t &key_at, int64_t &value_at) const {
-        if (pages) {
-            const hg_paged_attention_step &a = step.paged;
-            const uint32_t page = (uint32_t)key / (uint32_t)a.page_keys;
-            key_at = value_at = k_at + ((pages[page] * a.key_heads - page) * a.page_keys + key) * a.depth;
-        } else {
-            key_at = k_at + key * step.in[HG_ATTENTION_K].strides[2];
-            value_at = v_at + key * step.in[HG_ATTENTION_V].strides[2];
         }
     }
 
@@ -120,7 +108,7 @@ template <typename T> struct member {
 #pragma unroll 1
         for (int64_t d = column; d < l.depth; d += l.group_size * HG_CHUNK) {
             float keys[KEYS_IN_FLIGHT][HG_CHUNK], own[HG_CHUNK];
-            load_rows<T>(keys, q.step.in[HG_ATTENTION_K], keys_at, d, l.depth);
+            load_rows<T>(keys, hg_keys_of(q.step, HG_ATTENTION_K), keys_at, d, l.depth);
             hg_load_chunk(own, q.step.in[HG_ATTENTION_Q], q.q_at + d, hg_count_from(d, l.depth, HG_CHUNK));
 #pragma unroll
             for (int i = 0; i < KEYS_IN_FLIGHT * HG_CHUNK; i++)
@@ -137,8 +125,11 @@ template <typename T> struct member {
         int64_t keys_at[KEYS_IN_FLIGHT], values_at[KEYS_IN_FLIGHT];
         float scores[KEYS_IN_FLIGHT] = {}, values[KEYS_IN_FLIGHT][HG_CHUNK];
 #pragma unroll
-        for (int k = 0; k < KEYS_IN_FLIGHT; k++) q.locate(min(first + k, end - 1), keys_at[k], values_at[k]);
-        load_rows<T>(values, q.step.in[HG_ATTENTION_V], values_at, slab_column + column, l.value_depth);
+        for (int k = 0; k < KEYS_IN_FLIGHT; k++) {
+            keys_at[k] = q.keys_at[min(first + k, end - 1)];
+            values_at[k] = q.values_at[min(first + k, end - 1)];
+        }
+        load_rows<T>(values, hg_keys_of(q.step, HG_ATTENTION_V), values_at, slab_column + column, l.value_depth);
         score(scores, keys_at);
 #pragma unroll
         for (int k = 0; k < KEYS_IN_FLIGHT; k++)
@@ -234,8 +225,8 @@ __global__ void __launch_bounds__(HG_BLOCK)
 }
 
 auto kernel_for(const hg_step *step, const layout &l) {
-    const hg_operand &k = step->in[HG_ATTENTION_K], &v = step->in[HG_ATTENTION_V];
-    const int strided_axes = step->kind == HG_STEP_PAGED_ATTENTION ? 0 : 3;
+    const hg_operand &k = hg_keys_of(*step, HG_ATTENTION_K), &v = hg_keys_of(*step, HG_ATTENTION_V);
+    const int strided_axes = step->kind == HG_STEP_ATTENTION ? 3 : step->in[HG_SELF_CACHE].data ? 1 : 2;
     const bool is_regular = k.type == v.type && (l.depth | l.value_depth) % HG_CHUNK == 0 &&
                             hg_rows_are_aligned(k, strided_axes) && hg_rows_are_aligned(v, strided_axes);
     if (is_regular && k.type == HG_F16) return attend_queries<__half>;

@@ -2,8 +2,8 @@
  * registers. Values are copied while scores are worked out, and the next keys while the values are weighed. */
 #include <string.h>
 
-#include "gemm/cuda/steps/attention_tile.cuh"
 #include "gemm/cuda/steps/executors.h"
+#include "gemm/cuda/steps/sequence_share.cuh"
 
 namespace {
 
@@ -101,7 +101,9 @@ template <typename T, int depth> struct warp_queries {
     __device__ __forceinline__ void finish(hg_tile<float, depth, HALF> &outputs, bool zeroes_nan) const {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            const hg_averager average(softmax[half].whole_sum(), zeroes_nan);
+            const float weights = softmax[half].whole_sum();
+            const hg_averager average(weights, zeroes_nan);
+            if (lane % QUAD == 0) outputs.at[row(half)][depth] = softmax[half].logarithm(weights);
 #pragma unroll
             for (int d = 0; d < depth / HALF; d++) {
                 const float pair[2] = {average(sums[d][2 * half]), average(sums[d][2 * half + 1])};
@@ -111,60 +113,69 @@ template <typename T, int depth> struct warp_queries {
     }
 };
 
-template <typename T, int depth> __device__ __forceinline__ void attend(const hg_query_tile &tile) {
-    const hg_attention_step &a = tile.step.attention;
+template <typename T, int depth, typename Share> __device__ __forceinline__ void attend(const Share &share) {
+    if (share.first_key >= share.end_key) return;
     shared_tiles<T, depth> &shared = *hg_dynamic_shared<shared_tiles<T, depth>>();
     hg_tile<T, depth> &keys = shared.keys_and_values[0], &values = shared.keys_and_values[1];
     warp_queries<T, depth> warp;
-    const bool has_queries = warp.first_row < tile.queries;
+    const bool has_queries = warp.first_row < share.queries;
 
-    tile.start_queries(shared.queries);
-    tile.start_keys(keys, HG_ATTENTION_K, 0);
+    share.start_queries(shared.queries);
+    share.start_keys(keys, HG_ATTENTION_K, share.first_key);
     hg_copy_wait<1>();
     __syncthreads();
     warp.load(shared.queries);
     __syncthreads();
-    for (int64_t key = 0; key < a.keys; key += HG_TILE) {
-        tile.load_bias(shared.bias, key);
+    for (int64_t key = share.first_key; key < share.end_key; key += HG_TILE) {
+        const int bias_row_step = share.load_bias(shared.bias, key);
         hg_copy_wait<0>();
         __syncthreads();
-        tile.start_keys(values, HG_ATTENTION_V, key);
+        share.start_keys(values, HG_ATTENTION_V, key);
         if (has_queries) {
             warp.score(keys);
-            warp.weigh(a.scale, shared.bias, tile.bias_row_step);
+            warp.weigh(share.scale(), shared.bias, bias_row_step);
         }
         hg_copy_wait<0>();
         __syncthreads();
-        if (key + HG_TILE < a.keys) tile.start_keys(keys, HG_ATTENTION_K, key + HG_TILE);
+        if (key + HG_TILE < share.end_key) share.start_keys(keys, HG_ATTENTION_K, key + HG_TILE);
         if (has_queries) warp.add(values);
     }
     __syncthreads();
-    warp.finish(shared.outputs, a.zeroes_nan_rows);
+    warp.finish(shared.outputs, share.zeroes_nan());
     __syncthreads();
-    tile.store_outputs(shared.outputs);
+    share.store_outputs(shared.outputs);
     __syncthreads();
 }
 
-template <typename T, int depth>
-__global__ void __launch_bounds__(HG_TILE_THREADS) attend_tiles(int64_t tiles, const __grid_constant__ hg_step step) {
-    for (int64_t index = blockIdx.x; index < tiles; index += gridDim.x) attend<T, depth>(hg_query_tile(step, index));
+template <typename T, int depth, typename Share>
+__global__ void __launch_bounds__(HG_TILE_THREADS) attend_tiles(const __grid_constant__ typename Share::job job) {
+    for (int64_t index = blockIdx.x, count = Share::count(job); index < count; index += gridDim.x)
+        attend<T, depth>(Share(job, index));
 }
 
-template <typename T, int depth = 32> cudaError_t launch(const hg_cuda_target *target, const hg_step *step) {
+template <typename T, typename Share, int depth = 32>
+cudaError_t launch(const hg_cuda_target *target, const typename Share::job &job) {
     if constexpr (depth < HG_DEEPEST_TILE) {
-        if (hg_tile_depth(step) > depth) return launch<T, 2 * depth>(target, step);
+        if (Share::depth(job) > depth) return launch<T, Share, 2 * depth>(target, job);
     }
-    return hg_launch_tiles<shared_tiles<T, depth>>(target, attend_tiles<T, depth>, step);
+    return hg_launch(target, attend_tiles<T, depth, Share>, hg_grid_for(target->card, Share::most(job), 1),
+                     HG_TILE_THREADS, sizeof(shared_tiles<T, depth>), job);
 }
 
 } // namespace
 
-bool hg_tensor_attention_takes(const hg_cuda_card *card, const hg_step *step) {
+bool hg_tensor_attention_takes(const hg_cuda_card *card, hg_precision precision, int64_t depth) {
     const bool has_products =
-        step->precision == HG_PRECISION_F16 || (step->precision == HG_PRECISION_BF16 && card->capability >= 80);
-    return has_products && hg_tile_depth(step) <= HG_DEEPEST_TILE;
+        precision == HG_PRECISION_F16 || (precision == HG_PRECISION_BF16 && card->capability >= 80);
+    return has_products && depth <= HG_DEEPEST_TILE;
 }
 
 cudaError_t hg_launch_tensor_attention(const hg_cuda_target *target, const hg_step *step) {
-    return step->precision == HG_PRECISION_F16 ? launch<__half>(target, step) : launch<__nv_bfloat16>(target, step);
+    if (step->precision == HG_PRECISION_F16) return launch<__half, hg_dense_share>(target, *step);
+    return launch<__nv_bfloat16, hg_dense_share>(target, *step);
+}
+
+cudaError_t hg_launch_tensor_attention(const hg_cuda_target *target, const hg_sequence_job &job) {
+    if (job.step.precision == HG_PRECISION_F16) return launch<__half, hg_sequence_share>(target, job);
+    return launch<__nv_bfloat16, hg_sequence_share>(target, job);
 }

@@ -10,8 +10,9 @@ using launcher = cudaError_t (*)(const hg_cuda_target *, const hg_step *);
 
 launcher attention_launcher(const hg_cuda_card *card, const hg_step *step) {
     if (step->attention.queries < FEWEST_TILED_QUERIES) return hg_launch_query_attention;
-    if (hg_tensor_attention_takes(card, step)) return hg_launch_tensor_attention;
-    return hg_f32_attention_takes(card, step) ? hg_launch_f32_attention : hg_launch_query_attention;
+    const int64_t depth = hg_max(step->attention.depth, step->attention.value_depth);
+    if (hg_tensor_attention_takes(card, step->precision, depth)) return hg_launch_tensor_attention;
+    return hg_f32_attention_takes(card, depth) ? hg_launch_f32_attention : hg_launch_query_attention;
 }
 
 size_t attention_scratch_bytes(const hg_cuda_card *card, const hg_step *step) {
@@ -45,14 +46,13 @@ const hg_cuda_executor *hg_cuda_step_executor(hg_step_kind kind) {
     switch (kind) {
     case HG_STEP_DEPTHWISE: return &executor<hg_launch_depthwise>;
     case HG_STEP_ATTENTION: return &executor<launch_attention, attention_scratch_bytes>;
-    case HG_STEP_PAGED_ATTENTION: return &executor<hg_launch_query_attention, hg_query_attention_scratch_bytes>;
+    case HG_STEP_SELF_ATTENTION: return &executor<hg_launch_self_attention, hg_self_attention_scratch_bytes>;
     case HG_STEP_NORM: return &executor<hg_launch_norm>;
     case HG_STEP_SOFTMAX: return &executor<hg_launch_softmax>;
     case HG_STEP_MAP: return &executor<launch_map>;
     case HG_STEP_REDUCE: return &executor<hg_launch_reduce>;
     case HG_STEP_POOL: return &executor<hg_launch_pool>;
     case HG_STEP_GATHER: return &executor<hg_launch_gather>;
-    case HG_STEP_SELF_ATTENTION:
     case HG_STEP_GEMM:
     case HG_STEP_KIND_COUNT: break;
     }

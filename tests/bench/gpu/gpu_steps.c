@@ -7,12 +7,12 @@
 #include "base/half.h"
 #include "tests/support/module.h"
 
-enum { BUFFER_BYTES = 256 << 20, REPEATS = 10, ROUNDS = 5, PAGE_KEYS = 16, PAGED_KEYS = 4096 };
+enum { BUFFER_BYTES = 512 << 20, REPEATS = 10, ROUNDS = 5, INDICES = 8192 };
 
 typedef struct {
     hg_queue *queue;
     hg_type type;
-    void *reals, *integers, *out, *scratch;
+    void *reals, *integers, *places, *out, *scratch;
 } bench;
 
 static hg_operand reals(const bench *b, int64_t first) {
@@ -88,7 +88,7 @@ static void measure_lanes(const bench *b) {
     hg_step mean = {.kind = HG_STEP_REDUCE, .in = {reals(b, 0)}, .reduce = {{64, 49, 2048}, HG_REDUCE_MEAN, false}};
     measure(b, "mean over 64x49x2048", mean, 64 * 50 * 2048);
     hg_step gather = {.kind = HG_STEP_GATHER, .in = {reals(b, 0), {b->integers, HG_I32, {0}}}};
-    gather.gather = (hg_gather_step){{1, 30522, 384}, 8192};
+    gather.gather = (hg_gather_step){.lanes = {1, 30522, 384}, .index_count = INDICES};
     measure(b, "gather 8192x384", gather, 2 * 8192 * 384);
 }
 
@@ -118,26 +118,45 @@ static void measure_attention(const bench *b, int64_t batch, int64_t heads, int6
     measure(b, name, step, 2 * batch * hidden * (queries + keys));
 }
 
-static void measure_paged_attention(const bench *b) {
-    const int64_t cache = 8 * PAGED_KEYS * 128;
-    hg_step step = {.kind = HG_STEP_PAGED_ATTENTION, .paged = {1, 32, 8, 128, PAGE_KEYS, PAGED_KEYS / PAGE_KEYS, 0.1f}};
-    step.in[HG_PAGED_Q] = step.out = strided(reals(b, 0), 32 * 128, 128, 0, 0);
-    step.in[HG_PAGED_K] = reals(b, 0);
-    step.in[HG_PAGED_V] = reals(b, cache);
-    step.in[HG_PAGED_PAGES] = (hg_operand){.data = (int32_t *)b->integers + 2, .type = HG_I32};
-    step.in[HG_PAGED_ROWS] = (hg_operand){.data = b->integers, .type = HG_I32};
-    measure(b, "paged attention 32/8 heads of 128, 1x4096", step, 2 * cache);
+/* Each sequence has `count` rows, which are the last of its `length` tokens. */
+static void measure_self_attention(const bench *b, int sequences, int count, int length, int heads, int key_heads,
+                                   int64_t depth, bool has_cache) {
+    const int64_t rows = (int64_t)sequences * count, width = (heads + 2 * key_heads) * depth;
+    hg_token_place places[INDICES];
+    for (int row = 0; row < rows; row++)
+        places[row] = (hg_token_place){length - count + row % count, length, row / count * length / HG_PAGE_TOKENS};
+    hg_error err;
+    test_require(b->queue->device->ops->upload(b->queue, b->places, places, rows * sizeof *places, &err), &err);
+    hg_step step = {.kind = HG_STEP_SELF_ATTENTION,
+                    .precision = b->type == HG_F32 ? HG_PRECISION_F32 : HG_PRECISION_BF16};
+    step.self = (hg_self_attention_step){rows, heads, key_heads, depth, .max_positions = INDICES, .scale = 0.1f};
+    for (int i = HG_SELF_Q; i <= HG_SELF_V; i++)
+        step.in[i] = strided(reals(b, i ? (heads + (i - 1) * key_heads) * depth : 0), width, depth, 0, 0);
+    step.out = strided(step.out, heads * depth, depth, 0, 0);
+    step.in[HG_SELF_PLACES] = (hg_operand){.data = b->places, .type = HG_I32};
+    if (has_cache) {
+        step.self.pairs = depth / 2;
+        step.in[HG_SELF_TURNS] = floats(b);
+        step.in[HG_SELF_PAGES] = (hg_operand){.data = b->integers, .type = HG_I32};
+        step.in[HG_SELF_CACHE] = (hg_operand){(char *)b->reals + BUFFER_BYTES / 2,
+                                              b->type == HG_F32 ? HG_F32 : HG_F16,
+                                              {hg_page_elements(key_heads, depth)}};
+    }
+    char name[128];
+    snprintf(name, sizeof name, "%s %d/%d heads of %d, %dx%d of %d", has_cache ? "cached" : "packed", heads, key_heads,
+             (int)depth, sequences, count, length);
+    measure(b, name, step, 2 * depth * (rows * heads + (int64_t)sequences * length * key_heads));
 }
 
-/* The reals are within one, as f32 and as bf16. The integers are one row of paged attention, and then a count. */
+/* The reals are within one as f32 and as bf16, and finite as f16. The integers count from zero. */
 static void fill(const bench *b) {
     const hg_device_ops *ops = b->queue->device->ops;
     uint16_t *halves = malloc(BUFFER_BYTES);
     if (!halves) abort();
     for (uint32_t i = 0; i < BUFFER_BYTES / sizeof *halves; i++)
         halves[i] = hg_bf16_narrow((float)(i * 2654435761u) * 0x1p-31f - 1);
-    int32_t integers[8192] = {0, PAGED_KEYS};
-    for (size_t i = 2; i < HG_COUNT(integers); i++) integers[i] = (int32_t)i - 2;
+    int32_t integers[INDICES];
+    for (int i = 0; i < INDICES; i++) integers[i] = i;
     hg_error err;
     test_require(ops->upload(b->queue, b->reals, halves, BUFFER_BYTES, &err), &err);
     test_require(ops->upload(b->queue, b->integers, integers, sizeof integers, &err), &err);
@@ -151,7 +170,7 @@ int main(int count, char **words) {
     const hg_device_ops *ops = cards[0]->ops;
     bench b = {0};
     hg_error err;
-    void **buffers[] = {&b.reals, &b.integers, &b.out, &b.scratch};
+    void **buffers[] = {&b.reals, &b.integers, &b.places, &b.out, &b.scratch};
     for (size_t i = 0; i < HG_COUNT(buffers); i++)
         test_require(ops->allocate(cards[0], BUFFER_BYTES, buffers[i], &err), &err);
     test_require(ops->queue_create(cards[0], &b.queue, &err), &err);
@@ -166,7 +185,13 @@ int main(int count, char **words) {
         measure_attention(&b, 64, 12, 197, 197, 64);
         measure_attention(&b, 1, 32, 2048, 2048, 128);
         measure_attention(&b, 1, 12, 1, 1024, 64);
-        measure_paged_attention(&b);
+        measure_self_attention(&b, 64, 128, 128, 12, 12, 32, false);
+        measure_self_attention(&b, 1, 512, 512, 9, 3, 64, true);
+        measure_self_attention(&b, 1, 2048, 2048, 32, 8, 128, true);
+        measure_self_attention(&b, 1, 1, 128, 9, 3, 64, true);
+        measure_self_attention(&b, 1, 1, 1024, 9, 3, 64, true);
+        measure_self_attention(&b, 1, 1, 4096, 32, 8, 128, true);
+        measure_self_attention(&b, 32, 1, 1024, 32, 8, 128, true);
     }
     ops->queue_destroy(b.queue);
     for (size_t i = 0; i < HG_COUNT(buffers); i++) ops->release(cards[0], *buffers[i], BUFFER_BYTES);

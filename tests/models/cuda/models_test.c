@@ -3,6 +3,7 @@
 #include "tests/models/cuda/graphs.h"
 #include "tests/models/cuda/rig.h"
 #include "tests/scratch.h"
+#include "tests/support/checkpoint_writer.h"
 #include "tests/support/tensor_text.h"
 
 typedef struct {
@@ -183,6 +184,40 @@ static void llama_names_a_bad_token_and_goes_on(void **state) {
     unload(&s);
 }
 
+static void run_sequences(subject *s, const rig_placed *placed, rig_layout layout) {
+    const int32_t longest = 40;
+    const hg_job actual = rig_run_sequences(placed, longest, &s->arena),
+                 expected = rig_run_sequences(&s->cpu, longest, &s->arena);
+    expect_close(test_tensor_error(actual.outputs, expected.outputs), layout);
+    expect_cards_busy(s, &actual, layout);
+}
+
+static void try_checkpoint(const bench *b, const char *architecture, const char *config, bool has_all_layouts) {
+    const scratch_path folder = scratch_join(b->folder, architecture);
+    test_checkpoint_write(folder.text,
+                          &(test_checkpoint){.architecture = architecture, .config = config, .type = HG_BF16});
+    subject s = load(b, folder.text);
+    const rig_layout layouts[] = {rig_whole(RIG_CARD, HG_PRECISION_F32),
+                                  {{RIG_CARD, RIG_CPU}, 2, HG_PRECISION_BF16},
+                                  {{RIG_CARD, RIG_SECOND_CARD}, 2, HG_PRECISION_F16}};
+    if (has_all_layouts)
+        try_all_layouts(&s, run_sequences);
+    else
+        try_layouts(&s, run_sequences, layouts, HG_COUNT(layouts));
+    unload(&s);
+}
+
+static void checkpoints_of_decoders_match_the_cpu(void **state) {
+    try_checkpoint(*state, "LlamaForCausalLM", "{'tie_word_embeddings': true}", true);
+    const char *const others[] = {"MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM", "GPT2LMHeadModel"};
+    for (size_t i = 0; i < HG_COUNT(others); i++) try_checkpoint(*state, others[i], NULL, false);
+}
+
+static void checkpoints_of_encoders_match_the_cpu(void **state) {
+    const char *const encoders[] = {"BertModel", "RobertaForSequenceClassification", "DistilBertModel"};
+    for (size_t i = 0; i < HG_COUNT(encoders); i++) try_checkpoint(*state, encoders[i], NULL, false);
+}
+
 int main(int count, char **words) {
     bench b;
     if (count < 2 || scratch_create(&b.folder) != 0) abort();
@@ -193,6 +228,8 @@ int main(int count, char **words) {
         cmocka_unit_test_prestate(resnet_matches_the_cpu, &b),
         cmocka_unit_test_prestate(llama_decodes_as_the_cpu_does, &b),
         cmocka_unit_test_prestate(llama_names_a_bad_token_and_goes_on, &b),
+        cmocka_unit_test_prestate(checkpoints_of_decoders_match_the_cpu, &b),
+        cmocka_unit_test_prestate(checkpoints_of_encoders_match_the_cpu, &b),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     rig_close(&b.devices);

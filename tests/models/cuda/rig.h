@@ -32,6 +32,10 @@ void rig_release(rig_placed *placed);
 /* Gives the finished job, whose outputs are in `arena`. */
 hg_job rig_run(const rig_placed *placed, const hg_tensor *inputs, hg_arena *arena);
 
+/* Runs the same seeded sequences, of up to `longest` tokens, through any transformer's hg_forward. A decoder's come in
+ * chunks and single tokens, mixed, in scattered pages. The job's one output is all the rows that came back. */
+hg_job rig_run_sequences(const rig_placed *placed, int32_t longest, hg_arena *arena);
+
 /* The largest relative L2 error among a model's outputs. */
 double rig_error(const hg_model *model, const hg_tensor *actual, const hg_tensor *expected);
 /* The error beyond which a model in this precision has a fault, and not only rounding. */

@@ -12,6 +12,8 @@
 #undef __shared__
 #define __shared__ static
 #define __launch_bounds__(...)
+#undef __maxnreg__
+#define __maxnreg__(count)
 #define __noinline__
 #define cudaLaunchKernelEx standin_launch
 
@@ -73,6 +75,9 @@ inline unsigned atomicCAS(unsigned *at, unsigned expected, unsigned value) {
     if (old == expected) *at = value;
     return old;
 }
+
+inline unsigned atomicAdd(unsigned *at, unsigned value) { return (*at += value) - value; }
+inline void __threadfence() {}
 
 template <typename T> T min(T a, T b) { return b < a ? b : a; }
 template <typename T> T max(T a, T b) { return a < b ? b : a; }
