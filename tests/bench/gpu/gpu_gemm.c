@@ -1,18 +1,16 @@
 /* GEMM steps on the first card of a CUDA module: the rate of a large one beside a direct cuBLASLt call, joules by
  * precision, and layers of real models. Every timed layer is also checked against the reference.
- * usage: gpu_gemm MODULE */
-#include <pthread.h>
-#include <stdatomic.h>
+ * usage: gpu_gemm MODULE [PRECISION...] */
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/clock.h"
 #include "tests/bench/gpu/direct.h"
 #include "tests/bench/gpu/layer.h"
+#include "tests/bench/gpu/power.h"
+#include "tests/bench/gpu/product.h"
 #include "tests/support/module.h"
 
-enum { SIDE = 8192, ROUNDS = 7, SETTLING_US = 400000, METERED_US = 900000 };
+enum { SIDE = 8192, ROUNDS = 7 };
 
 /* Relative L2 on even operands, the rounding of a 16-bit output included. */
 static const double error_limits[HG_PRECISION_COUNT] = {1e-5, 1e-3, 1e-3, 8e-3, 6e-2, 2e-2, 1e-2, 0.12};
@@ -43,56 +41,29 @@ static bool is_right(const bench_layer *layer) {
     return is_within;
 }
 
-typedef struct {
-    hg_meter *meter;
-    double watts;
-    atomic_bool is_done;
-} sampling;
+static void run_layer(void *layer) { bench_layer_ns(layer); }
 
-/* After a pause, gives the meter's reading at the moment when its counter next steps. */
-static uint64_t read_at_step(hg_meter *meter, unsigned pause_us) {
-    usleep(pause_us);
-    hg_error err;
-    uint64_t before_uj, now_uj;
-    test_require(meter->read(meter, &before_uj, &err), &err);
-    do test_require(meter->read(meter, &now_uj, &err), &err);
-    while (now_uj == before_uj);
-    return now_uj;
-}
-
-static void *sample(void *context) {
-    sampling *s = context;
-    const uint64_t first_uj = read_at_step(s->meter, SETTLING_US), start_ns = hg_now_ns();
-    const uint64_t last_uj = read_at_step(s->meter, METERED_US);
-    s->watts = (double)(last_uj - first_uj) * 1e3 / (double)(hg_now_ns() - start_ns);
-    atomic_store(&s->is_done, true);
-    return NULL;
-}
-
-/* The whole board's energy, idle draw included, while the layer runs back to back. */
 static void print_energy(bench_layer *layer) {
-    sampling s = {.meter = layer->queue->device->meter};
-    pthread_t sampler;
-    if (pthread_create(&sampler, NULL, sample, &s) != 0) abort();
-    const uint64_t start_ns = hg_now_ns();
-    double runs = 0;
-    for (; !atomic_load(&s.is_done); runs += BENCH_REPEATS) bench_layer_ns(layer);
-    printf(", %.4f J at %.0f W", s.watts * (double)(hg_now_ns() - start_ns) / 1e9 / runs, s.watts);
-    pthread_join(sampler, NULL);
+    const bench_power power = bench_measure_power(layer->queue->device->meter, run_layer, layer);
+    printf(", %.4f J at %.0f W", power.watts * power.seconds_each / BENCH_REPEATS, power.watts);
 }
 
 /* Ours and the direct call take turns for a while, since the clock swings at the power limit. */
 static bool report_large(hg_queue *queue, hg_precision precision) {
     const bool is_blocked = precision == HG_PRECISION_W8 || precision == HG_PRECISION_W4;
+    const bool is_quantised = precision == HG_PRECISION_FP8 || precision == HG_PRECISION_INT8;
     bench_layer layer;
     bench_layer_init(&layer, queue, &(bench_shape){"large", SIDE, .channels = SIDE, .outputs = SIDE}, precision);
     const hg_precision half = hg_device_has(queue->device, HG_PRECISION_BF16) ? HG_PRECISION_BF16 : HG_PRECISION_F16;
     bench_direct *direct = bench_direct_create(queue, is_blocked ? half : precision, SIDE);
-    double ours_ns = 0, theirs_ns = 0, operations = 0, peak;
-    for (double warming_ns = 0; warming_ns < SETTLING_US * 1e3;) warming_ns += BENCH_REPEATS * bench_layer_ns(&layer);
-    while (BENCH_REPEATS * ours_ns < METERED_US * 1e3) {
+    bench_product *product = is_quantised ? bench_product_create(&layer) : NULL;
+    double ours_ns = 0, theirs_ns = 0, product_ns = 0, operations = 0, peak;
+    for (double warming_ns = 0; warming_ns < BENCH_SETTLING_US * 1e3;)
+        warming_ns += BENCH_REPEATS * bench_layer_ns(&layer);
+    while (BENCH_REPEATS * ours_ns < BENCH_METERED_US * 1e3) {
         ours_ns += bench_layer_ns(&layer);
         theirs_ns += bench_direct_ns(direct);
+        if (product) product_ns += bench_product_ns(product);
         operations += bench_layer_operations(&layer);
     }
     bench_direct_destroy(direct);
@@ -100,6 +71,10 @@ static bool report_large(hg_queue *queue, hg_precision precision) {
     test_require(queue->device->ops->measure_peak(queue->device, precision, &peak, &err), &err);
     printf("%-4s %d cubed: %6.1f TOP/s, direct %6.1f (%3.0f%%), peak %6.1f", hg_precision_name(precision), SIDE,
            operations / ours_ns / 1e3, operations / theirs_ns / 1e3, 100 * theirs_ns / ours_ns, peak / 1e12);
+    if (product) {
+        printf(", our product alone %6.1f (%3.0f%%)", operations / product_ns / 1e3, 100 * theirs_ns / product_ns);
+        bench_product_destroy(product);
+    }
     print_energy(&layer);
     const bool passed = is_right(&layer);
     bench_layer_fini(&layer);
@@ -124,9 +99,21 @@ static bool report_layer(hg_queue *queue, const bench_shape *shape, hg_precision
     return passed;
 }
 
+/* A bit for each, or 0 if one is unknown. */
+static unsigned parse_precisions(char **names, int count) {
+    unsigned precisions = count ? 0 : ~0u;
+    for (int i = 0; i < count; i++) {
+        hg_precision precision;
+        if (!hg_precision_parse(names[i], &precision)) return 0;
+        precisions |= 1u << precision;
+    }
+    return precisions;
+}
+
 int main(int count, char **words) {
-    if (count != 2) {
-        fputs("usage: gpu_gemm MODULE\n", stderr);
+    unsigned precisions = count < 2 ? 0 : parse_precisions(words + 2, count - 2);
+    if (!precisions) {
+        fputs("usage: gpu_gemm MODULE [PRECISION...]\n", stderr);
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -136,16 +123,17 @@ int main(int count, char **words) {
     hg_error err;
     test_require(device->ops->queue_create(device, &queue, &err), &err);
     printf("%s; energy from %s: %s\n", device->description, device->meter->source, device->meter->note);
+    precisions &= device->precisions;
     bool passed = true;
     for (hg_precision p = 0; p < HG_PRECISION_COUNT; p++)
-        if (hg_device_has(device, p)) passed &= report_large(queue, p);
+        if (precisions >> p & 1) passed &= report_large(queue, p);
     /* Even in 4 bits these weights are more than the card's cache. */
     const bench_shape one_row = {"1 row, 8192 to 16384", 1, .channels = SIDE, .outputs = 2 * SIDE};
     for (hg_precision p = HG_PRECISION_F32; p < HG_PRECISION_COUNT; p++)
-        if (hg_device_has(device, p) && p != HG_PRECISION_TF32 && p != HG_PRECISION_F16)
+        if (precisions >> p & 1 && p != HG_PRECISION_TF32 && p != HG_PRECISION_F16)
             passed &= report_layer(queue, &one_row, p, true);
     for (hg_precision p = 0; p <= HG_PRECISION_INT8; p++)
-        for (size_t i = 0; i < HG_COUNT(model_layers) && hg_device_has(device, p); i++)
+        for (size_t i = 0; i < HG_COUNT(model_layers) && precisions >> p & 1; i++)
             if (p != HG_PRECISION_FP8 || !model_layers[i].side)
                 passed &= report_layer(queue, &model_layers[i], p, false);
     device->ops->queue_destroy(queue);

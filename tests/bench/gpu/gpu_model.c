@@ -11,24 +11,27 @@
 #include "tests/support/tensor_text.h"
 
 static const char usage[] = "usage: gpu_model MODULE MODEL.onnx check|time|profile PRECISIONS TENSOR...\n"
+                            "       gpu_model MODULE CHECKPOINT check PRECISIONS\n"
                             "PRECISIONS has commas. Each of the model's inputs is a TENSOR such as "
                             "'INT64[1,128]~(0,1000)' or 'INT64[1,8]{1}'.\n";
 
-enum { FIRST_TENSOR = 5, WARM_UP_RUNS = 5, TIMED_RUNS = 41, PROFILED_RUNS = 10 };
+enum { FIRST_TENSOR = 5, WARM_UP_RUNS = 5, TIMED_RUNS = 41, PROFILED_RUNS = 10, LONGEST_SEQUENCE = 300 };
 
 typedef struct {
     hg_device_list devices;
     hg_model *model;
-    const hg_tensor *inputs, *expected;
+    const hg_tensor *inputs, *expected; /* with no inputs, it runs sequences of tokens */
     hg_arena arena;
 } session;
 
 static double error_of(session *s, rig_layout layout) {
     rig_placed placed = rig_place(s->model, &s->devices, layout);
-    const hg_tensor *outputs = rig_run(&placed, s->inputs, &s->arena).outputs;
+    const hg_tensor *outputs =
+        (s->inputs ? rig_run(&placed, s->inputs, &s->arena) : rig_run_sequences(&placed, LONGEST_SEQUENCE, &s->arena))
+            .outputs;
     rig_release(&placed);
     if (!s->expected) s->expected = outputs;
-    return rig_error(s->model, outputs, s->expected);
+    return s->inputs ? rig_error(s->model, outputs, s->expected) : test_tensor_error(outputs, s->expected);
 }
 
 static bool check(session *s, hg_precision precision) {
@@ -124,8 +127,8 @@ static hg_status make_inputs(session *s, char **texts, size_t count, hg_error *e
 }
 
 int main(int count, char **words) {
-    action *act = count > FIRST_TENSOR ? action_named(words[3]) : NULL;
-    if (!act) {
+    action *act = count >= FIRST_TENSOR ? action_named(words[3]) : NULL;
+    if (!act || (count == FIRST_TENSOR && act != check)) {
         fputs(usage, stderr);
         return EXIT_FAILURE;
     }
@@ -134,7 +137,7 @@ int main(int count, char **words) {
     hg_error err;
     rig_open(words[1], &s.devices);
     test_require(hg_model_load(words[2], NULL, &s.model, &err), &err);
-    test_require(make_inputs(&s, words + FIRST_TENSOR, count - FIRST_TENSOR, &err), &err);
+    if (count > FIRST_TENSOR) test_require(make_inputs(&s, words + FIRST_TENSOR, count - FIRST_TENSOR, &err), &err);
     bool passes = true;
     for (char *rest = words[4], *name; (name = strsep(&rest, ","));) {
         hg_precision precision;
