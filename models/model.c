@@ -6,6 +6,7 @@
 #include "models/checkpoint/reader.h"
 #include "models/onnx/reader.h"
 #include "models/passes/passes.h"
+#include "models/passes/sequences/recognise.h"
 #include "models/text/forward/parts.h"
 
 static hg_status list_layers(hg_model *model, hg_error *err) {
@@ -50,7 +51,9 @@ static hg_status read_and_prepare(hg_model *model, const char *path, hg_error *e
     hg_trace trace = {.graph = &model->graph, .arena.budget = model->graph.arena.budget};
     if (status == HG_OK) status = try_binding(&model->graph, &trace, err);
     hg_arena_fini(&trace.arena);
-    if (status == HG_OK) status = hg_model_measure_sequences(model, err);
+    if (status == HG_OK)
+        status =
+            model->graph.is_sequence_form ? hg_model_measure_sequences(model, err) : hg_model_recognise(model, err);
     return status == HG_OK ? list_layers(model, err) : hg_context(err, status, "%s", path);
 }
 

@@ -10,7 +10,7 @@
 typedef struct {
     hg_view q, keys, v, mask;
     float scale;
-    bool zeroes_nan_rows;
+    bool zeroes_nan_rows, groups_heads;
     unsigned softmax_axes;
 } attention;
 
@@ -48,7 +48,9 @@ static bool describe(const attention *a, hg_traced *out) {
     if (rank < 3 || rank > 4 || a->keys.shape.rank != rank || a->v.shape.rank != rank) return false;
     hg_view q = with_heads(&a->q), keys = with_heads(&a->keys), v = with_heads(&a->v), mask = {0};
     const int64_t *dims = q.shape.dims, key_heads = keys.shape.dims[1], key_count = keys.shape.dims[3];
-    if (!hg_shape_equal(&keys.shape, &(hg_shape){4, {dims[0], key_heads == 1 ? 1 : dims[1], dims[3], key_count}}) ||
+    const bool shares_keys = key_heads == 1 || (a->groups_heads && key_heads > 0 && dims[1] % key_heads == 0);
+    if (!hg_shape_equal(&keys.shape,
+                        &(hg_shape){4, {dims[0], shares_keys ? key_heads : dims[1], dims[3], key_count}}) ||
         !hg_shape_equal(&v.shape, &(hg_shape){4, {dims[0], key_heads, key_count, v.shape.dims[3]}}) ||
         hg_view_elements(&keys) == 0)
         return false;
@@ -68,7 +70,8 @@ static hg_status lower_attention(hg_lowering *at) {
                    at->in[HG_FUSED_V],
                    at->in[HG_FUSED_MASK],
                    hg_node_float(at->node, "scale", 1),
-                   .zeroes_nan_rows = hg_node_int(at->node, "zeroes_nan_rows", 0)};
+                   .zeroes_nan_rows = hg_node_int(at->node, "zeroes_nan_rows", 0),
+                   .groups_heads = hg_node_int(at->node, "groups_heads", 0)};
     HG_TRY(apply_factor(at, &at->in[HG_FUSED_Q_FACTOR], &a.q, &a.scale));
     HG_TRY(apply_factor(at, &at->in[HG_FUSED_KEYS_FACTOR], &a.keys, &a.scale));
     hg_traced fused;
@@ -91,7 +94,7 @@ static const hg_op ops[] = {
     {"FusedAttention",
      {3, HG_FUSED_INPUTS},
      lower_attention,
-     "axis:i scale:f zeroes_nan_rows:i",
+     "axis:i scale:f zeroes_nan_rows:i groups_heads:i",
      .flags = HG_OP_REAL | HG_OP_LAYER | HG_OP_INTERNAL},
 };
 

@@ -37,7 +37,7 @@ typedef struct {
 
 extern const hg_op_family hg_elementwise_ops, hg_layout_ops, hg_splice_ops, hg_generator_ops, hg_gather_ops,
     hg_reduce_ops, hg_norm_ops, hg_matmul_ops, hg_attention_ops, hg_conv_ops, hg_pool_ops, hg_resize_ops,
-    hg_sequence_ops;
+    hg_sequence_ops, hg_runtime_ops, hg_scatter_ops;
 /* Ends in NULL. */
 extern const hg_op_family *const hg_op_families[];
 

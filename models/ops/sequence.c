@@ -10,6 +10,7 @@
 #include "models/ops/matmul.h"
 #include "models/ops/op.h"
 #include "models/ops/reduce.h"
+#include "models/ops/rotary.h"
 
 enum { Q, K, V, MASK };
 enum { ROTARY_X, ROTARY_POSITIONS, ROTARY_FREQUENCIES };
@@ -136,7 +137,7 @@ static bool is_left_to_attention(const hg_graph *graph, const hg_node *rotary) {
     return false;
 }
 
-static hg_status emit_turned(hg_lowering *at, const hg_view *x, const hg_view *turns, hg_view *out) {
+hg_status hg_emit_turned(hg_lowering *at, const hg_view *x, const hg_view *turns, hg_view *out) {
     const int64_t pairs = turns->shape.dims[3], step = hg_node_int(at->node, "interleaved", 0) ? 2 : 1;
     const int64_t firsts[2] = {0, step == 2 ? 1 : pairs}, rest = x->shape.dims[3] - 2 * pairs;
     const hg_view cosines = hg_view_slice(turns, 2, 0, 1, 1), sines = hg_view_slice(turns, 2, 1, 1, 1);
@@ -165,7 +166,7 @@ static hg_status lower_rotary(hg_lowering *at) {
                        hg_shape_format(pairs).text, x.shape.dims[3]);
     HG_TRY(emit_turns(at, &turns));
     if (at->trace->packing && is_left_to_attention(at->trace->graph, at->node)) return join_heads(at, &x);
-    HG_TRY(emit_turned(at, &x, &turns, &turned));
+    HG_TRY(hg_emit_turned(at, &x, &turns, &turned));
     return join_heads(at, &turned);
 }
 

@@ -3,9 +3,10 @@
 #include "models/ops/op.h"
 
 const hg_op_family *const hg_op_families[] = {
-    &hg_elementwise_ops, &hg_layout_ops, &hg_splice_ops,    &hg_generator_ops, &hg_gather_ops, &hg_reduce_ops,
-    &hg_norm_ops,        &hg_matmul_ops, &hg_attention_ops, &hg_conv_ops,      &hg_pool_ops,   &hg_resize_ops,
-    &hg_sequence_ops,    NULL,
+    &hg_elementwise_ops, &hg_layout_ops,  &hg_splice_ops,  &hg_generator_ops,
+    &hg_gather_ops,      &hg_reduce_ops,  &hg_norm_ops,    &hg_matmul_ops,
+    &hg_attention_ops,   &hg_conv_ops,    &hg_pool_ops,    &hg_resize_ops,
+    &hg_sequence_ops,    &hg_runtime_ops, &hg_scatter_ops, NULL,
 };
 
 const hg_op *hg_op_find(const char *name) {

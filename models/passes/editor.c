@@ -75,18 +75,18 @@ static hg_status keep_constant(hg_graph *graph, hg_value_id id, const hg_tensor 
 
 static const char *name_in_hand(const hg_editor *editor) { return editor->old_nodes[editor->old_index].name; }
 
-static hg_value_id add_constant(hg_editor *editor, hg_tensor tensor) {
+hg_value_id hg_edit_constant(hg_editor *editor, hg_tensor tensor) {
     hg_value_id id = hg_edit_new_value(editor, name_in_hand(editor));
     if (editor->status == HG_OK) editor->status = keep_constant(editor->graph, id, &tensor, editor->err);
     return editor->status == HG_OK ? id : HG_NO_VALUE;
 }
 
 hg_value_id hg_edit_real(hg_editor *editor, float value) {
-    return add_constant(editor, (hg_tensor){.type = HG_F32, .data = &value});
+    return hg_edit_constant(editor, (hg_tensor){.type = HG_F32, .data = &value});
 }
 
 hg_value_id hg_edit_ints(hg_editor *editor, const int64_t *items, int count) {
-    return add_constant(editor, (hg_tensor){HG_I64, {1, {count}}, (void *)items});
+    return hg_edit_constant(editor, (hg_tensor){HG_I64, {1, {count}}, (void *)items});
 }
 
 void hg_edit_become(hg_editor *editor, hg_node *node, const char *op, const hg_value_id *inputs, size_t count) {
@@ -126,7 +126,8 @@ void hg_edit_set_text(hg_editor *editor, hg_node *node, const char *name, const 
 }
 
 hg_node hg_edit_draft(hg_editor *editor, const char *op, const hg_value_id *inputs, size_t count) {
-    hg_node node = {.name = name_in_hand(editor), .operation = op, .opset = DRAFT_OPSET, .output_count = 1};
+    hg_node node = {
+        .name = name_in_hand(editor), .operation = op, .opset = DRAFT_OPSET, .output_count = 1, .layer = -1};
     hg_value_id output = hg_edit_new_value(editor, node.name);
     node.outputs = copy_of(editor, &output, 1, 1, sizeof output);
     hg_edit_become(editor, &node, op, inputs, count);
@@ -240,20 +241,29 @@ hg_status hg_graph_tidy(hg_graph *graph, hg_error *err) {
     return HG_OK;
 }
 
-hg_status hg_graph_rewrite(hg_graph *graph, hg_rule *rule, hg_error *err) {
-    hg_editor editor = {.graph = graph,
-                        .value_capacity = graph->value_count,
-                        .old_nodes = graph->nodes,
-                        .old_count = graph->node_count,
-                        .scratch.budget = graph->arena.budget,
-                        .err = err};
-    editor.views = allocate(&editor, &editor.scratch, graph->value_count, sizeof *editor.views);
+void hg_edit_begin(hg_editor *editor, hg_graph *graph, hg_error *err) {
+    *editor = (hg_editor){.graph = graph,
+                          .value_capacity = graph->value_count,
+                          .old_nodes = graph->nodes,
+                          .old_count = graph->node_count,
+                          .scratch.budget = graph->arena.budget,
+                          .err = err};
+    editor->views = allocate(editor, &editor->scratch, graph->value_count, sizeof *editor->views);
     graph->node_count = 0;
+}
+
+hg_status hg_edit_finish(hg_editor *editor) {
+    hg_arena_fini(&editor->scratch);
+    return editor->status == HG_OK ? hg_graph_tidy(editor->graph, editor->err) : editor->status;
+}
+
+hg_status hg_graph_rewrite(hg_graph *graph, hg_rule *rule, hg_error *err) {
+    hg_editor editor;
+    hg_edit_begin(&editor, graph, err);
     for (; editor.old_index < editor.old_count && editor.status == HG_OK; editor.old_index++) {
         hg_node node = editor.old_nodes[editor.old_index];
-        if (rule && !node.is_static) rule(&editor, &node);
+        if (!node.is_static) rule(&editor, &node);
         hg_edit_add(&editor, &node);
     }
-    hg_arena_fini(&editor.scratch);
-    return editor.status == HG_OK ? hg_graph_tidy(graph, err) : editor.status;
+    return hg_edit_finish(&editor);
 }

@@ -24,6 +24,9 @@ typedef void hg_rule(hg_editor *editor, hg_node *node);
 /* Every node has its `op`. Afterwards nodes that no output needs are gone, static ones come first, and the values'
  * `producer` and `use_count` are right. */
 HG_MUST_CHECK hg_status hg_graph_rewrite(hg_graph *graph, hg_rule *rule, hg_error *err);
+/* A sweep in the caller's own loop, which moves `old_index` on and adds the nodes that are to stay. */
+void hg_edit_begin(hg_editor *editor, hg_graph *graph, hg_error *err);
+HG_MUST_CHECK hg_status hg_edit_finish(hg_editor *editor);
 /* The same tidying, without the sweep. */
 HG_MUST_CHECK hg_status hg_graph_tidy(hg_graph *graph, hg_error *err);
 /* Makes a static value a constant in memory. */
@@ -48,6 +51,8 @@ bool hg_edit_scalar(const hg_editor *editor, hg_value_id id, double *out);
 /* In the graph's arena, zeroed. NULL after a failure. */
 void *hg_edit_array(hg_editor *editor, size_t count, size_t item_bytes);
 hg_value_id hg_edit_new_value(hg_editor *editor, const char *name);
+/* Copies the tensor. */
+hg_value_id hg_edit_constant(hg_editor *editor, hg_tensor tensor);
 hg_value_id hg_edit_real(hg_editor *editor, float value);
 hg_value_id hg_edit_ints(hg_editor *editor, const int64_t *items, int count);
 

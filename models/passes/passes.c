@@ -58,6 +58,7 @@ static void fuse_weights(hg_editor *editor, hg_node *node) {
 
 static void arrange_weights(hg_editor *editor, hg_node *node) {
     hg_merge_siblings(editor, node);
+    hg_tie_embeddings(editor, node);
     hg_arrange_depthwise(editor, node);
 }
 
@@ -94,8 +95,8 @@ static hg_status mark_shape_inputs(hg_graph *graph, const hg_node *node, hg_erro
 }
 
 hg_status hg_graph_prepare(hg_graph *graph, size_t *layer_count, hg_error *err) {
-    /* The first sweep only folds constants, so that the rules find scalars. */
-    static hg_rule *const sweeps[] = {NULL, fuse_patterns, fuse_weights, arrange_weights};
+    /* The first sweep fuses nothing: it folds constants, so that the rules find scalars. */
+    static hg_rule *const sweeps[] = {hg_expand_runtime_op, fuse_patterns, fuse_weights, arrange_weights};
     mark_constants(graph);
     HG_TRY(hg_graph_tidy(graph, err));
     HG_TRY(find_operators(graph, err));

@@ -4,6 +4,9 @@
 
 #include "models/passes/editor.h"
 
+/* Spells out an operator that has no `lower`. */
+hg_rule hg_expand_runtime_op;
+
 /* GELU and SiLU, however their arithmetic is spelt. */
 hg_rule hg_fuse_activation;
 /* Layer and RMS normalisation, with their scale and shift. */
@@ -17,5 +20,7 @@ hg_rule hg_fold_into_layer;
 
 /* Makes one wider GEMM of the Linears that read one value: Q, K and V, or gate and up. */
 hg_rule hg_merge_siblings;
+/* Makes the weights of the last Linear a transpose of a table of embeddings, if that is what they are. */
+hg_rule hg_tie_embeddings;
 /* Lays a depthwise convolution's weights out once, instead of for each request. */
 hg_rule hg_arrange_depthwise;

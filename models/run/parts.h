@@ -1,7 +1,7 @@
 /* What a model and an engine are made of. Only models/ includes this. */
 #pragma once
 
-#include "models/graph/graph.h"
+#include "models/passes/sequences/ports.h"
 #include "models/text/forward.h"
 
 /* Of a causal attention. Other layers have no heads. */
@@ -17,6 +17,7 @@ struct hg_model {
     size_t layer_count;
     hg_layer *layers;
     hg_sequence_traits traits;
+    hg_token_ports token_ports;    /* of an ONNX graph that takes tokens */
     hg_attention_size *attentions; /* for each layer, if there is a graph in sequence form */
 };
 

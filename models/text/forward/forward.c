@@ -1,8 +1,7 @@
 #include "models/text/forward/parts.h"
 
 static const hg_forward_ops *ops_of(const hg_engine *engine) {
-    (void)engine;
-    return &hg_packed_forward;
+    return hg_model_sequence_graph(engine->model) ? &hg_packed_forward : &hg_own_inputs_forward;
 }
 
 const hg_sequence_traits *hg_model_sequence_traits(const hg_model *model) { return &model->traits; }

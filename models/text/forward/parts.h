@@ -25,6 +25,8 @@ struct hg_forward {
 
 /* Runs the model's graph in sequence form. */
 extern const hg_forward_ops hg_packed_forward;
+/* Runs an ONNX graph that has none, through its own inputs. */
+extern const hg_forward_ops hg_own_inputs_forward;
 
 /* If the model has a graph in sequence form, fills in `attentions` and the traits that are still zero. It fails if that
  * graph cannot run packed. */
