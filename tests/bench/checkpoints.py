@@ -66,12 +66,16 @@ class Checks:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.report = options, Report()
         self.answers = self.report.table("Answers", "checkpoint", "class", "largest difference", "greedy tokens")
-        self.size = self.report.table("Size", "precision", "weights, MB", "resident MB", "peak MB", "load, s", "tokens/s")
+        self.size = self.report.table(
+            "Size", "precision", "weights, MB", "resident MB", "peak MB", "load, s", "tokens/s"
+        )
 
     def server(self, folder: Path, precision: str) -> closing[TextServer]:
         return closing(TextServer(self.options.build, folder, precision, self.options.threads))
 
-    def compare_greedy(self, name: str, folder: Path, oracle: Oracle, ours: TextServer, prompts: list[list[int]]) -> str:
+    def compare_greedy(
+        self, name: str, folder: Path, oracle: Oracle, ours: TextServer, prompts: list[list[int]]
+    ) -> str:
         count, tokenizer = 48, Tokenizer.from_file(str(folder / "tokenizer.json"))
         is_same = True
         for prompt, choice in zip(prompts, ours.complete(prompts, count, logprobs=0)[0], strict=True):
@@ -124,7 +128,9 @@ class Checks:
                     rate = 16 / min(ours.generate([[1]], 16) for _ in range(2))
                 sizes = (f"{size / 1e6:.0f}" for size in (weights, now, peak))
                 self.size.add(precision, *sizes, f"{seconds:.1f}", f"{rate:.1f}")
-                self.report.require(peak <= 1.5 * weights, f"{precision}: loading takes {peak / weights:.2f}x the weights")
+                self.report.require(
+                    peak <= 1.5 * weights, f"{precision}: loading takes {peak / weights:.2f}x the weights"
+                )
 
 
 def main() -> int:

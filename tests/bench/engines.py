@@ -115,7 +115,9 @@ class Server(Engine):
         options = ["--listen", "127.0.0.1:0", "--db", str(self.ledger), "--max-body", "1G"]
         plan = ["--device", "cpu", "--precision", precision, "--threads", str(threads)]
         with self.log.open("wb") as log:
-            super().__init__(f"helmgemm {precision}", [build / "helmgemm", "serve", f"model={path}", *options, *plan], log)
+            super().__init__(
+                f"helmgemm {precision}", [build / "helmgemm", "serve", f"model={path}", *options, *plan], log
+            )
 
     def address(self) -> str:
         """Waits until it listens."""

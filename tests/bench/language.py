@@ -1,4 +1,4 @@
-"""Measures a language model beside llama.cpp, and ONNX exports beside their checkpoints. Fails if a target is missed."""
+"""Measures a language model beside llama.cpp, and ONNX exports beside their checkpoints."""
 
 import argparse
 import hashlib
@@ -73,7 +73,9 @@ class Comparison:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.report, self.peer_description = options, Report(), ""
         self.model = checkpoint(options.model, options.work)
-        self.text = prose_tokens(options.data, self.model, max(options.passages * PASSAGE_TOKENS, options.context) + 2048)
+        self.text = prose_tokens(
+            options.data, self.model, max(options.passages * PASSAGE_TOKENS, options.context) + 2048
+        )
         self.cases = {
             "decode": Case(1, options.context, options.new_tokens),
             "prefill": Case(1, PASSAGE_TOKENS, 1),
@@ -125,7 +127,9 @@ class Comparison:
                 self.report.require(gap < 1e-3, f"{engine.name}: /v1's log-probabilities are {gap:.1e} from /v2's")
         kl = float(np.mean(nats))
         ratio = f"{kl / peer_kl:.2f}" if peer_kl else ""
-        self.accuracy.add(engine.name, f"{kl:.5f}", ratio, f"{np.mean(agreements):.1%}", f"{np.exp(np.mean(losses)):.3f}")
+        self.accuracy.add(
+            engine.name, f"{kl:.5f}", ratio, f"{np.mean(agreements):.1%}", f"{np.exp(np.mean(losses)):.3f}"
+        )
         return kl
 
     def compare_accuracy(self, ours: TextServer, peer: LlamaCpp | None) -> None:
@@ -224,7 +228,9 @@ class Comparison:
                 medians = (f"{statistics.median(each):.1f}" for each in (baseline, rates))
                 self.exports.add(repository, name, *medians, words, "yes" if is_same else "no")
                 self.report.require(is_same, f"{repository}, {name}: the export gives other text")
-                self.report.require(ratio >= LEAST_EXPORT_RATIO, f"{repository}, {name}: the export has {words}x the speed")
+                self.report.require(
+                    ratio >= LEAST_EXPORT_RATIO, f"{repository}, {name}: the export has {words}x the speed"
+                )
 
     def compare(self, ours: TextServer, peer: LlamaCpp | None) -> None:
         for name in self.cases:

@@ -29,7 +29,9 @@ class Oracle:
         is_bare = self.architecture.endswith("ForMaskedLM")
         kind = transformers.AutoModel if is_bare else getattr(transformers, self.architecture)
         # Its fused attention ignores GPT-2's options for the scale.
-        self.model, loading = kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True)
+        self.model, loading = kind.from_pretrained(
+            folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        )
         if missing := [name for name in loading["missing_keys"] if "pooler" not in name]:
             raise SystemExit(f"{folder} lacks {missing}")
 

@@ -45,7 +45,7 @@ def prose_tokens(data: Path, model: Path, count: int) -> list[int]:
 
 
 def write_gguf(source: Path, out: Path) -> None:
-    """For Llama with plain RoPE and a byte-level tokenizer. It has the vocabulary, which counts as memory for us too."""
+    """For Llama with plain RoPE and a byte-level tokenizer. The vocabulary goes in too: we also hold one."""
     import gguf
     from safetensors.torch import load_file
 

@@ -33,7 +33,9 @@ def best(turns: list[Timing]) -> float:
 class TensorReport(Report):
     def __init__(self) -> None:
         super().__init__()
-        self.accuracy = self.table("Accuracy", "model", "engine", "worst relative L2", "measure", "error", "within budget")
+        self.accuracy = self.table(
+            "Accuracy", "model", "engine", "worst relative L2", "measure", "error", "within budget"
+        )
         self.speed = self.table("Speed", "case", "engine", "ms", "ratio", "spread", "with HTTP, ms", "relative L2")
         self.memory = self.table("Memory", "model", "engine", "peak MB", "ratio", "afterwards, MB")
 
