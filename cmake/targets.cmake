@@ -13,5 +13,6 @@ function(hg_test name)
     add_executable(test_${name} ${ARG_SOURCES})
     target_link_libraries(test_${name} PRIVATE ${ARG_LINKS} PkgConfig::cmocka)
     add_test(NAME ${name} COMMAND test_${name} ${ARG_ARGS})
-    set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+    set_tests_properties(${name} PROPERTIES TIMEOUT 600
+        ENVIRONMENT HELMGEMM_MEDIA_MODULE=${CMAKE_BINARY_DIR}/libhelmgemm_media.so)
 endfunction()

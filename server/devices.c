@@ -1,34 +1,13 @@
 #include "server/devices.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <libgen.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
-static hg_status find_module(char path[PATH_MAX], hg_error *err) {
-    const char *chosen = getenv("HELMGEMM_CUDA_MODULE");
-    if (chosen && *chosen) {
-        if (realpath(chosen, path)) return HG_OK;
-        return hg_fail(err, HG_NOT_FOUND, "HELMGEMM_CUDA_MODULE names %s: %s", chosen, strerror(errno));
-    }
-    char program[PATH_MAX];
-    if (!realpath("/proc/self/exe", program)) return hg_fail(err, HG_IO, "/proc/self/exe: %s", strerror(errno));
-    snprintf(path, PATH_MAX, "%s/libhelmgemm_cuda.so", dirname(program));
-    if (access(path, F_OK) == 0) return HG_OK;
-    return hg_fail(err, HG_NOT_FOUND, "there is no %s, which is built only where the CUDA Toolkit is found", path);
-}
+#include "base/module.h"
 
 static hg_status open_cards(hg_device_list *list, hg_error *err) {
-    char path[PATH_MAX];
-    HG_TRY(find_module(path, err));
-    /* It is never unloaded: the CUDA runtime inside it has threads and exit handlers. */
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    hg_module_open_function *open_module = module ? dlsym(module, HG_MODULE_ENTRY) : NULL;
-    if (!open_module) return hg_fail(err, HG_UNSUPPORTED, "%s", dlerror());
+    static const hg_module module = {"libhelmgemm_cuda.so", "HELMGEMM_CUDA_MODULE", "the CUDA Toolkit is",
+                                     HG_MODULE_ENTRY};
+    void *entry;
+    HG_TRY(hg_module_load(&module, &entry, err));
+    hg_module_open_function *open_module = entry;
     size_t count = 0;
     HG_TRY(open_module(list->devices + list->count, HG_MAX_DEVICES - list->count, &count, err));
     list->count += count;

@@ -1,0 +1,14 @@
+/* A part of the program that is loaded at run time, so that the rest starts where its libraries are missing. */
+#pragma once
+
+#include "base/status.h"
+
+typedef struct {
+    const char *file;     /* beside the program */
+    const char *variable; /* of the environment, which may name another file */
+    const char *needs;    /* "the CUDA Toolkit is", for "it is built only where ... found" */
+    const char *entry;
+} hg_module;
+
+/* It is never unloaded: its libraries may have threads and exit handlers. */
+HG_MUST_CHECK hg_status hg_module_load(const hg_module *module, void **entry, hg_error *err);
