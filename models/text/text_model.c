@@ -107,7 +107,8 @@ static hg_status read_decoder(hg_text_model *text, const char *folder, settings 
     pthread_mutex_init(&text->lazy_index->mutex, NULL);
     HG_TRY(hg_json_file_load(folder, "generation_config.json", &files->generation, err));
     HG_TRY(read_tokens(text, files, err));
-    return read_sampling(&text->sampling, files, err);
+    HG_TRY(read_sampling(&text->sampling, files, err));
+    return hg_chat_load(folder, text->tokenizer, text->arena.budget, &text->chat, err);
 }
 
 static hg_status read_folder(hg_text_model *text, const char *folder, const hg_sequence_traits *traits, settings *files,
@@ -153,6 +154,7 @@ hg_status hg_text_model_load(const char *folder, const hg_model *model, hg_memor
 void hg_text_model_destroy(hg_text_model *text) {
     if (!text) return;
     if (text->lazy_index) hg_token_index_destroy(text->lazy_index->index);
+    hg_chat_destroy(text->chat);
     hg_tokenizer_destroy(text->tokenizer);
     hg_arena_fini(&text->arena);
     free(text);

@@ -61,7 +61,7 @@ static hg_status build_search(hg_tokenizer *tokenizer, const entry *entries, siz
     for (int is_special = 0; is_special < 2; is_special++) {
         for (size_t i = count; i-- > 0;) {
             if (entries[i].is_normalised != is_normalised || entries[i].token.is_special != is_special) continue;
-            hg_piece piece = {.text = hg_token_spelling(&entries[i].token)};
+            hg_text_piece piece = {.text = hg_token_spelling(&entries[i].token)};
             if (is_normalised) HG_TRY(hg_normalise(tokenizer, &piece, work));
             const char *copy = hg_arena_text(&work->arena, piece.text.data, piece.text.bytes, work->err);
             if (!copy) return HG_NO_MEMORY;
@@ -92,7 +92,7 @@ static bool touches_word(hg_span text, size_t start, size_t end) {
            (end < text.bytes && hg_is_word(hg_character_next(text, &end)));
 }
 
-hg_status hg_added_tokens_encode(hg_encoder *encoder, const hg_trie *added, hg_piece piece,
+hg_status hg_added_tokens_encode(hg_encoder *encoder, const hg_trie *added, hg_text_piece piece,
                                  hg_piece_encoder *encode_rest) {
     const hg_span text = piece.text;
     size_t done = 0, space_end = 0;
@@ -107,12 +107,12 @@ hg_status hg_added_tokens_encode(hg_encoder *encoder, const hg_trie *added, hg_p
 
         hg_span before = hg_span_cut(text, done, hg_max(at, done));
         if (token->strips_left) before.bytes = hg_span_skip_space_back(before, before.bytes);
-        if (before.bytes) HG_TRY(encode_rest(encoder, (hg_piece){before, piece.is_first && done == 0}));
+        if (before.bytes) HG_TRY(encode_rest(encoder, (hg_text_piece){before, piece.is_first && done == 0}));
         hg_encoder_add(encoder, id);
         /* The search goes on inside stripped white space, as in `tokenizers`, but that is measured only once. */
         done = at + taken;
         if (token->strips_right) done = space_end = hg_span_skip_space(text, hg_max(done, space_end));
     }
     if (done == text.bytes) return HG_OK;
-    return encode_rest(encoder, (hg_piece){hg_span_from(text, done), piece.is_first && done == 0});
+    return encode_rest(encoder, (hg_text_piece){hg_span_from(text, done), piece.is_first && done == 0});
 }

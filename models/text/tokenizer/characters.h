@@ -14,6 +14,8 @@ static inline hg_span hg_span_from(hg_span span, size_t start) { return hg_span_
 static inline bool hg_span_starts(hg_span span, hg_span start) {
     return span.bytes >= start.bytes && memcmp(span.data, start.data, start.bytes) == 0;
 }
+static inline bool hg_span_equal(hg_span a, hg_span b) { return a.bytes == b.bytes && hg_span_starts(a, b); }
+static inline bool hg_span_is(hg_span span, const char *text) { return hg_span_equal(span, hg_span_of(text)); }
 static inline hg_span hg_text_span(const hg_text *text) { return (hg_span){text->data ? text->data : "", text->bytes}; }
 
 static inline bool hg_byte_continues(char byte) { return (byte & 0xc0) == 0x80; }

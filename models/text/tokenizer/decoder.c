@@ -101,7 +101,7 @@ static hg_span unspell_fallback(hg_span spelling, char *byte) {
 
 hg_status hg_decoder_spell(const hg_decoder *decoder, const hg_token *token, bool is_first, hg_text_work *work,
                            hg_span *out) {
-    hg_piece piece = {.text = hg_token_spelling(token)};
+    hg_text_piece piece = {.text = hg_token_spelling(token)};
     for (int i = 0; i < decoder->stages.count; i++) {
         piece.is_first = is_first;
         HG_TRY(hg_text_stages_rewrite(&decoder->stages, i, &piece, work));

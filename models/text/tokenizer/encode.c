@@ -56,20 +56,20 @@ static hg_status encode_word(hg_encoder *encoder, hg_span word) {
     return HG_OK;
 }
 
-static hg_status run_stages(hg_encoder *encoder, int index, hg_piece piece);
+static hg_status run_stages(hg_encoder *encoder, int index, hg_text_piece piece);
 
 /* A split sees a piece as stretches that match or do not, and gathers those that its behaviour joins. */
 typedef struct {
     hg_encoder *encoder;
     int index;
-    hg_piece whole;
+    hg_text_piece whole;
     size_t start, end; /* of what is gathered */
     bool was_match;
 } splitter;
 
 static hg_status pass_on(splitter *split) {
-    const hg_piece piece = {hg_span_cut(split->whole.text, split->start, split->end),
-                            split->whole.is_first && split->start == 0};
+    const hg_text_piece piece = {hg_span_cut(split->whole.text, split->start, split->end),
+                                 split->whole.is_first && split->start == 0};
     split->start = split->end;
     return piece.text.bytes ? run_stages(split->encoder, split->index + 1, piece) : HG_OK;
 }
@@ -87,7 +87,7 @@ static hg_status add_stretch(splitter *split, const hg_text_stage *stage, size_t
     return HG_OK;
 }
 
-static hg_status run_split(hg_encoder *encoder, int index, hg_piece piece) {
+static hg_status run_split(hg_encoder *encoder, int index, hg_text_piece piece) {
     const hg_text_stage *stage = &encoder->tokenizer->stages.items[index];
     splitter split = {.encoder = encoder, .index = index, .whole = piece};
     hg_match match = {0};
@@ -100,7 +100,7 @@ static hg_status run_split(hg_encoder *encoder, int index, hg_piece piece) {
     return pass_on(&split);
 }
 
-static hg_status run_stages(hg_encoder *encoder, int index, hg_piece piece) {
+static hg_status run_stages(hg_encoder *encoder, int index, hg_text_piece piece) {
     const hg_text_stages *stages = &encoder->tokenizer->stages;
     for (; index < stages->count; index++) {
         if (!stages->items[index].rewrite) return run_split(encoder, index, piece);
@@ -110,11 +110,11 @@ static hg_status run_stages(hg_encoder *encoder, int index, hg_piece piece) {
     return hg_text_status(&encoder->ids);
 }
 
-static hg_status pre_tokenise(hg_encoder *encoder, hg_piece piece) {
+static hg_status pre_tokenise(hg_encoder *encoder, hg_text_piece piece) {
     return run_stages(encoder, encoder->tokenizer->normaliser_count, piece);
 }
 
-static hg_status normalise(hg_encoder *encoder, hg_piece piece) {
+static hg_status normalise(hg_encoder *encoder, hg_text_piece piece) {
     HG_TRY(hg_normalise(encoder->tokenizer, &piece, &encoder->work));
     return hg_added_tokens_encode(encoder, &encoder->tokenizer->added_normalised, piece, pre_tokenise);
 }
@@ -136,7 +136,8 @@ static hg_status encode_texts(hg_encoder *encoder, const hg_encode_request *requ
     HG_TRY(prepare_known_words(encoder, texts[0].bytes + texts[1].bytes));
     for (int i = 0; i < 2; i++) {
         const size_t bytes_before = encoder->ids.bytes;
-        HG_TRY(hg_added_tokens_encode(encoder, &encoder->tokenizer->added_raw, (hg_piece){texts[i], true}, normalise));
+        HG_TRY(hg_added_tokens_encode(encoder, &encoder->tokenizer->added_raw, (hg_text_piece){texts[i], true},
+                                      normalise));
         counts[i] = (encoder->ids.bytes - bytes_before) / sizeof(int32_t);
     }
     HG_TRY(hg_text_status(&encoder->ids));

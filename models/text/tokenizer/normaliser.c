@@ -80,7 +80,7 @@ hg_status hg_normaliser_read(hg_tokenizer *tokenizer, const hg_json *section, hg
     return HG_OK;
 }
 
-hg_status hg_normalise(const hg_tokenizer *tokenizer, hg_piece *piece, hg_text_work *work) {
+hg_status hg_normalise(const hg_tokenizer *tokenizer, hg_text_piece *piece, hg_text_work *work) {
     for (int i = 0; i < tokenizer->normaliser_count; i++)
         HG_TRY(hg_text_stages_rewrite(&tokenizer->stages, i, piece, work));
     return HG_OK;

@@ -97,11 +97,11 @@ HG_MUST_CHECK hg_status hg_tokens_grow(hg_tokenizer *tokenizer, int32_t size, hg
 /* Finds the model's "unk_token". */
 HG_MUST_CHECK hg_status hg_unknown_token_read(hg_word_model *model, const hg_json *section, hg_error *err);
 
-HG_MUST_CHECK hg_status hg_normalise(const hg_tokenizer *tokenizer, hg_piece *piece, hg_text_work *work);
+HG_MUST_CHECK hg_status hg_normalise(const hg_tokenizer *tokenizer, hg_text_piece *piece, hg_text_work *work);
 
-typedef hg_status hg_piece_encoder(hg_encoder *encoder, hg_piece piece);
+typedef hg_status hg_piece_encoder(hg_encoder *encoder, hg_text_piece piece);
 /* Adds the ids of those `added` tokens that are in the piece, and has `encode_rest` do what lies between them. */
-HG_MUST_CHECK hg_status hg_added_tokens_encode(hg_encoder *encoder, const hg_trie *added, hg_piece piece,
+HG_MUST_CHECK hg_status hg_added_tokens_encode(hg_encoder *encoder, const hg_trie *added, hg_text_piece piece,
                                                hg_piece_encoder *encode_rest);
 
 static inline void hg_encoder_add(hg_encoder *encoder, int32_t id) { hg_text_add(&encoder->ids, &id, sizeof id); }

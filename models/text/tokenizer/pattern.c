@@ -70,14 +70,14 @@ hg_status hg_pattern_compile(hg_pattern *pattern, hg_span source, hg_arena *aren
 
 void hg_pattern_fini(hg_pattern *pattern) { pcre2_code_free(pattern->regex); }
 
-static hg_status prepare(hg_matcher *matcher) {
+static hg_status prepare(hg_pattern_matcher *matcher) {
     pcre2_general_context *memory = pcre2_general_context_create(allocate, leave_to_arena, matcher->arena);
     matcher->limits = memory ? pcre2_match_context_create(memory) : NULL;
     matcher->match = matcher->limits ? pcre2_match_data_create(1, memory) : NULL;
     return matcher->match ? HG_OK : fail_in_pcre2(PCRE2_ERROR_NOMEMORY, HG_NO_MEMORY, matcher->err);
 }
 
-static hg_status next_by_regex(const pcre2_code *regex, hg_span text, hg_matcher *matcher, hg_match *match) {
+static hg_status next_by_regex(const pcre2_code *regex, hg_span text, hg_pattern_matcher *matcher, hg_match *match) {
     if (!matcher->match) HG_TRY(prepare(matcher));
     const hg_match previous = *match;
     if (!previous.is_found)
@@ -104,7 +104,7 @@ static const char *find_literal(hg_span text, hg_span literal) {
     return hg_span_starts(text, literal) ? first : memmem(text.data, text.bytes, literal.data, literal.bytes);
 }
 
-hg_status hg_pattern_next(const hg_pattern *pattern, hg_span text, hg_matcher *matcher, hg_match *match) {
+hg_status hg_pattern_next(const hg_pattern *pattern, hg_span text, hg_pattern_matcher *matcher, hg_match *match) {
     if (pattern->regex) return next_by_regex(pattern->regex, text, matcher, match);
     if (pattern->is_member) {
         for (match->is_found = false; !match->is_found && match->end < text.bytes;) {

@@ -19,7 +19,7 @@ typedef struct {
     hg_error *err;
     pcre2_match_data *match;
     pcre2_match_context *limits;
-} hg_matcher;
+} hg_pattern_matcher;
 
 /* The bytes from `start` to `end` match. Start a search with a zeroed one. */
 typedef struct {
@@ -32,4 +32,5 @@ typedef struct {
 HG_MUST_CHECK hg_status hg_pattern_compile(hg_pattern *pattern, hg_span source, hg_arena *arena, hg_error *err);
 void hg_pattern_fini(hg_pattern *pattern);
 /* Moves `match` on to the next one. */
-HG_MUST_CHECK hg_status hg_pattern_next(const hg_pattern *pattern, hg_span text, hg_matcher *matcher, hg_match *match);
+HG_MUST_CHECK hg_status hg_pattern_next(const hg_pattern *pattern, hg_span text, hg_pattern_matcher *matcher,
+                                        hg_match *match);

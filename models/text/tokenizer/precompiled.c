@@ -57,7 +57,7 @@ static void add_grapheme(const hg_text_stage *stage, hg_span grapheme, hg_text *
     }
 }
 
-hg_status hg_rewrite_precompiled(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_precompiled(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)work;
     const hg_span text = piece->text;
     if (!text.bytes) return HG_OK;

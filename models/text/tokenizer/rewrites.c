@@ -1,7 +1,7 @@
 /* The rewrites that need no table. */
 #include "models/text/tokenizer/stage.h"
 
-hg_status hg_rewrite_replace(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_replace(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     const hg_span text = piece->text;
     hg_match match = {0};
     if (text.bytes) HG_TRY(hg_pattern_next(&stage->pattern, text, &work->matcher, &match));
@@ -24,37 +24,37 @@ hg_status hg_rewrite_replace(const hg_text_stage *stage, hg_piece *piece, hg_tex
     return HG_OK;
 }
 
-static hg_status prepend(hg_span prefix, hg_piece *piece, hg_text *out) {
+static hg_status prepend(hg_span prefix, hg_text_piece *piece, hg_text *out) {
     hg_text_add(out, prefix.data, prefix.bytes);
     hg_text_add(out, piece->text.data, piece->text.bytes);
     piece->text = hg_text_span(out);
     return HG_OK;
 }
 
-hg_status hg_rewrite_prepend(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_prepend(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)work;
     return piece->text.bytes ? prepend(stage->text, piece, out) : HG_OK;
 }
 
-hg_status hg_rewrite_ensure_prefix(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_ensure_prefix(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     return hg_span_starts(piece->text, stage->text) ? HG_OK : hg_rewrite_prepend(stage, piece, out, work);
 }
 
-hg_status hg_rewrite_join_word(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_join_word(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)work;
     if (!hg_span_starts(piece->text, stage->text)) return prepend(hg_span_of(" "), piece, out);
     piece->text = hg_span_from(piece->text, stage->text.bytes);
     return HG_OK;
 }
 
-hg_status hg_rewrite_strip_start(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_strip_start(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)stage, (void)out, (void)work;
     const size_t start = hg_span_skip_space(piece->text, 0);
-    *piece = (hg_piece){hg_span_from(piece->text, start), piece->is_first && start == 0};
+    *piece = (hg_text_piece){hg_span_from(piece->text, start), piece->is_first && start == 0};
     return HG_OK;
 }
 
-hg_status hg_rewrite_strip_end(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_strip_end(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)stage, (void)out, (void)work;
     piece->text.bytes = hg_span_skip_space_back(piece->text, piece->text.bytes);
     return HG_OK;
@@ -63,7 +63,7 @@ hg_status hg_rewrite_strip_end(const hg_text_stage *stage, hg_piece *piece, hg_t
 /* Writes at most twice the character's bytes, and returns their end. */
 typedef char *character_map(char *to, int32_t character);
 
-static HG_INLINE hg_status map_characters(character_map *map, hg_piece *piece, hg_text *out) {
+static HG_INLINE hg_status map_characters(character_map *map, hg_text_piece *piece, hg_text *out) {
     const hg_span text = piece->text;
     char *to = hg_text_reserve(out, 2 * text.bytes);
     if (!to) return HG_NO_MEMORY;
@@ -109,32 +109,33 @@ static char *space_ideograph(char *to, int32_t character) {
     return hg_character_put(to, character);
 }
 
-hg_status hg_rewrite_lowercase(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_lowercase(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)stage, (void)work;
     return map_characters(lower, piece, out);
 }
 
-hg_status hg_rewrite_drop_marks(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_drop_marks(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)stage, (void)work;
     return map_characters(drop_mark, piece, out);
 }
 
-hg_status hg_rewrite_drop_accents(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_drop_accents(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)stage, (void)work;
     return map_characters(drop_accent, piece, out);
 }
 
-hg_status hg_rewrite_clean(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_clean(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)stage, (void)work;
     return map_characters(clean, piece, out);
 }
 
-hg_status hg_rewrite_space_ideographs(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_space_ideographs(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out,
+                                      hg_text_work *work) {
     (void)stage, (void)work;
     return map_characters(space_ideograph, piece, out);
 }
 
-hg_status hg_rewrite_spell_bytes(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_spell_bytes(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     (void)stage, (void)work;
     const hg_span text = piece->text;
     char *start = hg_text_reserve(out, 2 * text.bytes), *to = start;

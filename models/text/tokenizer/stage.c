@@ -3,7 +3,7 @@
 void hg_text_work_init(hg_text_work *work, hg_memory_budget *budget, hg_error *err) {
     work->arena = (hg_arena){.budget = budget};
     work->err = err;
-    work->matcher = (hg_matcher){.arena = &work->arena, .err = err};
+    work->matcher = (hg_pattern_matcher){.arena = &work->arena, .err = err};
     work->scratch = (hg_text){.arena = &work->arena, .err = err};
     for (int i = 0; i < HG_MAX_STAGES; i++) work->outputs[i] = work->scratch;
 }
@@ -28,7 +28,7 @@ void hg_text_stages_fini(hg_text_stages *stages) {
     while (stages->count) hg_pattern_fini(&stages->items[--stages->count].pattern);
 }
 
-hg_status hg_text_stages_rewrite(const hg_text_stages *stages, int index, hg_piece *piece, hg_text_work *work) {
+hg_status hg_text_stages_rewrite(const hg_text_stages *stages, int index, hg_text_piece *piece, hg_text_work *work) {
     const hg_text_stage *stage = &stages->items[index];
     if (stage->scope == (piece->is_first ? HG_ON_LATER_PIECES : HG_ON_FIRST_PIECE)) return HG_OK;
     hg_text *out = &work->outputs[index];

@@ -10,13 +10,13 @@ enum { HG_MAX_STAGES = 32 };
 typedef struct {
     hg_span text;
     bool is_first; /* it starts where the caller's text did */
-} hg_piece;
+} hg_text_piece;
 
 /* One call's working memory. */
 typedef struct {
     hg_arena arena;
     hg_error *err;
-    hg_matcher matcher;
+    hg_pattern_matcher matcher;
     hg_text outputs[HG_MAX_STAGES]; /* by stage */
     hg_text scratch;                /* for a stage or a model, until it returns */
 } hg_text_work;
@@ -24,7 +24,7 @@ typedef struct {
 typedef struct hg_text_stage hg_text_stage;
 
 /* Changes `piece`, to a part of itself or to what it adds to the empty `out`. */
-typedef hg_status hg_rewrite(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work);
+typedef hg_status hg_rewrite(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work);
 
 /* What a split does with each match. */
 typedef enum {
@@ -81,7 +81,7 @@ HG_MUST_CHECK hg_status hg_text_stages_add_replace(hg_text_stages *stages, const
                                                    hg_error *err);
 void hg_text_stages_fini(hg_text_stages *stages);
 /* Runs one rewriting stage. The result lasts until that stage runs again. */
-HG_MUST_CHECK hg_status hg_text_stages_rewrite(const hg_text_stages *stages, int index, hg_piece *piece,
+HG_MUST_CHECK hg_status hg_text_stages_rewrite(const hg_text_stages *stages, int index, hg_text_piece *piece,
                                                hg_text_work *work);
 
 /* A component's "pattern". */

@@ -53,7 +53,7 @@ static hg_status add_run(const hg_text_stage *stage, hg_span text, size_t *at, h
     return HG_OK;
 }
 
-hg_status hg_rewrite_unicode_form(const hg_text_stage *stage, hg_piece *piece, hg_text *out, hg_text_work *work) {
+hg_status hg_rewrite_unicode_form(const hg_text_stage *stage, hg_text_piece *piece, hg_text *out, hg_text_work *work) {
     const hg_span text = piece->text;
     for (size_t at = 0; at < text.bytes;) {
         size_t end = at;

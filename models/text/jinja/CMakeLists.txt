@@ -1,0 +1,1 @@
+hg_library(hg_jinja LINKS hg_tokenizer m)
