@@ -37,6 +37,7 @@ typedef struct {
     const hg_jinja *jinja;
     const hg_call_format *calls;     /* NULL if it hides tools, or we cannot read its calls */
     const hg_think_format *thinking; /* or NULL */
+    bool needs_tools;                /* it fails without a list of them, if only an empty one */
     bool shows_tools, shows_calls, drops_system, drops_results;
     bool knows_developer, writes_call_ids;
     bool wants_parts, wants_argument_text, wants_short_ids, takes_null_content;

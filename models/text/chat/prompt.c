@@ -22,7 +22,7 @@ static hg_status check_tools(const hg_chat_template *template, hg_error *err) {
 
 /* A copy with what OpenAI lets a tool leave out, and some templates need. NULL for want of memory. */
 static json_t *complete_tools(const json_t *given) {
-    json_t *tools = json_deep_copy(given);
+    json_t *tools = given ? json_deep_copy(given) : json_array();
     int failures = 0;
     for (size_t i = 0; i < json_array_size(tools); i++) {
         json_t *function = json_object_get(json_array_get(tools, i), "function");
@@ -51,7 +51,7 @@ static hg_status render(const hg_chat *chat, const hg_chat_template *template, c
     HG_TRY(hg_messages_adapt(template, request->messages, request->continues_final_message ? CUT_HERE " " : "", arena,
                              &messages, err));
     hg_status status = hg_chat_template_render(chat, template, messages, tools, extras, adds_prompt, arena, out, err);
-    if (status == HG_INVALID && tools) {
+    if (status == HG_INVALID && (tools || template->needs_tools)) {
         json_t *completed = complete_tools(tools);
         if (!completed) status = hg_chat_no_memory(err);
         if (completed && !json_equal(completed, tools))

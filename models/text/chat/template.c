@@ -86,7 +86,9 @@ static hg_span try_call(prober *probe) {
         const hg_span turn = hg_span_from(text, hg_span_find(text, "probe_question"));
         const bool is_garbled =
             hg_span_has(turn, "{'key': ") || (template->takes_null_content && hg_span_has(turn, "None"));
-        if (hg_span_has(turn, "probe_value") && !is_garbled) return text;
+        if (!hg_span_has(turn, "probe_value") || is_garbled) continue;
+        if (!template->takes_null_content || try_out(probe, "[" QUESTION "," CALL "," RESULT "]", true, true).bytes)
+            return text;
     }
     template->wants_short_ids = template->wants_argument_text = template->shows_calls = false;
     return hg_span_of("");
@@ -96,6 +98,7 @@ static void try_tools(prober *probe) {
     hg_chat_template *template = probe->template;
     const hg_span prompt = try_out(probe, "[" QUESTION "]", true, true);
     template->shows_tools = hg_span_has(prompt, "probe_tool");
+    template->needs_tools = prompt.bytes && !try_out(probe, "[" QUESTION "]", false, true).bytes;
     template->shows_calls = true;
     const hg_span turn = try_call(probe);
     template->writes_call_ids = hg_span_has(turn, HG_MARKER_CALL_ID);

@@ -1,0 +1,2 @@
+add_executable(chat_driver driver.c)
+target_link_libraries(chat_driver PRIVATE hg_chat hg_test_walk)
