@@ -98,7 +98,7 @@ static hg_status start_card(hg_cuda_device *cuda, hg_error *err) {
 static hg_status open_card(int ordinal, hg_device **out, hg_error *err) {
     hg_cuda_device *cuda = calloc(1, sizeof *cuda);
     if (!cuda) return hg_fail(err, HG_NO_MEMORY, "no memory to open card %d", ordinal);
-    cuda->base = (hg_device){.ops = &ops, .narrow_activations = true};
+    cuda->base = (hg_device){.ops = &ops, .narrow_activations = true, .packs_halves = true};
     cuda->ordinal = ordinal;
     snprintf(cuda->base.name, sizeof cuda->base.name, "cuda:%hu", (unsigned short)ordinal);
     hg_status status = start_card(cuda, err);

@@ -90,6 +90,38 @@ typedef struct {
     int64_t outputs, units; /* `units` along k */
 } hg_cuda_blocks;
 
+/* Where one weight is: its bits start at `shift` in a byte of the values, and `scale` indexes the scales. */
+typedef struct {
+    int64_t byte, scale;
+    int shift;
+} hg_cuda_block_place;
+
+static inline __host__ __device__ hg_cuda_block_place hg_cuda_place_in_blocks(const hg_cuda_blocks *blocks,
+                                                                              int64_t output, int64_t channel) {
+    const int64_t unit = output / HG_CUDA_UNIT_OUTPUTS * blocks->units + channel / HG_CUDA_UNIT_DEPTH;
+    const int64_t block = channel / HG_CUDA_BLOCK % 2, k = channel % HG_CUDA_BLOCK, g = output % 8,
+                  side = output / 8 % 2;
+    const int64_t plane = blocks->bits == 8 ? 2 * unit + block : unit;
+    hg_cuda_block_place at;
+    at.byte = plane * HG_CUDA_UNIT_OUTPUTS * HG_CUDA_BLOCK + ((4 * g + k / 8) * 2 + side) * 8 + k % 8;
+    at.scale = unit * HG_CUDA_UNIT_OUTPUTS * 2 + (g * 2 + block) * 2 + side;
+    at.shift = blocks->bits == 4 ? 4 * (int)block : 0;
+    return at;
+}
+
+/* A plain layer's weights, as rows to look up. They are in `blocks` if that has bits, else bytes if there are scales,
+ * and otherwise of `type`. */
+typedef struct {
+    hg_precision precision;
+    hg_type type;
+    const void *values;
+    const float *scales;
+    int64_t row_pitch;
+    hg_cuda_blocks blocks;
+} hg_cuda_table;
+
+hg_cuda_table hg_cuda_table_of(const hg_packed *packed);
+
 /* `a` has at most HG_CUDA_BLOCK_MAX_ROWS aligned rows, in f32 or as the products are, and `depth` is a multiple of 8.
  */
 cudaError_t hg_cuda_multiply_blocks(const hg_cuda_target *target, const hg_cuda_blocks *blocks, const hg_operand *a,

@@ -8,7 +8,6 @@
 
 /* The most products of 127 by 127 that an int32 can hold. */
 enum { INT8_MAX_DEPTH = INT32_MAX / (HG_CUDA_INT8_RANGE * HG_CUDA_INT8_RANGE) };
-enum { UNIT_SCALES = HG_CUDA_UNIT_OUTPUTS * 2, PLANE_BYTES = HG_CUDA_UNIT_OUTPUTS * HG_CUDA_BLOCK };
 
 /* Offsets in bytes. The values come first. */
 typedef struct {
@@ -68,14 +67,20 @@ static sections lay_out(hg_cuda_weights *packed, const hg_device *device, const 
     return at;
 }
 
+static float weight_at(const hg_weights *weights, int64_t at) {
+    if (weights->type == HG_F32) return ((const float *)weights->data)[at];
+    const uint16_t half = ((const uint16_t *)weights->data)[at];
+    return weights->type == HG_F16 ? hg_f16_widen(half) : hg_bf16_widen(half);
+}
+
 /* Leaves the row's padding as it is. */
 static void gather_row(const hg_cuda_weights *packed, const hg_weights *weights, int64_t output, float *row) {
     for (int64_t tap = 0; tap < weights->kernel[0] * weights->kernel[1]; tap++) {
         int64_t y = tap / weights->kernel[1], x = tap % weights->kernel[1];
         float *to = row + (y * packed->taps_across + x / packed->fold) * packed->cell_pitch +
                     x % packed->fold * weights->channels;
-        const float *from = (const float *)weights->data + output * weights->output_stride + tap * weights->tap_stride;
-        for (int64_t c = 0; c < weights->channels; c++) to[c] = from[c * weights->channel_stride];
+        const int64_t first = output * weights->output_stride + tap * weights->tap_stride;
+        for (int64_t c = 0; c < weights->channels; c++) to[c] = weight_at(weights, first + c * weights->channel_stride);
     }
 }
 
@@ -124,18 +129,17 @@ static float encode_bytes(hg_precision precision, const float *row, int64_t coun
 static void encode_blocks(const hg_cuda_blocks *blocks, const float *row, int64_t output, uint8_t *values,
                           uint16_t *scales) {
     const int middle = 1 << (blocks->bits - 1);
-    const int64_t g = output % 8, half = output / 8 % 2;
-    for (int64_t i = 0; i < 2 * blocks->units; i++, row += HG_CUDA_BLOCK) {
-        const int64_t unit = output / HG_CUDA_UNIT_OUTPUTS * blocks->units + i / 2, block = i % 2;
+    for (int64_t first = 0; first < blocks->units * HG_CUDA_UNIT_DEPTH; first += HG_CUDA_BLOCK) {
         /* Rounding the scale up keeps every value in range. */
-        const uint16_t stored = (hg_float_bits(scale_for(row, HG_CUDA_BLOCK, (float)(middle - 1))) + 0xffff) >> 16;
-        scales[unit * UNIT_SCALES + (g * 2 + block) * 2 + half] = stored;
+        const uint16_t stored =
+            (hg_float_bits(scale_for(row + first, HG_CUDA_BLOCK, (float)(middle - 1))) + 0xffff) >> 16;
+        scales[hg_cuda_place_in_blocks(blocks, output, first).scale] = stored;
         const float scale = hg_bf16_widen(stored);
-        if (isnan(scale)) continue;
-        uint8_t *plane = values + (blocks->bits == 8 ? 2 * unit + block : unit) * PLANE_BYTES;
-        const int shift = blocks->bits == 4 ? 4 * (int)block : 0;
-        for (int64_t k = 0; k < HG_CUDA_BLOCK; k++)
-            plane[((4 * g + k / 8) * 2 + half) * 8 + k % 8] |= (uint8_t)((lrintf(row[k] / scale) + middle) << shift);
+        for (int64_t run = first; run < first + HG_CUDA_BLOCK && !isnan(scale); run += 8) {
+            const hg_cuda_block_place at = hg_cuda_place_in_blocks(blocks, output, run);
+            for (int64_t k = 0; k < 8; k++)
+                values[at.byte + k] |= (uint8_t)((lrintf(row[run + k] / scale) + middle) << at.shift);
+        }
     }
 }
 
@@ -205,4 +209,11 @@ void hg_cuda_release_packed(hg_device *device, hg_packed *packed) {
     if (!packed) return;
     device->ops->release(device, ((hg_cuda_weights *)packed)->values, packed->bytes);
     free(packed);
+}
+
+hg_cuda_table hg_cuda_table_of(const hg_packed *packed) {
+    const hg_cuda_weights *weights = (const hg_cuda_weights *)packed;
+    return (hg_cuda_table){packed->precision,  hg_cuda_real_type(packed->precision),
+                           weights->values,    weights->scales,
+                           weights->row_pitch, weights->blocks};
 }

@@ -64,6 +64,11 @@ __device__ __forceinline__ hg_token_place hg_place_of(const hg_step &step, int64
     return static_cast<const hg_token_place *>(step.in[HG_SELF_PLACES].data)[row];
 }
 
+/* Whether self-attention writes its cache, and a row sees the tokens up to its own. Otherwise it sees `length`. */
+__host__ __device__ __forceinline__ bool hg_is_causal(const hg_step &step) {
+    return step.in[HG_SELF_CACHE].data && step.in[HG_SELF_K].data;
+}
+
 /* The first token that self-attention at `position` sees. */
 __device__ __forceinline__ int hg_first_seen(const hg_step &step, int position) {
     return step.self.window > 0 && step.self.window <= position ? position + 1 - (int)step.self.window : 0;

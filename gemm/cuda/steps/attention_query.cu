@@ -52,7 +52,7 @@ struct query {
             const int64_t head = hg_pop_digit(index, a.heads), row = index, key_head = head * a.key_heads / a.heads;
             const hg_token_place place = hg_place_of(step, row);
             const int first = hg_first_seen(step, place.position);
-            keys = place.position < 0 ? 0 : step.in[HG_SELF_CACHE].data ? place.position + 1 - first : place.length;
+            keys = place.position < 0 ? 0 : hg_is_causal(step) ? place.position + 1 - first : place.length;
             q_at = row * q.strides[0] + head * q.strides[1];
             keys_at = hg_tokens_of(step, HG_SELF_K, row, place, key_head, first);
             values_at = hg_tokens_of(step, HG_SELF_V, row, place, key_head, first);

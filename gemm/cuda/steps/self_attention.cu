@@ -9,21 +9,16 @@ constexpr int THREADS = 1024, MOST_SPLITS = 32, SLOTS_PER_MULTIPROCESSOR = 3, SC
 
 __device__ __forceinline__ bool is_same_piece(const hg_step &step, hg_token_place place, int64_t row, int further) {
     const hg_token_place other = hg_place_of(step, row + further);
-    return other.position == place.position + further && (!step.in[HG_SELF_CACHE].data || other.table == place.table);
+    return other.position == place.position + further && (hg_is_causal(step) || other.length == place.length) &&
+           (!step.in[HG_SELF_CACHE].data || other.table == place.table);
 }
 
 /* How many rows from `row` on, up to `most`, are of its sequence. */
 __device__ __forceinline__ int count_tile_rows(const hg_step &step, hg_token_place place, int row, int most) {
     if (!step.in[HG_SELF_CACHE].data) return min(most, place.length - place.position);
-    int known = 1;
-    for (int limit = hg_count_from(row, step.self.rows, most); known < limit;) {
-        const int middle = (known + limit + 1) / 2;
-        if (is_same_piece(step, place, row, middle - 1))
-            known = middle;
-        else
-            limit = middle - 1;
-    }
-    return known;
+    int count = 1;
+    while (count < most && row + count < step.self.rows && is_same_piece(step, place, row, count)) count++;
+    return count;
 }
 
 /* One block does this. The order changes no answer; late rows go first because they have the most keys. */
@@ -80,7 +75,7 @@ __device__ __forceinline__ void move_piece(const hg_step &step, int input, int64
     if (has_pairs) store_saturated(to, to_at + column + distance, y, count, stride);
 }
 
-/* An item is a piece of a head of q, or with a cache also of k or v. The first block only lists tiles. */
+/* An item is a piece of a head of q, or of a k or v that is to be stored. The first block only lists tiles. */
 struct items {
     int64_t count, heads, pieces;
 };
@@ -168,11 +163,9 @@ size_t hg_self_attention_scratch_bytes(const hg_cuda_card *card, const hg_step *
 cudaError_t hg_launch_self_attention(const hg_cuda_target *target, const hg_step *step) {
     const hg_self_attention_step &a = step->self;
     const planner plan(target->card, step);
-    items all = {0, a.heads, 1};
-    if (step->in[HG_SELF_CACHE].data) {
-        all.heads += 2 * a.key_heads;
+    items all = {0, a.heads + (hg_is_causal(*step) ? 2 * a.key_heads : 0), 1};
+    if (step->in[HG_SELF_CACHE].data)
         all.pieces = hg_divide_up(a.pairs, HG_CHUNK) + hg_divide_up(a.depth - 2 * a.pairs, HG_CHUNK);
-    }
     all.count = a.rows * all.heads * all.pieces;
     const cudaError_t error = hg_launch(target, prepare_rows, 1 + hg_grid_for(target->card, all.count, THREADS),
                                         THREADS, 0, all, *step, plan.job);

@@ -67,13 +67,13 @@ struct hg_sequence_share {
         last_position = place.position + rows.count - 1;
 
         const int begin = hg_first_seen(whole.step, place.position);
-        const int end = has_cache() ? last_position + 1 : place.length, turns = (end - begin + HG_TILE - 1) / HG_TILE;
+        const int end = hg_is_causal(whole.step) ? last_position + 1 : place.length,
+                  turns = (end - begin + HG_TILE - 1) / HG_TILE;
         splits = min(room, (end - begin + FEWEST_SPLIT_KEYS - 1) / FEWEST_SPLIT_KEYS);
         first_key = begin + turns * split / splits * HG_TILE;
         end_key = min(end, begin + turns * (split + 1) / splits * HG_TILE);
     }
 
-    __device__ __forceinline__ bool has_cache() const { return whole.step.in[HG_SELF_CACHE].data != nullptr; }
     __device__ __forceinline__ int columns() const { return (int)whole.step.self.depth; }
     __device__ __forceinline__ float scale() const { return whole.step.self.scale; }
     __device__ __forceinline__ bool zeroes_nan() const { return false; }
@@ -95,7 +95,7 @@ struct hg_sequence_share {
 
     __device__ __forceinline__ int load_bias(hg_bias_tile &tile, int64_t first) const {
         const bool has_rows =
-            has_cache() && last_position > place.position &&
+            hg_is_causal(whole.step) && last_position > place.position &&
             (first + HG_TILE > place.position + 1 || first < hg_first_seen(whole.step, last_position));
         hg_for_pieces<HG_TILE, HG_CHUNK>(has_rows ? HG_TILE : 1, [&](int row, int column) {
             const int position = place.position + row / whole.group, key = (int)first + column;

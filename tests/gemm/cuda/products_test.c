@@ -170,6 +170,54 @@ static void sums_that_could_overflow_int32_take_a_wider_precision(void **state) 
     hg_arena_fini(&r->arena);
 }
 
+static void look_up(rig *r, hg_precision precision, const int32_t *indices, int64_t count, float *rows) {
+    hg_device *device = r->queue->device;
+    const hg_device_ops *ops = device->ops;
+    hg_error err;
+    hg_packed *packed;
+    expect_ok(ops->pack(device, &r->weights, precision, &packed, &err), &err);
+    const int64_t elements = count * r->weights.channels;
+    hg_step step = {.kind = HG_STEP_GATHER, .name = "rows", .out = {.data = rows, .type = HG_F32}};
+    step.gather = (hg_gather_step){{1, r->weights.outputs, r->weights.channels}, count, packed};
+    step.in[HG_GATHER_INDICES] = (hg_operand){.data = (void *)indices, .type = HG_I32};
+    assert_true(ops->supports(device, &step));
+    place(r, &step.in[HG_GATHER_INDICES], count);
+    place(r, &step.out, elements);
+    hg_program *program;
+    expect_ok(ops->compile(r->queue, &step, 1, &program, &err), &err);
+    expect_ok(ops->submit(program, 0, 1, &err), &err);
+    expect_ok(ops->download(r->queue, rows, step.out.data, elements * sizeof *rows, &err), &err);
+    expect_error(ops->wait(r->queue, &(uint64_t){0}, &err), HG_INVALID, &err, "rows: index 37 is outside -37 to 36");
+    ops->program_destroy(program);
+    ops->release(device, step.in[HG_GATHER_INDICES].data, count * sizeof *indices);
+    ops->release(device, step.out.data, elements * sizeof *rows);
+    ops->release_packed(device, packed);
+}
+
+/* Rows and blocks differ in size, so that another's scale shows. The last index is a bad one. */
+static void rows_of_packed_weights_can_be_looked_up(void **state) {
+    enum { OUTPUTS = 37, CHANNELS = 150 };
+    rig *r = *state;
+    describe(r, &(layer){"table", 1, {0}, CHANNELS, OUTPUTS, 1, {1, 1}, 1, 0, false}, HG_F32);
+    const hg_operand table = draw(r, HG_F16, OUTPUTS * CHANNELS, CHANNELS);
+    for (int i = 0; i < OUTPUTS * CHANNELS; i++)
+        hg_reference_set_real(&table, i, ldexp(hg_reference_real(&table, i), i / CHANNELS % 5 + i % CHANNELS / 32 % 3));
+    r->weights.data = table.data;
+    r->weights.type = table.type;
+    const int32_t indices[] = {0, 9, 36, -14, 18, OUTPUTS};
+    for (hg_precision p = 0; p < HG_PRECISION_COUNT; p++) {
+        if (!hg_device_has(r->queue->device, p)) continue;
+        float rows[HG_COUNT(indices)][CHANNELS] = {{0}};
+        look_up(r, p, indices, HG_COUNT(indices), rows[0]);
+        for (size_t i = 0; i < (HG_COUNT(indices) - 1) * CHANNELS; i++) {
+            const double wanted = hg_reference_real(&table, (indices[i / CHANNELS] + OUTPUTS) % OUTPUTS * CHANNELS +
+                                                                (int64_t)(i % CHANNELS));
+            assert_true(fabs(rows[i / CHANNELS][i % CHANNELS] - wanted) <= 0.012 * fabs(wanted));
+        }
+    }
+    hg_arena_fini(&r->arena);
+}
+
 static int open_card(void **state) {
     rig *r = *state = calloc(1, sizeof *r);
     hg_device *device = NULL;
@@ -193,6 +241,7 @@ int main(void) {
         cmocka_unit_test(wide_activations_give_the_reference),
         cmocka_unit_test(narrow_activations_give_the_reference),
         cmocka_unit_test(sums_that_could_overflow_int32_take_a_wider_precision),
+        cmocka_unit_test(rows_of_packed_weights_can_be_looked_up),
     };
     return cmocka_run_group_tests(tests, open_card, close_card);
 }
