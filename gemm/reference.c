@@ -235,6 +235,8 @@ static void attend_within(const hg_step *step, int64_t row, int64_t head, hg_tok
         each.values = (line){cache, each.keys.first + a->depth, each.keys.stride};
         each.pages = (const int32_t *)step->in[HG_SELF_PAGES].data + place.table;
         each.page_stride = cache->strides[0];
+    }
+    if (cache->data && k->data && place.position >= 0) {
         each.key_count = a->window > 0 ? hg_min(a->window, place.position + 1) : place.position + 1;
         each.first_key = place.position + 1 - each.key_count;
     }
@@ -244,7 +246,8 @@ static void attend_within(const hg_step *step, int64_t row, int64_t head, hg_tok
 static void self_attention(const hg_step *step) {
     const hg_token_place *places = step->in[HG_SELF_PLACES].data;
     for (int64_t row = 0; row < step->self.rows; row++) {
-        if (step->in[HG_SELF_CACHE].data && places[row].position >= 0) store_token(step, row, places[row]);
+        if (step->in[HG_SELF_CACHE].data && step->in[HG_SELF_K].data && places[row].position >= 0)
+            store_token(step, row, places[row]);
         for (int64_t head = 0; head < step->self.heads; head++) attend_within(step, row, head, places[row]);
     }
 }

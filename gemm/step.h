@@ -124,8 +124,8 @@ typedef struct {
 /* Where a row stands in its sequence. A sequence's rows are neighbours, and their positions rise by one. */
 typedef struct {
     int32_t position; /* or -1 for a row that only fills up the step: it stores nothing, and its output is zero */
-    int32_t length;   /* without a cache: of the sequence, all of which is in the step */
-    int32_t table;    /* with one: the sequence's token p is in page pages[table + p / HG_PAGE_TOKENS] */
+    int32_t length;   /* without a cache: of the sequence, all of which is in the step. See also cross-attention */
+    int32_t table;    /* with a cache: the sequence's token p is in page pages[table + p / HG_PAGE_TOKENS] */
 } hg_token_place;
 
 /* Attention within each of many sequences that lie end to end. q, k, v and out have strides {row, head} and dense
@@ -135,9 +135,13 @@ typedef struct {
  *
  * With one, the step turns q and k, stores each row's k and v in the cache, and lets a row see the cached tokens up to
  * its own, or the last `window` of them if that is above zero. The cache is the one input that is written. On any
- * device it is HG_F32, or HG_F16, which saturates. It is aligned to 64 bytes, its first stride is from page to page and
- * a multiple of 32, and a page has hg_page_elements in the device's own order. Slots that no row sees may hold
- * anything. `pages` is dense HG_I32. Sequences may share a page that none of them writes.
+ * device it is HG_F32, or HG_F16, which saturates, and for which a device may use another format and products of 16
+ * bits that are as accurate. It is aligned to 64 bytes, its first stride is from page to page and a multiple of 32, and
+ * a page has hg_page_elements in the device's own order. Slots that no row sees may hold anything. `pages` is dense
+ * HG_I32. Sequences may share a page that none of them writes.
+ *
+ * With a cache but no k and v it is cross-attention. It only reads, has no turns or window, and a row sees the first
+ * `length` tokens of its pages, which is from one to `max_positions`.
  *
  * `turns`, present if `pairs` is above zero, is dense HG_F32 [row][2][pairs]: cosines c, then sines s. Pair i of a head
  * is its channels i and i + pairs, or with `is_interleaved` 2i and 2i + 1, and (x, y) becomes (xc - ys, yc + xs). */
@@ -150,8 +154,9 @@ typedef struct {
     bool is_interleaved;
 } hg_self_attention_step;
 
+/* A key and a value for each token and key head, with room for a scale of each. */
 static inline int64_t hg_page_elements(int64_t key_heads, int64_t depth) {
-    return 2 * key_heads * HG_PAGE_TOKENS * depth;
+    return 2 * key_heads * HG_PAGE_TOKENS * (hg_round_up(depth, 2) + 2);
 }
 
 /* A dense tensor seen as [outer][length][inner], to be worked along `length`. */

@@ -224,7 +224,7 @@ static void attention(void **state) {
 
 /* Three tokens of two heads over one, in a window of two. One pair of each head's three channels is turned. */
 static void self_attention(void **state) {
-    _Alignas(64) float cache[2 * 2 * HG_PAGE_TOKENS * 3];
+    _Alignas(64) float cache[2 * 2 * HG_PAGE_TOKENS * 6];
     hg_step step = {.kind = HG_STEP_SELF_ATTENTION,
                     .in = {{ramp(state, 0), HG_F32, {6, 3}},
                            {ramp(state, 1), HG_F32, {3, 3}},

@@ -31,3 +31,9 @@ static HG_INLINE vf multiply_add_bytes(vf unsigned_bytes, vf signed_bytes, vf su
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
     return sums;
 }
+
+/* Adds to each lane the two products of its signed 16-bit halves. Needs VNNI. */
+static HG_INLINE vf multiply_add_words(vf a, vf b, vf sums) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}

@@ -4,7 +4,6 @@
 #include "gemm/cpu/steps/f32_words.h"
 
 #include "gemm/cpu/steps/attention_kernel.h"
-#include "gemm/cpu/steps/cached_kernel.h"
 #include "gemm/cpu/steps/lanes_kernel.h"
 #include "gemm/cpu/steps/map_kernel.h"
 #include "gemm/cpu/steps/window_kernel.h"
@@ -12,5 +11,4 @@
 #define HG_ALL_STEP_KERNELS                                                                                            \
     .link = link_tile, .transpose = transpose, .norm_rows = norm_rows, .softmax_rows = softmax_rows,                   \
     .column_moments = column_moments, .norm_columns = norm_columns, .softmax_columns = softmax_columns,                \
-    .fold_row = fold_row, .fold_columns = fold_columns, .slide = slide, .attend = attend, .store_token = store_token,  \
-    .attend_cached = attend_cached
+    .fold_row = fold_row, .fold_columns = fold_columns, .slide = slide, .attend = attend

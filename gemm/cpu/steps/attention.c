@@ -1,6 +1,6 @@
 /* Attention, over a dense batch or over sequences packed end to end: both gather the queries that share keys into tasks
  * for one kernel. The heads of a group lie side by side in a task, as they see the same keys. */
-#include "gemm/cpu/steps/kernels.h"
+#include "gemm/cpu/steps/cached/task.h"
 #include "gemm/cpu/steps/split.h"
 
 /* Packing keys costs as much as a few queries, so tasks are not cut below LEAST_QUERIES to feed more threads. */

@@ -2,7 +2,7 @@
  * instruction set. A kernel works on one thread, and sums in an order that the sizes along the sum alone decide. */
 #pragma once
 
-#include "gemm/cpu/steps/cached_attention.h"
+#include "gemm/cpu/executor.h"
 
 /* Rows of elements in a map's domain. `step` is 1, or 0 where one element stands for its whole row. */
 typedef struct {
@@ -80,9 +80,6 @@ typedef struct {
     /* Output pixels of a depthwise or pool step, counted through all its images. */
     void (*slide)(const hg_step *step, int64_t first, int64_t end);
     void (*attend)(const hg_attention_task *task);
-    /* Self-attention with a cache. `buffer` is the thread's own, and `next` is the task that it will probably run. */
-    void (*store_token)(const hg_step *step, int64_t row, int64_t key_head, float *buffer);
-    void (*attend_cached)(const hg_step *step, const hg_cached_task *task, const hg_cached_task *next, float *buffer);
 } hg_step_kernels;
 
 extern const hg_step_kernels hg_step_kernels_portable, hg_step_kernels_avx2, hg_step_kernels_avx512;

@@ -29,7 +29,6 @@ static HG_INLINE vf vf_load_bf16(const uint16_t *from) {
 static HG_INLINE vf vf_load_f16(const uint16_t *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)from));
 }
-static HG_INLINE void vf_store_f16(uint16_t *to, vf x) { _mm_storeu_si128((__m128i_u *)to, _mm256_cvtps_ph(x, 0)); }
 
 static HG_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 static HG_INLINE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }

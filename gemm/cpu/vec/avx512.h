@@ -29,7 +29,6 @@ static HG_INLINE vf vf_load_bf16(const uint16_t *from) {
 static HG_INLINE vf vf_load_f16(const uint16_t *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i_u *)from));
 }
-static HG_INLINE void vf_store_f16(uint16_t *to, vf x) { _mm256_storeu_si256((__m256i_u *)to, _mm512_cvtps_ph(x, 0)); }
 
 static HG_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 static HG_INLINE vf vf_sqrt(vf x) { return _mm512_sqrt_ps(x); }

@@ -32,9 +32,6 @@ static HG_INLINE vf vf_load_bf16(const uint16_t *from) {
 static HG_INLINE vf vf_load_f16(const uint16_t *from) {
     return (vf){hg_f16_widen(from[0]), hg_f16_widen(from[1]), hg_f16_widen(from[2]), hg_f16_widen(from[3])};
 }
-static HG_INLINE void vf_store_f16(uint16_t *to, vf x) {
-    for (int i = 0; i < VF_LANES; i++) to[i] = hg_f16_narrow(x[i]);
-}
 
 /* a * b + c. This one rounds twice and the others once. */
 static HG_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }

@@ -22,7 +22,7 @@ conformance_test(avx512_vnni conformance --isa avx512_vnni --seed 4 --size ${siz
 conformance_test(avx512_bf16 conformance --isa avx512_bf16 --seed 5 --size ${size} --kind gemm,attention,self_attention)
 
 # The AVX-512 kernels of all steps but GEMM over plain C versions of their instructions, so that any CPU tests them.
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/gemm/cpu/steps/*_avx512*.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/gemm/cpu/steps/*_avx512*.c)
 add_library(emulated_steps OBJECT ${kernel_sources})
 target_include_directories(emulated_steps BEFORE PRIVATE ../cpu/gemm/emulated)
 target_compile_options(emulated_steps PRIVATE -Wno-psabi -O1)
@@ -32,3 +32,4 @@ target_link_libraries(conformance_emulated PRIVATE conformance_cases emulated_st
 target_link_options(conformance_emulated PRIVATE LINKER:--wrap=hg_cpu_detect)
 conformance_test(emulated conformance_emulated --size small
                  --kind depthwise,pool,attention,self_attention,norm,softmax,reduce,map)
+conformance_test(emulated_without_vnni conformance_emulated --isa avx512 --size small --kind cached_attention,hidden_tokens)

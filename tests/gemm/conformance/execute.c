@@ -55,21 +55,6 @@ static bool is_cache(const execution *e, int which) {
     return e->step.kind == HG_STEP_SELF_ATTENTION && which == HG_SELF_CACHE;
 }
 
-static int64_t run_count(const execution *e) { return hg_max(e->trial->run_count, 1); }
-
-static hg_step run_of(const execution *e, int64_t index) {
-    hg_step run = e->step;
-    if (e->trial->run_count == 0) return run;
-    int64_t first = index ? e->trial->run_ends[index - 1] : 0;
-    run.self.rows = e->trial->run_ends[index] - first;
-    for (int which = HG_SELF_Q; which <= HG_SELF_V; which++)
-        trial_advance(&run, which, first * run.in[which].strides[0]);
-    trial_advance(&run, TRIAL_OUT, first * run.out.strides[0]);
-    trial_advance(&run, HG_SELF_PLACES, first * (int64_t)(sizeof(hg_token_place) / sizeof(int32_t)));
-    trial_advance(&run, HG_SELF_TURNS, first * 2 * run.self.pairs);
-    return run;
-}
-
 static hg_status place_operand(execution *e, int which, bool may_misalign, hg_error *err) {
     hg_operand *operand = trial_operand(&e->step, which);
     if (!operand->data) return HG_OK;
@@ -89,8 +74,8 @@ static hg_status place_operand(execution *e, int which, bool may_misalign, hg_er
 
 static hg_status place_scratch(execution *e, hg_error *err) {
     block *b = &e->blocks[SCRATCH];
-    for (int64_t i = 0; i < run_count(e); i++) {
-        const hg_step run = run_of(e, i);
+    for (int64_t i = 0; i < trial_run_count(e->trial); i++) {
+        const hg_step run = trial_run_of(e->trial, &e->step, i);
         b->payload = hg_max(b->payload, e->device->ops->scratch_bytes(e->device, &run));
     }
     if (b->payload == 0) return HG_OK;
@@ -149,12 +134,12 @@ static hg_status execute(execution *e, hg_error *err) {
     HG_TRY(place_scratch(e, err));
     bool may_misalign = draw_one_in(e->trial, 3);
     for (int which = 0; which < TRIAL_OPERANDS; which++) HG_TRY(place_operand(e, which, may_misalign, err));
-    e->runs = trial_array(e->trial, run_count(e), sizeof *e->runs);
-    for (int64_t i = 0; i < run_count(e); i++) e->runs[i] = run_of(e, i);
-    HG_TRY(ops->compile(e->queue, e->runs, run_count(e), &e->program, err));
+    e->runs = trial_array(e->trial, trial_run_count(e->trial), sizeof *e->runs);
+    for (int64_t i = 0; i < trial_run_count(e->trial); i++) e->runs[i] = trial_run_of(e->trial, &e->step, i);
+    HG_TRY(ops->compile(e->queue, e->runs, trial_run_count(e->trial), &e->program, err));
     /* A second run finds the first one's leavings in the output and the scratch. */
     for (int runs = draw_one_in(e->trial, 6) ? 2 : 1; runs > 0; runs--)
-        HG_TRY(ops->submit(e->program, 0, run_count(e), err));
+        HG_TRY(ops->submit(e->program, 0, trial_run_count(e->trial), err));
     return read_back(e, err);
 }
 

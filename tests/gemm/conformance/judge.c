@@ -36,7 +36,10 @@ static bool is_near(double got, double wanted, double allowed) {
 
 void trial_judge(trial *t, double absolute, double relative) {
     hg_error err;
-    if (!trial_ok(t, hg_reference_run(&t->step, t->weights, &err), &err)) return;
+    for (int64_t i = 0; i < trial_run_count(t); i++) {
+        const hg_step run = trial_run_of(t, &t->step, i);
+        if (!trial_ok(t, hg_reference_run(&run, t->weights, &err), &err)) return;
+    }
     const trial_buffer *out = &t->buffers[TRIAL_OUT];
     hg_type type = t->step.out.type;
     const hg_operand result = {.data = t->result, .type = type}, expected = {.data = out->bytes, .type = type};

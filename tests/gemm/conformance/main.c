@@ -38,6 +38,7 @@ static const group groups[] = {
     {"self_attention", "packed_attention", case_packed_attention, 6, 12, true, true},
     {"self_attention", "cached_attention", case_cached_attention, 10, 28, true, true},
     {"self_attention", "hidden_tokens", case_hidden_tokens, 4, 10, false, false},
+    {"self_attention", "cross_attention", case_cross_attention, 4, 8, false, false},
     {"norm", "norm", case_norm, 20, 60, false, false},
     {"softmax", "softmax", case_softmax, 20, 60, false, false},
     {"reduce", "reduce", case_reduce, 48, 200, false, false},

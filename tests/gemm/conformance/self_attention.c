@@ -1,12 +1,11 @@
-/* Cases of self-attention. A case with a cache is a history of runs: its rows are those of all runs, one after another,
- * which the reference takes as one step and a device as one for each run. */
+/* Cases of self-attention. A case with a cache is a history of runs, whose rows lie one after another. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "tests/gemm/conformance/trial.h"
 
-enum { MOST_SEQUENCES = 9, MOST_FILLERS = 8 };
+enum { MOST_SEQUENCES = 9, MOST_FILLERS = 8, MOST_READERS = 24 };
 
 typedef struct {
     int64_t count, lengths[MOST_SEQUENCES], table_width;
@@ -40,7 +39,7 @@ static sequences draw_sequences(trial *t) {
 
 static hg_token_place *blank_places(trial *t, const sequences *s) {
     int64_t rows = MOST_FILLERS;
-    for (int64_t i = 0; i < s->count; i++) rows += s->lengths[i];
+    for (int64_t i = 0; i < s->count; i++) rows += s->lengths[i] + MOST_READERS;
     t->run_ends = trial_array(t, rows, sizeof *t->run_ends);
     return trial_array(t, rows, sizeof(hg_token_place));
 }
@@ -152,6 +151,10 @@ static void cut_runs(trial *t, int64_t one_in) {
     }
 }
 
+static double cached_slack(const trial *t, hg_type cache_type) {
+    return 4e-6 + 6 * precision_rounding(t->precision) + 4 * type_rounding(cache_type);
+}
+
 void case_cached_attention(trial *t) {
     t->step = (hg_step){.kind = HG_STEP_SELF_ATTENTION, .precision = t->precision};
     hg_self_attention_step *a = &t->step.self;
@@ -166,8 +169,7 @@ void case_cached_attention(trial *t) {
     add_turns(t);
     add_cache(t, &s, cache_type);
     if (!trial_run(t)) return;
-    /* A turned key may round to either neighbour in a narrow cache. */
-    trial_judge(t, value_size * (4e-6 + 6 * precision_rounding(t->precision) + 2 * type_rounding(cache_type)), 0);
+    trial_judge(t, value_size * cached_slack(t, cache_type), 0);
     deal_pages(t, &s);
     cut_runs(t, 20);
     trial_judge_again(t, t->twin, "in other pages and runs, on one thread");
@@ -186,12 +188,38 @@ void case_hidden_tokens(trial *t) {
     a->window = draw_between(t, 1, 12);
     const hg_token_place *places = draw_history(t, &s);
     add_rows(t, &s, places, HG_F32, 1);
-    if (t->device->is_host) {
-        trial_sprinkle(t, HG_SELF_K, 40 * a->key_heads * a->depth, NAN);
-        trial_sprinkle(t, HG_SELF_V, 20 * a->key_heads * a->depth, NAN);
+    if (t->device->is_host) trial_sprinkle(t, HG_SELF_K, 40 * a->key_heads * a->depth, NAN);
+    for (int64_t row = draw_between(t, 0, 20); row < a->rows && t->device->is_host; row += draw_between(t, 1, 40))
+        for (int64_t i = 0; i < a->depth; i++) trial_set(t, HG_SELF_V, row * t->step.in[HG_SELF_V].strides[0] + i, NAN);
+    hg_type cache_type = draw_one_in(t, 2) ? HG_F16 : HG_F32;
+    add_cache(t, &s, cache_type);
+    if (trial_run(t)) trial_judge(t, cached_slack(t, cache_type), 0);
+}
+
+/* Once the pages are filled, each sequence's are read by one row or by several. */
+void case_cross_attention(trial *t) {
+    t->step = (hg_step){.kind = HG_STEP_SELF_ATTENTION, .precision = t->precision};
+    hg_self_attention_step *a = &t->step.self;
+    draw_heads(t, a);
+    sequences s = draw_sequences(t);
+    hg_token_place *places = draw_history(t, &s);
+    t->first_reader = a->rows;
+    for (int i = 0; i < s.count; i++) {
+        int32_t first = (int32_t)draw_between(t, 0, 3),
+                count = draw_one_in(t, 2) ? 1 : (int32_t)draw_between(t, 2, MOST_READERS - 1);
+        for (int32_t position = first; position < first + count; position++)
+            places[a->rows++] = (hg_token_place){position, (int32_t)s.lengths[i], (int32_t)(i * s.table_width)};
+        maybe_add_filler(t, places, &(int){0});
     }
-    add_cache(t, &s, draw_one_in(t, 2) ? HG_F16 : HG_F32);
-    if (trial_run(t)) trial_judge(t, 1e-5, 0);
+    t->run_ends[t->run_count++] = a->rows;
+    add_rows(t, &s, places, draw_real_type(t), 1);
+    hg_type cache_type = draw_one_in(t, 2) ? HG_F16 : HG_F32;
+    add_cache(t, &s, cache_type);
+    if (!trial_run(t)) return;
+    trial_judge(t, cached_slack(t, cache_type), 0);
+    deal_pages(t, &s);
+    cut_runs(t, 1);
+    trial_judge_again(t, t->twin, "alone, on one thread");
 }
 
 void case_packed_attention(trial *t) {

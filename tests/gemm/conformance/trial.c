@@ -104,3 +104,17 @@ void trial_advance(hg_step *part, int which, int64_t count) {
     hg_operand *operand = trial_operand(part, which);
     if (operand->data) operand->data = (char *)operand->data + count * (int64_t)hg_type_bytes(operand->type);
 }
+
+hg_step trial_run_of(const trial *t, const hg_step *whole, int64_t index) {
+    hg_step run = *whole;
+    if (t->run_count == 0) return run;
+    int64_t first = index ? t->run_ends[index - 1] : 0;
+    run.self.rows = t->run_ends[index] - first;
+    for (int which = HG_SELF_Q; which <= HG_SELF_V; which++)
+        trial_advance(&run, which, first * run.in[which].strides[0]);
+    trial_advance(&run, TRIAL_OUT, first * run.out.strides[0]);
+    trial_advance(&run, HG_SELF_PLACES, first * (int64_t)(sizeof(hg_token_place) / sizeof(int32_t)));
+    trial_advance(&run, HG_SELF_TURNS, first * 2 * run.self.pairs);
+    if (t->first_reader > 0 && first >= t->first_reader) run.in[HG_SELF_K] = run.in[HG_SELF_V] = (hg_operand){0};
+    return run;
+}

@@ -26,6 +26,7 @@ typedef struct {
     hg_step step;
     const hg_weights *weights;    /* of a packed GEMM */
     int64_t *run_ends, run_count; /* of self-attention: a device gets a step for each run of rows */
+    int64_t first_reader;         /* if above zero, the rows from it on have no k and v */
     trial_buffer buffers[TRIAL_OPERANDS];
     char *result;  /* the device's copy of the output's buffer */
     double *slack; /* the error allowed to each element of that buffer */
@@ -70,6 +71,10 @@ void trial_sprinkle(trial *t, int which, int64_t one_in, double value);
 /* Moves an operand of a copy of the trial's step on by `count` elements. */
 void trial_advance(hg_step *part, int which, int64_t count);
 
+/* The trial's step, or one of its runs. */
+hg_step trial_run_of(const trial *t, const hg_step *whole, int64_t index);
+static inline int64_t trial_run_count(const trial *t) { return hg_max(t->run_count, 1); }
+
 /* ---- Running (execute.c) */
 /* Runs `step`, whose addresses lie in the trial's buffers, on `device`, and gives its copy of the output's buffer.
  * Writing outside that buffer fails the trial. Packing sets the step's precision. */
@@ -91,5 +96,5 @@ double precision_rounding(hg_precision precision);
 /* ---- The cases */
 typedef void trial_case(trial *t);
 trial_case case_layer, case_convolution, case_matmul, case_depthwise, case_pool, case_attention, case_packed_attention,
-    case_cached_attention, case_hidden_tokens, case_norm, case_softmax, case_reduce, case_gather, case_bad_index,
-    case_function, case_chain, case_copy, case_transpose, case_transfer, case_program;
+    case_cached_attention, case_hidden_tokens, case_cross_attention, case_norm, case_softmax, case_reduce, case_gather,
+    case_bad_index, case_function, case_chain, case_copy, case_transpose, case_transfer, case_program;

@@ -26,7 +26,6 @@ typedef simde__mmask16 __mmask16;
 #define _mm512_cvtepu8_epi32(x) emulate_widen_bytes(x, 0xff)
 #define _mm512_cvtne2ps_pbh emulate_narrow_bf16
 #define _mm512_cvtph_ps emulate_widen_f16
-#define _mm512_cvtps_ph(x, rounding) emulate_narrow_f16(x)
 #define _mm512_maskz_loadu_ps emulate_masked_load
 #define _mm512_mask_storeu_ps emulate_masked_store
 #define _mm512_reduce_add_ps emulate_sum
@@ -57,12 +56,6 @@ static inline __m512 emulate_widen_f16(__m256i x) {
     __m512 out = {0};
     for (int i = 0; i < 16; i++) out[i] = hg_f16_widen(((sixteen_halves)x)[i]);
     return out;
-}
-
-static inline __m256i emulate_narrow_f16(__m512 x) {
-    sixteen_halves out = {0};
-    for (int i = 0; i < 16; i++) out[i] = hg_f16_narrow(x[i]);
-    return (__m256i)out;
 }
 
 static inline __m512i emulate_narrow_bf16(__m512 high, __m512 low) {

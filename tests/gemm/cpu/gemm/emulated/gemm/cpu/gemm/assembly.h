@@ -23,3 +23,7 @@ static inline vf multiply_add_byte_pairs(vf first, vf second, vf sums) {
         out[i / 2] += hg_max(INT16_MIN, hg_min(a[i] * b[i] + a[i + 1] * b[i + 1], INT16_MAX));
     return (vf)out;
 }
+
+static HG_INLINE vf multiply_add_words(vf a, vf b, vf sums) {
+    return (vf)simde_mm512_dpwssd_epi32((simde__m512i)sums, (simde__m512i)a, (simde__m512i)b);
+}

@@ -1,9 +1,8 @@
 /* Self-attention with a cache: each run cuts the rows and keys that are there into tasks. */
-#include "gemm/cpu/steps/cached_attention.h"
+#include "gemm/cpu/steps/cached/task.h"
 
 #include <string.h>
 
-#include "gemm/cpu/steps/kernels.h"
 #include "gemm/cpu/steps/split.h"
 
 /* The first is enough queries to repay fetching a block. A task of fewer products than the third takes about a
@@ -14,15 +13,21 @@ enum { AMPLE_PART_FLOATS = 2 << 20 };
 /* The scratch is each thread's buffer, the parts of shared rows, and the tasks. */
 typedef struct {
     const hg_step *step;
-    const hg_step_kernels *kernels;
+    const hg_cached_kernels *kernels;
     int64_t threads, group, task_rows, buffer_floats, block_floats, part_floats;
     hg_cached_task *tasks;
     int64_t task_count;
 } cached_job;
 
+static const hg_cached_kernels *kernels_for(const hg_cpu *cpu) {
+    if (cpu->features & HG_CPU_AVX512_VNNI) return &hg_cached_kernels_avx512vnni;
+    if (cpu->features & HG_CPU_AVX512) return &hg_cached_kernels_avx512;
+    return cpu->features & HG_CPU_AVX2 ? &hg_cached_kernels_avx2 : &hg_cached_kernels_portable;
+}
+
 static cached_job plan_job(const hg_cpu *cpu, const hg_step *step) {
     const hg_self_attention_step *a = &step->self;
-    cached_job job = {step, hg_step_kernels_for(cpu), hg_pool_threads(cpu->pool), .group = a->heads / a->key_heads};
+    cached_job job = {step, kernels_for(cpu), hg_pool_threads(cpu->pool), .group = a->heads / a->key_heads};
     int64_t rows = hg_min(TASK_QUERIES / job.group, a->rows * a->key_heads / (job.threads * TASKS_FOR_A_THREAD));
     job.task_rows = hg_max(rows, 1);
     while (rows > 0 && rows * job.group % HG_QUERY_TILE) rows--;
@@ -56,10 +61,7 @@ static bool is_alone(const hg_step *step, int64_t row) {
     return !continues(places, row) && (row + 1 == step->self.rows || !continues(places, row + 1));
 }
 
-static int64_t keys_seen(const hg_step *step, int64_t row) {
-    int64_t position = hg_places_of(step)[row].position;
-    return position + 1 - hg_first_seen(&step->self, position);
-}
+static int64_t keys_seen(const hg_step *step, int64_t row) { return hg_end_seen(step, row) - hg_first_seen(step, row); }
 
 /* Lists a task, or if it is one row with too many keys, as many as share them out. */
 static void add_task(cached_job *job, hg_cached_task whole, int64_t task_keys, float **free_parts) {
@@ -95,9 +97,9 @@ static void list_tasks(cached_job *job, int64_t all_keys) {
             hg_cached_task task = {row,
                                    last - row + 1,
                                    key_head,
-                                   (int32_t)(hg_first_seen(a, places[row].position) / HG_CACHE_BLOCK),
-                                   places[last].position / HG_CACHE_BLOCK + 1,
-                                   .stores = is_alone(job->step, row)};
+                                   (int32_t)(hg_first_seen(job->step, row) / HG_CACHE_BLOCK),
+                                   (int32_t)hg_divide_up(hg_end_seen(job->step, last), HG_CACHE_BLOCK),
+                                   .stores = job->step->in[HG_SELF_K].data && is_alone(job->step, row)};
             add_task(job, task, task_keys, &free_parts);
         }
     }
@@ -115,8 +117,8 @@ static void store_tokens(const void *context, int64_t first, int64_t end, int th
 
 static void run_task(void *context, int64_t item, int thread) {
     const cached_job *job = context;
-    job->kernels->attend_cached(job->step, &job->tasks[item], &job->tasks[hg_min(item + 1, job->task_count - 1)],
-                                buffer_of(job, thread));
+    job->kernels->attend(job->step, &job->tasks[item], &job->tasks[hg_min(item + 1, job->task_count - 1)],
+                         buffer_of(job, thread));
 }
 
 void hg_clear_filler(const hg_step *step, int64_t row) {
@@ -136,7 +138,8 @@ static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_err
         all_keys += keys_seen(step, row);
         has_chunk |= continues(hg_places_of(step), row);
     }
-    if (has_chunk) hg_cpu_split(cpu, a->rows * a->key_heads, a->depth * STORE_COST, store_tokens, &job);
+    if (has_chunk && step->in[HG_SELF_K].data)
+        hg_cpu_split(cpu, a->rows * a->key_heads, a->depth * STORE_COST, store_tokens, &job);
     list_tasks(&job, all_keys);
     if (all_keys * a->heads * a->depth >= LEAST_TASK_PRODUCTS)
         hg_pool_run(cpu->pool, job.task_count, run_task, &job);
@@ -145,7 +148,7 @@ static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_err
     return HG_OK;
 }
 
-/* Its products are in f32, whatever less the step would allow. */
+/* The cache's type decides how it multiplies. */
 static bool supports(const hg_cpu *cpu, const hg_step *step) {
     hg_step uncached = *step;
     uncached.in[HG_SELF_CACHE].data = NULL;

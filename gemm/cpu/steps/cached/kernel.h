@@ -1,0 +1,125 @@
+/* Runs a task of self-attention with a cache: see task.h. Define first what products.h asks for. */
+#pragma once
+
+#include <float.h>
+
+#include "gemm/cpu/steps/cached/products.h"
+
+#include "gemm/cpu/steps/cached/block.h"
+
+enum { DECODE_TILE = 4 };
+
+/* A task's queries are [row][head of the group]. */
+typedef struct {
+    const hg_cached_task *task, *next;
+    int64_t group, count;
+    float *queries, *wholes;
+} task_state;
+
+/* The nearest page that the task sees stands in for any other. */
+static void list_pages(const page_layout *l, const hg_cached_task *task, int64_t block,
+                       const float *shares[BLOCK_PAGES]) {
+    int64_t first = hg_first_seen(l->step, task->row), last = hg_end_seen(l->step, task->row + task->rows - 1) - 1;
+    for (int64_t i = 0, at = block * HG_CACHE_BLOCK; i < BLOCK_PAGES; i++, at += HG_PAGE_TOKENS)
+        shares[i] = share_of(l, task->row, task->key_head, hg_min(hg_max(at, first), last));
+}
+
+static void begin_block(const task_state *s, int64_t block, block_tile *tile) {
+    const page_layout *l = &tile->pages;
+    const bool is_last = block + 1 == s->task->end_block;
+    list_pages(l, s->task, block, tile->shares);
+    list_pages(l, is_last ? s->next : s->task, is_last ? s->next->first_block : block + 1, tile->fetcher.pages);
+    tile->fetcher.page_words = l->scales;
+    tile->fetcher.page = tile->fetcher.at = 0;
+    for (int64_t i = 0; i < BLOCK_PAGES && l->is_fixed; i++) {
+        const float *scales = tile->shares[i] + l->scales;
+        memcpy(tile->key_scales + i * HG_PAGE_TOKENS, scales, HG_PAGE_TOKENS * sizeof *scales);
+        memcpy(tile->value_scales + i * HG_PAGE_TOKENS, scales + HG_PAGE_TOKENS, HG_PAGE_TOKENS * sizeof *scales);
+        prefetch_words(tile->fetcher.pages[i] + l->scales, SCALE_WORDS);
+    }
+}
+
+/* Fills in the next tile from the queries that see some of the block, and says where they start. */
+static int64_t gather_tile(const task_state *s, int64_t start, int64_t block, block_tile *tile) {
+    const hg_step *step = tile->pages.step;
+    const int64_t most = s->task->rows > 1 ? HG_QUERY_TILE : DECODE_TILE, origin = block * HG_CACHE_BLOCK;
+    int64_t row = s->task->row + start / s->group, member = start % s->group;
+    for (tile->rows = 0; tile->rows < most && start + tile->rows < s->count;) {
+        int64_t first = hg_max(hg_first_seen(step, row) - origin, 0);
+        int64_t end = hg_min(hg_end_seen(step, row) - origin, HG_CACHE_BLOCK);
+        if (first >= HG_CACHE_BLOCK) break;
+        tile->firsts[tile->rows] = first;
+        tile->ends[tile->rows] = end;
+        ++*(end > 0 ? &tile->rows : &start);
+        if (++member < s->group) continue;
+        member = 0;
+        row++;
+    }
+    return start;
+}
+
+/* Heads are short and far apart, which the processor does not foresee. */
+static HG_INLINE void prefetch_heads(const hg_operand *x, const hg_cached_task *task, uint32_t group, int64_t first,
+                                     const block_tile *tile) {
+    for (uint32_t i = first; i < hg_min(first + tile->rows, task->rows * (int64_t)group); i++)
+        prefetch_words(head_of(x, task->row + i / group, task->key_head * group + i % group), tile->pages.depth);
+}
+
+static void attend_block(const task_state *s, int64_t block, block_tile *tile) {
+    const hg_cached_task *task = s->task;
+    const hg_step *step = tile->pages.step;
+    const int64_t floats = tile->part_floats;
+    begin_block(s, block, tile);
+    for (int64_t start = 0; start < s->count; start += tile->rows) {
+        start = gather_tile(s, start, block, tile);
+        if (tile->rows == 0) return;
+        tile->queries = s->queries + start * floats;
+        tile->parts = task->parts ? task->parts + ((block - task->leader->first_block) * s->count + start) * floats
+                                  : s->wholes + s->count * floats;
+        if (block == task->first_block) prefetch_heads(&step->in[HG_SELF_Q], s->next, s->group, start, tile);
+        make_parts(tile);
+        if (block == task->first_block) prefetch_heads(&step->out, task, s->group, start, tile);
+        if (!task->parts) merge_parts(tile, s->wholes + start * floats, tile->parts, tile->rows);
+    }
+}
+
+/* Scores are in powers of two. */
+static void begin_task(const task_state *s, const block_tile *tile) {
+    const hg_cached_task *task = s->task;
+    const hg_step *step = tile->pages.step;
+    const int64_t floats = tile->part_floats;
+    memset(s->wholes, 0, s->count * floats * sizeof(float));
+    for (int64_t row = task->row, i = 0; row < task->row + task->rows; row++)
+        for (int64_t head = task->key_head * s->group; head < (task->key_head + 1) * s->group; head++, i++)
+            turn_head(step, row, head_of(&step->in[HG_SELF_Q], row, head), s->queries + i * floats,
+                      step->self.scale * (float)M_LOG2E);
+    for (int64_t i = 0; i < s->count; i++) {
+        float *query = s->queries + i * floats;
+        if (tile->pages.is_fixed) tail_of(query, 0, floats)->scale = fix_head(query, query, tile->pages.depth);
+        tail_of(s->wholes, i, floats)->largest = -FLT_MAX;
+    }
+}
+
+static void finish_task(const task_state *s, const block_tile *tile) {
+    const hg_cached_task *task = s->task;
+    const hg_step *step = tile->pages.step;
+    const int64_t floats = tile->part_floats, last_block = (hg_end_seen(step, task->row) - 1) / HG_CACHE_BLOCK;
+    for (int64_t i = 0; task->parts && task->leader->first_block + i <= last_block; i++)
+        merge_parts(tile, s->wholes, task->parts + i * s->count * floats, s->count);
+    for (int64_t row = task->row, i = 0; row < task->row + task->rows; row++)
+        for (int64_t head = task->key_head * s->group; head < (task->key_head + 1) * s->group; head++, i++)
+            scale_channels(s->wholes + i * floats, head_of(&step->out, row, head), tile->pages.depth,
+                           1 / tail_of(s->wholes, i, floats)->total);
+}
+
+static void attend_cached(const hg_step *step, const hg_cached_task *task, const hg_cached_task *next, float *buffer) {
+    block_tile tile;
+    tile.pages = lay_out_pages(step);
+    tile.part_floats = hg_part_floats(step->self.depth);
+    const int64_t group = step->self.heads / step->self.key_heads, count = task->rows * group;
+    const task_state s = {task, next, group, count, buffer, buffer + count * tile.part_floats};
+    if (task->stores) store_token(step, task->row, task->key_head, buffer);
+    begin_task(&s, &tile);
+    for (int64_t block = task->first_block; block < task->end_block; block++) attend_block(&s, block, &tile);
+    if (!task->parts || atomic_fetch_sub(&task->leader->pending, 1) == 1) finish_task(&s, &tile);
+}
