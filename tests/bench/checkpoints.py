@@ -86,7 +86,6 @@ class Checks:
         return f"{len(prompts) * count} equal" if is_same else "differ"
 
     def compare(self, name: str, folder: Path, longest: int) -> None:
-        print(f"Checking {name}", file=sys.stderr)
         oracle, text = Oracle(folder), prose_tokens(self.options.data, folder, 1000)
         rows = [text[:longest], text[-21:]]
         feed = oracle.feed(rows)
@@ -98,6 +97,7 @@ class Checks:
                 differences.append((gaps[feed["attention_mask"] != 0] if is_per_token else gaps).max())
             greedy = self.compare_greedy(name, folder, oracle, ours, rows) if oracle.is_decoder else ""
         worst = float(np.max(differences))
+        print(f"{name}: {worst:.1e} {greedy}", file=sys.stderr)
         self.answers.add(name, oracle.architecture, f"{worst:.1e}", greedy)
         self.report.require(worst <= MAX_DIFFERENCE, f"{name}: an output is {worst:.1e} from transformers'")
 

@@ -82,7 +82,9 @@ class Comparison:
             "streams": Case(8, options.context, options.new_tokens),
         }
         table = self.report.table
-        self.accuracy = table("Accuracy", "engine", "mean KL", "ratio", "same top token", "perplexity")
+        self.accuracy = table(
+            "Accuracy", "engine", "mean KL", "ratio", "same top token", "mean error of a log-probability"
+        )
         self.speed = table("Speed", "case", "engine", "tokens/s", "best", "ratio", "settings")
         self.bandwidth = table("Decode and memory bandwidth", "engine", "weights, MB", "GB/s", "share of bandwidth")
         self.memory = table("Memory", "engine", "resident MB", "ratio", "peak MB", "ratio")
@@ -113,22 +115,23 @@ class Comparison:
         return log_softmax(np.load(path).astype(np.float64))
 
     def score(self, engine: TextServer | LlamaCpp, peer_kl: float | None = None) -> float:
-        nats, agreements, losses = [], [], []
+        """Only /v2 gives whole rows of logits, so /v1, which uses the cache, is held to it on the text's own tokens."""
+        nats, agreements, errors, served_errors = [], [], [], []
         for i in range(self.options.passages):
             passage = self.text[i * PASSAGE_TOKENS :][:PASSAGE_TOKENS]
             p, q = self.reference(passage), log_softmax(engine.logits(passage).astype(np.float64))
             nats.append((np.exp(p) * (p - q)).sum(-1).mean())
             agreements.append((p.argmax(-1) == q.argmax(-1)).mean())
-            logprobs = q[np.arange(PASSAGE_TOKENS - 1), passage[1:]]
-            losses.append(-logprobs.mean())
-            if isinstance(engine, TextServer) and i == 0:
+            own = np.arange(PASSAGE_TOKENS - 1), passage[1:]
+            errors.append(np.abs(q[own] - p[own]).mean())
+            if isinstance(engine, TextServer):
                 choice = engine.complete([passage], 1, echo=True, logprobs=0)[0][0]
-                gap = np.abs(choice["logprobs"]["token_logprobs"][1:PASSAGE_TOKENS] - logprobs).max()
-                self.report.require(gap < 1e-3, f"{engine.name}: /v1's log-probabilities are {gap:.1e} from /v2's")
-        kl = float(np.mean(nats))
+                served_errors.append(np.abs(choice["logprobs"]["token_logprobs"][1:PASSAGE_TOKENS] - p[own]).mean())
+        kl, error, served = (float(np.mean(each)) for each in (nats, errors, served_errors or errors))
         ratio = f"{kl / peer_kl:.2f}" if peer_kl else ""
-        self.accuracy.add(
-            engine.name, f"{kl:.5f}", ratio, f"{np.mean(agreements):.1%}", f"{np.exp(np.mean(losses)):.3f}"
+        self.accuracy.add(engine.name, f"{kl:.5f}", ratio, f"{np.mean(agreements):.1%}", f"{served:.4f}")
+        self.report.require(
+            served <= MAX_KL_RATIO * error, f"{engine.name}: /v1 errs {served / error:.2f}x as much as /v2"
         )
         return kl
 

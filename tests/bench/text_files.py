@@ -34,9 +34,10 @@ def prose(data: Path) -> str:
 
 
 def prose_tokens(data: Path, model: Path, count: int) -> list[int]:
-    from tokenizers import Tokenizer
+    from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    path = model / "tokenizer.json"
+    tokenizer = Tokenizer.from_file(str(path)) if path.exists() else BertWordPieceTokenizer(str(model / "vocab.txt"))
     tokenizer.no_truncation()
     ids: list[int] = tokenizer.encode(prose(data)[: 10 * count], add_special_tokens=False).ids
     if len(ids) < count:
