@@ -22,6 +22,7 @@ hg_fuzzer(onnx_model SOURCES onnx_model.c mutator.c LINKS hg_models hg_cpu hg_te
 hg_fuzzer(checkpoint SOURCES checkpoint.c LINKS hg_models hg_test_support)
 hg_fuzzer(http_request SOURCES http_request.c LINKS hg_http)
 hg_fuzzer(infer_body SOURCES infer_body.c LINKS hg_wire)
+hg_fuzzer(openai_body SOURCES openai_body.c LINKS hg_test_scripted)
 hg_fuzzer(tokenizer SOURCES tokenizer.c LINKS hg_tokenizer)
 
 add_executable(write_seed_models write_seed_models.c)

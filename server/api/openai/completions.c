@@ -3,7 +3,7 @@
 #include "server/api/openai/logprobs.h"
 #include "server/api/openai/routes.h"
 
-enum { DEFAULT_MAX_TOKENS = 16 };
+enum { DEFAULT_MAX_TOKENS = 16, MAX_ECHOED_ENTRIES = 1 << 22 };
 
 /* A prompt as the start of its choices' text. */
 typedef struct {
@@ -116,6 +116,19 @@ static hg_status make_echo(hg_openai_call *call, const hg_prompt *prompt, echo *
     return hg_text_status(&out->text);
 }
 
+/* An echo costs little to compute, so only this bounds the reply. */
+static hg_status check_echo_size(const hg_generation *generation) {
+    const hg_request *request = &generation->call->request;
+    size_t entry_count = 0;
+    for (size_t i = 0; i < request->sequence_count; i++)
+        entry_count += request->sequences[i].prompt_count * (1 + request->sequences[i].top_count);
+    if (entry_count <= MAX_ECHOED_ENTRIES) return HG_OK;
+    return hg_openai_refuse(&generation->call->fault, "invalid_value", "echo",
+                            "the prompts' tokens, times \"n\", times one more than \"logprobs\", make %zu entries to "
+                            "echo, but the limit is %d",
+                            entry_count, MAX_ECHOED_ENTRIES);
+}
+
 static hg_status prepare_answers(completion *state, const hg_prompt *prompts, size_t prompt_count, bool echoes) {
     hg_generation *generation = &state->generation;
     hg_openai_call *call = generation->call;
@@ -126,6 +139,7 @@ static hg_status prepare_answers(completion *state, const hg_prompt *prompts, si
     for (size_t i = 0; i < generation->choice_count; i++)
         state->answers[i] = (answer){.text = empty, .logprobs = {empty, empty, empty, empty}};
     if (!echoes) return HG_OK;
+    HG_TRY(check_echo_size(generation));
     state->echoes = hg_openai_allocate(call, prompt_count, sizeof *state->echoes);
     if (!state->echoes) return HG_NO_MEMORY;
     for (size_t i = 0; i < prompt_count; i++)

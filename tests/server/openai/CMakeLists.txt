@@ -1,0 +1,15 @@
+add_library(hg_test_replies STATIC replies.c)
+target_link_libraries(hg_test_replies PUBLIC hg_test_client PkgConfig::jansson)
+
+add_library(hg_test_scripted STATIC scripted.c)
+target_link_libraries(hg_test_scripted PUBLIC hg_server hg_test_replies hg_test_support)
+target_link_options(hg_test_scripted PUBLIC LINKER:--wrap=hg_service_submit,--wrap=hg_service_record)
+
+hg_test(openai_stops SOURCES stops_test.c LINKS hg_server)
+hg_test(openai_completions SOURCES completions_test.c LINKS hg_test_scripted)
+hg_test(openai_refusals SOURCES refusals_test.c LINKS hg_test_scripted)
+hg_test(openai_chat SOURCES chat_test.c LINKS hg_test_scripted)
+hg_test(openai_responses SOURCES responses_test.c LINKS hg_test_scripted)
+if(TARGET hg_test_program)
+    hg_test(serve_openai SOURCES serve_test.c LINKS hg_test_program hg_test_replies)
+endif()
