@@ -12,8 +12,8 @@
 static void reclaim_memory(void *service) { hg_service_reclaim_memory(service); }
 
 static const hg_http_route routes[] = {
-    {"POST", MODEL "/infer", hg_api_infer, hg_api_infer, reclaim_memory, HG_WIRE_JSON_LENGTH_HEADER},
-    {"POST", VERSION "/infer", hg_api_infer, hg_api_infer, reclaim_memory, HG_WIRE_JSON_LENGTH_HEADER},
+    {"POST", MODEL "/infer", hg_api_infer, hg_api_infer, reclaim_memory, .aligned_at = HG_WIRE_JSON_LENGTH_HEADER},
+    {"POST", VERSION "/infer", hg_api_infer, hg_api_infer, reclaim_memory, .aligned_at = HG_WIRE_JSON_LENGTH_HEADER},
     {"GET", "/v2", .handle = hg_api_server_metadata},
     {"GET", "/v2/health/live", .handle = hg_api_live},
     {"GET", "/v2/health/ready", .handle = hg_api_ready},

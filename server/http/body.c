@@ -1,15 +1,21 @@
 #include "server/http/body.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <zlib.h>
 
 enum { ALIGNMENT = 16, FIRST_BYTES = 16 << 10, INFLATE_STEP_BYTES = 64 << 10, GZIP_OR_ZLIB = 32 + MAX_WBITS };
+enum { LARGEST_UPLOAD_IN_MEMORY_BYTES = 1 << 20 };
 
 static int check_limit(const hg_http_body *body, uint64_t more_bytes, hg_error *err) {
     size_t limit = body->limit_bytes;
     if (more_bytes > limit - body->bytes) return hg_fail(err, 413, "the body is over the limit of %zu bytes", limit);
-    if (body->budget && body->bytes + more_bytes > body->budget->limit_bytes)
+    if (!body->disk && body->budget && body->bytes + more_bytes > body->budget->limit_bytes)
         return hg_fail(err, 413, "the body is over the whole memory budget of %zu bytes", body->budget->limit_bytes);
     return 0;
 }
@@ -29,8 +35,45 @@ static int grow(hg_http_body *body, size_t capacity_bytes, hg_error *err) {
     return 0;
 }
 
+static int append_to_file(hg_http_body *body, const char *data, size_t bytes, hg_error *err) {
+    if (hg_memory_reserve(body->disk, bytes, err) != HG_OK)
+        return hg_fail(err, 503, "the uploads under way are over their limit of %zu bytes in all",
+                       body->disk->limit_bytes);
+    body->bytes += bytes;
+    for (size_t done = 0; done < bytes;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(body->descriptor, data + done, bytes - done));
+        if (written < 0) return hg_fail(err, 503, "cannot keep the upload in a temporary file: %s", strerror(errno));
+        done += written;
+    }
+    return 0;
+}
+
+static int move_to_file(hg_http_body *body, hg_error *err) {
+    const char *folder = getenv("TMPDIR");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/helmgemm-upload-XXXXXX", folder && *folder ? folder : P_tmpdir);
+    hg_http_body in_memory = *body;
+    body->descriptor = mkostemp(path, O_CLOEXEC);
+    if (body->descriptor < 0) return hg_fail(err, 503, "cannot make %.300s for the upload: %s", path, strerror(errno));
+    unlink(path);
+    body->is_in_file = true;
+    body->block = body->data = NULL;
+    body->bytes = 0;
+    int refusal = append_to_file(body, in_memory.data, in_memory.bytes, err);
+    hg_http_body_fini(&in_memory);
+    return refusal;
+}
+
+static bool needs_file(const hg_http_body *body, uint64_t more_bytes) {
+    return body->disk && !body->is_in_file && body->bytes + more_bytes > LARGEST_UPLOAD_IN_MEMORY_BYTES;
+}
+
 int hg_http_body_expect(hg_http_body *body, uint64_t bytes, hg_error *err) {
     int refusal = check_limit(body, bytes, err);
+    if (!refusal && needs_file(body, bytes)) {
+        body->capacity_bytes = bytes;
+        return move_to_file(body, err);
+    }
     if (!refusal) refusal = charge(body, bytes, err);
     if (refusal) return refusal;
     hg_memory_release(body->budget, bytes);
@@ -40,6 +83,8 @@ int hg_http_body_expect(hg_http_body *body, uint64_t bytes, hg_error *err) {
 int hg_http_body_append(hg_http_body *body, const char *data, size_t bytes, hg_error *err) {
     if (!bytes) return 0;
     int refusal = check_limit(body, bytes, err);
+    if (!refusal && needs_file(body, bytes)) refusal = move_to_file(body, err);
+    if (!refusal && body->is_in_file) return append_to_file(body, data, bytes, err);
     if (!refusal && bytes > body->capacity_bytes - body->bytes)
         refusal = grow(body, hg_max(2 * (body->bytes + bytes), FIRST_BYTES), err);
     if (!refusal) refusal = charge(body, bytes, err);
@@ -82,7 +127,9 @@ int hg_http_body_inflate(hg_http_body *body, hg_error *err) {
 }
 
 void hg_http_body_fini(hg_http_body *body) {
-    hg_memory_release(body->budget, body->bytes);
+    hg_memory_release(body->is_in_file ? body->disk : body->budget, body->bytes);
+    if (body->is_in_file) close(body->descriptor);
+    body->is_in_file = false;
     free(body->block);
     body->block = body->data = NULL;
     body->bytes = body->capacity_bytes = 0;

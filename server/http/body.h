@@ -1,5 +1,6 @@
-/* A request's body: one block of memory. The budget is charged as bytes arrive, not as they are promised, so that a
- * client cannot hold memory by sending a header alone. Failures are HTTP statuses, and success is zero. */
+/* A request's body: one block of memory or, for a large upload, a file with no name. The budget is charged as bytes
+ * arrive, not as they are promised, so that a client cannot hold memory by sending a header alone. Failures are HTTP
+ * statuses, and success is zero. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,9 +13,12 @@ typedef struct {
     size_t limit_bytes;
     void (*make_room)(void *context); /* may be NULL */
     void *context;
-    size_t aligned_offset; /* the byte to put at a multiple of 16 */
+    size_t aligned_offset;  /* the byte to put at a multiple of 16 */
+    hg_memory_budget *disk; /* if not NULL, a large body goes to a file, which is charged to this */
 
     char *block, *data;
+    bool is_in_file;
+    int descriptor;
     size_t bytes, capacity_bytes;
 } hg_http_body;
 

@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 
 #include "base/arena.h"
+#include "base/byte_source.h"
 #include "server/http/server.h"
 
 typedef struct hg_http_exchange hg_http_exchange;
@@ -25,6 +26,7 @@ struct hg_http_route {
     hg_http_task *refuse;             /* answers a request whose body could not be read; see `refusal` */
     void (*make_room)(void *context); /* called when the memory budget refuses a body, before one more try */
     const char *aligned_at;           /* a header that holds the offset of the body's byte to align to 16 */
+    bool takes_uploads;               /* a large body goes to a file: read any through hg_http_upload */
 };
 
 struct hg_http_exchange {
@@ -50,6 +52,8 @@ struct hg_http_exchange {
 const char *hg_http_header(const hg_http_exchange *exchange, const char *name);
 /* False unless the text is digits alone, and fits. */
 bool hg_http_parse_size(const char *text, size_t *out);
+/* The body, wherever it lies. */
+hg_byte_source hg_http_upload(const hg_http_exchange *exchange);
 /* Gives the body's memory back early. */
 void hg_http_free_body(hg_http_exchange *exchange);
 /* On the event loop only. */

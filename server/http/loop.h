@@ -79,6 +79,7 @@ struct hg_http_connection {
 
 struct hg_http_server {
     hg_http_site site;
+    hg_memory_budget disk;
     char address[128];
     int listener, wake_descriptor;
     struct event_base *base;

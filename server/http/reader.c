@@ -28,7 +28,12 @@ const char *hg_http_header(const hg_http_exchange *exchange, const char *name) {
 
 static void publish_body(hg_http_reader *reader) {
     reader->exchange.body = reader->body.data ? reader->body.data : strchr(reader->head, 0);
-    reader->exchange.body_bytes = reader->body.bytes;
+    reader->exchange.body_bytes = reader->body.is_in_file ? 0 : reader->body.bytes;
+}
+
+hg_byte_source hg_http_upload(const hg_http_exchange *exchange) {
+    const hg_http_body *body = &((const hg_http_reader *)exchange)->body;
+    return (hg_byte_source){body->is_in_file ? NULL : exchange->body, body->descriptor, 0, body->bytes};
 }
 
 void hg_http_free_body(hg_http_exchange *exchange) {
@@ -82,6 +87,10 @@ static int prepare_body(hg_http_reader *reader, hg_error *err) {
     const char *offset = exchange->route->aligned_at ? hg_http_header(exchange, exchange->route->aligned_at) : NULL;
     if (offset) hg_http_parse_size(offset, &reader->body.aligned_offset); /* the route judges a bad one */
     reader->body.make_room = exchange->route->make_room;
+    if (exchange->route->takes_uploads && !reader->is_compressed) {
+        reader->body.disk = reader->site->disk;
+        reader->body.limit_bytes = reader->site->options.max_upload_bytes;
+    }
     return reader->parser.content_length ? hg_http_body_expect(&reader->body, reader->parser.content_length, err) : 0;
 }
 
@@ -184,7 +193,8 @@ size_t hg_http_reader_feed(hg_http_reader *reader, const char *data, size_t byte
 }
 
 char *hg_http_reader_room(hg_http_reader *reader, size_t *bytes) {
-    if (reader->progress != HG_HTTP_READING_BODY || reader->parser.flags & F_CHUNKED) return NULL;
+    if (reader->progress != HG_HTTP_READING_BODY || reader->parser.flags & F_CHUNKED || reader->body.is_in_file)
+        return NULL;
     *bytes = reader->body.capacity_bytes - reader->body.bytes;
     return reader->body.data + reader->body.bytes;
 }

@@ -11,6 +11,7 @@ typedef struct {
     hg_http_options options;
     const hg_http_route *routes;
     void *context;
+    hg_memory_budget *disk; /* for the files that hold uploads */
 } hg_http_site;
 
 typedef enum {

@@ -14,6 +14,7 @@ enum {
     ACCEPTS_PER_TURN = 64,
     ACCEPT_RETRY_MS = 20,
     EVICTABLE_AFTER_NS = 1000000000,
+    LARGEST_UPLOADS_AT_ONCE = 4,
     SPARE_DESCRIPTORS = 64, /* kept from connections, for the ledger and the models' files */
 };
 
@@ -24,6 +25,7 @@ hg_http_options hg_http_default_options(void) {
         .max_connections = 4096,
         .max_header_bytes = 32 << 10,
         .max_body_bytes = 64 << 20,
+        .max_upload_bytes = (size_t)2 << 30,
         .max_unsent_bytes = 32 << 20,
         .idle_timeout_ms = 620 * 1000, /* longer than common proxies keep theirs, so that they close first */
         .stall_timeout_ms = 20 * 1000,
@@ -220,6 +222,9 @@ hg_status hg_http_create(const hg_http_options *options, hg_http_server **out, h
     if (!server) return hg_fail(err, HG_NO_MEMORY, "out of memory for the HTTP server");
     server->site.options = *options;
     server->site.options.max_connections = fit_descriptor_limit(options->max_connections);
+    server->disk.limit_bytes =
+        hg_min(options->max_upload_bytes, INT64_MAX / LARGEST_UPLOADS_AT_ONCE) * LARGEST_UPLOADS_AT_ONCE;
+    server->site.disk = &server->disk;
     server->listener = server->wake_descriptor = -1;
     mailbox_init(&server->for_loop);
     mailbox_init(&server->for_workers);

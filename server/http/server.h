@@ -13,6 +13,7 @@ typedef struct {
     size_t max_connections;
     size_t max_header_bytes;
     size_t max_body_bytes;     /* as sent, and again once inflated */
+    size_t max_upload_bytes;   /* the same for a route that takes uploads */
     size_t max_unsent_bytes;   /* of a stream */
     uint32_t idle_timeout_ms;  /* between requests */
     uint32_t stall_timeout_ms; /* for a whole header, for each 64 KiB of a body or a reply, and for a silent stream */

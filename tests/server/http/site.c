@@ -12,6 +12,16 @@ static void echo_on_worker(hg_http_exchange *exchange) {
 
 static void echo(hg_http_exchange *exchange) { hg_http_run_on_worker(exchange, echo_on_worker); }
 
+static void upload(hg_http_exchange *exchange) {
+    enum { TEXT_BYTES = 64 };
+    const hg_byte_source body = hg_http_upload(exchange);
+    uint8_t *bytes = hg_arena_bytes(&exchange->arena, body.bytes, &(hg_error){""});
+    size_t sum = hg_byte_source_read(body, 0, body.bytes, bytes, &(hg_error){""});
+    for (size_t i = 0; i < body.bytes; i++) sum += bytes[i] * i;
+    char *text = hg_arena_bytes(&exchange->arena, TEXT_BYTES, &(hg_error){""});
+    hg_http_send_json(exchange, 200, text, snprintf(text, TEXT_BYTES, "%s %zu", body.data ? "memory" : "file", sum));
+}
+
 static void words(hg_http_exchange *exchange) {
     enum { TEXT_BYTES = 256 };
     const char *note = hg_http_header(exchange, "Note");
@@ -66,7 +76,8 @@ static void make_room(void *context) {
 }
 
 static const hg_http_route routes[] = {
-    {"POST", "/echo", echo, NULL, make_room, "Offset"},
+    {"POST", "/echo", echo, NULL, make_room, .aligned_at = "Offset"},
+    {"POST", "/upload", upload, .takes_uploads = true},
     {"GET", "/words/{a}/{b}", .handle = words},
     {"GET", "/zeros/{bytes}", .handle = zeros},
     {"GET", "/hold", .handle = hold},

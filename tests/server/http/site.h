@@ -1,5 +1,6 @@
 /* An HTTP server in the test's own process, with routes that show what it did:
  * - POST /echo: the body, sent from a worker; `Offset` names the byte to align, and `Misaligned` tells how it is
+ * - POST /upload: "memory" or "file", and the sum of each of the body's bytes times its place
  * - GET /words/{a}/{b}: "A|B|" and the request's `Note` header; the reply has A as its `First`
  * - GET /zeros/{bytes}: that many bytes, in many parts
  * - GET /hold: no reply until test_site_release, or until the caller hangs up
