@@ -76,6 +76,7 @@ static void items_make_the_prompt_that_messages_do(void **state) {
                         "{'type':'function_call_output','call_id':'2','output':[{'type':'input_text','text':'y'}]},"
                         "{'role':'assistant','content':'one'},{'role':'assistant','content':'two'}]"));
     assert_string_equal(script.prompt, chat.prompt);
+    assert_non_null(strstr(script.prompt, "<think>hmm</think>so<tool_call>"));
 }
 
 static void formats_and_tool_choices_bring_a_grammar(void **state) {

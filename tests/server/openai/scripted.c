@@ -10,6 +10,14 @@
 
 test_script script = {.text = ""};
 
+/* ChatML, with tools and thinking. */
+static const char chat_template[] =
+    "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n"
+    "{% if turn.reasoning_content %}<think>{{ turn.reasoning_content }}</think>{% endif %}{{ turn.content or '' }}"
+    "{% for call in turn.tool_calls or [] %}<tool_call>\n{{ call.function | tojson }}\n</tool_call>{% endfor %}"
+    "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
 static struct {
     char *folder;
     hg_memory_budget budget;
@@ -93,6 +101,7 @@ int scripted_start(void **state) {
     test_checkpoint_write(tuned.text, &(test_checkpoint){.type = HG_F32, .config = "{'max_position_embeddings':1024}"});
     scratch_write(tuned.text, "generation_config.json",
                   "{\"bos_token_id\":256,\"eos_token_id\":258,\"temperature\":0.5,\"top_k\":7,\"do_sample\":true}");
+    scratch_write(tuned.text, "chat_template.jinja", chat_template);
     test_checkpoint_write(base.text, &(test_checkpoint){.type = HG_F32});
     scratch_write(base.text, "tokenizer_config.json", "{}");
     test_checkpoint_write(bert.text, &(test_checkpoint){.type = HG_F32, .architecture = "BertModel"});
