@@ -1,8 +1,11 @@
 """OpenAI's own client, unmodified, on the routes that generate text."""
 
+import os
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from typing import Literal
 
 import openai
@@ -17,6 +20,9 @@ CHAT = {"model": MODEL, "messages": [{"role": "user", "content": QUESTION}], "te
 RESPONSE = {"model": MODEL, "input": QUESTION, "temperature": 0}
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # of /v1/completions
+
+
 class Place(pydantic.BaseModel):
     city: Literal["Paris", "Zürich"]
     is_capital: bool
@@ -29,7 +35,11 @@ def ledger(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(ledger):
-    with serving(ledger, f"hf:{REPOSITORY}") as address:
+    """SmolLM2's template has no place for tools, so a tiny model with seeded weights calls those."""
+    writer = Path(os.environ["HELMGEMM"]).parent / "tests/models/checkpoint/write_checkpoint"
+    tiny = ledger.parent / "tiny"
+    subprocess.run([writer, tiny, "LlamaForCausalLM", '{"max_position_embeddings": 2048}'], check=True)
+    with serving(ledger, f"hf:{REPOSITORY}", tiny) as address:
         yield f"http://{address}/v1"
 
 
@@ -54,7 +64,7 @@ def row(ledger, request_id):
 
 
 def test_models(client):
-    assert [model.id for model in client.models.list()] == [MODEL]
+    assert [model.id for model in client.models.list()] == [MODEL, "tiny"]
     assert client.models.retrieve(REPOSITORY).id == MODEL
     with pytest.raises(openai.NotFoundError, match=MODEL):
         client.models.retrieve("gpt-4")
@@ -106,7 +116,7 @@ def test_chat_parses_a_schema(client):
 
 def test_chat_calls_a_tool(client):
     tools = [openai.pydantic_function_tool(Place)]
-    request = CHAT | {"tools": tools, "tool_choice": "required", "parallel_tool_calls": False}
+    request = CHAT | {"model": "tiny", "tools": tools, "tool_choice": "required", "parallel_tool_calls": False}
     choice = client.chat.completions.parse(**request).choices[0]
     (call,) = choice.message.tool_calls
     assert choice.finish_reason == "tool_calls"
@@ -114,7 +124,7 @@ def test_chat_calls_a_tool(client):
     with client.chat.completions.stream(**request) as stream:
         assert stream.get_final_completion().choices[0].message.tool_calls[0].function == call.function
     messages = [*CHAT["messages"], choice.message, {"role": "tool", "tool_call_id": call.id, "content": "It is."}]
-    assert client.chat.completions.create(**CHAT | {"messages": messages}, tools=tools, max_tokens=2).choices
+    assert client.chat.completions.create(model="tiny", messages=messages, tools=tools, max_tokens=2).choices
 
 
 def test_completions(completions):
@@ -156,12 +166,13 @@ def test_responses_parse_a_schema_and_call_a_tool(client):
         assert stream.get_final_response().output_parsed == place
 
     tools = [openai.pydantic_function_tool(Place)]
-    with client.responses.stream(**RESPONSE, tools=tools, tool_choice={"type": "function", "name": "Place"}) as stream:
-        call = stream.get_final_response().output[0]
+    request = RESPONSE | {"model": "tiny", "tools": tools, "parallel_tool_calls": False}
+    with client.responses.stream(**request, tool_choice={"type": "function", "name": "Place"}) as stream:
+        (call,) = stream.get_final_response().output
     assert isinstance(call.parsed_arguments, Place)
     output = {"type": "function_call_output", "call_id": call.call_id, "output": "It is."}
     history = [{"role": "user", "content": QUESTION}, call, output]
-    assert client.responses.parse(**RESPONSE | {"input": history}, tools=tools, max_output_tokens=2).output
+    assert client.responses.parse(**request | {"input": history}, max_output_tokens=2).output
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -116,31 +116,20 @@ static json_t *translate_tool(hg_fields *tool) {
     return result;
 }
 
-static void translate_tools(hg_fields *holder, json_t *into) {
-    const size_t count = json_array_size(hg_field_typed(holder, "tools", JSON_ARRAY));
-    json_t *tools = count ? put(holder, into, "tools", json_array()) : NULL;
-    for (size_t i = 0; i < count && holder->fault->status == HG_OK; i++) {
-        hg_fields tool = hg_field_item(holder, "tools", i);
-        append(holder, tools, translate_tool(&tool));
+static void translate_tools(hg_fields *body, json_t *chat) {
+    const size_t count = json_array_size(hg_field_typed(body, "tools", JSON_ARRAY));
+    json_t *tools = count ? put(body, chat, "tools", json_array()) : NULL;
+    for (size_t i = 0; i < count && body->fault->status == HG_OK; i++) {
+        hg_fields tool = hg_field_item(body, "tools", i);
+        append(body, tools, translate_tool(&tool));
     }
-}
-
-static void translate_tool_choice(hg_fields *body, json_t *chat) {
-    json_t *given = hg_field(body, "tool_choice");
-    if (!json_is_object(given)) {
-        if (given) put(body, chat, "tool_choice", json_incref(given));
-        return;
+    json_t *choice = hg_field(body, "tool_choice");
+    if (json_is_object(choice)) {
+        hg_fields tool = hg_field_object(body, "tool_choice");
+        put(body, chat, "tool_choice", translate_tool(&tool));
+    } else if (choice) {
+        put(body, chat, "tool_choice", json_incref(choice));
     }
-    hg_fields choice = hg_field_object(body, "tool_choice");
-    if (hg_field_choice(&choice, "type", (const char *[]){"function", "allowed_tools", NULL}, 0) == 0) {
-        put(body, chat, "tool_choice", translate_tool(&choice));
-        return;
-    }
-    json_t *mode = required(&choice, "mode", JSON_STRING);
-    json_t *result =
-        put(body, chat, "tool_choice", json_pack("{ss s{sO}}", "type", "allowed_tools", "allowed_tools", "mode", mode));
-    translate_tools(&choice, json_object_get(result, "allowed_tools"));
-    hg_fields_finish(&choice);
 }
 
 static void translate_format(hg_fields *body, json_t *chat) {
@@ -164,6 +153,5 @@ static void translate_format(hg_fields *body, json_t *chat) {
 void hg_response_translate(hg_fields *body, json_t *chat) {
     translate_input(body, put(body, chat, "messages", json_array()));
     translate_tools(body, chat);
-    translate_tool_choice(body, chat);
     translate_format(body, chat);
 }

@@ -86,7 +86,6 @@ static void formats_and_tool_choices_bring_a_grammar(void **state) {
         "'text':{'format':{'type':'json_schema','name':'n','strict':true,'schema':{'type':'integer'}}}",
         TOOLS ",'tool_choice':'required'",
         TOOLS ",'tool_choice':{'type':'function','name':'f'}",
-        TOOLS ",'tool_choice':{'type':'allowed_tools','mode':'required','tools':[{'type':'function','name':'f'}]}",
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         test_answer(RESPOND("'input':'a',%s", cases[i]));
