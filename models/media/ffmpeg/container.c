@@ -102,6 +102,7 @@ hg_status hg_container_init(hg_container *container, const hg_audio_request *req
     if (format) format->codec_whitelist = list_allowed_decoders();
     if (!container->io || !format || !format->codec_whitelist) return hg_ffmpeg_fail(AVERROR(ENOMEM), "", err);
     format->pb = container->io;
+    format->flags |= AVFMT_FLAG_CUSTOM_IO;
     format->io_open = refuse_to_open;
 
     const AVInputFormat *demuxer = NULL;

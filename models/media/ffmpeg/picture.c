@@ -1,6 +1,7 @@
 /* A picture's first bytes choose its decoder, so no demuxer sees it. */
 #include <inttypes.h>
 #include <libavutil/intreadwrite.h>
+#include <libavutil/pixdesc.h>
 #include <libswscale/swscale.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,16 +81,20 @@ static hg_status decode(decoding *self, enum AVCodecID codec, const uint8_t *fil
 
 /* Chroma is interpolated and rounded with care, as libjpeg does for the pictures that models are trained on. */
 static hg_status convert(const AVFrame *frame, hg_arena *arena, hg_picture *out, hg_error *err) {
-    int stride = (int)hg_round_up((int64_t)frame->width * HG_PICTURE_CHANNELS, ROW_ALIGNMENT);
-    uint8_t *pixels = hg_arena_bytes(arena, (size_t)stride * frame->height + ROW_ALIGNMENT, err);
+    /* At an odd size the chroma would be squeezed to fit. A decoder's planes are padded to whole blocks. */
+    const AVPixFmtDescriptor *format = av_pix_fmt_desc_get(frame->format);
+    int width = (int)hg_round_up(frame->width, 1 << format->log2_chroma_w);
+    int height = (int)hg_round_up(frame->height, 1 << format->log2_chroma_h);
+    int stride = (int)hg_round_up((int64_t)width * HG_PICTURE_CHANNELS, ROW_ALIGNMENT);
+    uint8_t *pixels = hg_arena_bytes(arena, (size_t)stride * height + ROW_ALIGNMENT, err);
     if (!pixels) return HG_NO_MEMORY;
     struct SwsContext *converter =
-        sws_getContext(frame->width, frame->height, frame->format, frame->width, frame->height, AV_PIX_FMT_RGB24,
-                       SWS_BILINEAR | SWS_FULL_CHR_H_INT | SWS_ACCURATE_RND, NULL, NULL, NULL);
+        sws_getContext(width, height, frame->format, width, height, AV_PIX_FMT_RGB24,
+                       SWS_BICUBIC | SWS_FULL_CHR_H_INT | SWS_ACCURATE_RND, NULL, NULL, NULL);
     if (!converter) return hg_ffmpeg_fail(AVERROR(EINVAL), "the picture's colours cannot be converted", err);
     const int *matrix = sws_getCoefficients(SWS_CS_ITU601), unity = 1 << 16;
     sws_setColorspaceDetails(converter, matrix, frame->color_range == AVCOL_RANGE_JPEG, matrix, 1, 0, unity, unity);
-    int code = sws_scale(converter, (const uint8_t *const *)frame->data, frame->linesize, 0, frame->height,
+    int code = sws_scale(converter, (const uint8_t *const *)frame->data, frame->linesize, 0, height,
                          (uint8_t *[4]){pixels}, (int[4]){stride});
     sws_freeContext(converter);
     *out = (hg_picture){pixels, frame->width, frame->height, HG_PICTURE_CHANNELS, stride};
