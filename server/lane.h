@@ -43,7 +43,8 @@ typedef struct hg_lane {
     hg_served_model served; /* first, so that a route's pointer leads here */
     hg_model_location location;
     char version[24];
-    hg_error failure, text_failure;
+    hg_error failure, text_failure, picture_failure;
+    hg_arena arena; /* for what `served` has of pictures and labels */
     hg_model *model;
     hg_text_model *text;
     size_t cache_pages; /* of each replica of a decoder */

@@ -111,9 +111,24 @@ static bool is_onnx(const hg_lane *lane) {
     return ending && strcasecmp(ending, ".onnx") == 0;
 }
 
+/* A model is of use without either, for tensors. */
+static void read_vision_files(hg_lane *lane, hg_memory_budget *budget) {
+    const char *folder = lane->location.folder, *name = lane->served.name;
+    hg_error err;
+    lane->arena.budget = budget;
+    if (hg_labels_load(folder, &lane->arena, &lane->served.labels, &err) != HG_OK)
+        hg_log(HG_LOG_WARNING, "%s has no labels: %s", name, err.text);
+    if (hg_preprocessor_load(folder, lane->model, &lane->arena, &lane->served.pictures, &lane->picture_failure) ==
+        HG_OK)
+        return;
+    lane->served.picture_failure = lane->picture_failure.text;
+    hg_log(HG_LOG_WARNING, "%s takes tensors but no pictures: %s", name, lane->picture_failure.text);
+}
+
 /* An ONNX file is of use without the files beside it, so a fault in those costs it only the text routes. */
 static hg_status read_model(hg_lane *lane, hg_memory_budget *budget, hg_error *err) {
     HG_TRY(hg_model_load(lane->location.path, budget, &lane->model, err));
+    read_vision_files(lane, budget);
     hg_status status = hg_text_model_load(lane->location.folder, lane->model, budget, &lane->text, err);
     const hg_sequence_traits *traits = hg_model_sequence_traits(lane->model);
     if (status != HG_OK && !is_onnx(lane)) return status;

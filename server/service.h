@@ -2,6 +2,8 @@
  * and waits for neither inference nor SQLite, so the event loop may call it. */
 #pragma once
 
+#include "models/vision/labels.h"
+#include "models/vision/preprocessor.h"
 #include "server/request.h"
 
 typedef struct hg_service hg_service;
@@ -9,14 +11,17 @@ typedef struct hg_service hg_service;
 /* Fixed for as long as the service lives. */
 typedef struct {
     const char *name;
-    const char *version;       /* digits: the number of the folder that was chosen, and otherwise "1" */
-    const hg_model *model;     /* for its ports and hg_model_check_inputs; NULL if it did not load */
-    const hg_text_model *text; /* NULL if it serves no text */
-    const char *text_failure;  /* why its tokenizer or the like did not load, or NULL */
-    const char *repository;    /* "OWNER/NAME" if it came from the hub, or NULL */
-    const char *plan;          /* the id of the plan that it was loaded with */
-    size_t cache_tokens;       /* the most that a decoder's cache can hold of one sequence; at most its context */
-    const char *failure;       /* why it did not load, or NULL */
+    const char *version;             /* digits: the number of the folder that was chosen, and otherwise "1" */
+    const hg_model *model;           /* for its ports and hg_model_check_inputs; NULL if it did not load */
+    const hg_text_model *text;       /* NULL if it serves no text */
+    const char *text_failure;        /* why its tokenizer or the like did not load, or NULL */
+    const hg_preprocessor *pictures; /* NULL if it takes none */
+    const char *picture_failure;     /* why its preprocessor did not load, or NULL */
+    hg_labels labels;
+    const char *repository; /* "OWNER/NAME" if it came from the hub, or NULL */
+    const char *plan;       /* the id of the plan that it was loaded with */
+    size_t cache_tokens;    /* the most that a decoder's cache can hold of one sequence; at most its context */
+    const char *failure;    /* why it did not load, or NULL */
 } hg_served_model;
 
 /* Models that did not load are listed too. */

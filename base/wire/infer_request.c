@@ -41,6 +41,8 @@ typedef struct {
     uint32_t seen[HG_JSON_MAX_DEPTH + 1]; /* the fields met so far at each depth */
     const field *keyed;                   /* the field that the last key named, or NULL */
     hg_tensor_reader data;
+    hg_text strings; /* in place of `data`, for BYTES */
+    int open_string_arrays;
 
     hg_wire_tensor **link; /* where the next tensor of the open list goes */
     entry *current;        /* the tensor being read, or NULL */
@@ -105,15 +107,17 @@ static hg_status take_tensor(reader *read, const hg_json_token *token, hg_error 
 }
 
 static hg_status take_type(reader *read, const hg_json_token *token, hg_error *err) {
+    read->current->has_type = read->current->wire.is_strings = has_text(token, "BYTES");
+    if (read->current->has_type) return HG_OK;
     for (hg_type type = 0; type < HG_TYPE_COUNT; type++) {
         if (!has_text(token, hg_type_name(type))) continue;
         read->current->wire.tensor.type = type;
         read->current->has_type = true;
         return HG_OK;
     }
-    return hg_fail(err, has_text(token, "BYTES") ? HG_UNSUPPORTED : HG_INVALID,
+    return hg_fail(err, HG_INVALID,
                    "\"datatype\" is %s: expected BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FP16, "
-                   "BF16, FP32 or FP64",
+                   "BF16, FP32, FP64 or BYTES",
                    hg_json_describe(token).text);
 }
 
@@ -128,11 +132,44 @@ static hg_status take_dimension(reader *read, const hg_json_token *token, hg_err
     return HG_OK;
 }
 
+static hg_status check_string_count(const hg_wire_tensor *input, hg_error *err) {
+    hg_wire_strings rest = input->strings;
+    const char *element;
+    size_t bytes;
+    int64_t count = 0;
+    while (hg_wire_strings_next(&rest, &element, &bytes)) count++;
+    if (rest.bytes)
+        return hg_fail(err, HG_INVALID,
+                       "element %" PRId64 " is cut short: each is its length in four bytes, and then itself", count);
+    if (count == hg_shape_elements(&input->tensor.shape)) return HG_OK;
+    return hg_fail(err, HG_INVALID, "it has %" PRId64 " elements, but shape %s needs %" PRId64, count,
+                   hg_shape_format(&input->tensor.shape).text, hg_shape_elements(&input->tensor.shape));
+}
+
+static hg_status take_string(reader *read, const hg_json_token *token, hg_error *err) {
+    if (token->kind == HG_JSON_STRING && read->open_string_arrays) {
+        size_t start = hg_wire_strings_open(&read->strings);
+        hg_text_add(&read->strings, token->text, token->length);
+        hg_wire_strings_close(&read->strings, start);
+        return hg_text_status(&read->strings);
+    }
+    if (token->kind != HG_JSON_ARRAY && token->kind != HG_JSON_END)
+        return hg_fail(err, HG_INVALID, "\"data\" has %s: expected an array of strings", hg_json_describe(token).text);
+    read->open_string_arrays += token->kind == HG_JSON_ARRAY ? 1 : -1;
+    if (read->open_string_arrays) return HG_OK;
+    read->current->wire.strings = (hg_wire_strings){read->strings.data, read->strings.bytes};
+    return check_string_count(&read->current->wire, err);
+}
+
 static hg_status take_data(reader *read, const hg_json_token *token, hg_error *err) {
     entry *input = read->current;
     input->has_data = true;
     if (input->is_decoded || !input->wire.name || !input->has_type || !input->has_shape) return HG_OK;
     input->is_decoded = true;
+    if (input->wire.is_strings) {
+        read->strings = (hg_text){.arena = read->arena, .err = err};
+        return take_string(read, token, err);
+    }
     HG_TRY(hg_tensor_reader_init(&read->data, &input->wire.tensor, read->json_bytes, read->arena, err));
     return hg_tensor_reader_take(&read->data, token, err);
 }
@@ -148,6 +185,15 @@ static hg_status take_encoding(reader *read, const hg_json_token *token, hg_erro
     (void)err;
     if (read->current) read->current->has_encoding = true;
     *(read->current ? &read->current->wire.is_binary : &read->request->prefers_binary) = has_text(token, "true");
+    return HG_OK;
+}
+
+static hg_status take_class_count(reader *read, const hg_json_token *token, hg_error *err) {
+    uint64_t count;
+    if (!read_count(token, &count))
+        return hg_fail(err, HG_INVALID, "\"classification\" is %s: expected a number of classes",
+                       hg_json_describe(token).text);
+    read->current->wire.class_count = (int64_t)count;
     return HG_OK;
 }
 
@@ -178,7 +224,7 @@ static const field fields[] = {
     {OUTPUT, "name", HG_JSON_STRING, "a string", take_name, IGNORED},
     {OUTPUT, "parameters", HG_JSON_OBJECT, "an object", NULL, OUTPUT_PARAMETERS},
     {OUTPUT_PARAMETERS, "binary_data", HG_JSON_BOOL, "true or false", take_encoding, IGNORED},
-    {OUTPUT_PARAMETERS, "classification", ANY_KIND, NULL, refuse_extension, IGNORED},
+    {OUTPUT_PARAMETERS, "classification", HG_JSON_NUMBER, "a number of classes", take_class_count, IGNORED},
     {OUTPUT_PARAMETERS, "shared_memory_region", ANY_KIND, NULL, refuse_extension, IGNORED},
 };
 _Static_assert(HG_COUNT(fields) <= 32, "`seen` has a bit for each field");
@@ -231,7 +277,7 @@ static hg_status check_input(const entry *input, hg_error *err) {
         return hg_fail(err, HG_INVALID, "expected either \"data\" or the parameter \"binary_data_size\", but it has %s",
                        input->has_data ? "both" : "neither");
     const hg_tensor *tensor = &input->wire.tensor;
-    if (input->has_data || input->binary_bytes == hg_tensor_bytes(tensor)) return HG_OK;
+    if (input->has_data || input->wire.is_strings || input->binary_bytes == hg_tensor_bytes(tensor)) return HG_OK;
     return hg_fail(err, HG_INVALID, "\"binary_data_size\" is %" PRIu64 ", but %s of shape %s needs %zu bytes",
                    input->binary_bytes, hg_type_name(tensor->type), hg_shape_format(&tensor->shape).text,
                    hg_tensor_bytes(tensor));
@@ -257,6 +303,7 @@ static hg_status visit_end(reader *read, place closed, hg_error *err) {
 static hg_status visit(void *context, const hg_json_token *token, hg_error *err) {
     reader *read = context;
     if (read->data.open_arrays) return hg_tensor_reader_take(&read->data, token, err);
+    if (read->open_string_arrays) return take_string(read, token, err);
     if (token->kind == HG_JSON_KEY) return visit_key(read, token, err);
     if (token->kind == HG_JSON_END) return visit_end(read, read->places[token->depth + 1], err);
     return visit_value(read, token, err);
@@ -272,14 +319,18 @@ static hg_status scan(reader read, const char *json, hg_error *err) {
 static hg_status attach_binary(hg_wire_tensor *inputs, char *at, size_t left_bytes, hg_arena *arena, hg_error *err) {
     for (hg_wire_tensor *input = inputs; input; input = input->next) {
         if (!input->is_binary) continue;
-        size_t bytes = hg_tensor_bytes(&input->tensor);
+        size_t bytes = ((const entry *)input)->binary_bytes;
         if (bytes > left_bytes)
             return hg_fail(err, HG_INVALID,
                            "input \"%s\": expected %zu bytes of binary data, but the body has %zu left after its JSON, "
                            "whose length goes in " HG_WIRE_JSON_LENGTH_HEADER,
                            input->name, bytes, left_bytes);
         input->tensor.data = at;
-        if ((uintptr_t)at % hg_type_bytes(input->tensor.type)) {
+        if (input->is_strings) {
+            input->strings = (hg_wire_strings){at, bytes};
+            if (check_string_count(input, err) != HG_OK)
+                return hg_context(err, HG_INVALID, "input \"%s\"", input->name);
+        } else if ((uintptr_t)at % hg_type_bytes(input->tensor.type)) {
             input->tensor.data = hg_arena_bytes(arena, bytes, err);
             if (!input->tensor.data) return hg_context(err, HG_NO_MEMORY, "input \"%s\"", input->name);
             memcpy(input->tensor.data, at, bytes);

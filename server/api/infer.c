@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "base/wire/infer_reply.h"
+#include "server/api/infer_classes.h"
+#include "server/api/infer_pictures.h"
 #include "server/api/infer_ports.h"
 #include "server/api/support.h"
 
@@ -62,6 +64,7 @@ static hg_infer_reply reply_of(const inference *infer) {
 }
 
 static hg_status encode(inference *infer) {
+    HG_TRY(hg_api_classify(&infer->served->labels, infer->message.outputs, &infer->request.arena, &infer->error));
     const hg_infer_reply reply = reply_of(infer);
     hg_text json = {.arena = &infer->request.arena, .err = &infer->error};
     hg_infer_reply_print(&json, &reply);
@@ -72,7 +75,8 @@ static hg_status encode(inference *infer) {
     infer->parts[infer->part_count++] = (struct iovec){json.data, json.bytes};
     for (const hg_wire_tensor *output = reply.outputs; output; output = output->next)
         if (output->is_binary)
-            infer->parts[infer->part_count++] = (struct iovec){output->tensor.data, hg_tensor_bytes(&output->tensor)};
+            infer->parts[infer->part_count++] = (struct iovec){
+                output->is_strings ? (void *)output->strings.data : output->tensor.data, hg_wire_tensor_bytes(output)};
     return HG_OK;
 }
 
@@ -86,6 +90,13 @@ static void encode_and_record(hg_http_exchange *exchange) {
     record_outcome(infer, status);
 }
 
+static bool is_quick_to_encode(const inference *infer) {
+    for (const hg_wire_tensor *output = infer->message.outputs; output; output = output->next)
+        if (output->class_count) return false;
+    const hg_infer_reply reply = reply_of(infer);
+    return hg_infer_reply_data_bytes(&reply) <= SMALL_REPLY_BYTES;
+}
+
 static void on_computed(hg_request *request) {
     inference *infer = (inference *)request;
     if (request->job.status != HG_OK) {
@@ -96,8 +107,7 @@ static void on_computed(hg_request *request) {
         return;
     }
     hg_api_take_outputs(infer->served->model, &request->job, &infer->message);
-    const hg_infer_reply reply = reply_of(infer);
-    if (hg_infer_reply_data_bytes(&reply) <= SMALL_REPLY_BYTES && encode(infer) == HG_OK)
+    if (is_quick_to_encode(infer) && encode(infer) == HG_OK)
         record_outcome(infer, HG_OK);
     else
         hg_http_run_on_worker(infer->exchange, encode_and_record);
@@ -148,6 +158,8 @@ static hg_status read_message(inference *infer, bool *uses_body, hg_error *err) 
 static hg_status parse(inference *infer) {
     bool uses_body = false;
     hg_status status = read_message(infer, &uses_body, &infer->error);
+    if (status == HG_OK)
+        status = hg_api_decode_pictures(infer->served, &infer->message, &infer->request.arena, &infer->error);
     if (status == HG_OK)
         status = hg_api_fill_job(infer->served->model, &infer->message, &infer->request.job, &infer->error);
     if (status == HG_OK && !uses_body) hg_http_free_body(infer->exchange);
@@ -208,7 +220,8 @@ void hg_api_infer(hg_http_exchange *exchange) {
     hg_status status = hg_api_find_model(exchange, &infer->served, &message, &infer->error);
     if (status != HG_OK)
         record(infer, hg_api_http_status(status), message);
-    else if (exchange->body_bytes > SMALL_BODY_BYTES)
+    else if (exchange->body_bytes > SMALL_BODY_BYTES ||
+             infer->served->pictures) /* a small file can be a large picture */
         hg_http_run_on_worker(exchange, parse_on_worker);
     else if (parse_or_record(infer))
         submit(exchange);

@@ -46,7 +46,7 @@ void hg_api_ready(hg_http_exchange *exchange) {
 
 void hg_api_server_metadata(hg_http_exchange *exchange) {
     send_constant(exchange, "{\"name\":\"helmgemm\",\"version\":\"" HG_VERSION
-                            "\",\"extensions\":[\"binary_tensor_data\",\"model_configuration\"]}");
+                            "\",\"extensions\":[\"binary_tensor_data\",\"classification\",\"model_configuration\"]}");
 }
 
 void hg_api_model_ready(hg_http_exchange *exchange) {
@@ -84,7 +84,7 @@ static void send_with_ports(hg_http_exchange *exchange, hg_text *text, const hg_
 }
 
 static void print_metadata_port(hg_text *text, const hg_port *port, const hg_shape *shape) {
-    hg_print_tensor_start(text, port->name, port->type, shape);
+    hg_print_tensor_start(text, port->name, hg_type_name(port->type), shape);
 }
 
 void hg_api_model_metadata(hg_http_exchange *exchange) {

@@ -11,9 +11,9 @@ static hg_text print_request(const hg_infer_request *request, hg_arena *arena, h
     hg_text_quote(&text, "{\"id\":", request->id ? request->id : "");
     hg_text_print(&text, ",\"inputs\":[");
     for (const hg_wire_tensor *input = request->inputs; input; input = input->next) {
-        hg_print_tensor_start(&text, input->name, input->tensor.type, &input->tensor.shape);
+        hg_print_tensor_start(&text, input->name, hg_wire_type_name(input), &input->tensor.shape);
         hg_text_print(&text, ",\"data\":");
-        hg_tensor_print_json(&text, &input->tensor);
+        hg_wire_tensor_print_json(&text, input);
         fuzz_require(text.bytes <= text.capacity_bytes, "the text fits its room");
         hg_text_print(&text, "}%s", input->next ? "," : "");
     }
@@ -32,7 +32,7 @@ static void check_round_trip(const hg_infer_request *request, hg_arena *arena) {
     fuzz_require(status == HG_OK, "what is printed can be read");
     for (const hg_wire_tensor *a = request->inputs, *b = again.inputs; a || b; a = a->next, b = b->next) {
         fuzz_require(a && b && hg_shape_equal(&a->tensor.shape, &b->tensor.shape), "the shapes agree");
-        if (!a->is_binary) /* JSON keeps neither a NaN's payload nor which byte meant true */
+        if (!a->is_binary && !a->is_strings) /* JSON keeps no NaN's payload, broken UTF-8, or which byte meant true */
             fuzz_require(memcmp(a->tensor.data, b->tensor.data, hg_tensor_bytes(&a->tensor)) == 0, "the values agree");
     }
 }

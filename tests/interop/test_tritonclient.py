@@ -128,7 +128,6 @@ def test_the_asyncio_client(address, runtime):
         ("minilm", {"ids": np.zeros(4, np.int64)}, {}, "400", '"ids".*input_ids'),
         ("minilm", {"input_ids": np.array([b"text"], object)}, {}, "400", "input_ids.*BYTES"),
         ("minilm", {}, {"sequence_id": 5}, "400", "sequence_id"),
-        ("minilm", {}, {"outputs": [triton.InferRequestedOutput(STATES, class_count=3)]}, "400", "classification"),
     ],
 )
 def test_errors_reach_the_caller(client, binary, model, change, options, status, words):

@@ -211,7 +211,10 @@ static void bad_fields_are_named(void **state) {
     for (size_t i = 0; i < HG_COUNT(cases); i++)
         expect_error(read_json(f, "%s", cases[i][0]), HG_INVALID, &f->err, requote(f, cases[i][1]));
     expect_error(read_json(f, "{'parameters':{'sequence_id':3}}"), HG_UNSUPPORTED, &f->err, "sequence_id");
-    expect_error(read_data(f, "BYTES", "[1]", "['a']"), HG_UNSUPPORTED, &f->err, "BYTES");
+    expect_error(read_data(f, "BYTES", "[3]", "[['a'],['']]"), HG_INVALID, &f->err,
+                 "2 elements, but shape [3] needs 3");
+    expect_error(read_data(f, "BYTES", "[1]", "[7]"), HG_INVALID, &f->err, "expected an array of strings");
+    expect_error(read_data(f, "BYTES", "[1]", "'a'"), HG_INVALID, &f->err, "expected an array of strings");
 }
 
 static void a_shape_that_lies_takes_no_memory(void **state) {
@@ -222,8 +225,9 @@ static void a_shape_that_lies_takes_no_memory(void **state) {
 
 static void replies_are_json_whatever_the_names(void **state) {
     fixture *f = *state;
-    hg_wire_tensor second = {NULL, "b\xff\xed\xa0\x80", true, test_tensor(&f->arena, 0, "FP32[3]{1}")};
-    hg_wire_tensor first = {&second, "\xc3\xa9\xf0\x9f\x98\x80", false, test_tensor(&f->arena, 0, "INT8[1,2]{-1,2}")};
+    hg_wire_tensor second = {NULL, "b\xff\xed\xa0\x80", true, .tensor = test_tensor(&f->arena, 0, "FP32[3]{1}")};
+    hg_wire_tensor first = {&second, "\xc3\xa9\xf0\x9f\x98\x80", false,
+                            .tensor = test_tensor(&f->arena, 0, "INT8[1,2]{-1,2}")};
     hg_text text = {.arena = &f->arena, .err = &f->err};
     hg_infer_reply_print(&text, &(hg_infer_reply){"m", "1", "a\"\\\n", &first});
     assert_string_equal(finish(&text),
