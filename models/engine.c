@@ -157,6 +157,8 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     engine->tied = hg_arena_array(arena, engine->resident_count, sizeof *engine->tied, err);
     if (!engine->plan.layers || !engine->packed || !engine->residents || !engine->tied) return HG_NO_MEMORY;
     for (size_t i = 0; i < model->layer_count; i++) engine->plan.layers[i] = plan->layers[i];
+    for (const hg_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++)
+        if (node->stays_f32 && node->layer >= 0) engine->plan.layers[node->layer].precision = HG_PRECISION_F32;
     HG_TRY(pack_layers(engine, statics, err));
     HG_TRY(hold_residents(engine, statics, &engine->node_devices[0], err));
     hg_statics_fini(statics);

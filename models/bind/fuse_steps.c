@@ -3,8 +3,8 @@
 
 static void count_readers(hg_trace *trace) {
     for (hg_traced *traced = trace->last; traced; traced = traced->previous) {
-        traced->is_dead =
-            traced->out.buffer->reader_count == 0 && !traced->out.buffer->is_output && !hg_traced_state(traced);
+        const bool stores = hg_traced_state(traced) && traced->in[HG_SELF_K].buffer;
+        traced->is_dead = traced->out.buffer->reader_count == 0 && !traced->out.buffer->is_output && !stores;
         for (int i = 0; i < HG_STEP_INPUTS && !traced->is_dead; i++)
             if (traced->in[i].buffer) traced->in[i].buffer->reader_count++;
     }

@@ -215,11 +215,10 @@ static hg_status trace_nodes(hg_trace *trace, hg_error *err) {
     return HG_OK;
 }
 
-static hg_status trace_output(hg_trace *trace, size_t index, hg_error *err) {
+static hg_status trace_output(hg_trace *trace, size_t index, hg_view *out, hg_error *err) {
     const hg_port *port = &trace->graph->outputs[index];
     hg_value_id id = trace->graph->output_values[index];
     HG_TRY(ensure_view(trace, id, err));
-    hg_view *out = &trace->outputs[index];
     *out = trace->values[id];
     if (hg_view_type(out) != port->type)
         return hg_fail(err, HG_UNSUPPORTED, "the model declares output %s as %s but computes %s", port->name,
@@ -240,11 +239,13 @@ hg_status hg_trace_graph(hg_trace *trace, const hg_tensor *inputs, hg_error *err
     const hg_graph *graph = trace->graph;
     trace->values = hg_arena_array(&trace->arena, graph->value_count, sizeof *trace->values, err);
     trace->kept_rows = hg_arena_array(&trace->arena, graph->node_count, sizeof *trace->kept_rows, err);
-    trace->outputs = hg_arena_array(&trace->arena, graph->output_count, sizeof *trace->outputs, err);
+    const size_t tap_count = trace->packing ? trace->packing->tap_count : 0;
+    trace->outputs = hg_arena_array(&trace->arena, tap_count + graph->output_count, sizeof *trace->outputs, err);
     if (!trace->values || !trace->kept_rows || !trace->outputs) return HG_NO_MEMORY;
     HG_TRY(trace_inputs(trace, inputs, err));
     HG_TRY(trace_nodes(trace, err));
-    trace->output_count = trace->packing ? trace->packed[HG_PACKED_PICKS].shape.dims[0] > 0 : graph->output_count;
-    for (size_t i = 0; i < trace->output_count; i++) HG_TRY(trace_output(trace, i, err));
+    const size_t count = trace->packing ? trace->packed[HG_PACKED_PICKS].shape.dims[0] > 0 : graph->output_count;
+    trace->output_count = tap_count + count;
+    for (size_t i = 0; i < count; i++) HG_TRY(trace_output(trace, i, &trace->outputs[tap_count + i], err));
     return HG_OK;
 }

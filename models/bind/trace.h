@@ -19,7 +19,7 @@ typedef struct hg_traced {
     struct hg_traced *previous, *next;
 } hg_traced;
 
-/* The cache that the step writes, or NULL. */
+/* The cache that the step uses, or NULL. */
 static inline hg_buffer *hg_traced_state(const hg_traced *traced) {
     return traced->step.kind == HG_STEP_SELF_ATTENTION ? traced->in[HG_SELF_CACHE].buffer : NULL;
 }
@@ -52,7 +52,7 @@ typedef struct {
     hg_view *values;
     uint32_t *kept_rows; /* for each node: see hg_lowering */
     hg_view *outputs;    /* each is dense and row-major, in a buffer of its own that steps write */
-    size_t output_count; /* with a `packing`, only the first is made, or none */
+    size_t output_count; /* with a `packing`: its taps, [rows, depth] each, and then the first output if it is wanted */
     hg_view packed[HG_PACKED_INPUTS];
 } hg_trace;
 

@@ -57,6 +57,7 @@ typedef struct {
     size_t input_count, output_count, attribute_count;
     hg_value_id *inputs, *outputs; /* HG_NO_VALUE where an optional one is left out */
     hg_attribute *attributes;
+    bool stays_f32; /* as a layer, whatever a plan says */
 
     /* Readers leave the rest zeroed; the passes fill it in. */
     const struct hg_op *op;

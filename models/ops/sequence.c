@@ -207,29 +207,53 @@ static hg_status emit_score_mask(hg_lowering *at, hg_view *out) {
     return remember(at, at->node, out);
 }
 
-/* `parts` are q, k and v, and like `out` they are [B, S, heads, depth]. */
+/* `parts` are q, k and v, and like `out` they are [B, rows, heads, depth]. */
 static hg_status emit_dense_attention(hg_lowering *at, const hg_view *parts, const hg_view *out) {
     const hg_order heads_first = {{0, 2, 1, 3}};
-    const int64_t *dims = out->shape.dims, batch = dims[0], tokens = dims[1], heads = dims[2], depth = dims[3];
+    const int64_t *dims = out->shape.dims, *keys = parts[K].shape.dims, depth = dims[3];
     const float scale = hg_node_float(at->node, "scale", 1);
-    const hg_attention_step step = {batch, heads, parts[K].shape.dims[2], tokens, tokens, depth, depth, scale, false};
-    hg_traced traced = {.step = {.kind = HG_STEP_ATTENTION, .attention = step}};
+    const hg_attention_step step = {dims[0], dims[2], keys[2], dims[1], keys[1], depth, depth, scale, false};
+    hg_traced traced = {.step = {.kind = HG_STEP_ATTENTION, .attention = step},
+                        .out = hg_view_permute(out, heads_first)};
     for (int i = Q; i <= V; i++) {
         traced.in[i] = hg_view_permute(&parts[i], heads_first);
         HG_TRY(hg_emit_rows(at, &traced.in[i], &traced.in[i]));
     }
+    if (!at->in[MASK].buffer) return hg_emit(at, &traced);
     hg_view *mask = &traced.in[HG_ATTENTION_MASK];
     HG_TRY(emit_score_mask(at, mask));
-    HG_TRY(hg_broadcast(at, mask, &(hg_shape){4, {batch, heads, tokens, tokens}}, mask));
-    traced.out = hg_view_permute(out, heads_first);
+    HG_TRY(hg_broadcast(at, mask, &(hg_shape){4, {step.batch, step.heads, step.queries, step.keys}}, mask));
     return hg_emit(at, &traced);
+}
+
+/* A packed step over the first `count` of q, k and v. */
+static hg_status start_packed_step(hg_lowering *at, const hg_view *parts, int count, const hg_view *out,
+                                   hg_traced *traced) {
+    const int64_t *dims = out->shape.dims;
+    const hg_self_attention_step step = {dims[1], dims[2], parts[K].shape.dims[2], dims[3],
+                                         .scale = hg_node_float(at->node, "scale", 1)};
+    *traced = (hg_traced){.step = {.kind = HG_STEP_SELF_ATTENTION, .self = step}, .out = hg_view_drop_axes(out, 1)};
+    for (int i = Q; i < count; i++) {
+        traced->in[i] = hg_view_drop_axes(&parts[i], 1);
+        HG_TRY(hg_emit_rows(at, &traced->in[i], &traced->in[i]));
+    }
+    return HG_OK;
+}
+
+static hg_status add_pages(hg_lowering *at, const hg_view *list, hg_traced *traced) {
+    const hg_layer_cache *cache = &at->trace->packing->caches[at->node->layer];
+    const hg_self_attention_step *step = &traced->step.self;
+    traced->in[HG_SELF_PAGES] = *list;
+    const int64_t stride = cache->data ? cache->page_stride : hg_page_elements(step->key_heads, step->depth);
+    const hg_shape pages = {2, {cache->data ? 1 : list->shape.dims[0], stride}};
+    const hg_buffer state = {HG_BUFFER_STATE, cache->type, .data = cache->data, .device = cache->device};
+    return hg_trace_buffer(at->trace, state, &pages, hg_order_row_major(), &traced->in[HG_SELF_CACHE], at->err);
 }
 
 static hg_status add_cache(hg_lowering *at, hg_traced *traced) {
     const hg_trace *trace = at->trace;
-    const hg_layer_cache *cache = &trace->packing->caches[at->node->layer];
     hg_self_attention_step *step = &traced->step.self;
-    if (cache->data) step->max_positions = trace->packing->max_positions;
+    if (trace->packing->caches[at->node->layer].data) step->max_positions = trace->packing->max_positions;
     step->window = hg_max(hg_node_int(at->node, "window", 0), 0);
     if (turns_itself(trace->graph, at->node)) {
         const hg_node *rotary = own_rotary(trace->graph, at->node, Q);
@@ -237,46 +261,95 @@ static hg_status add_cache(hg_lowering *at, hg_traced *traced) {
         step->pairs = traced->in[HG_SELF_TURNS].shape.dims[3];
         step->is_interleaved = hg_node_int(rotary, "interleaved", 0);
     }
-    traced->in[HG_SELF_PAGES] = trace->packed[HG_PACKED_PAGES];
-    const int64_t stride = cache->data ? cache->page_stride : hg_page_elements(step->key_heads, step->depth);
-    const hg_shape pages = {2, {cache->data ? 1 : trace->packed[HG_PACKED_PAGES].shape.dims[0], stride}};
-    const hg_buffer state = {HG_BUFFER_STATE, cache->type, .data = cache->data, .device = cache->device};
-    return hg_trace_buffer(at->trace, state, &pages, hg_order_row_major(), &traced->in[HG_SELF_CACHE], at->err);
+    return add_pages(at, &trace->packed[HG_PACKED_PAGES], traced);
 }
 
 static hg_status emit_packed_attention(hg_lowering *at, const hg_view *parts, const hg_view *out) {
-    const int64_t *dims = out->shape.dims, max_positions = at->trace->packing->max_positions;
+    const hg_packing *packing = at->trace->packing;
     if (!hg_shape_equal(&at->in[MASK].shape, &at->trace->packed[HG_PACKED_POSITIONS].shape))
         return hg_fail(at->err, HG_UNSUPPORTED, "it does not see all tokens");
-    const hg_self_attention_step step = {dims[1],
-                                         dims[2],
-                                         parts[K].shape.dims[2],
-                                         dims[3],
-                                         hg_min(max_positions, dims[1]),
-                                         .scale = hg_node_float(at->node, "scale", 1)};
-    hg_traced traced = {.step = {.kind = HG_STEP_SELF_ATTENTION, .self = step}, .out = hg_view_drop_axes(out, 1)};
-    for (int i = Q; i <= V; i++) {
-        traced.in[i] = hg_view_drop_axes(&parts[i], 1);
-        HG_TRY(hg_emit_rows(at, &traced.in[i], &traced.in[i]));
-    }
+    hg_traced traced;
+    HG_TRY(start_packed_step(at, parts, 3, out, &traced));
+    traced.step.self.max_positions = hg_min(packing->max_positions, traced.step.self.rows);
     traced.in[HG_SELF_PLACES] = at->trace->packed[HG_PACKED_PLACES];
-    if (hg_node_int(at->node, "causal", 0)) HG_TRY(add_cache(at, &traced));
+    if (hg_node_int(at->node, "causal", 0) && !packing->stores_source) HG_TRY(add_cache(at, &traced));
     return hg_emit(at, &traced);
 }
 
+/* Gives q, k and v by their heads, and a view for the result. */
+static hg_status split_parts(hg_lowering *at, int64_t key_heads, hg_view *parts, hg_view *out) {
+    const int64_t heads = hg_node_int(at->node, "heads", 0);
+    for (int i = Q; i <= V; i++) HG_TRY(split_heads(at, &at->in[i], i == Q ? heads : key_heads, &parts[i]));
+    const int64_t *q = parts[Q].shape.dims, *k = parts[K].shape.dims;
+    if (q[0] != k[0] || q[3] != k[3] || heads % key_heads != 0 || (k[1] == 0 && q[1] > 0) ||
+        !hg_shape_equal(&parts[K].shape, &parts[V].shape))
+        return hg_fail(at->err, HG_INVALID, "heads of shapes %s, %s and %s do not go together",
+                       hg_shape_format(&parts[Q].shape).text, hg_shape_format(&parts[K].shape).text,
+                       hg_shape_format(&parts[V].shape).text);
+    return hg_new_view(at, HG_F32, &parts[Q].shape, hg_order_row_major(), out);
+}
+
 static hg_status lower_self_attention(hg_lowering *at) {
-    const int64_t heads = hg_node_int(at->node, "heads", 0), key_heads = hg_node_int(at->node, "key_heads", 0);
+    const bool has_mask = at->in[MASK].buffer;
+    if (!has_mask && hg_node_int(at->node, "causal", 0)) return hg_fail(at->err, HG_INVALID, "the mask is missing");
     hg_view parts[3], out;
-    for (int i = Q; i <= V; i++) {
-        HG_TRY(split_heads(at, &at->in[i], i == Q ? heads : key_heads, &parts[i]));
-        HG_TRY(check_tokens(at, &parts[i], &at->in[MASK]));
-        if (parts[i].shape.dims[3] != parts[Q].shape.dims[3] || heads % parts[i].shape.dims[2] != 0)
-            return hg_fail(at->err, HG_INVALID, "heads of shapes %s and %s do not go together",
-                           hg_shape_format(&parts[Q].shape).text, hg_shape_format(&parts[i].shape).text);
-    }
-    HG_TRY(hg_new_view(at, HG_F32, &parts[Q].shape, hg_order_row_major(), &out));
-    HG_TRY((at->trace->packing ? emit_packed_attention : emit_dense_attention)(at, parts, &out));
+    HG_TRY(split_parts(at, hg_node_int(at->node, "key_heads", 0), parts, &out));
+    for (int i = Q; i <= K && has_mask; i++) HG_TRY(check_tokens(at, &parts[i], &at->in[MASK]));
+    HG_TRY((at->trace->packing && has_mask ? emit_packed_attention : emit_dense_attention)(at, parts, &out));
     return join_heads(at, &out);
+}
+
+static hg_status emit_taps(hg_lowering *at, const hg_view *heads) {
+    const hg_packing *packing = at->trace->packing;
+    for (size_t i = 0; i < packing->tap_count; i++) {
+        if (packing->taps[i].layer != at->node->layer) continue;
+        hg_view head = hg_view_slice(heads, 2, packing->taps[i].head, 1, 1), *tap = &at->trace->outputs[i];
+        head = hg_view_drop_axes(&head, 1 | 1 << 2);
+        HG_TRY(hg_emit_copy(at, &head, hg_order_row_major(), tap));
+        tap->buffer->is_output = true;
+    }
+    return HG_OK;
+}
+
+/* The whole graph is traced either way, and the steps that nothing then needs are dropped. To store a source, each
+ * frame attends to itself alone, which costs next to nothing. */
+static hg_status emit_packed_cross_attention(hg_lowering *at, const hg_view *parts, const hg_view *out) {
+    const hg_packing *packing = at->trace->packing;
+    hg_traced traced;
+    hg_view unused, list;
+    if (packing->stores_source) {
+        HG_TRY(hg_new_view(at, HG_F32, &parts[K].shape, hg_order_row_major(), &unused));
+        HG_TRY(start_packed_step(at, (hg_view[]){parts[K], parts[K], parts[V]}, 3, &unused, &traced));
+        traced.step.self.window = 1;
+    } else {
+        HG_TRY(start_packed_step(at, parts, 1, out, &traced));
+    }
+    traced.step.self.max_positions = parts[K].shape.dims[1];
+    traced.in[HG_SELF_PLACES] = at->trace->packed[HG_PACKED_SOURCES];
+    HG_TRY(hg_new_range(at, HG_I32, 0, packing->source_pages, 1, &list));
+    HG_TRY(add_pages(at, &list, &traced));
+    HG_TRY(hg_emit(at, &traced));
+    return emit_taps(at, &parts[packing->stores_source ? K : Q]);
+}
+
+static hg_status lower_cross_attention(hg_lowering *at) {
+    hg_view parts[3], out;
+    HG_TRY(split_parts(at, hg_node_int(at->node, "heads", 0), parts, &out));
+    HG_TRY((at->trace->packing ? emit_packed_cross_attention : emit_dense_attention)(at, parts, &out));
+    return join_heads(at, &out);
+}
+
+static hg_status lower_frames(hg_lowering *at) {
+    HG_TRY(hg_check_rank(at, 0, 2, 2));
+    const hg_view *x = &at->in[0];
+    const int64_t width = hg_node_int(at->node, "width", 0), hop = hg_node_int(at->node, "hop", 0);
+    if (width < 1 || hop < 1 || x->shape.dims[1] < width)
+        return hg_fail(at->err, HG_INVALID, "shape %s has no frames of %" PRId64, hg_shape_format(&x->shape).text,
+                       width);
+    const hg_shape shape = {3, {x->shape.dims[0], (x->shape.dims[1] - width) / hop + 1, width}};
+    at->out[0] = (hg_view){x->buffer, shape, x->offset, {x->strides[0], hop * x->strides[1], x->strides[1]}};
+    at->kept_rows = 1;
+    return HG_OK;
 }
 
 static hg_status lower_pick(hg_lowering *at) {
@@ -307,10 +380,12 @@ static const hg_op ops[] = {
     {HG_OP_TOKEN_POSITIONS, {1, 1}, lower_positions, .flags = HG_OP_INTERNAL},
     {HG_OP_ROTARY, {3, 3}, lower_rotary, "heads:i interleaved:i scale:f", .flags = HG_OP_INTERNAL},
     {HG_OP_SELF_ATTENTION,
-     {4, 4},
+     {3, 4},
      lower_self_attention,
      "heads:i key_heads:i scale:f causal:i window:i",
      .flags = HG_OP_LAYER | HG_OP_INTERNAL},
+    {HG_OP_CROSS_ATTENTION, {3, 3}, lower_cross_attention, "heads:i scale:f", .flags = HG_OP_LAYER | HG_OP_INTERNAL},
+    {HG_OP_FRAMES, {1, 1}, lower_frames, "width:i hop:i", .flags = HG_OP_INTERNAL},
     {HG_OP_PICK_TOKENS, {1, 1}, lower_pick, "first:i", .flags = HG_OP_INTERNAL},
 };
 

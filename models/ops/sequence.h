@@ -13,8 +13,16 @@
 
 /* (q [B, S, heads * depth], k and v [B, S, key_heads * depth], mask) -> like q. It is a layer. With `causal` a token
  * sees itself and those before it, and with a `window` above zero only the last so many of those.
- * Attributes: "heads:i key_heads:i scale:f causal:i window:i". */
+ * Attributes: "heads:i key_heads:i scale:f causal:i window:i".
+ * Without a mask it is not causal, and its rows are not tokens but frames or patches, which are never packed. */
 #define HG_OP_SELF_ATTENTION "SelfAttention"
+
+/* (q [B, S, heads * depth], k and v [B, F, heads * depth]) -> like q. It is a layer. Each token sees all F frames of
+ * its sequence's source, which do not depend on the tokens. Attributes: "heads:i scale:f". */
+#define HG_OP_CROSS_ATTENTION "CrossAttention"
+
+/* (x [B, N]) -> [B, frames, width]: each stretch of `width` that fits, `hop` apart. Attributes: "width:i hop:i". */
+#define HG_OP_FRAMES "Frames"
 
 /* (x [B, S, channels]) -> x. A packed run keeps only the tokens whose outputs are wanted, so what follows, such as a
  * decoder's last layer, is not computed for the others. Attribute: "first:i", with which each sequence keeps only its
@@ -26,5 +34,7 @@
 #define HG_INPUT_TOKENS "input_ids"
 #define HG_INPUT_MASK "attention_mask"
 #define HG_INPUT_TYPES "token_type_ids"
+/* With cross-attention there is one more input, the source: HG_F32 [B, N], where N is fixed. */
+#define HG_INPUT_AUDIO "audio"
 /* A first output of this name makes it an encoder, even if its attention is causal. */
 #define HG_OUTPUT_STATES "last_hidden_state"

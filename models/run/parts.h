@@ -2,11 +2,12 @@
 #pragma once
 
 #include "models/passes/sequences/ports.h"
-#include "models/text/forward.h"
+#include "models/speech/whisper.h"
 
-/* Of a causal attention. Other layers have no heads. */
+/* Of an attention that has a cache. Other layers have no heads. */
 typedef struct {
     int64_t heads, key_heads, depth;
+    bool is_cross;
 } hg_attention_size;
 
 struct hg_model {
@@ -17,6 +18,7 @@ struct hg_model {
     size_t layer_count;
     hg_layer *layers;
     hg_sequence_traits traits;
+    hg_whisper_traits whisper;     /* zeroed for any other model */
     hg_token_ports token_ports;    /* of an ONNX graph that takes tokens */
     hg_attention_size *attentions; /* for each layer, if there is a graph in sequence form */
 };
@@ -24,7 +26,7 @@ struct hg_model {
 /* The graph that runs packed sequences, or NULL. */
 static inline const hg_graph *hg_model_sequence_graph(const hg_model *model) {
     const hg_graph *graph = model->graph.is_sequence_form ? &model->graph : &model->recognised;
-    return graph->is_sequence_form && model->traits.kind != HG_SEQUENCES_NONE ? graph : NULL;
+    return graph->is_sequence_form && (model->traits.kind != HG_SEQUENCES_NONE || model->whisper.frames) ? graph : NULL;
 }
 
 /* A static value that steps read as it is, such as a table of embeddings. */

@@ -37,6 +37,7 @@ static hg_step_report describe(const hg_step *step, size_t device, int64_t seque
         report.batch = step->self.heads;
         report.m = step->self.rows;
         report.n = step->self.window ? hg_min(step->self.window, sequence_tokens) : sequence_tokens;
+        if (!step->in[HG_SELF_K].data) report.n = step->self.max_positions;
         report.k = step->self.depth;
         report.operations = 4.0 * (double)(report.batch * report.m) * (double)(report.n * report.k);
     }

@@ -4,21 +4,14 @@
 #include "models/bind/trace.h"
 #include "models/ops/op.h"
 #include "models/ops/sequence.h"
-#include "models/text/forward/parts.h"
-
-void hg_packed_shapes(const hg_graph *graph, int64_t tokens, int64_t pages, int64_t picks, hg_tensor *inputs) {
-    for (size_t i = 0; i <= graph->input_count; i++) inputs[i] = (hg_tensor){HG_I64, {2, {1, tokens}}, NULL};
-    hg_tensor *packed = inputs + graph->input_count;
-    packed[HG_PACKED_PLACES] = (hg_tensor){HG_I32, {2, {tokens, sizeof(hg_token_place) / sizeof(int32_t)}}, NULL};
-    packed[HG_PACKED_PAGES] = (hg_tensor){HG_I32, {1, {pages}}, NULL};
-    packed[HG_PACKED_PICKS] = (hg_tensor){HG_I32, {1, {picks}}, NULL};
-}
+#include "models/text/forward/packed.h"
 
 static hg_status check_inputs(const hg_graph *graph, hg_error *err) {
     if (graph->input_count > HG_MAX_SEQUENCE_INPUTS)
         return hg_fail(err, HG_UNSUPPORTED, "its inputs are not those of a transformer");
     for (size_t i = 0; i < graph->input_count; i++)
-        if (graph->inputs[i].type != HG_I64 || graph->values[graph->input_values[i]].feeds_shapes)
+        if (graph->inputs[i].type != (hg_is_source(&graph->inputs[i]) ? HG_F32 : HG_I64) ||
+            graph->values[graph->input_values[i]].feeds_shapes)
             return hg_fail(err, HG_UNSUPPORTED, "input %s cannot be packed", graph->inputs[i].name);
     return HG_OK;
 }
@@ -30,21 +23,30 @@ static bool looks_up_tokens(const hg_graph *graph, const hg_traced *traced) {
            strcmp(graph->inputs[indices->source].name, HG_INPUT_TOKENS) == 0;
 }
 
-static hg_status measure(hg_model *model, hg_trace *trace, hg_packing *packing, hg_error *err) {
+static void note_attention(hg_model *model, const hg_traced *traced) {
+    const hg_self_attention_step *step = &traced->step.self;
+    const bool is_cross = !traced->in[HG_SELF_K].buffer;
+    model->attentions[traced->node->layer] = (hg_attention_size){step->heads, step->key_heads, step->depth, is_cross};
+    if (!is_cross) return;
+    model->whisper.frames = step->max_positions;
+    model->whisper.heads = step->heads;
+    model->whisper.layers++;
+}
+
+static hg_status measure(hg_model *model, hg_sequence_traits *traits, hg_trace *trace, hg_packing *packing,
+                         hg_error *err) {
     enum { TOKENS = 5, PICKS = 3 };
     const hg_graph *graph = trace->graph;
-    hg_sequence_traits *traits = &model->traits;
     HG_TRY(check_inputs(graph, err));
-    *packing = (hg_packing){TOKENS, hg_arena_array(&trace->arena, model->layer_count, sizeof *packing->caches, err)};
+    *packing = (hg_packing){TOKENS, hg_arena_array(&trace->arena, model->layer_count, sizeof *packing->caches, err),
+                            .source_pages = 1};
     model->attentions = hg_arena_array(&model->graph.arena, model->layer_count, sizeof *model->attentions, err);
     if (!packing->caches || !model->attentions) return HG_NO_MEMORY;
     hg_tensor inputs[HG_MAX_PACKED_INPUTS];
-    hg_packed_shapes(graph, TOKENS, 1, PICKS, inputs);
+    hg_packed_shapes(graph, (hg_packed_size){TOKENS, 1, PICKS, TOKENS}, inputs);
     HG_TRY(hg_trace_graph(trace, inputs, err));
     for (const hg_traced *traced = trace->first; traced; traced = traced->next) {
-        const hg_self_attention_step *step = &traced->step.self;
-        if (hg_traced_state(traced))
-            model->attentions[traced->node->layer] = (hg_attention_size){step->heads, step->key_heads, step->depth};
+        if (hg_traced_state(traced)) note_attention(model, traced);
         if (traits->token_count == 0 && looks_up_tokens(graph, traced))
             traits->token_count = traced->step.gather.lanes.length;
     }
@@ -76,12 +78,19 @@ static hg_sequence_kind kind_of(const hg_graph *graph) {
 hg_status hg_model_measure_sequences(hg_model *model, hg_error *err) {
     const hg_graph *graph = model->graph.is_sequence_form ? &model->graph : &model->recognised;
     if (!graph->is_sequence_form) return HG_OK;
-    if (model->traits.kind == HG_SEQUENCES_NONE) model->traits.kind = kind_of(graph);
-    if (model->traits.kind == HG_SEQUENCES_NONE) return HG_OK;
-    if (model->traits.max_positions == 0) model->traits.max_positions = graph->max_positions;
+    hg_sequence_traits traits = model->traits;
+    if (traits.kind == HG_SEQUENCES_NONE) traits.kind = kind_of(graph);
+    if (traits.kind == HG_SEQUENCES_NONE) return HG_OK;
+    if (traits.max_positions == 0) traits.max_positions = graph->max_positions;
     hg_packing packing;
     hg_trace trace = {graph, &packing, .arena.budget = model->graph.arena.budget};
-    hg_status status = measure(model, &trace, &packing, err);
+    hg_status status = measure(model, &traits, &trace, &packing, err);
     hg_arena_fini(&trace.arena);
+    if (model->whisper.frames) {
+        model->whisper.max_positions = traits.max_positions;
+        model->whisper.token_count = traits.row_width;
+    } else {
+        model->traits = traits;
+    }
     return status;
 }

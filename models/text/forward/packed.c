@@ -1,41 +1,28 @@
-/* Runs a graph in sequence form with all pieces as one row of tokens. A binding depends only on how many tokens there
- * are and how many are wanted; whose they are is run-time data. */
-#include <assert.h>
-#include <stdlib.h>
-#include <string.h>
+#include "models/text/forward/packed.h"
 
-#include "models/ops/sequence.h"
-#include "models/run/cache.h"
+#include <assert.h>
+
 #include "models/run/profile.h"
-#include "models/text/forward/kv_cache.h"
-#include "models/text/forward/parts.h"
 
 /* The CPU binds in a small part of a step's time, and a deep model's bindings are large, so it keeps few. */
 enum { HOST_BINDING_STEPS = 4096, FEWEST_BINDINGS = 8, FEWEST_SEQUENCES = 64 };
 
-/* Host memory that only grows. */
-typedef struct {
-    hg_arena arena;
-    char *data;
-    size_t bytes;
-} host_buffer;
+void hg_packed_shapes(const hg_graph *graph, hg_packed_size size, hg_tensor *inputs) {
+    const int64_t place_words = sizeof(hg_token_place) / sizeof(int32_t);
+    hg_tensor *packed = inputs + graph->input_count;
+    packed[HG_PACKED_POSITIONS] = (hg_tensor){HG_I64, {2, {1, size.tokens}}, NULL};
+    packed[HG_PACKED_PLACES] = (hg_tensor){HG_I32, {2, {size.tokens, place_words}}, NULL};
+    packed[HG_PACKED_PAGES] = (hg_tensor){HG_I32, {1, {size.pages}}, NULL};
+    packed[HG_PACKED_PICKS] = (hg_tensor){HG_I32, {1, {size.picks}}, NULL};
+    packed[HG_PACKED_SOURCES] = (hg_tensor){HG_I32, {2, {size.source_rows, place_words}}, NULL};
+    for (size_t i = 0; i < graph->input_count; i++) {
+        const hg_port *port = &graph->inputs[i];
+        inputs[i] =
+            hg_is_source(port) ? (hg_tensor){HG_F32, {2, {1, port->shape.dims[1]}}, NULL} : packed[HG_PACKED_POSITIONS];
+    }
+}
 
-typedef struct {
-    hg_forward base;
-    hg_sequence_traits traits;
-    bool uses_card;
-    hg_kv_cache kv;
-    hg_packing packing;
-    hg_binding_cache cache;
-    host_buffer staged, downloaded;
-
-    /* The run in hand: */
-    const hg_binding *binding;
-    hg_tensor inputs[HG_MAX_PACKED_INPUTS];
-    int64_t tokens, wanted; /* true counts; the inputs' shapes may be larger */
-} packed_forward;
-
-static hg_status reserve(host_buffer *buffer, size_t bytes, hg_error *err) {
+static hg_status reserve(hg_host_buffer *buffer, size_t bytes, hg_error *err) {
     if (bytes <= buffer->bytes) return HG_OK;
     hg_arena_fini(&buffer->arena);
     buffer->data = hg_arena_bytes(&buffer->arena, bytes, err);
@@ -43,178 +30,212 @@ static hg_status reserve(host_buffer *buffer, size_t bytes, hg_error *err) {
     return buffer->data ? HG_OK : HG_NO_MEMORY;
 }
 
-static hg_status create(hg_engine *engine, size_t max_pages, int64_t max_positions, hg_forward **out, hg_error *err) {
+hg_status hg_packed_init(hg_packed_runner *self, const hg_engine *engine, size_t max_pages, size_t max_sources,
+                         int64_t max_positions, hg_error *err) {
     const hg_model *model = engine->model;
-    packed_forward *self = calloc(1, sizeof *self);
-    if (!self) return hg_fail(err, HG_NO_MEMORY, "out of memory for a runner");
-    *out = &self->base;
-    self->traits = model->traits;
+    const int64_t frames = model->whisper.frames, source_pages = (int64_t)max_sources * hg_pages_for(frames);
+    *self = (hg_packed_runner){.kind = frames ? HG_SEQUENCES_DECODER : model->traits.kind,
+                               .row_width = frames ? model->whisper.token_count : model->traits.row_width,
+                               .frames = frames};
     self->staged.arena.budget = self->downloaded.arena.budget = engine->arena.budget;
     hg_cache_init(&self->cache, engine, hg_model_sequence_graph(model), &self->packing);
     for (size_t i = 0; i < model->layer_count; i++) self->uses_card |= engine->plan.layers[i].device != 0;
     const int64_t affordable = hg_max(HOST_BINDING_STEPS / (2 * model->layer_count + 1), FEWEST_BINDINGS);
     if (!self->uses_card) self->cache.capacity = hg_min(self->cache.capacity, affordable);
-    HG_TRY(hg_kv_cache_init(&self->kv, engine, self->traits.kind == HG_SEQUENCES_DECODER ? max_pages : 0, err));
-    self->packing = (hg_packing){max_positions, self->kv.layers};
+    HG_TRY(hg_kv_cache_init(&self->kv, engine, self->kind == HG_SEQUENCES_DECODER ? max_pages : 0, source_pages, err));
+    self->packing = (hg_packing){max_positions, self->kv.layers, .source_pages = source_pages};
     return HG_OK;
 }
 
-static void trim(hg_forward *forward) {
-    packed_forward *self = (packed_forward *)forward;
+void hg_packed_trim(hg_packed_runner *self) {
     hg_cache_trim(&self->cache);
     hg_arena_fini(&self->staged.arena);
     hg_arena_fini(&self->downloaded.arena);
     self->staged.bytes = self->downloaded.bytes = 0;
 }
 
-static void destroy(hg_forward *forward) {
-    packed_forward *self = (packed_forward *)forward;
-    trim(forward);
+void hg_packed_fini(hg_packed_runner *self) {
+    hg_packed_trim(self);
     hg_cache_fini(&self->cache);
     hg_kv_cache_fini(&self->kv);
-    free(self);
 }
 
-static hg_status resize(hg_forward *forward, size_t page_count, hg_error *err) {
-    return hg_page_store_resize(&((packed_forward *)forward)->kv.host, page_count, err);
-}
-
-/* A card takes long to bind and little time for a spare row, so it gets few sizes: 1, 2, 4, 8, 16, 32, 48, 64, 96, ...
- */
-static int64_t bound_size(const packed_forward *self, int64_t count) {
+/* A card binds slowly and hardly feels a spare row, so it gets few sizes: 1, 2, 4, 8, 16, 32, 48, 64, 96 and so on. */
+static int64_t bound_size(const hg_packed_runner *self, int64_t count) {
     if (!self->uses_card || count == 0) return count;
     int64_t power = 1;
     while (power < count) power *= 2;
     return power > 32 && count <= power / 4 * 3 ? power / 4 * 3 : power;
 }
 
-static int64_t pages_for(int64_t tokens) { return hg_divide_up(tokens, HG_PAGE_TOKENS); }
-
-static void choose_shapes(packed_forward *self, const hg_piece *pieces, size_t count) {
+static void choose_shapes(hg_packed_runner *self, const hg_packed_batch *batch) {
     self->tokens = self->wanted = 0;
-    for (const hg_piece *piece = pieces; piece < pieces + count; piece++) {
+    for (const hg_piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
         assert(piece->count > 0 && piece->wanted_count >= 0 && piece->wanted_count <= piece->count);
         assert(piece->first_position + piece->count <= self->packing.max_positions);
         self->tokens += piece->count;
         self->wanted += piece->wanted_count;
     }
-    const int64_t tokens = bound_size(self, self->tokens);
+    hg_packed_size size = {bound_size(self, self->tokens), .picks = bound_size(self, self->wanted)};
     int64_t sequences = FEWEST_SEQUENCES;
-    while (sequences < (int64_t)count) sequences *= 2;
-    sequences = hg_min(sequences, tokens);
-    const int64_t pages = self->traits.kind == HG_SEQUENCES_DECODER ? sequences * pages_for(self->packing.max_positions)
-                                                                    : sequences + tokens / HG_PAGE_TOKENS;
-    hg_packed_shapes(self->cache.graph, tokens, pages, bound_size(self, self->wanted), self->inputs);
+    while (sequences < (int64_t)batch->count) sequences *= 2;
+    sequences = hg_min(sequences, size.tokens);
+    size.pages = self->kind == HG_SEQUENCES_DECODER ? sequences * hg_pages_for(self->packing.max_positions)
+                                                    : sequences + size.tokens / HG_PAGE_TOKENS;
+    /* A binding is known by its shapes, so these rows also tell the two kinds of run apart. */
+    assert(!batch->stores_source || self->frames != size.tokens);
+    size.source_rows = batch->stores_source ? self->frames : self->frames ? size.tokens : 0;
+    self->packing.stores_source = batch->stores_source;
+    hg_packed_shapes(self->cache.graph, size, self->inputs);
 }
 
-static hg_tensor *packed_input(packed_forward *self, int index) {
+static hg_tensor *packed_input(hg_packed_runner *self, int index) {
     return &self->inputs[self->cache.graph->input_count + index];
 }
 
-static void stage_graph_input(const char *name, const hg_piece *pieces, size_t count, int64_t *out) {
-    const bool is_tokens = strcmp(name, HG_INPUT_TOKENS) == 0, is_mask = strcmp(name, HG_INPUT_MASK) == 0;
-    for (const hg_piece *piece = pieces; piece < pieces + count; piece++)
+static void stage_graph_input(const hg_port *port, const hg_packed_batch *batch, const hg_tensor *input) {
+    if (hg_is_source(port)) {
+        const size_t count = hg_min(batch->sample_count, input->shape.dims[1]);
+        if (count > 0) memcpy(input->data, batch->samples, count * sizeof *batch->samples);
+        return;
+    }
+    const bool is_tokens = strcmp(port->name, HG_INPUT_TOKENS) == 0, is_mask = strcmp(port->name, HG_INPUT_MASK) == 0;
+    int64_t *out = input->data;
+    for (const hg_piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++)
         for (int32_t i = 0; i < piece->count; i++)
             *out++ = is_tokens ? piece->tokens[i] : is_mask ? 1 : piece->type_ids ? piece->type_ids[i] : 0;
 }
 
-static void stage_places(packed_forward *self, const hg_piece *pieces, size_t count) {
+static void stage_places(hg_packed_runner *self, const hg_packed_batch *batch) {
     int64_t *positions = packed_input(self, HG_PACKED_POSITIONS)->data;
     hg_token_place *places = packed_input(self, HG_PACKED_PLACES)->data;
     int32_t *pages = packed_input(self, HG_PACKED_PAGES)->data, *picks = packed_input(self, HG_PACKED_PICKS)->data;
     int32_t row = 0, table = 0;
-    for (const hg_piece *piece = pieces; piece < pieces + count; piece++) {
-        const int32_t first_pick =
-            self->traits.kind == HG_SEQUENCES_CLASSIFIER ? 0 : piece->count - piece->wanted_count;
+    for (const hg_piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
+        const int32_t first_pick = self->kind == HG_SEQUENCES_CLASSIFIER ? 0 : piece->count - piece->wanted_count;
         for (int32_t i = 0; i < piece->wanted_count; i++) *picks++ = row + first_pick + i;
         for (int32_t i = 0; i < piece->count; i++, row++) {
             positions[row] = piece->first_position + i;
             places[row] = (hg_token_place){piece->first_position + i, piece->count, table};
         }
         /* A causal encoder's pages last only for a step, so it takes them in order. */
-        for (int64_t i = 0; i < pages_for(piece->first_position + piece->count); i++, table++)
-            pages[table] = self->traits.kind == HG_SEQUENCES_DECODER ? piece->pages[i] : table;
+        for (int64_t i = 0; i < hg_pages_for(piece->first_position + piece->count); i++, table++)
+            pages[table] = self->kind == HG_SEQUENCES_DECODER ? piece->pages[i] : table;
     }
     for (; row < packed_input(self, HG_PACKED_PLACES)->shape.dims[0]; row++) places[row].position = -1;
 }
 
-/* Fills the inputs on the host. The list of pages shrinks to its true length, since no more of it is read. */
-static hg_status stage_inputs(packed_forward *self, const hg_piece *pieces, size_t count, hg_error *err) {
+static void stage_sources(hg_packed_runner *self, const hg_packed_batch *batch) {
+    const hg_tensor *input = packed_input(self, HG_PACKED_SOURCES);
+    hg_token_place *place = input->data, *end = place + input->shape.dims[0];
+    const int32_t frames = (int32_t)self->frames;
+    for (size_t p = 0; p < batch->count; p++) {
+        const int32_t table = (int32_t)(batch->sources[p] * hg_pages_for(frames));
+        for (int32_t i = 0; i < (batch->stores_source ? frames : batch->pieces[p].count); i++)
+            *place++ = (hg_token_place){i, frames, table};
+    }
+    for (; place < end; place++) place->position = -1;
+}
+
+/* Fills the inputs on the host. Those that are read only in part, or not at all, shrink to that. */
+static hg_status stage_inputs(hg_packed_runner *self, const hg_packed_batch *batch, hg_error *err) {
     const hg_graph *graph = self->cache.graph;
     const size_t input_count = hg_input_count(graph, &self->packing);
-    int64_t *pages = &packed_input(self, HG_PACKED_PAGES)->shape.dims[0];
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (hg_is_source(&graph->inputs[i]) && !batch->stores_source) self->inputs[i].shape.dims[1] = 0;
     size_t offsets[HG_MAX_PACKED_INPUTS + 1] = {0};
     for (size_t i = 0; i < input_count; i++)
         offsets[i + 1] = offsets[i] + hg_round_up(hg_tensor_bytes(&self->inputs[i]), sizeof(int64_t));
     HG_TRY(reserve(&self->staged, offsets[input_count], err));
+    int64_t *pages = &packed_input(self, HG_PACKED_PAGES)->shape.dims[0];
     *pages = 0;
-    for (size_t i = 0; i < count; i++) *pages += pages_for(pieces[i].first_position + pieces[i].count);
+    for (const hg_piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++)
+        *pages += hg_pages_for(piece->first_position + piece->count);
     for (size_t i = 0; i < input_count; i++)
         self->inputs[i].data = memset(self->staged.data + offsets[i], 0, hg_tensor_bytes(&self->inputs[i]));
-    for (size_t i = 0; i < graph->input_count; i++)
-        stage_graph_input(graph->inputs[i].name, pieces, count, self->inputs[i].data);
-    stage_places(self, pieces, count);
+    for (size_t i = 0; i < graph->input_count; i++) stage_graph_input(&graph->inputs[i], batch, &self->inputs[i]);
+    stage_places(self, batch);
+    if (self->frames) stage_sources(self, batch);
     return HG_OK;
 }
 
-static hg_status prepare(packed_forward *self, const hg_piece *pieces, size_t count, hg_error *err) {
-    choose_shapes(self, pieces, count);
+static hg_status prepare(hg_packed_runner *self, const hg_packed_batch *batch, hg_error *err) {
+    choose_shapes(self, batch);
     HG_TRY(hg_cache_bind(&self->cache, self->inputs, &self->binding, err));
     self->cache.workspace.last_device = 0;
-    return stage_inputs(self, pieces, count, err);
+    return stage_inputs(self, batch, err);
+}
+
+/* NULL if nothing is wanted. */
+static const hg_slot *output_of(const hg_packed_runner *self) {
+    return self->wanted ? &self->binding->outputs[self->packing.tap_count] : NULL;
 }
 
 /* Whether the output has a row for every token, wanted or not. */
-static bool has_all_rows(packed_forward *self) {
-    const int64_t rows = hg_shape_elements(&self->binding->outputs[0].tensor.shape) / self->traits.row_width;
-    return self->traits.kind != HG_SEQUENCES_CLASSIFIER && rows == packed_input(self, HG_PACKED_PLACES)->shape.dims[0];
+static bool has_all_rows(hg_packed_runner *self, const hg_slot *output) {
+    const int64_t rows = hg_shape_elements(&output->tensor.shape) / self->row_width;
+    return self->kind != HG_SEQUENCES_CLASSIFIER && rows == packed_input(self, HG_PACKED_PLACES)->shape.dims[0];
 }
 
-static hg_status start(packed_forward *self, hg_forward_result *out, hg_error *err) {
+static hg_status download(hg_workspace *workspace, const hg_slot *slot, int64_t first, int64_t count, float *host,
+                          hg_error *err) {
+    const hg_device_ops *ops = hg_workspace_use(workspace, slot->device)->ops;
+    return ops->download(workspace->queues[slot->device], host, (float *)slot->tensor.data + first,
+                         count * sizeof *host, err);
+}
+
+static hg_status start(hg_packed_runner *self, hg_forward_result *out, hg_error *err) {
     hg_workspace *workspace = &self->cache.workspace;
     const hg_binding *binding = self->binding;
-    const hg_slot *output = self->wanted ? &binding->outputs[0] : NULL;
-    size_t bytes = 0;
+    const hg_slot *output = output_of(self);
+    int64_t far_count = 0;
     if (output && output->device != 0) {
-        bytes = (has_all_rows(self) ? self->tokens : self->wanted) * self->traits.row_width * sizeof(float);
-        HG_TRY(reserve(&self->downloaded, bytes, err));
+        far_count = (has_all_rows(self, output) ? self->tokens : self->wanted) * self->row_width;
+        HG_TRY(reserve(&self->downloaded, far_count * sizeof(float), err));
     }
     HG_TRY(hg_binding_upload(binding, workspace, self->inputs, err));
     for (size_t i = 0; i < binding->stage_count; i++)
         HG_TRY(hg_stage_start(&binding->stages[i], workspace, out->busy_ns, err));
     if (!output) return HG_OK;
-    out->rows = bytes ? (float *)self->downloaded.data : output->tensor.data;
-    if (!bytes) return HG_OK;
-    const hg_device_ops *ops = hg_workspace_use(workspace, output->device)->ops;
-    return ops->download(workspace->queues[output->device], out->rows, output->tensor.data, bytes, err);
+    out->rows = far_count ? (float *)self->downloaded.data : output->tensor.data;
+    return far_count ? download(workspace, output, 0, far_count, out->rows, err) : HG_OK;
 }
 
-static void keep_wanted_rows(packed_forward *self, float *rows) {
-    const int32_t *picks = packed_input(self, HG_PACKED_PICKS)->data;
-    const int64_t width = self->traits.row_width;
-    for (int64_t i = 0; i < self->wanted; i++)
-        if (picks[i] != i) memcpy(rows + i * width, rows + picks[i] * width, width * sizeof *rows);
-}
-
-static hg_status run(hg_forward *forward, const hg_piece *pieces, size_t count, hg_forward_result *out, hg_error *err) {
-    packed_forward *self = (packed_forward *)forward;
-    hg_workspace *workspace = &self->cache.workspace;
-    hg_status status = prepare(self, pieces, count, err);
-    if (status == HG_OK) status = start(self, out, err);
-    status = hg_workspace_finish(workspace, status, out->busy_ns, err);
-    out->failed_device = workspace->last_device;
-    if (status == HG_OK && self->wanted && has_all_rows(self)) keep_wanted_rows(self, out->rows);
+static hg_status finish(hg_packed_runner *self, hg_status started, hg_forward_result *out, hg_error *err) {
+    const hg_status status = hg_workspace_finish(&self->cache.workspace, started, out->busy_ns, err);
+    out->failed_device = self->cache.workspace.last_device;
     return status;
 }
 
-static hg_status profile(hg_forward *forward, const hg_piece *pieces, size_t count, int repeats, hg_arena *arena,
-                         hg_step_report **reports, size_t *report_count, hg_error *err) {
-    packed_forward *self = (packed_forward *)forward;
-    HG_TRY(prepare(self, pieces, count, err));
-    hg_profiled_run timed = {self->binding, &self->cache.workspace, self->inputs, .repeats = repeats};
-    for (size_t i = 0; i < count; i++)
-        timed.sequence_tokens = hg_max(timed.sequence_tokens, pieces[i].first_position + pieces[i].count);
-    return hg_profile_binding(&timed, arena, reports, report_count, err);
+hg_status hg_packed_run(hg_packed_runner *self, const hg_packed_batch *batch, hg_forward_result *out, hg_error *err) {
+    hg_status status = prepare(self, batch, err);
+    if (status == HG_OK) status = start(self, out, err);
+    status = finish(self, status, out, err);
+    if (status != HG_OK || !out->rows || !has_all_rows(self, output_of(self))) return status;
+    const int32_t *picks = packed_input(self, HG_PACKED_PICKS)->data;
+    const int64_t width = self->row_width;
+    for (int64_t i = 0; i < self->wanted; i++)
+        if (picks[i] != i) memcpy(out->rows + i * width, out->rows + picks[i] * width, width * sizeof(float));
+    return HG_OK;
 }
 
-const hg_forward_ops hg_packed_forward = {hg_kv_page_bytes, create, destroy, resize, trim, run, profile};
+hg_status hg_packed_fetch_taps(hg_packed_runner *self, int64_t first_row, int64_t rows, float *taps,
+                               hg_forward_result *out, hg_error *err) {
+    hg_status status = HG_OK;
+    for (size_t i = 0; i < self->packing.tap_count && status == HG_OK; i++) {
+        const hg_slot *tap = &self->binding->outputs[i];
+        const int64_t depth = tap->tensor.shape.dims[1];
+        status = download(&self->cache.workspace, tap, first_row * depth, rows * depth, taps, err);
+        taps += rows * depth;
+    }
+    return finish(self, status, out, err);
+}
+
+hg_status hg_packed_profile(hg_packed_runner *self, const hg_packed_batch *batch, int repeats, hg_arena *arena,
+                            hg_step_report **reports, size_t *report_count, hg_error *err) {
+    HG_TRY(prepare(self, batch, err));
+    hg_profiled_run timed = {self->binding, &self->cache.workspace, self->inputs, .repeats = repeats};
+    for (const hg_piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++)
+        timed.sequence_tokens = hg_max(timed.sequence_tokens, piece->first_position + piece->count);
+    return hg_profile_binding(&timed, arena, reports, report_count, err);
+}

@@ -31,7 +31,3 @@ extern const hg_forward_ops hg_own_inputs_forward;
 /* If the model has a graph in sequence form, fills in `attentions` and the traits that are still zero. It fails if that
  * graph cannot run packed. */
 HG_MUST_CHECK hg_status hg_model_measure_sequences(hg_model *model, hg_error *err);
-
-/* The types and shapes of a packed run's inputs. `inputs` has room for HG_MAX_PACKED_INPUTS. */
-enum { HG_MAX_SEQUENCE_INPUTS = 3, HG_MAX_PACKED_INPUTS = HG_MAX_SEQUENCE_INPUTS + HG_PACKED_INPUTS };
-void hg_packed_shapes(const hg_graph *graph, int64_t tokens, int64_t pages, int64_t picks, hg_tensor *inputs);

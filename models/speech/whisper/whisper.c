@@ -1,0 +1,213 @@
+/* Slot i has the ith run of the tokens' pages, and the ith source. */
+#include "models/speech/whisper.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "models/graph/node.h"
+#include "models/speech/whisper/attention_shares.h"
+#include "models/text/forward/packed.h"
+
+enum { CPU = 0, MAX_SLOTS = 1 << 12 };
+
+/* The alignment heads' keys, [head][frame][depth], if the window asked for them. */
+typedef struct {
+    hg_arena arena;
+    float *keys;
+} slot_keys;
+
+struct hg_whisper {
+    const hg_whisper_traits *traits;
+    hg_packed_runner runner;
+    hg_arena arena;
+    size_t max_slots, slot_count;
+    int64_t depth;
+    float scale;
+    int32_t *pages;
+    slot_keys *slots;
+
+    /* Room for a batch: */
+    hg_piece *pieces;
+    size_t *sources;
+};
+
+const hg_whisper_traits *hg_model_whisper_traits(const hg_model *model) {
+    return model->whisper.frames ? &model->whisper : NULL;
+}
+
+void hg_whisper_slot_bytes(const hg_engine *engine, size_t bytes[HG_MAX_DEVICES]) {
+    const hg_whisper_traits *traits = &engine->model->whisper;
+    size_t source_bytes[HG_MAX_DEVICES];
+    hg_kv_page_bytes(engine, false, bytes);
+    hg_kv_page_bytes(engine, true, source_bytes);
+    for (size_t i = 0; i < HG_MAX_DEVICES; i++)
+        bytes[i] = bytes[i] * hg_pages_for(traits->max_positions) + source_bytes[i] * hg_pages_for(traits->frames);
+}
+
+/* NULL if the decoder has no such layer. */
+static const hg_node *cross_attention(const hg_model *model, int32_t decoder_layer) {
+    const hg_graph *graph = hg_model_sequence_graph(model);
+    for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count && decoder_layer >= 0; node++)
+        if (node->layer >= 0 && model->attentions[node->layer].is_cross && decoder_layer-- == 0) return node;
+    return NULL;
+}
+
+static hg_status add_taps(hg_whisper *self, const hg_model *model, const hg_alignment_head *heads, size_t count,
+                          hg_error *err) {
+    hg_tap *taps = hg_arena_array(&self->arena, count, sizeof *taps, err);
+    if (!taps) return HG_NO_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        const hg_node *node = cross_attention(model, heads[i].layer);
+        if (!node || heads[i].head < 0 || heads[i].head >= self->traits->heads)
+            return hg_fail(err, HG_INVALID,
+                           "alignment head [%d, %d] is outside a decoder of %" PRId64 " layers with %" PRId64 " heads",
+                           heads[i].layer, heads[i].head, self->traits->layers, self->traits->heads);
+        taps[i] = (hg_tap){node->layer, heads[i].head};
+        self->depth = model->attentions[node->layer].depth;
+        self->scale = hg_node_float(node, "scale", 1);
+    }
+    self->runner.packing.taps = taps;
+    self->runner.packing.tap_count = count;
+    return HG_OK;
+}
+
+static hg_status fill(hg_whisper *self, const hg_engine *engine, hg_error *err) {
+    const size_t slots = self->max_slots, page_count = slots * hg_pages_for(self->traits->max_positions);
+    HG_TRY(hg_packed_init(&self->runner, engine, page_count, slots, self->traits->max_positions, err));
+    self->pages = hg_arena_array(&self->arena, page_count, sizeof *self->pages, err);
+    self->slots = hg_arena_array(&self->arena, slots, sizeof *self->slots, err);
+    self->pieces = hg_arena_array(&self->arena, slots, sizeof *self->pieces, err);
+    self->sources = hg_arena_array(&self->arena, slots, sizeof *self->sources, err);
+    if (!self->pages || !self->slots || !self->pieces || !self->sources) return HG_NO_MEMORY;
+    for (size_t i = 0; i < page_count; i++) self->pages[i] = (int32_t)i;
+    for (size_t i = 0; i < slots; i++) self->slots[i].arena.budget = self->arena.budget;
+    return HG_OK;
+}
+
+hg_status hg_whisper_create(hg_engine *engine, size_t max_slots, const hg_alignment_head *heads, size_t head_count,
+                            hg_whisper **out, hg_error *err) {
+    *out = NULL;
+    const hg_whisper_traits *traits = hg_model_whisper_traits(engine->model);
+    if (!traits) return hg_fail(err, HG_UNSUPPORTED, "the model is not a Whisper");
+    if (max_slots < 1 || max_slots > MAX_SLOTS)
+        return hg_fail(err, HG_INVALID, "%zu slots; expected from 1 to %d", max_slots, MAX_SLOTS);
+    hg_whisper *self = malloc(sizeof *self);
+    if (!self) return hg_fail(err, HG_NO_MEMORY, "out of memory for a runner");
+    *self = (hg_whisper){traits, .arena.budget = engine->arena.budget, .max_slots = max_slots};
+    hg_status status = fill(self, engine, err);
+    if (status == HG_OK) status = add_taps(self, engine->model, heads, head_count, err);
+    if (status == HG_OK)
+        *out = self;
+    else
+        hg_whisper_destroy(self);
+    return status;
+}
+
+static void drop_keys(slot_keys *slot) {
+    hg_arena_fini(&slot->arena);
+    slot->keys = NULL;
+}
+
+void hg_whisper_destroy(hg_whisper *self) {
+    if (!self) return;
+    for (size_t i = 0; i < self->slot_count; i++) drop_keys(&self->slots[i]);
+    hg_packed_fini(&self->runner);
+    hg_arena_fini(&self->arena);
+    free(self);
+}
+
+static hg_status resize_pages(hg_whisper *self, size_t slot_count, hg_error *err) {
+    hg_kv_cache *kv = &self->runner.kv;
+    HG_TRY(hg_page_store_resize(&kv->tokens.host, slot_count * hg_pages_for(self->traits->max_positions), err));
+    return hg_page_store_resize(&kv->sources.host, slot_count * hg_pages_for(self->traits->frames), err);
+}
+
+hg_status hg_whisper_resize(hg_whisper *self, size_t slot_count, hg_error *err) {
+    hg_status status = resize_pages(self, slot_count, err);
+    hg_error unused;
+    if (status != HG_OK) return resize_pages(self, self->slot_count, &unused) == HG_OK ? status : HG_NO_MEMORY;
+    for (size_t i = slot_count; i < self->slot_count; i++) drop_keys(&self->slots[i]);
+    self->slot_count = slot_count;
+    return HG_OK;
+}
+
+void hg_whisper_trim(hg_whisper *self) { hg_packed_trim(&self->runner); }
+
+static hg_packed_batch batch_of(hg_whisper *self, const hg_whisper_piece *pieces, size_t count) {
+    assert(count <= self->slot_count);
+    for (size_t i = 0; i < count; i++) {
+        const hg_whisper_piece *piece = &pieces[i];
+        assert(piece->slot < self->slot_count);
+        const int32_t *pages = self->pages + piece->slot * hg_pages_for(self->traits->max_positions);
+        self->pieces[i] =
+            (hg_piece){piece->tokens, NULL, piece->count, piece->first_position, pages, piece->wanted_count};
+        self->sources[i] = piece->slot;
+    }
+    return (hg_packed_batch){self->pieces, count, .sources = self->sources};
+}
+
+static hg_packed_batch storing_batch(hg_whisper *self, const hg_whisper_window *window) {
+    static const int32_t any_token = 0;
+    hg_packed_batch batch = batch_of(self, &(hg_whisper_piece){window->slot, &any_token, .count = 1}, 1);
+    batch.stores_source = true;
+    batch.samples = window->samples;
+    batch.sample_count = window->count;
+    return batch;
+}
+
+hg_status hg_whisper_encode(hg_whisper *self, const hg_whisper_window *window, hg_forward_result *out, hg_error *err) {
+    *out = (hg_forward_result){0};
+    const hg_packed_batch batch = storing_batch(self, window);
+    const int64_t frames = self->traits->frames;
+    slot_keys *slot = &self->slots[window->slot];
+    if (!window->will_align) {
+        drop_keys(slot);
+    } else if (!slot->keys) {
+        slot->keys =
+            hg_arena_array(&slot->arena, self->runner.packing.tap_count * frames, self->depth * sizeof(float), err);
+        if (!slot->keys) return HG_NO_MEMORY;
+    }
+    HG_TRY(hg_packed_run(&self->runner, &batch, out, err));
+    return slot->keys ? hg_packed_fetch_taps(&self->runner, 0, frames, slot->keys, out, err) : HG_OK;
+}
+
+static hg_status align(hg_whisper *self, const hg_whisper_piece *piece, int64_t first_row, hg_arena *scratch,
+                       hg_forward_result *out, hg_error *err) {
+    const int64_t frames = self->traits->frames, depth = self->depth;
+    const int64_t rows = (int64_t)self->runner.packing.tap_count * piece->count;
+    const float *keys = self->slots[piece->slot].keys;
+    assert(keys);
+    float *queries = hg_arena_bytes(scratch, rows * depth * sizeof *queries, err);
+    if (!queries) return HG_NO_MEMORY;
+    HG_TRY(hg_packed_fetch_taps(&self->runner, first_row, piece->count, queries, out, err));
+    const uint64_t start_ns = hg_now_ns();
+    for (int64_t row = 0; row < rows; row++)
+        hg_attention_shares(queries + row * depth, keys + row / piece->count * frames * depth, frames, depth,
+                            self->scale, piece->alignments + row * frames);
+    out->busy_ns[CPU] += hg_now_ns() - start_ns;
+    return HG_OK;
+}
+
+hg_status hg_whisper_decode(hg_whisper *self, const hg_whisper_piece *pieces, size_t count, hg_forward_result *out,
+                            hg_error *err) {
+    *out = (hg_forward_result){0};
+    if (count == 0) return HG_OK;
+    const hg_packed_batch batch = batch_of(self, pieces, count);
+    hg_status status = hg_packed_run(&self->runner, &batch, out, err);
+    hg_arena scratch = {.budget = self->arena.budget};
+    int64_t row = 0;
+    for (const hg_whisper_piece *piece = pieces; piece < pieces + count && status == HG_OK; row += piece++->count) {
+        out->failed_device = CPU;
+        if (piece->alignments) status = align(self, piece, row, &scratch, out, err);
+    }
+    hg_arena_fini(&scratch);
+    return status;
+}
+
+hg_status hg_whisper_profile(hg_whisper *self, const hg_whisper_piece *pieces, size_t count, int repeats,
+                             hg_arena *arena, hg_step_report **reports, size_t *report_count, hg_error *err) {
+    const hg_packed_batch batch = count ? batch_of(self, pieces, count) : storing_batch(self, &(hg_whisper_window){0});
+    return hg_packed_profile(&self->runner, &batch, repeats, arena, reports, report_count, err);
+}
