@@ -69,8 +69,11 @@ static void add_port(hg_builder *b, hg_port **ports, hg_value_id **values, size_
 }
 
 hg_value_id hg_build_input(hg_builder *b, const char *name) {
-    hg_value_id value = add_value(b, name, NULL);
-    hg_port port = {name, HG_I64, true, {2, {-1, -1}}, {"batch_size", "sequence_length"}};
+    return hg_build_port(b, (hg_port){name, HG_I64, true, {2, {-1, -1}}, {"batch_size", "sequence_length"}});
+}
+
+hg_value_id hg_build_port(hg_builder *b, hg_port port) {
+    hg_value_id value = add_value(b, port.name, NULL);
     add_port(b, &b->graph->inputs, &b->graph->input_values, &b->graph->input_count, port, value);
     return value;
 }
@@ -85,6 +88,10 @@ void hg_build_output(hg_builder *b, const char *name, hg_value_id value, bool is
 hg_value_id hg_build_constant(hg_builder *b, hg_tensor tensor) {
     tensor.data = copy_of(b, tensor.data, 1, 1, hg_tensor_bytes(&tensor));
     return add_value(b, "a constant", &(hg_constant){.tensor = tensor});
+}
+
+hg_value_id hg_build_real(hg_builder *b, float value) {
+    return hg_build_constant(b, (hg_tensor){.type = HG_F32, .data = &value});
 }
 
 hg_value_id hg_build_integer(hg_builder *b, int64_t value) {
@@ -162,6 +169,11 @@ static void set_attribute(hg_builder *b, hg_attribute attribute) {
 
 void hg_build_set_int(hg_builder *b, const char *name, int64_t value) {
     set_attribute(b, (hg_attribute){name, HG_ATTRIBUTE_INT, 1, .ints = copy_of(b, &value, 1, 1, sizeof value)});
+}
+
+void hg_build_set_ints(hg_builder *b, const char *name, const int64_t *items, size_t count) {
+    set_attribute(
+        b, (hg_attribute){name, HG_ATTRIBUTE_INTS, count, .ints = copy_of(b, items, count, count, sizeof *items)});
 }
 
 void hg_build_set_float(hg_builder *b, const char *name, float value) {

@@ -36,10 +36,13 @@ void hg_build_scope(hg_builder *b, const char *list, int64_t index);
 
 /* Integers of shape [batch, sequence]. */
 hg_value_id hg_build_input(hg_builder *b, const char *name);
+/* Any other input. */
+hg_value_id hg_build_port(hg_builder *b, hg_port port);
 /* Reals of shape [batch], then [sequence] if `is_per_token`, then [`width`] unless that is 0. */
 void hg_build_output(hg_builder *b, const char *name, hg_value_id value, bool is_per_token, int64_t width);
 
 hg_value_id hg_build_constant(hg_builder *b, hg_tensor tensor);
+hg_value_id hg_build_real(hg_builder *b, float value);
 hg_value_id hg_build_integer(hg_builder *b, int64_t value);
 hg_value_id hg_build_integers(hg_builder *b, const int64_t *items, int count);
 
@@ -56,5 +59,6 @@ hg_value_id hg_build_node(hg_builder *b, const char *name, const char *operation
 hg_value_id hg_build_apply(hg_builder *b, const char *operation, hg_value_id x, hg_value_id y);
 /* Attributes of the node that was added last. Their texts must outlive the graph. */
 void hg_build_set_int(hg_builder *b, const char *name, int64_t value);
+void hg_build_set_ints(hg_builder *b, const char *name, const int64_t *items, size_t count);
 void hg_build_set_float(hg_builder *b, const char *name, float value);
 void hg_build_set_text(hg_builder *b, const char *name, const char *text);

@@ -4,7 +4,7 @@
 
 #include "models/ops/sequence.h"
 
-static hg_value_id as_f32(hg_builder *b, hg_value_id x) {
+hg_value_id hg_build_f32(hg_builder *b, hg_value_id x) {
     enum { ONNX_FLOAT = 1 };
     x = hg_build_apply(b, "Cast", x, HG_NO_VALUE);
     hg_build_set_int(b, "to", ONNX_FLOAT);
@@ -12,7 +12,7 @@ static hg_value_id as_f32(hg_builder *b, hg_value_id x) {
 }
 
 static hg_value_id vector(hg_builder *b, const char *module, const char *part, int64_t width) {
-    return as_f32(b, hg_build_weight(b, module, part, (hg_shape){1, {width}}));
+    return hg_build_f32(b, hg_build_weight(b, module, part, (hg_shape){1, {width}}));
 }
 
 hg_value_id hg_build_table(hg_builder *b, const char *module, int64_t rows, int64_t width) {
@@ -20,7 +20,7 @@ hg_value_id hg_build_table(hg_builder *b, const char *module, int64_t rows, int6
 }
 
 hg_value_id hg_build_lookup(hg_builder *b, hg_value_id table, hg_value_id ids) {
-    return as_f32(b, hg_build_apply(b, "Gather", table, ids));
+    return hg_build_f32(b, hg_build_apply(b, "Gather", table, ids));
 }
 
 static hg_value_id multiply(hg_builder *b, const char *module, hg_value_id x, hg_value_id weights) {
@@ -39,6 +39,18 @@ hg_value_id hg_build_linear(hg_builder *b, const char *module, hg_value_id x, in
 
 hg_value_id hg_build_conv1d(hg_builder *b, const char *module, hg_value_id x, int64_t inputs, int64_t outputs) {
     return add_bias(b, module, multiply(b, module, x, hg_build_table(b, module, inputs, outputs)), outputs);
+}
+
+hg_value_id hg_build_conv(hg_builder *b, const char *module, hg_value_id x, hg_conv_form form) {
+    const hg_shape shape = {2 + form.rank, {form.outputs, form.inputs / form.groups, form.kernel, form.kernel}};
+    const hg_value_id weights = hg_build_f32(b, hg_build_weight(b, module, "weight", shape));
+    const hg_value_id bias = form.has_bias ? vector(b, module, "bias", form.outputs) : HG_NO_VALUE;
+    x = hg_build_node(b, module, "Conv", (hg_value_id[]){x, weights, bias}, 3, 1);
+    hg_build_set_ints(b, "strides", (int64_t[]){form.stride, form.stride}, form.rank);
+    hg_build_set_ints(b, "pads", (int64_t[]){form.padding, form.padding, form.padding, form.padding},
+                      2 * (size_t)form.rank);
+    hg_build_set_int(b, "group", form.groups);
+    return x;
 }
 
 hg_value_id hg_build_layer_norm(hg_builder *b, const char *module, hg_value_id x, int64_t width, float epsilon) {

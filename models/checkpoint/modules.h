@@ -10,6 +10,7 @@ typedef struct {
     int64_t window; /* or 0 */
 } hg_attention_form;
 
+hg_value_id hg_build_f32(hg_builder *b, hg_value_id x);
 hg_value_id hg_build_table(hg_builder *b, const char *module, int64_t rows, int64_t width);
 hg_value_id hg_build_lookup(hg_builder *b, hg_value_id table, hg_value_id ids);
 
@@ -17,6 +18,15 @@ hg_value_id hg_build_linear(hg_builder *b, const char *module, hg_value_id x, in
                             bool has_bias);
 /* GPT-2's linear layer, whose weights are [inputs, outputs]. */
 hg_value_id hg_build_conv1d(hg_builder *b, const char *module, hg_value_id x, int64_t inputs, int64_t outputs);
+
+/* Over one axis or two, with the same sizes along both. */
+typedef struct {
+    int rank;
+    int64_t inputs, outputs, kernel, stride, padding, groups;
+    bool has_bias;
+} hg_conv_form;
+
+hg_value_id hg_build_conv(hg_builder *b, const char *module, hg_value_id x, hg_conv_form form);
 
 hg_value_id hg_build_layer_norm(hg_builder *b, const char *module, hg_value_id x, int64_t width, float epsilon);
 hg_value_id hg_build_rms_norm(hg_builder *b, const char *module, hg_value_id x, int64_t width, float epsilon);

@@ -14,7 +14,8 @@
 #define EXPORT_ADVICE "export it with `optimum-cli export onnx --model MODEL FOLDER`, and serve that folder"
 
 static const hg_architecture *const architectures[] = {
-    &hg_llama, &hg_mistral, &hg_qwen2, &hg_qwen3, &hg_gpt2, &hg_bert, &hg_roberta, &hg_xlm_roberta, &hg_distilbert,
+    &hg_llama, &hg_mistral, &hg_qwen2,       &hg_qwen3,      &hg_gpt2,
+    &hg_bert,  &hg_roberta, &hg_xlm_roberta, &hg_distilbert, &hg_whisper_architecture,
 };
 
 /* How a class's name ends. Heads that only serve training are left off. */
@@ -27,6 +28,7 @@ static const struct {
     {"ForCausalLM", true, HG_HEAD_NEXT_TOKEN},
     {"LMHeadModel", true, HG_HEAD_NEXT_TOKEN},
     {"DoubleHeadsModel", true, HG_HEAD_NEXT_TOKEN},
+    {"ForConditionalGeneration", true, HG_HEAD_NEXT_TOKEN},
     {"Model", false, HG_HEAD_NONE},
     {"ForMaskedLM", false, HG_HEAD_NONE},
     {"ForPreTraining", false, HG_HEAD_NONE},

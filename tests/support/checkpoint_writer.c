@@ -13,8 +13,8 @@
 typedef struct {
     char name[128];
     uint64_t seed;
-    int64_t rows, columns; /* a vector has no columns */
-    float middle, spread;  /* of its elements; the spread is a power of two */
+    int64_t rows, columns, taps; /* a vector has no columns, and only a convolution has taps */
+    float middle, spread;        /* of its elements; the spread is a power of two */
 } tensor;
 
 typedef struct {
@@ -179,6 +179,47 @@ static void list_distilbert(writer *w) {
     list_encoder_head(w, width, "pre_classifier", "classifier");
 }
 
+static void list_whisper_attention(writer *w, const char *name, int64_t width) {
+    static const char *const parts[] = {"k_proj", "q_proj", "v_proj", "out_proj"};
+    char module[64];
+    for (size_t i = 0; i < HG_COUNT(parts); i++) {
+        snprintf(module, sizeof module, "%s.%s", name, parts[i]);
+        linear(w, module, width, width, i > 0);
+    }
+    snprintf(module, sizeof module, "%s_layer_norm", name);
+    norm(w, module, width, true);
+}
+
+static void list_whisper_layers(writer *w, const char *list, const char *count_key, int64_t hidden, bool has_source) {
+    int64_t width = option(w, "d_model", 0);
+    for (int layer = 0; enter_layer(w, list, layer, count_key); layer++) {
+        list_whisper_attention(w, "self_attn", width);
+        if (has_source) list_whisper_attention(w, "encoder_attn", width);
+        linear(w, "fc1", width, hidden, true);
+        linear(w, "fc2", hidden, width, true);
+        norm(w, "final_layer_norm", width, true);
+    }
+}
+
+static void list_whisper(writer *w) {
+    int64_t width = option(w, "d_model", 0), tokens = option(w, "vocab_size", 0);
+    for (int i = 0; i < 2; i++) {
+        const char *module = i ? "encoder.conv2" : "encoder.conv1";
+        int64_t inputs = i ? width : option(w, "num_mel_bins", 0);
+        add(w, module, "weight", "weight", (tensor){.rows = width, .columns = inputs, .taps = 3, .spread = 0.25f});
+        bias(w, module, width);
+    }
+    matrix(w, "encoder.embed_positions", option(w, "max_source_positions", 0), width, width);
+    list_whisper_layers(w, "encoder.layers", "encoder_layers", option(w, "encoder_ffn_dim", 0), false);
+    norm(w, "encoder.layer_norm", width, true);
+    matrix(w, "decoder.embed_tokens", tokens, width, width);
+    matrix(w, "decoder.embed_positions", option(w, "max_target_positions", 0), width, 4);
+    list_whisper_layers(w, "decoder.layers", "decoder_layers", option(w, "decoder_ffn_dim", 0), true);
+    norm(w, "decoder.layer_norm", width, true);
+    w->prefix = "";
+    if (!option(w, "tie_word_embeddings", 1)) matrix(w, "proj_out", tokens, width, width / 4);
+}
+
 #define SIZES "{'hidden_size': 64, 'intermediate_size': 96, 'num_hidden_layers': 2, 'num_attention_heads': 4"
 #define LLAMA SIZES ", 'num_key_value_heads': 2, 'max_position_embeddings': 256, 'tie_word_embeddings': false"
 #define ROBERTA SIZES ", 'max_position_embeddings': 258, 'type_vocab_size': 1, 'pad_token_id': 1}"
@@ -199,9 +240,13 @@ static const struct family {
     {"XLMRoberta", "xlm-roberta", "roberta.", list_roberta, ROBERTA},
     {"DistilBert", "distilbert", "distilbert.", list_distilbert,
      "{'dim': 64, 'hidden_dim': 96, 'n_layers': 2, 'n_heads': 4, 'max_position_embeddings': 256}"},
+    {"Whisper", "whisper", "model.", list_whisper,
+     "{'d_model': 64, 'encoder_ffn_dim': 96, 'decoder_ffn_dim': 96, 'encoder_layers': 2, 'decoder_layers': 2,"
+     " 'encoder_attention_heads': 4, 'decoder_attention_heads': 4, 'num_mel_bins': 80, 'max_source_positions': 50,"
+     " 'max_target_positions': 64, 'pad_token_id': 256, 'decoder_start_token_id': 257}"},
 };
 
-static int64_t element_count(const tensor *t) { return t->rows * hg_max(t->columns, 1); }
+static int64_t element_count(const tensor *t) { return t->rows * hg_max(t->columns, 1) * hg_max(t->taps, 1); }
 
 /* Multiples of 1/64 of the spread need at most eight bits, as bf16 has. */
 static void write_elements(FILE *file, const tensor *t, hg_type type) {
@@ -234,6 +279,7 @@ static void write_shard(const writer *w, const char *folder, const char *name, s
         json_int_t start = end, rows = t->rows, columns = t->columns;
         end += element_count(t) * (int64_t)hg_type_bytes(type);
         json_t *shape = columns ? json_pack("[II]", rows, columns) : json_pack("[I]", rows);
+        if (t->taps) json_array_append_new(shape, json_integer(t->taps));
         json_object_set_new(
             header, t->name,
             json_pack("{ss so s[II]}", "dtype", types[type], "shape", shape, "data_offsets", start, end));

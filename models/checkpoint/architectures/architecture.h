@@ -12,4 +12,4 @@ typedef struct {
 } hg_architecture;
 
 extern const hg_architecture hg_llama, hg_mistral, hg_qwen2, hg_qwen3, hg_gpt2, hg_bert, hg_roberta, hg_xlm_roberta,
-    hg_distilbert;
+    hg_distilbert, hg_whisper_architecture;
