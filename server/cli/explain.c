@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "models/speech/whisper.h"
 #include "server/cli/commands.h"
 #include "server/cli/table.h"
 
@@ -221,17 +222,67 @@ static hg_status explain_phases(explanation *self, hg_forward *forward, int32_t 
     return explain_pieces(self, forward, pieces, streams, err);
 }
 
-static hg_status explain_decoder(explanation *self, hg_error *err) {
-    int64_t context = (int64_t)self->lane->text->context_tokens;
+static hg_status choose_length(const explanation *self, int64_t context, int32_t *out, hg_error *err) {
     int64_t length = self->options->tokens ? self->options->tokens : hg_max(hg_min(DEFAULT_TOKENS, context - 1), 1);
     if (length >= context)
         return hg_fail(err, HG_INVALID, "--tokens must be less than the model's context of %" PRId64, context);
+    *out = (int32_t)length;
+    return HG_OK;
+}
+
+static hg_status explain_decoder(explanation *self, hg_error *err) {
+    int32_t length;
+    HG_TRY(choose_length(self, (int64_t)self->lane->text->context_tokens, &length, err));
     size_t stream_pages = length / HG_PAGE_TOKENS + 1;
     hg_forward *forward;
     HG_TRY(hg_forward_create(self->lane->replicas[self->lane->home_device].engine,
                              stream_pages * self->options->streams, length + 1, &forward, err));
-    hg_status status = explain_phases(self, forward, (int32_t)length, stream_pages, err);
+    hg_status status = explain_phases(self, forward, length, stream_pages, err);
     hg_forward_destroy(forward);
+    return status;
+}
+
+/* With no pieces, of encoding a window of silence, which takes as long as any other. */
+static hg_status explain_whisper_run(explanation *self, hg_whisper *whisper, const hg_whisper_piece *pieces,
+                                     size_t count, hg_error *err) {
+    for (int run = 0; run <= self->options->repeats; run++) {
+        hg_forward_result result;
+        uint64_t start_ns = hg_now_ns();
+        HG_TRY(count ? hg_whisper_decode(whisper, pieces, count, &result, err)
+                     : hg_whisper_encode(whisper, &(hg_whisper_window){0}, &result, err));
+        note_run(self, run, hg_now_ns() - start_ns);
+    }
+    HG_TRY(hg_whisper_profile(whisper, pieces, count, self->options->repeats, &self->arena, &self->steps,
+                              &self->step_count, err));
+    return report(self, err);
+}
+
+static hg_status explain_whisper_phases(explanation *self, hg_whisper *whisper, int32_t length, hg_error *err) {
+    size_t streams = self->options->streams;
+    int32_t *tokens = hg_arena_array(&self->arena, length, sizeof *tokens, err);
+    hg_whisper_piece *pieces = hg_arena_array(&self->arena, streams, sizeof *pieces, err);
+    if (!tokens || !pieces) return HG_NO_MEMORY;
+    HG_TRY(hg_whisper_resize(whisper, streams, err));
+    printf("Encode: one window of audio\n");
+    HG_TRY(explain_whisper_run(self, whisper, NULL, 0, err));
+    for (size_t i = 0; i < streams; i++) {
+        hg_forward_result result;
+        if (i > 0) HG_TRY(hg_whisper_encode(whisper, &(hg_whisper_window){.slot = i}, &result, err));
+        HG_TRY(hg_whisper_decode(whisper, &(hg_whisper_piece){i, tokens, .count = length}, 1, &result, err));
+        pieces[i] = (hg_whisper_piece){i, tokens, 1, length, .wanted_count = 1};
+    }
+    printf("\nDecode: the next token of %zu stream%s\n", streams, streams > 1 ? "s" : "");
+    return explain_whisper_run(self, whisper, pieces, streams, err);
+}
+
+static hg_status explain_whisper(explanation *self, hg_error *err) {
+    int32_t length;
+    HG_TRY(choose_length(self, hg_model_whisper_traits(self->lane->model)->max_positions, &length, err));
+    hg_whisper *whisper;
+    HG_TRY(hg_whisper_create(self->lane->replicas[self->lane->home_device].engine, self->options->streams, NULL, 0,
+                             &whisper, err));
+    hg_status status = explain_whisper_phases(self, whisper, length, err);
+    hg_whisper_destroy(whisper);
     return status;
 }
 
@@ -240,6 +291,7 @@ static hg_status explain(explanation *self, hg_error *err) {
     if (text && text->kind == HG_SEQUENCES_DECODER && !self->options->size_count &&
         !hg_model_sequence_traits(self->lane->model)->slow_reason.text[0])
         return explain_decoder(self, err);
+    if (hg_model_whisper_traits(self->lane->model) && !self->options->size_count) return explain_whisper(self, err);
     if (self->options->tokens || self->options->streams > 1)
         return hg_fail(err, HG_INVALID, "--tokens and --streams are for a language model, without --shape or --dim");
     size_t port_count;
