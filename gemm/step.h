@@ -283,5 +283,6 @@ typedef struct {
     int64_t output_stride, channel_stride, tap_stride;
     bool is_windowed;
     int64_t kernel[2], stride[2], dilation[2]; /* all 1 unless windowed */
-    hg_type type; /* of `data`: HG_F32, or HG_F16 or HG_BF16 on a device that `packs_halves` */
+    hg_type type;          /* of `data`: HG_F32, or HG_F16 or HG_BF16 on a device that `packs_halves` */
+    int64_t value_outputs; /* so many of the last outputs are an attention's values, which a device may keep wider */
 } hg_weights;

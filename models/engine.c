@@ -119,6 +119,7 @@ static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_nod
     hg_weights weights;
     hg_packed *packed = NULL;
     hg_status status = read_weights(statics, node, device->packs_halves, &weights, err);
+    weights.value_outputs = engine->model->layers[node->layer].value_outputs;
     if (status == HG_OK) status = device->ops->pack(device, &weights, placement.precision, &packed, err);
     hg_statics_clear(statics);
     if (status != HG_OK) return hg_context(err, status, "layer %s on %s", node->name, device->name);

@@ -5,9 +5,27 @@
 #include "models/bind/trace.h"
 #include "models/checkpoint/reader.h"
 #include "models/onnx/reader.h"
+#include "models/ops/sequence.h"
+#include "models/passes/editor.h"
 #include "models/passes/passes.h"
 #include "models/passes/sequences/recognise.h"
 #include "models/text/forward/parts.h"
+
+/* Values that are a part of a layer's outputs follow its queries and keys. */
+static void mark_values(hg_model *model, const hg_graph *graph, const hg_node *attention) {
+    const hg_node *source = attention;
+    bool is_part = false;
+    for (hg_value_id id = attention->inputs[2]; !source->is_packed; id = source->inputs[0]) {
+        if (graph->values[id].producer < 0) return;
+        source = &graph->nodes[graph->values[id].producer];
+        if (source->input_count == 0) return;
+        is_part |= hg_node_is(source, "Slice") || hg_node_is(source, "Split");
+    }
+    if (!hg_node_is(source, "Linear")) return;
+    const int64_t outputs = graph->values[source->inputs[1]].shape.dims[1];
+    const int64_t heads = hg_node_int(attention, "heads", 1), key_heads = hg_node_int(attention, "key_heads", heads);
+    model->layers[source->layer].value_outputs = is_part ? outputs / (heads + 2 * key_heads) * key_heads : outputs;
+}
 
 static hg_status list_layers(hg_model *model, hg_error *err) {
     hg_graph *graph = &model->graph;
@@ -16,8 +34,11 @@ static hg_status list_layers(hg_model *model, hg_error *err) {
     for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (node->layer < 0) continue;
         int64_t weight_count = node->is_packed ? hg_shape_elements(&graph->values[node->inputs[1]].shape) : 0;
-        model->layers[node->layer] = (hg_layer){node->name, node->operation, weight_count};
+        model->layers[node->layer] = (hg_layer){node->name, node->operation, weight_count, 0};
     }
+    const hg_graph *sequences = graph->is_sequence_form ? graph : &model->recognised;
+    for (const hg_node *node = sequences->nodes; node < sequences->nodes + sequences->node_count; node++)
+        if (hg_node_is(node, HG_OP_SELF_ATTENTION)) mark_values(model, sequences, node);
     return HG_OK;
 }
 

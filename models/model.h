@@ -11,7 +11,8 @@ typedef struct hg_model hg_model;
 typedef struct {
     const char *name;
     const char *operation;
-    int64_t weight_count; /* 0 when both operands come at run time */
+    int64_t weight_count;  /* 0 when both operands come at run time */
+    int64_t value_outputs; /* so many of its last outputs are an attention's values */
 } hg_layer;
 
 /* `budget`, which may be NULL, is charged for all host memory of the model and of what is made from it. */

@@ -46,7 +46,10 @@ hg_packed_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64
 }
 
 hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) {
-    if (wanted == HG_PRECISION_W4 && !hg_blocks_suit(weights)) wanted = HG_PRECISION_W8;
+    /* Attention averages many tokens' values, but not away the error that they share. In SmolLM2-135M they are a
+     * fortieth of the weights, and make a fifth of w4's error. */
+    if (wanted == HG_PRECISION_W4 && (!hg_blocks_suit(weights) || weights->value_outputs == weights->outputs))
+        wanted = HG_PRECISION_W8;
     /* Such a layer reads pixels or samples: it is cheap, would half fill its words, and every later one feels it. */
     if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS) return HG_PRECISION_F32;
     int64_t depth = weights->channels * weights->kernel[0] * weights->kernel[1];
@@ -153,8 +156,8 @@ static hg_packed_layer choose_layout(const hg_kernel *kernel, const hg_weights *
     return sizes;
 }
 
-hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights, hg_memory_budget *budget,
-                        hg_packed **out, hg_error *err) {
+static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights,
+                            hg_memory_budget *budget, hg_packed **out, hg_error *err) {
     *out = NULL;
     hg_packed_layer sizes = choose_layout(kernel, weights);
     const int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, HG_LINE_BYTES);
@@ -183,8 +186,35 @@ hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_wei
     return status;
 }
 
+hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights, hg_memory_budget *budget,
+                        hg_packed **out, hg_error *err) {
+    if (kernel->precision != HG_PRECISION_W4 || !weights->value_outputs)
+        return pack_whole(cpu, kernel, weights, budget, out, err);
+    *out = NULL;
+    hg_weights others = *weights, values = *weights;
+    others.outputs -= values.outputs = weights->value_outputs;
+    values.data = (const char *)values.data + others.outputs * values.output_stride * hg_type_bytes(values.type);
+    if (values.bias) values.bias += others.outputs;
+    const hg_kernel *wider;
+    hg_packed *packed_values;
+    HG_TRY(hg_kernel_find(cpu, HG_PRECISION_W8, &wider, err));
+    HG_TRY(pack_whole(cpu, wider, &values, budget, &packed_values, err));
+    hg_status status = pack_whole(cpu, kernel, &others, budget, out, err);
+    if (status != HG_OK) {
+        hg_layer_release(packed_values, budget);
+        return status;
+    }
+    ((hg_packed_layer *)*out)->values = (hg_packed_layer *)packed_values;
+    (*out)->bytes += packed_values->bytes;
+    return HG_OK;
+}
+
 void hg_layer_release(hg_packed *packed, hg_memory_budget *budget) {
-    if (packed) hg_cpu_release_weights(budget, packed, packed->bytes);
+    if (!packed) return;
+    hg_packed_layer *values = ((hg_packed_layer *)packed)->values;
+    const size_t value_bytes = values ? values->base.bytes : 0;
+    hg_cpu_release_weights(budget, values, value_bytes);
+    hg_cpu_release_weights(budget, packed, packed->bytes - value_bytes);
 }
 
 /* The weight as it was rounded, before any centring is undone. */
@@ -205,6 +235,7 @@ static float packed_weight(const hg_packed_layer *layer, int64_t output, int64_t
 
 void hg_layer_read_output(const hg_packed *packed, int64_t output, float *to) {
     const hg_packed_layer *layer = (const hg_packed_layer *)packed;
+    if (output >= layer->outputs) output -= layer->outputs, layer = layer->values;
     if (layer->is_blocked)
         hg_blocks_read_output(layer, output, to);
     else

@@ -3,7 +3,7 @@
 
 #include "gemm/cpu/gemm/kernel.h"
 
-typedef struct {
+typedef struct hg_packed_layer {
     hg_packed base;
     const hg_kernel *kernel;
     int64_t groups, outputs, channels, taps; /* outputs and channels are one group's */
@@ -21,6 +21,8 @@ typedef struct {
     int32_t *negated_sums;
 
     float *means, *spreads; /* one to a channel; NULL unless the weights are centred */
+    /* In w4, the outputs after these that are an attention's values, in w8. `base.bytes` counts them too. */
+    struct hg_packed_layer *values;
 } hg_packed_layer;
 
 /* The sizes of a layer, with no memory. */

@@ -29,7 +29,7 @@ hg_packed_layer hg_blocks_describe(const hg_kernel *kernel, int64_t outputs, int
 }
 
 bool hg_blocks_can_gate(const hg_packed_layer *layer) {
-    return layer->outputs % (2 * layer->kernel->blocks->columns) == 0;
+    return !layer->values && layer->outputs % (2 * layer->kernel->blocks->columns) == 0;
 }
 
 /* In units of its column's scale. */

@@ -21,11 +21,17 @@ typedef struct {
     const hg_packed_layer *layer;
     const hg_block_kernel *kernel;
     int halves; /* two if it is gated */
+    int64_t first_column, columns;
     int64_t tile_rows, tiles, tile_bytes, panels, panel_bytes, head_bytes;
     int64_t bands, strips, stage_item_rows;
     /* Staged rows come first. A centred layer adds its rows, and their products with the means. */
-    int64_t unpacked_offset, unpacked_bytes, centred_offset, products_offset, scratch_bytes;
+    int64_t staged_offset, unpacked_offset, unpacked_bytes, centred_offset, products_offset, end_offset;
 } block_plan;
+
+/* A layer and its values, if it keeps them apart. Otherwise the second has no items. */
+typedef struct {
+    block_plan parts[2];
+} step_plan;
 
 static void divide_work(block_plan *plan, const hg_cpu *cpu) {
     const hg_gemm_step *gemm = &plan->step->gemm;
@@ -42,8 +48,8 @@ static void divide_work(block_plan *plan, const hg_cpu *cpu) {
     if (plan->stage_item_rows > 1) plan->stage_item_rows = hg_round_up(plan->stage_item_rows, plan->tile_rows);
 }
 
-static block_plan describe(const hg_cpu *cpu, const hg_step *step) {
-    const hg_packed_layer *layer = (const hg_packed_layer *)step->gemm.packed;
+static block_plan describe_part(const hg_cpu *cpu, const hg_step *step, const hg_packed_layer *layer,
+                                const block_plan *before) {
     const hg_block_kernel *k = layer->kernel->blocks;
     const int64_t rows = step->gemm.m, channels = layer->blocks * k->block;
     block_plan plan = {
@@ -51,27 +57,40 @@ static block_plan describe(const hg_cpu *cpu, const hg_step *step) {
         .layer = layer,
         .kernel = k,
         .halves = step->gemm.is_gated ? 2 : 1,
+        .first_column = before->columns,
+        .columns = step->gemm.is_gated ? layer->outputs / 2 : layer->outputs,
+        .staged_offset = hg_round_up(before->end_offset, HG_LINE_BYTES),
         .tiles = hg_divide_up(rows, HG_TILE_ROWS),
-        .panels = hg_divide_up(step->gemm.n, k->columns),
         .panel_bytes = layer->column_bytes * k->columns,
         .head_bytes = hg_panel_head_bytes(k->precision, k->columns, k->block, channels),
     };
+    plan.panels = hg_divide_up(plan.columns, k->columns);
     plan.tile_rows = hg_divide_up(rows, plan.tiles);
     plan.tile_bytes = layer->blocks * plan.tile_rows * (k->block + (int64_t)sizeof(hg_block_tail));
     divide_work(&plan, cpu);
-    plan.unpacked_offset = hg_round_up(plan.tiles * plan.tile_bytes, HG_LINE_BYTES);
+    plan.unpacked_offset = plan.staged_offset + hg_round_up(plan.tiles * plan.tile_bytes, HG_LINE_BYTES);
     plan.unpacked_bytes = k->unpack && plan.tiles >= FEWEST_UNPACKING_TILES ? channels * k->columns : 0;
     plan.centred_offset = plan.unpacked_offset + hg_pool_threads(cpu->pool) * plan.halves * plan.unpacked_bytes;
     const int64_t centred_rows = layer->means ? rows : 0;
     plan.products_offset = plan.centred_offset + centred_rows * layer->channels * (int64_t)sizeof(float);
-    plan.scratch_bytes = plan.products_offset + centred_rows * (int64_t)sizeof(float);
+    plan.end_offset = plan.products_offset + centred_rows * (int64_t)sizeof(float);
     return plan;
 }
 
-size_t hg_blocks_scratch_bytes(const hg_cpu *cpu, const hg_step *step) { return describe(cpu, step).scratch_bytes; }
+static step_plan describe(const hg_cpu *cpu, const hg_step *step) {
+    const hg_packed_layer *layer = (const hg_packed_layer *)step->gemm.packed;
+    step_plan plan = {{describe_part(cpu, step, layer, &(block_plan){0})}};
+    if (layer->values) plan.parts[1] = describe_part(cpu, step, layer->values, plan.parts);
+    return plan;
+}
+
+size_t hg_blocks_scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
+    const step_plan plan = describe(cpu, step);
+    return hg_max(plan.parts[0].end_offset, plan.parts[1].end_offset);
+}
 
 hg_status hg_blocks_prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err) {
-    block_plan *plan = *state = hg_arena_array(arena, 1, sizeof *plan, err);
+    step_plan *plan = *state = hg_arena_array(arena, 1, sizeof *plan, err);
     if (!plan) return HG_NO_MEMORY;
     *plan = describe(cpu, step);
     return HG_OK;
@@ -81,9 +100,7 @@ static float *scratch_floats(const block_plan *plan, int64_t offset) {
     return (float *)((char *)plan->step->scratch + offset);
 }
 
-static void stage_item(void *context, int64_t item, int thread) {
-    (void)thread;
-    const block_plan *plan = context;
+static void stage_rows(const block_plan *plan, int64_t item) {
     const hg_packed_layer *layer = plan->layer;
     const hg_operand *a = &plan->step->in[HG_GEMM_A];
     hg_block_rows rows = {
@@ -92,7 +109,7 @@ static void stage_item(void *context, int64_t item, int thread) {
         .first = item * plan->stage_item_rows,
         .end = hg_min((item + 1) * plan->stage_item_rows, plan->step->gemm.m),
         .channels = layer->channels,
-        .to = plan->step->scratch,
+        .to = (char *)plan->step->scratch + plan->staged_offset,
         .tile_rows = plan->tile_rows,
         .weight_length = layer->weight_length,
     };
@@ -106,6 +123,13 @@ static void stage_item(void *context, int64_t item, int thread) {
         rows.from = centred, rows.from_stride = layer->channels;
     }
     plan->kernel->stage(&rows);
+}
+
+static void stage_item(void *context, int64_t item, int thread) {
+    (void)thread;
+    const step_plan *plan = context;
+    stage_rows(&plan->parts[0], item);
+    if (plan->parts[1].layer) stage_rows(&plan->parts[1], item);
 }
 
 /* All that a half's tiles have in common. */
@@ -126,7 +150,7 @@ static hg_block_tile begin_half(const block_plan *plan, int half, int64_t tiles)
 static void aim_at_panel(const block_plan *plan, int64_t panel, int half, int thread, hg_block_tile *t) {
     const hg_block_kernel *k = plan->kernel;
     const int64_t index = half * plan->panels + panel;
-    t->columns = (int)hg_min(k->columns, plan->step->gemm.n - panel * k->columns);
+    t->columns = (int)hg_min(k->columns, plan->columns - panel * k->columns);
     t->panel = plan->layer->panels + index * plan->panel_bytes;
     t->weights = t->panel + plan->head_bytes;
     t->upcoming = t->panel + (plan->tiles == 1 ? plan->head_bytes + FETCH_AHEAD_BYTES : plan->panel_bytes);
@@ -143,7 +167,7 @@ static void run_tile(const block_plan *plan, int64_t tile, int64_t column, hg_bl
     const int64_t row = tile * plan->tile_rows;
     const float *residual = step->in[HG_GEMM_RESIDUAL].data;
     t->rows = (int)hg_min(plan->tile_rows, step->gemm.m - row);
-    t->activations = (const char *)step->scratch + tile * plan->tile_bytes;
+    t->activations = (const char *)step->scratch + plan->staged_offset + tile * plan->tile_bytes;
     t->out = (float *)step->out.data + row * t->out_stride + column;
     t->residual = residual ? residual + row * t->residual_stride + column : NULL;
     t->row_offsets = plan->layer->means ? scratch_floats(plan, plan->products_offset) + row : NULL;
@@ -153,8 +177,11 @@ static void run_tile(const block_plan *plan, int64_t tile, int64_t column, hg_bl
         plan->layer->kernel->routines->activate(step->gemm.activation, t->out, t->out_stride, t->rows, t->columns);
 }
 
+static int64_t item_count(const block_plan *plan) { return plan->bands * plan->strips; }
+
 static void run_item(void *context, int64_t item, int thread) {
-    const block_plan *plan = context;
+    const block_plan *plan = ((const step_plan *)context)->parts;
+    if (item >= item_count(plan)) item -= item_count(plan++);
     const int64_t band = item / plan->strips, strip = item % plan->strips;
     const int64_t first_tile = plan->tiles * band / plan->bands, end_tile = plan->tiles * (band + 1) / plan->bands;
     const int64_t end_panel = plan->panels * (strip + 1) / plan->strips;
@@ -164,12 +191,12 @@ static void run_item(void *context, int64_t item, int thread) {
         for (int half = 0; half < plan->halves; half++) aim_at_panel(plan, panel, half, thread, &halves[half]);
         for (int64_t tile = first_tile; tile < end_tile; tile++)
             for (int half = 0; half < plan->halves; half++)
-                run_tile(plan, tile, panel * plan->kernel->columns, &halves[half]);
+                run_tile(plan, tile, plan->first_column + panel * plan->kernel->columns, &halves[half]);
     }
 }
 
 void hg_blocks_run(const hg_cpu *cpu, void *state) {
-    block_plan *plan = state;
-    hg_pool_run(cpu->pool, hg_divide_up(plan->step->gemm.m, plan->stage_item_rows), stage_item, plan);
-    hg_pool_run(cpu->pool, plan->bands * plan->strips, run_item, plan);
+    const block_plan *parts = ((const step_plan *)state)->parts;
+    hg_pool_run(cpu->pool, hg_divide_up(parts->step->gemm.m, parts->stage_item_rows), stage_item, state);
+    hg_pool_run(cpu->pool, item_count(&parts[0]) + item_count(&parts[1]), run_item, state);
 }

@@ -142,6 +142,28 @@ static void bell_shaped_weights_err_less_than_in_even_steps(void **state) {
     trial_fini(&t);
 }
 
+static void values_keep_eight_bits(void **state) {
+    bench *b = *state;
+    enum { OUTPUTS = 100, VALUES = 30 };
+    for (int64_t rows = 1; rows < 200; rows *= 11) {
+        trial t;
+        trial_init(&t, with_random_options(b, (trial_shape){.rows = rows, .outputs = OUTPUTS, .channels = 128}));
+        t.weights.value_outputs = VALUES;
+        fill_random(b, &t);
+        trial_run(&t, &b->cramped, b->kernel);
+        trial_error(&t);
+        float worst[2] = {0, 0};
+        for (int64_t at = 0; at < t.out.count; at++) {
+            const int64_t column = at % t.step.out.strides[2];
+            float *slot = &worst[column >= OUTPUTS - VALUES];
+            if (column < OUTPUTS) *slot = fmaxf(*slot, fabsf(t.out.data[at] - t.expected.data[at]));
+        }
+        assert_true(worst[0] > 0.05f && worst[1] < 0.05f);
+        expect_close_to_rounded_weights(b, &t);
+        trial_fini(&t);
+    }
+}
+
 int test_blocks(bench *b) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_size_is_close, b),
@@ -151,6 +173,7 @@ int test_blocks(bench *b) {
     };
     const struct CMUnitTest w8_tests[] = {cmocka_unit_test_prestate(an_outlier_spares_its_neighbours, b)};
     const struct CMUnitTest w4_tests[] = {
+        cmocka_unit_test_prestate(values_keep_eight_bits, b),
         cmocka_unit_test_prestate(weights_on_the_levels_are_exact, b),
         cmocka_unit_test_prestate(bell_shaped_weights_err_less_than_in_even_steps, b),
     };

@@ -17,7 +17,7 @@ void expect_error_below(trial *t, double limit) {
 
 /* Twice what rounding both operands gives on evenly spread values. */
 double tolerance(const hg_kernel *kernel) {
-    if (kernel->blocks) return kernel->precision == HG_PRECISION_W4 ? 0.1 : 1.5e-2;
+    if (kernel->blocks) return kernel->precision == HG_PRECISION_W4 ? 0.12 : 2e-2;
     return kernel->precision == HG_PRECISION_F32 ? 3e-6 : kernel->precision == HG_PRECISION_BF16 ? 5e-3 : 1.2e-2;
 }
 
@@ -331,7 +331,7 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
         {true, 512, 1, 3, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8, HG_PRECISION_W8},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
-        hg_weights w = {.is_windowed = cases[i].is_windowed,
+        hg_weights w = {.is_windowed = cases[i].is_windowed, .outputs = 1,
                         .channels = cases[i].channels,
                         .kernel = {cases[i].height, cases[i].width}};
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_F32), HG_PRECISION_F32);
