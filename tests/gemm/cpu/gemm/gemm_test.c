@@ -331,7 +331,8 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
         {true, 512, 1, 3, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8, HG_PRECISION_W8},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
-        hg_weights w = {.is_windowed = cases[i].is_windowed, .outputs = 1,
+        hg_weights w = {.is_windowed = cases[i].is_windowed,
+                        .outputs = 1,
                         .channels = cases[i].channels,
                         .kernel = {cases[i].height, cases[i].width}};
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_F32), HG_PRECISION_F32);
