@@ -40,7 +40,7 @@ typedef struct {
 } member;
 
 struct hg_pool {
-    event posted, finished;                   /* jobs, and the items that workers have done */
+    event posted, finished; /* jobs, and the items that workers have done */
     /* The caller's own. */
     _Alignas(CACHE_LINE) uint64_t shared_jobs;
     unsigned handed_out; /* what `finished` comes to once the workers are done */
@@ -109,7 +109,8 @@ static void *serve(void *argument) {
         if (atomic_load(&pool->is_stopping)) return NULL;
         bool has_work;
         spin s = {0};
-        while (!(has_work = has_items(atomic_load_explicit(&self->share, memory_order_acquire))) && may_spin(&s)) {}
+        while (!(has_work = has_items(atomic_load_explicit(&self->share, memory_order_acquire))) && may_spin(&s)) {
+        }
         if (has_work)
             take_part(pool, (int)(self - pool->members));
         else
@@ -170,7 +171,8 @@ static void run_shared(hg_pool *pool, int64_t first_item, int64_t count, hg_pool
     int sharers = (int)hg_min(count, pool->threads);
     for (int thread = 0; thread < sharers; thread++) {
         member *each = &pool->members[thread];
-        uint64_t first = hg_divide_up(count * thread, sharers), end = hg_divide_up(count * (thread + 1), sharers);
+        uint64_t first = hg_pool_share_start(count, sharers, thread),
+                 end = hg_pool_share_start(count, sharers, thread + 1);
         each->work = work;
         each->context = context;
         each->first_item = first_item;

@@ -18,3 +18,8 @@ uint64_t hg_pool_shared_jobs(const hg_pool *pool);
 /* Runs `work` on each item below `count` and returns when all are done. The caller works too, as thread 0, and does
  * a single item alone. One caller at a time. */
 void hg_pool_run(hg_pool *pool, int64_t count, hg_pool_work *work, void *context);
+
+/* As many threads as there are items for each begin on an equal share of them, in order, and then help the others. */
+static inline int64_t hg_pool_share_start(int64_t count, int sharers, int thread) {
+    return hg_divide_up(count * thread, sharers);
+}

@@ -117,8 +117,9 @@ static void store_tokens(const void *context, int64_t first, int64_t end, int th
 
 static void run_task(void *context, int64_t item, int thread) {
     const cached_job *job = context;
-    job->kernels->attend(job->step, &job->tasks[item], &job->tasks[hg_min(item + 1, job->task_count - 1)],
-                         buffer_of(job, thread));
+    const hg_cached_task *task = &job->tasks[item];
+    bool ends_share = item + 1 == job->task_count || task[1].starts_share;
+    job->kernels->attend(job->step, task, ends_share ? task : task + 1, buffer_of(job, thread));
 }
 
 void hg_clear_filler(const hg_step *step, int64_t row) {
@@ -141,7 +142,10 @@ static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_err
     if (has_chunk && step->in[HG_SELF_K].data)
         hg_cpu_split(cpu, a->rows * a->key_heads, a->depth * STORE_COST, store_tokens, &job);
     list_tasks(&job, all_keys);
-    if (all_keys * a->heads * a->depth >= LEAST_TASK_PRODUCTS)
+    const bool is_shared = all_keys * a->heads * a->depth >= LEAST_TASK_PRODUCTS;
+    for (int i = 0, sharers = (int)hg_min(job.task_count, is_shared ? job.threads : 1); i < sharers; i++)
+        job.tasks[hg_pool_share_start(job.task_count, sharers, i)].starts_share = true;
+    if (is_shared)
         hg_pool_run(cpu->pool, job.task_count, run_task, &job);
     else
         for (int64_t i = 0; i < job.task_count; i++) run_task(&job, i, 0);

@@ -16,19 +16,33 @@ typedef struct {
     float *queries, *wholes;
 } task_state;
 
-/* The nearest page that the task sees stands in for any other. */
-static void list_pages(const page_layout *l, const hg_cached_task *task, int64_t block,
-                       const float *shares[BLOCK_PAGES]) {
-    int64_t first = hg_first_seen(l->step, task->row), last = hg_end_seen(l->step, task->row + task->rows - 1) - 1;
-    for (int64_t i = 0, at = block * HG_CACHE_BLOCK; i < BLOCK_PAGES; i++, at += HG_PAGE_TOKENS)
-        shares[i] = share_of(l, task->row, task->key_head, hg_min(hg_max(at, first), last));
+/* The pages of a task's blocks that it sees. */
+typedef struct {
+    int64_t first, end;
+} page_range;
+
+static HG_INLINE page_range pages_of(const hg_step *step, const hg_cached_task *task) {
+    int64_t first = hg_first_seen(step, task->row), end = hg_end_seen(step, task->row + task->rows - 1);
+    return (page_range){hg_max(first / HG_PAGE_TOKENS, (int64_t)task->first_block * BLOCK_PAGES),
+                        hg_min(hg_divide_up(end, HG_PAGE_TOKENS), (int64_t)task->end_block * BLOCK_PAGES)};
 }
 
+/* The nearest page that the task sees stands in for any other. */
+static HG_INLINE const float *nearest_share(const page_layout *l, const hg_cached_task *task, page_range pages,
+                                            int64_t page) {
+    return share_of(l, task->row, task->key_head, hg_min(hg_max(page, pages.first), pages.end - 1) * HG_PAGE_TOKENS);
+}
+
+/* Reading a page fetches the one that is a block later, which may be the next task's. */
 static void begin_block(const task_state *s, int64_t block, block_tile *tile) {
     const page_layout *l = &tile->pages;
-    const bool is_last = block + 1 == s->task->end_block;
-    list_pages(l, s->task, block, tile->shares);
-    list_pages(l, is_last ? s->next : s->task, is_last ? s->next->first_block : block + 1, tile->fetcher.pages);
+    const page_range own = pages_of(l->step, s->task), next = pages_of(l->step, s->next);
+    int64_t later = hg_max(block * BLOCK_PAGES, own.first) + hg_min(BLOCK_PAGES, own.end - own.first);
+    for (int64_t i = 0; i < BLOCK_PAGES; i++, later++) {
+        tile->shares[i] = nearest_share(l, s->task, own, block * BLOCK_PAGES + i);
+        tile->fetcher.pages[i] = later < own.end ? nearest_share(l, s->task, own, later)
+                                                 : nearest_share(l, s->next, next, next.first + later - own.end);
+    }
     tile->fetcher.page_words = l->scales;
     tile->fetcher.page = tile->fetcher.at = 0;
     for (int64_t i = 0; i < BLOCK_PAGES && l->is_fixed; i++) {
@@ -112,12 +126,22 @@ static void finish_task(const task_state *s, const block_tile *tile) {
                            1 / tail_of(s->wholes, i, floats)->total);
 }
 
+/* No earlier task has fetched them. On Zen 3, loads in order do it faster than prefetches. */
+static void touch_first_pages(const page_layout *l, const hg_cached_task *task) {
+    const page_range pages = pages_of(l->step, task);
+    for (int64_t page = pages.first; page < hg_min(pages.end, pages.first + BLOCK_PAGES); page++) {
+        const volatile float *share = nearest_share(l, task, pages, page);
+        for (int64_t i = 0; i < l->share; i += HG_WIDEST_VECTOR) (void)share[i];
+    }
+}
+
 static void attend_cached(const hg_step *step, const hg_cached_task *task, const hg_cached_task *next, float *buffer) {
     block_tile tile;
     tile.pages = lay_out_pages(step);
     tile.part_floats = hg_part_floats(step->self.depth);
     const int64_t group = step->self.heads / step->self.key_heads, count = task->rows * group;
     const task_state s = {task, next, group, count, buffer, buffer + count * tile.part_floats};
+    if (task->starts_share) touch_first_pages(&tile.pages, task);
     if (task->stores) store_token(step, task->row, task->key_head, buffer);
     begin_task(&s, &tile);
     for (int64_t block = task->first_block; block < task->end_block; block++) attend_block(&s, block, &tile);

@@ -14,7 +14,8 @@ enum { HG_CACHE_BLOCK = 128 };
 /* Some neighbouring rows of one sequence, with the query heads of one key head, against some blocks. */
 typedef struct hg_cached_task {
     int32_t row, rows, key_head, first_block, end_block;
-    bool stores; /* it first puts its row in the cache, which no other task reads */
+    bool stores;       /* it first puts its row in the cache, which no other task reads */
+    bool starts_share; /* a thread begins with it */
     /* Tasks may share out one row's blocks. They leave their parts here, as [block][query], and the last to end merges
      * them all. The first of them is the leader, and counts those that have yet to end. */
     float *parts;
