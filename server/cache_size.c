@@ -32,8 +32,8 @@ hg_status hg_lane_add_cache(hg_lane *lane, const hg_cache_room *room, hg_error *
 
     lane->cache_pages = pages;
     lane->served.cache_tokens = hg_min(pages * HG_PAGE_TOKENS, context_tokens);
-    hg_text_setting setting = hg_lane_text_setting(lane, lane->home_device, room->max_sequences, room->budget, NULL);
-    HG_TRY(hg_text_runner_prepare(&replica->seats[0].text, &setting, err));
+    hg_task_setting setting = hg_lane_task_setting(lane, lane->home_device, room->max_sequences, room->budget);
+    HG_TRY(hg_stepper_prepare(&replica->seats[0].stepper, lane->task, &setting, err));
     hg_log(lane->served.cache_tokens < context_tokens ? HG_LOG_WARNING : HG_LOG_INFO,
            "%s has a context of %zu tokens, and a cache for %zu in up to %.1f MiB", lane->served.name, context_tokens,
            pages * HG_PAGE_TOKENS, (double)(pages * whole_page_bytes) / mib);

@@ -17,9 +17,8 @@ void hg_lane_unload(hg_lane *lane) {
     for (hg_replica *replica = lane->replicas; replica < lane->replicas + HG_MAX_DEVICES; replica++) {
         for (hg_seat *seat = replica->seats; seat < replica->seats + HG_SEATS; seat++) {
             hg_runner_destroy(seat->runner);
-            hg_text_runner_fini(&seat->text);
+            hg_stepper_fini(&seat->stepper);
             seat->runner = NULL;
-            seat->text = (hg_text_runner){0};
         }
         hg_engine_destroy(replica->engine);
         replica->engine = NULL;
@@ -30,6 +29,8 @@ void hg_lane_unload(hg_lane *lane) {
     hg_model_destroy(lane->model);
     hg_arena_fini(&lane->arena);
     lane->served.text = lane->text = NULL;
+    lane->served.speech = lane->speech = NULL;
+    lane->task = NULL;
     lane->served.model = lane->model = NULL;
 }
 
@@ -72,15 +73,15 @@ void hg_lane_trim(hg_lane *lane) {
             hg_seat *seat = &lane->replicas[device].seats[i];
             if (pthread_mutex_trylock(&seat->mutex) != 0) continue;
             if (seat->runner) hg_runner_trim(seat->runner);
-            hg_text_runner_trim(&seat->text);
+            hg_stepper_trim(&seat->stepper);
             pthread_mutex_unlock(&seat->mutex);
         }
     }
 }
 
-hg_text_setting hg_lane_text_setting(const hg_lane *lane, size_t device, size_t max_sequences, hg_memory_budget *budget,
-                                     hg_meters *meters) {
+hg_task_setting hg_lane_task_setting(const hg_lane *lane, size_t device, size_t max_sequences,
+                                     hg_memory_budget *budget) {
     const hg_replica *replica = &lane->replicas[device];
-    return (hg_text_setting){replica->engine, replica->devices, lane->text, lane->cache_pages,
-                             max_sequences,   budget,           meters};
+    return (hg_task_setting){replica->engine,   replica->devices, lane->text, lane->speech,
+                             lane->cache_pages, max_sequences,    budget};
 }

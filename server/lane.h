@@ -6,7 +6,7 @@
 #include "models/hub/locate.h"
 #include "policy/fit.h"
 #include "server/service.h"
-#include "server/text_runner.h"
+#include "server/stepper.h"
 
 /* A card has two workers, so that one's copies overlap the other's kernels. */
 enum { HG_SEATS = 2 };
@@ -15,8 +15,8 @@ enum { HG_SEATS = 2 };
 typedef struct {
     pthread_mutex_t mutex;
     hg_runner *runner; /* made when first needed */
-    hg_text_runner text;
-    size_t text_count; /* how many requests that holds; under the scheduler's mutex */
+    hg_stepper stepper;
+    size_t stepped_count; /* how many requests that holds; under the scheduler's mutex */
 } hg_seat;
 
 typedef enum {
@@ -35,8 +35,8 @@ typedef struct {
     hg_seat seats[HG_SEATS];
 } hg_replica;
 
-/* Tensors run whole, in one turn; text takes many. */
-typedef enum { HG_WORK_TENSORS, HG_WORK_TEXT, HG_WORK_KINDS } hg_work_kind;
+/* Tensors run whole, in one turn; text and speech take many. */
+typedef enum { HG_WORK_TENSORS, HG_WORK_STEPS, HG_WORK_KINDS } hg_work_kind;
 
 /* The first part is fixed once loaded; the rest is under the scheduler's mutex. */
 typedef struct hg_lane {
@@ -47,10 +47,12 @@ typedef struct hg_lane {
     hg_arena arena; /* for what `served` has of pictures and labels */
     hg_model *model;
     hg_text_model *text;
-    size_t cache_pages; /* of each replica of a decoder */
-    size_t home_device; /* whose replica it was loaded with */
-    hg_draft draft;     /* the plan that it was loaded with */
-    bool may_copy;      /* it is whole on a card that nobody chose */
+    hg_speech_model *speech;
+    const hg_task *task; /* what it does with either, or NULL */
+    size_t cache_pages;  /* of each replica of a decoder */
+    size_t home_device;  /* whose replica it was loaded with */
+    hg_draft draft;      /* the plan that it was loaded with */
+    bool may_copy;       /* it is whole on a card that nobody chose */
 
     /* By the device whose workers run it. The CPU's uses no card, and so stands by for the others. */
     hg_replica replicas[HG_MAX_DEVICES];
@@ -68,8 +70,8 @@ HG_MUST_CHECK hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_mac
 /* Fills one more replica, whole on `device`, but leaves its state alone. */
 HG_MUST_CHECK hg_status hg_lane_build_replica(hg_lane *lane, size_t device, hg_error *err);
 
-hg_text_setting hg_lane_text_setting(const hg_lane *lane, size_t device, size_t max_sequences, hg_memory_budget *budget,
-                                     hg_meters *meters);
+hg_task_setting hg_lane_task_setting(const hg_lane *lane, size_t device, size_t max_sequences,
+                                     hg_memory_budget *budget);
 
 /* Frees the model and all that was made from it. */
 void hg_lane_unload(hg_lane *lane);

@@ -130,9 +130,10 @@ static hg_status read_model(hg_lane *lane, hg_memory_budget *budget, hg_error *e
     HG_TRY(hg_model_load(lane->location.path, budget, &lane->model, err));
     read_vision_files(lane, budget);
     hg_status status = hg_text_model_load(lane->location.folder, lane->model, budget, &lane->text, err);
+    if (lane->text) lane->task = lane->text->kind == HG_SEQUENCES_DECODER ? &hg_generation_task : &hg_embedding_task;
     const hg_sequence_traits *traits = hg_model_sequence_traits(lane->model);
     if (status != HG_OK && !is_onnx(lane)) return status;
-    if (status == HG_OK && !lane->text && traits->kind != HG_SEQUENCES_NONE)
+    if (status == HG_OK && !lane->task && traits->kind != HG_SEQUENCES_NONE)
         status = hg_fail(err, HG_NOT_FOUND, "%s has no tokenizer.json", lane->location.folder);
     if (status != HG_OK) {
         lane->text_failure = *err;
@@ -145,7 +146,7 @@ static hg_status read_model(hg_lane *lane, hg_memory_budget *budget, hg_error *e
     return HG_OK;
 }
 
-static bool is_decoder(const hg_lane *lane) { return lane->text && lane->text->kind == HG_SEQUENCES_DECODER; }
+static bool is_decoder(const hg_lane *lane) { return lane->task == &hg_generation_task; }
 
 static void add_caches(hg_registry *registry, const hg_registry_options *options, const hg_machine *machine,
                        hg_memory_budget *budget) {
@@ -176,6 +177,7 @@ static hg_status load_all(hg_registry *registry, const hg_registry_options *opti
         if (lane->model) log_placement(lane);
         lane->served.model = lane->model;
         lane->served.text = lane->text;
+        lane->served.speech = lane->speech;
     }
     if (options->max_sequences) add_caches(registry, options, &machine, budget);
     return check_any_loaded(registry, err);

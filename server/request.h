@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "models/runner.h"
+#include "models/speech/transcriber.h"
 #include "models/text/generate/generator.h"
 #include "store/row.h"
 
@@ -16,6 +17,12 @@ typedef struct hg_request hg_request;
 
 /* Called once, on one of the service's threads, which it should hand back at once. */
 typedef void hg_request_callback(hg_request *request);
+
+/* A request's part in one run of a task. The run's energy is dealt out by the shares. */
+typedef struct {
+    size_t prefill_share, decode_share;
+    bool is_done;
+} hg_step_part;
 
 struct hg_request {
     /* Charged to the server's memory budget. The route keeps its parsed inputs here, and the outputs arrive here. */
@@ -29,12 +36,13 @@ struct hg_request {
     /* The route fills `inputs` and `wanted`; the results are there for `on_computed`. */
     hg_job job;
 
-    /* In place of the job's tensors, a text route gives one of these lists. `job.status` and `job.error` still tell how
+    /* In place of the job's tensors, a route may give one of these three. `job.status` and `job.error` still tell how
      * it went, and the service fills the row's tokens. Neighbours that share a `prompt` pointer count it once. */
     hg_sequence *sequences;
     size_t sequence_count;
     const hg_passage *passages;
     size_t passage_count;
+    hg_transcription *transcription;
     const char *cache_scope; /* only requests with the same text here share cached prompts; or NULL */
 
     hg_request_callback *on_computed, *on_recorded;
@@ -49,6 +57,8 @@ struct hg_request {
     uint64_t queued_ns;
     size_t input_bytes;
     atomic_bool is_cancelled;
+    hg_step_part step;
     hg_text_job text_job;
+    hg_speech_job speech_job;
     size_t embedded_count, step_passages;
 };

@@ -49,25 +49,25 @@ static bool has_live_card(const hg_scheduler *scheduler, const hg_lane *lane) {
 }
 
 static hg_work_kind kind_of(const hg_request *request) {
-    return request->sequence_count || request->passage_count ? HG_WORK_TEXT : HG_WORK_TENSORS;
+    return request->sequence_count || request->passage_count || request->transcription ? HG_WORK_STEPS
+                                                                                       : HG_WORK_TENSORS;
 }
 
 static size_t count_requests(const hg_request_queue queues[HG_WORK_KINDS]) {
-    return queues[HG_WORK_TENSORS].count + queues[HG_WORK_TEXT].count;
+    return queues[HG_WORK_TENSORS].count + queues[HG_WORK_STEPS].count;
 }
 
 static hg_seat *seat_of(const worker *self, hg_lane *lane) { return &lane->replicas[self->device].seats[self->seat]; }
 
-/* A replica has one cache, so only its first seat generates. */
-static bool has_room_for_text(const worker *self, hg_lane *lane) {
-    if (!lane->text || (self->seat && lane->text->kind == HG_SEQUENCES_DECODER)) return false;
-    return seat_of(self, lane)->text_count < self->scheduler->limits.max_batch;
+static bool has_room_for_steps(const worker *self, hg_lane *lane) {
+    if (!lane->task || (self->seat && lane->task->has_one_worker)) return false;
+    return seat_of(self, lane)->stepped_count < self->scheduler->limits.max_batch;
 }
 
 /* The queue that this worker may take from, or NULL if it is empty. */
 static hg_request_queue *queue_for(const worker *self, hg_lane *lane, hg_work_kind kind) {
     const hg_scheduler *scheduler = self->scheduler;
-    if (kind == HG_WORK_TEXT && !has_room_for_text(self, lane)) return NULL;
+    if (kind == HG_WORK_STEPS && !has_room_for_steps(self, lane)) return NULL;
     if (self->device == HG_CPU_DEVICE && lane->reruns[kind].count) return &lane->reruns[kind];
     if (!lane->waiting[kind].count) return NULL;
     bool may_take = self->device == HG_CPU_DEVICE ? !has_live_card(scheduler, lane)
@@ -77,7 +77,7 @@ static hg_request_queue *queue_for(const worker *self, hg_lane *lane, hg_work_ki
 
 static bool has_work(const worker *self, hg_lane *lane) {
     return lane->replicas[self->device].state == HG_REPLICA_WANTED || queue_for(self, lane, HG_WORK_TENSORS) ||
-           queue_for(self, lane, HG_WORK_TEXT);
+           queue_for(self, lane, HG_WORK_STEPS);
 }
 
 /* The caller signals the worker, best after unlocking. */
@@ -175,6 +175,12 @@ static void rerun_on_cpu(hg_scheduler *scheduler, hg_lane *lane, size_t card, hg
     pthread_mutex_unlock(&scheduler->mutex);
 }
 
+static void finish_steps(hg_request *request) {
+    if (kind_of(request) != HG_WORK_STEPS) return;
+    request->row.has_tokens = true;
+    request->lane->task->finish(request);
+}
+
 /* Gives each request back to its route, or on to the CPU. It is called without the mutex, and returns with it. */
 static void hand_back(worker *self, hg_lane *lane, hg_request_queue *ended) {
     hg_scheduler *scheduler = self->scheduler;
@@ -184,7 +190,7 @@ static void hand_back(worker *self, hg_lane *lane, hg_request_queue *ended) {
             rerun_on_cpu(scheduler, lane, self->device, request);
             continue;
         }
-        if (kind_of(request) == HG_WORK_TEXT) hg_text_request_end(request);
+        finish_steps(request);
         request->on_computed(request);
         finished_count++;
     }
@@ -223,34 +229,35 @@ static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
     if (ran_in_turn) lane->solo_turns = SOLO_TURNS;
 }
 
-static void run_text(worker *self, hg_lane *lane) {
+static void run_step(worker *self, hg_lane *lane) {
     hg_scheduler *scheduler = self->scheduler;
     hg_seat *seat = seat_of(self, lane);
     hg_request_queue arrivals = {0}, ended = {0};
-    for (hg_request_queue *queue; (queue = queue_for(self, lane, HG_WORK_TEXT)); seat->text_count++)
+    for (hg_request_queue *queue; (queue = queue_for(self, lane, HG_WORK_STEPS)); seat->stepped_count++)
         hg_request_queue_push(&arrivals, hg_request_queue_pop(queue));
     if (arrivals.count) wake_workers(scheduler);
     hg_error err;
     hg_status status = make_replica_ready(self, lane, &err);
     pthread_mutex_unlock(&scheduler->mutex);
 
-    for (hg_request *request; status != HG_OK && (request = hg_request_queue_pop(&arrivals));) {
-        request->job.status = status;
-        request->job.error = err;
+    hg_task_setting setting = hg_lane_task_setting(lane, self->device, scheduler->limits.max_batch, scheduler->budget);
+    pthread_mutex_lock(&seat->mutex);
+    if (status == HG_OK) status = hg_stepper_prepare(&seat->stepper, lane->task, &setting, &err);
+    bool lacks_memory =
+        status == HG_OK && !hg_stepper_turn(&seat->stepper, &setting, scheduler->meters, &arrivals, &ended);
+    pthread_mutex_unlock(&seat->mutex);
+    for (hg_request *request; (request = hg_request_queue_pop(&arrivals));) {
+        hg_task_report(request, (hg_step_part){0}, status, &err);
+        request->job.failed_device = self->device;
         hg_request_queue_push(&ended, request);
     }
-    hg_text_setting setting =
-        hg_lane_text_setting(lane, self->device, scheduler->limits.max_batch, scheduler->budget, scheduler->meters);
-    pthread_mutex_lock(&seat->mutex);
-    bool lacks_memory = status == HG_OK && !hg_text_runner_turn(&seat->text, &setting, &arrivals, &ended);
-    pthread_mutex_unlock(&seat->mutex);
     if (lacks_memory) {
         hg_registry_trim(scheduler->registry);
         usleep(SHORTAGE_PAUSE_US);
     }
     size_t ended_count = ended.count;
     hand_back(self, lane, &ended);
-    seat->text_count -= ended_count;
+    seat->stepped_count -= ended_count;
 }
 
 static bool take_turn(worker *self) {
@@ -261,8 +268,8 @@ static bool take_turn(worker *self) {
         hg_work_kind kind = self->next_turn % HG_WORK_KINDS;
         self->next_turn = (self->next_turn + 1) % turn_count;
         hg_request_queue *queue = queue_for(self, lane, kind);
-        if (kind == HG_WORK_TEXT && (queue || seat_of(self, lane)->text_count))
-            run_text(self, lane);
+        if (kind == HG_WORK_STEPS && (queue || seat_of(self, lane)->stepped_count))
+            run_step(self, lane);
         else if (queue)
             run_batch(self, lane, queue);
         else if (lane->replicas[self->device].state == HG_REPLICA_WANTED)
@@ -306,7 +313,7 @@ hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane,
 static size_t input_bytes(const hg_model *model, const hg_request *request) {
     size_t count, bytes = 0;
     hg_model_inputs(model, &count);
-    if (kind_of(request) == HG_WORK_TEXT) return request->arena.held_bytes;
+    if (kind_of(request) == HG_WORK_STEPS) return request->arena.held_bytes;
     for (size_t i = 0; i < count; i++) bytes += hg_tensor_bytes(&request->job.inputs[i]);
     return bytes;
 }
@@ -329,7 +336,6 @@ hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request
     request->lane = lane;
     request->queued_ns = hg_now_ns();
     request->input_bytes = lane->model ? input_bytes(lane->model, request) : 0;
-    if (kind_of(request) == HG_WORK_TEXT) hg_text_request_begin(request);
     worker *woken = NULL;
     pthread_mutex_lock(&scheduler->mutex);
     hg_status status = check_ready(scheduler, lane, err);
@@ -357,7 +363,7 @@ bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request) {
     if (was_waiting && --scheduler->unfinished_count == 0) pthread_cond_signal(&scheduler->is_drained);
     pthread_mutex_unlock(&scheduler->mutex);
     if (was_waiting) request->row.queue_us += (hg_now_ns() - request->queued_ns) / 1000;
-    if (was_waiting && kind == HG_WORK_TEXT) hg_text_request_end(request);
+    if (was_waiting) finish_steps(request);
     return was_waiting;
 }
 
@@ -368,7 +374,7 @@ void hg_scheduler_reclaim_memory(hg_scheduler *scheduler) {
         pthread_mutex_lock(&scheduler->mutex);
         bool is_idle = !count_requests(lane->waiting) && !count_requests(lane->reruns);
         for (size_t w = 0; w < scheduler->worker_count; w++)
-            is_idle &= !seat_of(&scheduler->workers[w], lane)->text_count;
+            is_idle &= !seat_of(&scheduler->workers[w], lane)->stepped_count;
         pthread_mutex_unlock(&scheduler->mutex);
         if (is_idle) hg_lane_trim(lane);
     }

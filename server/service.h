@@ -14,6 +14,7 @@ typedef struct {
     const char *version;             /* digits: the number of the folder that was chosen, and otherwise "1" */
     const hg_model *model;           /* for its ports and hg_model_check_inputs; NULL if it did not load */
     const hg_text_model *text;       /* NULL if it serves no text */
+    const hg_speech_model *speech;   /* NULL if it transcribes nothing */
     const char *text_failure;        /* why its tokenizer or the like did not load, or NULL */
     const hg_preprocessor *pictures; /* NULL if it takes none */
     const char *picture_failure;     /* why its preprocessor did not load, or NULL */
@@ -45,15 +46,16 @@ void hg_service_reclaim_memory(hg_service *service);
 void hg_request_init(hg_request *request, hg_service *service);
 void hg_request_fini(hg_request *request);
 
-/* Queues a request whose inputs have passed hg_model_check_inputs, or that has sequences or passages. HG_BUSY if the
- * queue is full or the model is not ready; there is then no callback. Otherwise `on_computed` follows, perhaps before
- * this returns, and `job.status` is HG_OK; HG_INVALID or HG_UNSUPPORTED for the request's own fault; HG_NO_MEMORY; or
- * HG_DEVICE. */
+/* Queues a request whose inputs have passed hg_model_check_inputs, or that has sequences, passages or a transcription.
+ * HG_BUSY if the queue is full or the model is not ready; there is then no callback. Otherwise `on_computed` follows,
+ * perhaps before this returns, and `job.status` is HG_OK; HG_INVALID or HG_UNSUPPORTED for the request's own fault;
+ * HG_NO_MEMORY; or HG_DEVICE. */
 HG_MUST_CHECK hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request,
                                           hg_error *err);
 
 /* For a caller that hung up. True if the request was still waiting: `on_computed` will then not be called. Otherwise
- * a text request stops after the step that is under way, and `on_computed` follows, with HG_BUSY unless it was done. */
+ * a text or speech request stops after the step that is under way, and `on_computed` follows, with HG_BUSY unless it
+ * was done. */
 bool hg_service_cancel(hg_service *service, hg_request *request);
 
 /* Writes the request's row, with the HTTP status that its reply will have. `on_recorded` follows within a few seconds

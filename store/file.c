@@ -47,8 +47,8 @@ static hg_status open_connection(hg_ledger_file *file, const char *path, int loc
     /* A commit that fails may still have reached the disk, so its rows replace themselves when tried again. */
     static const char insert[] =
         "INSERT OR REPLACE INTO request_rows (id, started_us, model, route, status, plan, queue_us, compute_us,"
-        " energy_uj, energy_source, batch_size, caller_id, tokens_in, tokens_out, tokens_cached, decode_uj)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        " energy_uj, energy_source, batch_size, caller_id, audio_us, tokens_in, tokens_out, tokens_cached, decode_uj)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?, ?, ?, ?)";
     /* SQLite gives a meaning to names like ":memory:" and "file:...", but not to an absolute path. */
     char absolute[PATH_MAX];
     if (!realpath(path, absolute)) return hg_fail(err, HG_IO, "%s", strerror(errno));
@@ -111,6 +111,7 @@ static hg_status insert_row(hg_ledger_file *file, const hg_ledger_row *row, hg_e
     sqlite3_bind_text(insert, ++column, row->energy_source, -1, SQLITE_STATIC);
     sqlite3_bind_int64(insert, ++column, row->batch_size);
     sqlite3_bind_text(insert, ++column, row->caller_id, -1, SQLITE_STATIC);
+    sqlite3_bind_int64(insert, ++column, row->audio_us);
     const int64_t of_text[] = {row->tokens_in, row->tokens_out, row->tokens_cached, row->decode_uj};
     for (size_t i = 0; i < HG_COUNT(of_text); i++) {
         if (row->has_tokens)

@@ -25,7 +25,8 @@ typedef struct {
     int64_t queue_us, compute_us;
     int64_t batch_size; /* how many requests ran together; 0 if it never ran */
     int64_t energy_uj;
-    bool has_tokens; /* if not, the next four are NULL in the ledger */
+    int64_t audio_us; /* of a recording, as far as it was read; 0 is NULL in the ledger */
+    bool has_tokens;  /* if not, the next four are NULL in the ledger */
     int64_t tokens_in, tokens_out;
     int64_t tokens_cached; /* those of `tokens_in` that were not computed again */
     int64_t decode_uj;     /* the part of `energy_uj` that went on generating; the rest went on the prompt */

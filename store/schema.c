@@ -20,12 +20,13 @@ static const char *const migrations[] = {
 
     "ALTER TABLE request_rows ADD COLUMN tokens_cached INTEGER;\n"
     "ALTER TABLE request_rows ADD COLUMN decode_uj INTEGER;\n"
+    "ALTER TABLE request_rows ADD COLUMN audio_us INTEGER;\n"
     "DROP VIEW requests;\n"
     "CREATE VIEW requests AS SELECT\n"
     "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n"
     "  tenant, model, route, status, plan, queue_us, compute_us, tokens_in, tokens_out,\n"
     "  energy_uj, energy_source, settled, batch_size, caller_id, started_us,\n"
-    "  tokens_cached, energy_uj - decode_uj AS prefill_uj, decode_uj\n"
+    "  tokens_cached, energy_uj - decode_uj AS prefill_uj, decode_uj, audio_us / 1e6 AS audio_seconds\n"
     "FROM request_rows;",
 };
 

@@ -82,10 +82,11 @@ static void a_row_can_be_read_as_soon_as_its_caller_is_told(void **state) {
                 "mine|1700000000999999");
     expect_rows(self.path.text, "PRAGMA journal_mode; PRAGMA user_version", "wal;2");
     append_and_wait(&self, (hg_ledger_row){"text", .energy_uj = 70, .has_tokens = true, .tokens_in = 40,
-                                           .tokens_out = 5, .tokens_cached = 32, .decode_uj = 60});
+                                           .tokens_out = 5, .tokens_cached = 32, .decode_uj = 60, .audio_us = 1500000});
     expect_rows(self.path.text,
-                "SELECT tokens_in, tokens_out, tokens_cached, prefill_uj, decode_uj FROM requests ORDER BY started_us",
-                "40|5|32|10|60;NULL|NULL|NULL|NULL|NULL");
+                "SELECT tokens_in, tokens_out, tokens_cached, prefill_uj, decode_uj, audio_seconds FROM requests ORDER "
+                "BY started_us",
+                "40|5|32|10|60|1.5;NULL|NULL|NULL|NULL|NULL|NULL");
     hg_ledger_close(self.ledger);
 }
 

@@ -265,8 +265,8 @@ static void use_piece(hg_generator *generator, hg_continuation *continuation, co
     tell_finished(job, sequence);
 }
 
-hg_status hg_generator_step(hg_generator *generator, hg_generator_report *report, hg_error *err) {
-    *report = (hg_generator_report){0};
+hg_status hg_generator_step(hg_generator *generator, hg_forward_result *run, hg_error *err) {
+    *run = (hg_forward_result){0};
     for (hg_text_job *each = generator->jobs; each; each = each->next)
         each->step_prompt_tokens = each->step_new_tokens = 0;
     hg_status status = extend_running(generator, err);
@@ -276,20 +276,18 @@ hg_status hg_generator_step(hg_generator *generator, hg_generator_report *report
 
     size_t token_count = 0;
     for (size_t i = 0; i < generator->piece_count; i++) token_count += generator->pieces[i].count;
-    status = hg_forward_run(generator->forward, generator->pieces, generator->piece_count, &report->run, err);
+    status = hg_forward_run(generator->forward, generator->pieces, generator->piece_count, run, err);
     if (status == HG_NO_MEMORY) generator->affordable_tokens = hg_divide_up(token_count, 2);
     if (status != HG_OK) return status;
     generator->affordable_tokens =
         hg_min(generator->affordable_tokens + generator->affordable_tokens / 8 + 1, INT32_MAX);
 
-    report->token_count = token_count;
-    report->sequence_count = generator->piece_count;
     uint64_t start_ns = hg_now_ns();
-    float *rows = report->run.rows;
+    float *rows = run->rows;
     for (size_t i = 0; i < generator->piece_count; i++) {
         use_piece(generator, generator->members[i], &generator->pieces[i], rows);
         if (generator->pieces[i].wanted_count) rows += generator->pieces[i].wanted_count * generator->text->logit_count;
     }
-    report->run.busy_ns[0] += hg_now_ns() - start_ns;
+    run->busy_ns[0] += hg_now_ns() - start_ns;
     return HG_OK;
 }

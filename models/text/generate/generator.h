@@ -45,10 +45,6 @@ void hg_generator_remove(hg_generator *generator, hg_text_job *job);
 /* For a job that no generator holds. Its unfinished sequences count as cancelled. */
 void hg_text_job_fini(hg_text_job *job);
 
-typedef struct {
-    hg_forward_result run; /* the CPU's time includes sampling */
-    size_t token_count, sequence_count;
-} hg_generator_report;
-
-/* A failure changes no sequence. After HG_NO_MEMORY, later steps are smaller until one succeeds. */
-HG_MUST_CHECK hg_status hg_generator_step(hg_generator *generator, hg_generator_report *report, hg_error *err);
+/* The CPU's time in `run` includes sampling. A failure changes no sequence. After HG_NO_MEMORY, later steps are smaller
+ * until one succeeds. */
+HG_MUST_CHECK hg_status hg_generator_step(hg_generator *generator, hg_forward_result *run, hg_error *err);

@@ -77,9 +77,9 @@ static void rig_fini(rig *r) {
 }
 
 static hg_status step(rig *r) {
-    hg_generator_report report;
+    hg_forward_result run;
     hg_error err;
-    return hg_generator_step(r->generator, &report, &err);
+    return hg_generator_step(r->generator, &run, &err);
 }
 
 static bool is_done(const request *q) { return q->job.finished_count == q->job.count; }

@@ -1,0 +1,47 @@
+#include "server/tasks/task.h"
+
+static hg_status create(const hg_task_setting *setting, void **worker, hg_error *err) {
+    hg_generator *generator;
+    hg_generator_limits limits = {setting->cache_pages, setting->max_sequences, hg_task_step_tokens(setting)};
+    HG_TRY(hg_generator_create(setting->engine, setting->text, limits, setting->budget, &generator, err));
+    *worker = generator;
+    return HG_OK;
+}
+
+static void destroy(void *worker) { hg_generator_destroy(worker); }
+static void trim(void *worker) { hg_generator_trim(worker); }
+
+static void add(void *worker, hg_request *request) {
+    hg_text_job *job = &request->text_job;
+    job->sequences = request->sequences;
+    job->count = request->sequence_count;
+    job->scope = request->cache_scope;
+    job->budget = request->arena.budget;
+    hg_generator_add(worker, job);
+}
+
+static void remove_request(void *worker, hg_request *request) { hg_generator_remove(worker, &request->text_job); }
+
+static hg_status step(void *worker, const hg_request_queue *taken, hg_forward_result *run, hg_error *err) {
+    HG_TRY(hg_generator_step(worker, run, err));
+    for (hg_request *each = taken->first; each; each = each->next) {
+        const hg_text_job *job = &each->text_job;
+        hg_step_part part = {job->step_prompt_tokens, job->step_new_tokens, job->finished_count == job->count};
+        hg_task_report(each, part, job->status, &job->error);
+    }
+    return HG_OK;
+}
+
+static void finish(hg_request *request) {
+    hg_ledger_row *row = &request->row;
+    hg_text_job_fini(&request->text_job);
+    for (size_t i = 0; i < request->sequence_count; i++) {
+        const hg_sequence *sequence = &request->sequences[i];
+        row->tokens_out += (int64_t)sequence->generated_count;
+        if (i && sequence->prompt == sequence[-1].prompt) continue;
+        row->tokens_in += (int64_t)sequence->prompt_count;
+        row->tokens_cached += (int64_t)sequence->cached_count;
+    }
+}
+
+const hg_task hg_generation_task = {true, create, destroy, trim, add, remove_request, step, finish};
