@@ -50,7 +50,7 @@ hg_status hg_emit_gather(hg_lowering *at, const hg_view *table, int axis, const 
     hg_lanes lanes = {1, from->dims[axis], 1};
     for (int i = 0, is_past = 0; i < from->rank; is_past |= order.axes[i++] == axis)
         if (order.axes[i] != axis) *(is_past ? &lanes.inner : &lanes.outer) *= from->dims[order.axes[i]];
-    hg_traced gather = {.step = {.kind = HG_STEP_GATHER, .gather = {lanes, count}}};
+    hg_traced gather = {.step = {.kind = HG_STEP_GATHER, .gather = {lanes, count, NULL}}};
     HG_TRY(hg_emit_dense(at, table, order, &gather.in[HG_GATHER_TABLE]));
     HG_TRY(hg_emit_dense(at, indices, hg_order_row_major(), &gather.in[HG_GATHER_INDICES]));
     HG_TRY(hg_new_view(at, hg_view_type(table), &shape, order, &gather.out));

@@ -54,35 +54,35 @@ static const hg_node *cross_attention(const hg_model *model, int32_t decoder_lay
     return NULL;
 }
 
-static hg_status add_taps(hg_whisper *self, const hg_model *model, const hg_alignment_head *heads, size_t count,
+static hg_status add_taps(hg_whisper *whisper, const hg_model *model, const hg_alignment_head *heads, size_t count,
                           hg_error *err) {
-    hg_tap *taps = hg_arena_array(&self->arena, count, sizeof *taps, err);
+    hg_tap *taps = hg_arena_array(&whisper->arena, count, sizeof *taps, err);
     if (!taps) return HG_NO_MEMORY;
     for (size_t i = 0; i < count; i++) {
         const hg_node *node = cross_attention(model, heads[i].layer);
-        if (!node || heads[i].head < 0 || heads[i].head >= self->traits->heads)
+        if (!node || heads[i].head < 0 || heads[i].head >= whisper->traits->heads)
             return hg_fail(err, HG_INVALID,
                            "alignment head [%d, %d] is outside a decoder of %" PRId64 " layers with %" PRId64 " heads",
-                           heads[i].layer, heads[i].head, self->traits->layers, self->traits->heads);
+                           heads[i].layer, heads[i].head, whisper->traits->layers, whisper->traits->heads);
         taps[i] = (hg_tap){node->layer, heads[i].head};
-        self->depth = model->attentions[node->layer].depth;
-        self->scale = hg_node_float(node, "scale", 1);
+        whisper->depth = model->attentions[node->layer].depth;
+        whisper->scale = hg_node_float(node, "scale", 1);
     }
-    self->runner.packing.taps = taps;
-    self->runner.packing.tap_count = count;
+    whisper->runner.packing.taps = taps;
+    whisper->runner.packing.tap_count = count;
     return HG_OK;
 }
 
-static hg_status fill(hg_whisper *self, const hg_engine *engine, hg_error *err) {
-    const size_t slots = self->max_slots, page_count = slots * hg_pages_for(self->traits->max_positions);
-    HG_TRY(hg_packed_init(&self->runner, engine, page_count, slots, self->traits->max_positions, err));
-    self->pages = hg_arena_array(&self->arena, page_count, sizeof *self->pages, err);
-    self->slots = hg_arena_array(&self->arena, slots, sizeof *self->slots, err);
-    self->pieces = hg_arena_array(&self->arena, slots, sizeof *self->pieces, err);
-    self->sources = hg_arena_array(&self->arena, slots, sizeof *self->sources, err);
-    if (!self->pages || !self->slots || !self->pieces || !self->sources) return HG_NO_MEMORY;
-    for (size_t i = 0; i < page_count; i++) self->pages[i] = (int32_t)i;
-    for (size_t i = 0; i < slots; i++) self->slots[i].arena.budget = self->arena.budget;
+static hg_status fill(hg_whisper *whisper, const hg_engine *engine, hg_error *err) {
+    const size_t slots = whisper->max_slots, page_count = slots * hg_pages_for(whisper->traits->max_positions);
+    HG_TRY(hg_packed_init(&whisper->runner, engine, page_count, slots, whisper->traits->max_positions, err));
+    whisper->pages = hg_arena_array(&whisper->arena, page_count, sizeof *whisper->pages, err);
+    whisper->slots = hg_arena_array(&whisper->arena, slots, sizeof *whisper->slots, err);
+    whisper->pieces = hg_arena_array(&whisper->arena, slots, sizeof *whisper->pieces, err);
+    whisper->sources = hg_arena_array(&whisper->arena, slots, sizeof *whisper->sources, err);
+    if (!whisper->pages || !whisper->slots || !whisper->pieces || !whisper->sources) return HG_NO_MEMORY;
+    for (size_t i = 0; i < page_count; i++) whisper->pages[i] = (int32_t)i;
+    for (size_t i = 0; i < slots; i++) whisper->slots[i].arena.budget = whisper->arena.budget;
     return HG_OK;
 }
 
@@ -93,15 +93,15 @@ hg_status hg_whisper_create(hg_engine *engine, size_t max_slots, const hg_alignm
     if (!traits) return hg_fail(err, HG_UNSUPPORTED, "the model is not a Whisper");
     if (max_slots < 1 || max_slots > MAX_SLOTS)
         return hg_fail(err, HG_INVALID, "%zu slots; expected from 1 to %d", max_slots, MAX_SLOTS);
-    hg_whisper *self = malloc(sizeof *self);
-    if (!self) return hg_fail(err, HG_NO_MEMORY, "out of memory for a runner");
-    *self = (hg_whisper){traits, .arena.budget = engine->arena.budget, .max_slots = max_slots};
-    hg_status status = fill(self, engine, err);
-    if (status == HG_OK) status = add_taps(self, engine->model, heads, head_count, err);
+    hg_whisper *whisper = malloc(sizeof *whisper);
+    if (!whisper) return hg_fail(err, HG_NO_MEMORY, "out of memory for a runner");
+    *whisper = (hg_whisper){traits, .arena.budget = engine->arena.budget, .max_slots = max_slots};
+    hg_status status = fill(whisper, engine, err);
+    if (status == HG_OK) status = add_taps(whisper, engine->model, heads, head_count, err);
     if (status == HG_OK)
-        *out = self;
+        *out = whisper;
     else
-        hg_whisper_destroy(self);
+        hg_whisper_destroy(whisper);
     return status;
 }
 
@@ -110,104 +110,106 @@ static void drop_keys(slot_keys *slot) {
     slot->keys = NULL;
 }
 
-void hg_whisper_destroy(hg_whisper *self) {
-    if (!self) return;
-    for (size_t i = 0; i < self->slot_count; i++) drop_keys(&self->slots[i]);
-    hg_packed_fini(&self->runner);
-    hg_arena_fini(&self->arena);
-    free(self);
+void hg_whisper_destroy(hg_whisper *whisper) {
+    if (!whisper) return;
+    for (size_t i = 0; i < whisper->slot_count; i++) drop_keys(&whisper->slots[i]);
+    hg_packed_fini(&whisper->runner);
+    hg_arena_fini(&whisper->arena);
+    free(whisper);
 }
 
-static hg_status resize_pages(hg_whisper *self, size_t slot_count, hg_error *err) {
-    hg_kv_cache *kv = &self->runner.kv;
-    HG_TRY(hg_page_store_resize(&kv->tokens.host, slot_count * hg_pages_for(self->traits->max_positions), err));
-    return hg_page_store_resize(&kv->sources.host, slot_count * hg_pages_for(self->traits->frames), err);
+static hg_status resize_pages(hg_whisper *whisper, size_t slot_count, hg_error *err) {
+    hg_kv_cache *kv = &whisper->runner.kv;
+    HG_TRY(hg_page_store_resize(&kv->tokens.host, slot_count * hg_pages_for(whisper->traits->max_positions), err));
+    return hg_page_store_resize(&kv->sources.host, slot_count * hg_pages_for(whisper->traits->frames), err);
 }
 
-hg_status hg_whisper_resize(hg_whisper *self, size_t slot_count, hg_error *err) {
-    hg_status status = resize_pages(self, slot_count, err);
+hg_status hg_whisper_resize(hg_whisper *whisper, size_t slot_count, hg_error *err) {
+    hg_status status = resize_pages(whisper, slot_count, err);
     hg_error unused;
-    if (status != HG_OK) return resize_pages(self, self->slot_count, &unused) == HG_OK ? status : HG_NO_MEMORY;
-    for (size_t i = slot_count; i < self->slot_count; i++) drop_keys(&self->slots[i]);
-    self->slot_count = slot_count;
+    if (status != HG_OK) return resize_pages(whisper, whisper->slot_count, &unused) == HG_OK ? status : HG_NO_MEMORY;
+    for (size_t i = slot_count; i < whisper->slot_count; i++) drop_keys(&whisper->slots[i]);
+    whisper->slot_count = slot_count;
     return HG_OK;
 }
 
-void hg_whisper_trim(hg_whisper *self) { hg_packed_trim(&self->runner); }
+void hg_whisper_trim(hg_whisper *whisper) { hg_packed_trim(&whisper->runner); }
 
-static hg_packed_batch batch_of(hg_whisper *self, const hg_whisper_piece *pieces, size_t count) {
-    assert(count <= self->slot_count);
+static hg_packed_batch batch_of(hg_whisper *whisper, const hg_whisper_piece *pieces, size_t count) {
+    assert(count <= whisper->slot_count);
     for (size_t i = 0; i < count; i++) {
         const hg_whisper_piece *piece = &pieces[i];
-        assert(piece->slot < self->slot_count);
-        const int32_t *pages = self->pages + piece->slot * hg_pages_for(self->traits->max_positions);
-        self->pieces[i] =
+        assert(piece->slot < whisper->slot_count);
+        const int32_t *pages = whisper->pages + piece->slot * hg_pages_for(whisper->traits->max_positions);
+        whisper->pieces[i] =
             (hg_piece){piece->tokens, NULL, piece->count, piece->first_position, pages, piece->wanted_count};
-        self->sources[i] = piece->slot;
+        whisper->sources[i] = piece->slot;
     }
-    return (hg_packed_batch){self->pieces, count, .sources = self->sources};
+    return (hg_packed_batch){whisper->pieces, count, .sources = whisper->sources};
 }
 
-static hg_packed_batch storing_batch(hg_whisper *self, const hg_whisper_window *window) {
+static hg_packed_batch storing_batch(hg_whisper *whisper, const hg_whisper_window *window) {
     static const int32_t any_token = 0;
-    hg_packed_batch batch = batch_of(self, &(hg_whisper_piece){window->slot, &any_token, .count = 1}, 1);
+    hg_packed_batch batch = batch_of(whisper, &(hg_whisper_piece){window->slot, &any_token, .count = 1}, 1);
     batch.stores_source = true;
     batch.samples = window->samples;
     batch.sample_count = window->count;
     return batch;
 }
 
-hg_status hg_whisper_encode(hg_whisper *self, const hg_whisper_window *window, hg_forward_result *out, hg_error *err) {
+hg_status hg_whisper_encode(hg_whisper *whisper, const hg_whisper_window *window, hg_forward_result *out,
+                            hg_error *err) {
     *out = (hg_forward_result){0};
-    const hg_packed_batch batch = storing_batch(self, window);
-    const int64_t frames = self->traits->frames;
-    slot_keys *slot = &self->slots[window->slot];
+    const hg_packed_batch batch = storing_batch(whisper, window);
+    const int64_t frames = whisper->traits->frames;
+    slot_keys *slot = &whisper->slots[window->slot];
     if (!window->will_align) {
         drop_keys(slot);
     } else if (!slot->keys) {
-        slot->keys =
-            hg_arena_array(&slot->arena, self->runner.packing.tap_count * frames, self->depth * sizeof(float), err);
+        slot->keys = hg_arena_array(&slot->arena, whisper->runner.packing.tap_count * frames,
+                                    whisper->depth * sizeof(float), err);
         if (!slot->keys) return HG_NO_MEMORY;
     }
-    HG_TRY(hg_packed_run(&self->runner, &batch, out, err));
-    return slot->keys ? hg_packed_fetch_taps(&self->runner, 0, frames, slot->keys, out, err) : HG_OK;
+    HG_TRY(hg_packed_run(&whisper->runner, &batch, out, err));
+    return slot->keys ? hg_packed_fetch_taps(&whisper->runner, 0, frames, slot->keys, out, err) : HG_OK;
 }
 
-static hg_status align(hg_whisper *self, const hg_whisper_piece *piece, int64_t first_row, hg_arena *scratch,
+static hg_status align(hg_whisper *whisper, const hg_whisper_piece *piece, int64_t first_row, hg_arena *scratch,
                        hg_forward_result *out, hg_error *err) {
-    const int64_t frames = self->traits->frames, depth = self->depth;
-    const int64_t rows = (int64_t)self->runner.packing.tap_count * piece->count;
-    const float *keys = self->slots[piece->slot].keys;
+    const int64_t frames = whisper->traits->frames, depth = whisper->depth;
+    const int64_t rows = (int64_t)whisper->runner.packing.tap_count * piece->count;
+    const float *keys = whisper->slots[piece->slot].keys;
     assert(keys);
     float *queries = hg_arena_bytes(scratch, rows * depth * sizeof *queries, err);
     if (!queries) return HG_NO_MEMORY;
-    HG_TRY(hg_packed_fetch_taps(&self->runner, first_row, piece->count, queries, out, err));
+    HG_TRY(hg_packed_fetch_taps(&whisper->runner, first_row, piece->count, queries, out, err));
     const uint64_t start_ns = hg_now_ns();
     for (int64_t row = 0; row < rows; row++)
         hg_attention_shares(queries + row * depth, keys + row / piece->count * frames * depth, frames, depth,
-                            self->scale, piece->alignments + row * frames);
+                            whisper->scale, piece->alignments + row * frames);
     out->busy_ns[CPU] += hg_now_ns() - start_ns;
     return HG_OK;
 }
 
-hg_status hg_whisper_decode(hg_whisper *self, const hg_whisper_piece *pieces, size_t count, hg_forward_result *out,
+hg_status hg_whisper_decode(hg_whisper *whisper, const hg_whisper_piece *pieces, size_t count, hg_forward_result *out,
                             hg_error *err) {
     *out = (hg_forward_result){0};
     if (count == 0) return HG_OK;
-    const hg_packed_batch batch = batch_of(self, pieces, count);
-    hg_status status = hg_packed_run(&self->runner, &batch, out, err);
-    hg_arena scratch = {.budget = self->arena.budget};
+    const hg_packed_batch batch = batch_of(whisper, pieces, count);
+    hg_status status = hg_packed_run(&whisper->runner, &batch, out, err);
+    hg_arena scratch = {.budget = whisper->arena.budget};
     int64_t row = 0;
     for (const hg_whisper_piece *piece = pieces; piece < pieces + count && status == HG_OK; row += piece++->count) {
         out->failed_device = CPU;
-        if (piece->alignments) status = align(self, piece, row, &scratch, out, err);
+        if (piece->alignments) status = align(whisper, piece, row, &scratch, out, err);
     }
     hg_arena_fini(&scratch);
     return status;
 }
 
-hg_status hg_whisper_profile(hg_whisper *self, const hg_whisper_piece *pieces, size_t count, int repeats,
+hg_status hg_whisper_profile(hg_whisper *whisper, const hg_whisper_piece *pieces, size_t count, int repeats,
                              hg_arena *arena, hg_step_report **reports, size_t *report_count, hg_error *err) {
-    const hg_packed_batch batch = count ? batch_of(self, pieces, count) : storing_batch(self, &(hg_whisper_window){0});
-    return hg_packed_profile(&self->runner, &batch, repeats, arena, reports, report_count, err);
+    const hg_packed_batch batch =
+        count ? batch_of(whisper, pieces, count) : storing_batch(whisper, &(hg_whisper_window){0});
+    return hg_packed_profile(&whisper->runner, &batch, repeats, arena, reports, report_count, err);
 }
