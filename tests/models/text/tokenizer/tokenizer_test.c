@@ -215,6 +215,26 @@ static void a_megabyte_with_no_break_is_encoded(void **state) {
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         const hg_encode_request request = {repeat(*state, cases[i].unit, cases[i].times), .omits_template = true};
         assert_int_equal(encode(*state, cases[i].kind, request).count, cases[i].id_count);
+        hg_encode_request limited = request;
+        limited.gives_up_above = cases[i].id_count;
+        assert_false(encode(*state, cases[i].kind, limited).has_given_up);
+    }
+}
+
+/* The budget is far too small to encode either text. */
+static void a_text_past_the_limit_is_given_up_early(void **state) {
+    rig *r = *state;
+    const hg_span texts[] = {repeat(r, "a", 1 << 20), repeat(r, "a ", 1 << 19)};
+    for (size_t i = 0; i < HG_COUNT(texts); i++) {
+        hg_arena arena = {.budget = &(hg_memory_budget){.limit_bytes = 5 << 20}};
+        hg_encoding encoding;
+        hg_encode_request request = {.text = texts[i], .gives_up_above = 100};
+        expect_ok(hg_tokenizer_encode(r->tokenizers[BYTE_LEVEL], &request, &arena, &encoding, &r->err), &r->err);
+        assert_true(encoding.has_given_up);
+        request.gives_up_above = 0;
+        assert_int_equal(hg_tokenizer_encode(r->tokenizers[BYTE_LEVEL], &request, &arena, &encoding, &r->err),
+                         HG_NO_MEMORY);
+        hg_arena_fini(&arena);
     }
 }
 
@@ -291,6 +311,7 @@ int main(void) {
         cmocka_unit_test(tokens_can_be_looked_up),
         cmocka_unit_test(a_load_error_names_its_cause),
         cmocka_unit_test(a_megabyte_with_no_break_is_encoded),
+        cmocka_unit_test(a_text_past_the_limit_is_given_up_early),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(threads_share_a_tokenizer),
     };

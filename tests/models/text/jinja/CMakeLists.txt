@@ -1,0 +1,1 @@
+hg_test(jinja SOURCES jinja_test.c LINKS hg_jinja)
