@@ -45,7 +45,7 @@ typedef struct hg_transcription {
     size_t prompt_tokens, generated_tokens;
 
     /* Set by hg_transcription_prepare. */
-    int32_t language_token;
+    const struct hg_language *known_language; /* once it is detected, too */
     hg_encoding prompt_ids;
 } hg_transcription;
 
