@@ -106,7 +106,9 @@ static void try_tools(prober *probe) {
     /* Some only ask for tagged calls, and expect to be given them back as text. */
     if (template->shows_tools && !template->shows_calls && hg_span_has(prompt, hg_call_formats->open))
         template->calls = hg_call_formats;
-    const hg_span answered = try_out(probe, "[" QUESTION "," CALL "," RESULT "]", true, true);
+    const char *conversation = template->shows_calls ? "[" QUESTION "," CALL "," RESULT "]"
+                                                     : "[" QUESTION ", {\"role\": \"assistant\"}," RESULT "]";
+    const hg_span answered = try_out(probe, conversation, true, true);
     template->drops_results = answered.bytes && !hg_span_has(answered, "probe_result");
 }
 
