@@ -5,7 +5,8 @@ include(cmake/options.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder base gemm gemm/cpu gemm/cuda models models/onnx models/checkpoint models/hub models/text/tokenizer
-        models/text/grammar models/text/jinja models/text/chat models/text models/media models/vision policy store server)
+        models/text/grammar models/text/jinja models/text/chat models/text models/media models/speech models/vision
+        policy store server)
     add_subdirectory(${folder})
 endforeach()
 

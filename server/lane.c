@@ -26,6 +26,7 @@ void hg_lane_unload(hg_lane *lane) {
     }
     hg_draft_fini(&lane->draft);
     hg_text_model_destroy(lane->text);
+    hg_speech_model_destroy(lane->speech);
     hg_model_destroy(lane->model);
     hg_arena_fini(&lane->arena);
     lane->served.text = lane->text = NULL;

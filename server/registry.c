@@ -130,6 +130,9 @@ static hg_status read_model(hg_lane *lane, hg_memory_budget *budget, hg_error *e
     HG_TRY(hg_model_load(lane->location.path, budget, &lane->model, err));
     read_vision_files(lane, budget);
     hg_status status = hg_text_model_load(lane->location.folder, lane->model, budget, &lane->text, err);
+    if (status == HG_OK && !lane->text)
+        status = hg_speech_model_load(lane->location.folder, lane->model, budget, &lane->speech, err);
+    if (lane->speech) lane->task = &hg_transcription_task;
     if (lane->text) lane->task = lane->text->kind == HG_SEQUENCES_DECODER ? &hg_generation_task : &hg_embedding_task;
     const hg_sequence_traits *traits = hg_model_sequence_traits(lane->model);
     if (status != HG_OK && !is_onnx(lane)) return status;

@@ -1,0 +1,45 @@
+#include <math.h>
+
+#include "server/tasks/task.h"
+
+static hg_status create(const hg_task_setting *setting, void **worker, hg_error *err) {
+    hg_transcriber *transcriber;
+    HG_TRY(hg_transcriber_create(setting->engine, setting->speech, setting->max_sequences, setting->budget,
+                                 &transcriber, err));
+    *worker = transcriber;
+    return HG_OK;
+}
+
+static void destroy(void *worker) { hg_transcriber_destroy(worker); }
+static void trim(void *worker) { hg_transcriber_trim(worker); }
+
+static void add(void *worker, hg_request *request) {
+    request->speech_job.transcription = request->transcription;
+    request->speech_job.budget = request->arena.budget;
+    hg_transcriber_add(worker, &request->speech_job);
+}
+
+static void remove_request(void *worker, hg_request *request) { hg_transcriber_remove(worker, &request->speech_job); }
+
+static hg_status step(void *worker, const hg_request_queue *taken, hg_forward_result *run, hg_error *err) {
+    hg_transcriber_report report = {0};
+    hg_status status = hg_transcriber_step(worker, &report, err);
+    *run = report.run;
+    for (hg_request *each = taken->first; each && status == HG_OK; each = each->next) {
+        const hg_speech_job *job = &each->speech_job;
+        hg_step_part part = {.is_done = job->is_finished};
+        *(report.is_encoding ? &part.prefill_share : &part.decode_share) = job->step_share;
+        hg_task_report(each, part, job->status, &job->error);
+    }
+    return status;
+}
+
+static void finish(hg_request *request) {
+    const hg_transcription *transcription = request->transcription;
+    hg_speech_job_fini(&request->speech_job);
+    request->row.tokens_in = (int64_t)transcription->prompt_tokens;
+    request->row.tokens_out = (int64_t)transcription->generated_tokens;
+    request->row.audio_us = llround(transcription->seconds * 1e6);
+}
+
+const hg_task hg_transcription_task = {true, create, destroy, trim, add, remove_request, step, finish};
