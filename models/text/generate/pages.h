@@ -35,6 +35,6 @@ HG_MUST_CHECK hg_status hg_pages_take(hg_pages *pages, int32_t *out, hg_error *e
 int32_t hg_pages_share(hg_pages *pages, const hg_digest *digest);
 /* For a page that is computed although it could have been shared, had it been there. */
 void hg_pages_note_miss(hg_pages *pages, const hg_digest *digest);
-void hg_pages_publish(hg_pages *pages, int32_t page, const hg_digest *digest);
+void hg_pages_publish(hg_pages *pages, int32_t index, const hg_digest *digest);
 /* Of pages left together, those left first are given up first. */
-void hg_pages_leave(hg_pages *pages, int32_t page);
+void hg_pages_leave(hg_pages *pages, int32_t index);

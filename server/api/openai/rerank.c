@@ -43,7 +43,7 @@ static hg_status read_pairs(hg_openai_call *call, hg_span query, const json_t *l
     if (!prompts || !state->documents) return HG_NO_MEMORY;
     for (size_t i = 0, total = 0; i < count; i++) {
         char param[48];
-        hg_span text;
+        hg_span text = {0};
         snprintf(param, sizeof param, "documents[%zu]", i);
         HG_TRY(read_document(call, json_array_get(list, i), param, returns_documents, &text));
         HG_TRY(hg_openai_encode(call, param, query, text, rules, &prompts[i]));

@@ -4,7 +4,7 @@
 #include "tests/check.h"
 #include "tests/models/text/generate/toy.h"
 
-enum { MAX_LENGTH = 1200, MAX_SEQUENCES = 3 };
+enum { MAX_LENGTH = TOY_MAX_LENGTH, MAX_SEQUENCES = 3 };
 
 static const hg_text_model toy_text = {.kind = HG_SEQUENCES_DECODER,
                                        .token_count = TOY_TOKENS,

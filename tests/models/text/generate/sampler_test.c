@@ -36,7 +36,7 @@ static void expected_chances(const row *r, const hg_sampling *sampling, double *
     sort_row(r, sorted);
     size_t kept = sampling->top_k ? (size_t)hg_min(sampling->top_k, (int64_t)r->count) : r->count, nucleus = 0;
     for (size_t i = 0; i < kept; i++)
-        total += weights[i] = exp((sorted[i].value - sorted[0].value) / sampling->temperature);
+        total += weights[i] = exp(((double)sorted[i].value - sorted[0].value) / sampling->temperature);
     for (; nucleus < kept && (!nucleus || sum < sampling->top_p * total) && weights[nucleus] >= sampling->min_p;
          nucleus++)
         sum += weights[nucleus];
@@ -126,7 +126,7 @@ static void scores_are_the_log_softmax(void **state) {
         hg_token_value sorted[MAX_LOGITS], top[HG_MAX_TOP_LOGPROBS];
         sort_row(&r, sorted);
         int wanted = trial % (HG_MAX_TOP_LOGPROBS + 1);
-        hg_token_event event = {.id = (int32_t)(lrand48() % r.count), .top_count = wanted};
+        hg_token_event event = {.id = (int32_t)(drand48() * (double)r.count), .top_count = wanted};
         hg_sampler_score(&r.sampler, r.logits, &event, top);
         assert_float_equal(event.logprob, r.logits[event.id] - log(total), 1e-5);
         assert_int_equal(event.top_count, hg_min(wanted, (int64_t)r.count));

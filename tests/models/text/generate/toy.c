@@ -65,7 +65,7 @@ hg_status hg_forward_run(hg_forward *forward, const hg_piece *pieces, size_t cou
     for (const hg_piece *piece = pieces; piece < pieces + count; piece++)
         for (int32_t i = 0; i < piece->count; i++) *slot(forward, piece, piece->first_position + i) = piece->tokens[i];
     for (const hg_piece *piece = pieces; piece < pieces + count; piece++) {
-        int32_t seen[TOY_PAGES * HG_PAGE_TOKENS], end = piece->first_position + piece->count;
+        int32_t seen[TOY_MAX_LENGTH] = {0}, end = piece->first_position + piece->count;
         assert_in_range(piece->count, hg_max(piece->wanted_count, 1), TOY_STEP_TOKENS);
         for (int32_t i = 0; i < end; i++) seen[i] = *slot(forward, piece, i);
         for (int32_t i = end - piece->wanted_count; i < end; i++) toy_logits(seen, i + 1, forward->rows[row++]);

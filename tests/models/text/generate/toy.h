@@ -4,7 +4,7 @@
 
 #include "models/text/text_model.h"
 
-enum { TOY_TOKENS = 24, TOY_END = 23, TOY_PAGES = 512, TOY_STEP_TOKENS = 512 };
+enum { TOY_TOKENS = 24, TOY_END = 23, TOY_PAGES = 512, TOY_STEP_TOKENS = 512, TOY_MAX_LENGTH = 1200 };
 
 struct hg_engine {
     size_t affordable_pages, affordable_tokens; /* more than so many is HG_NO_MEMORY; 0 for no limit */
