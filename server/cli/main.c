@@ -27,7 +27,8 @@ static const command commands[] = {
     {"pull", "MODEL...", HG_COMMAND_PULL, 1, SIZE_MAX, hg_command_pull, "Download models, and print their paths"},
 };
 
-static const char model_help[] = "MODEL is an .onnx file, a folder, or hf:OWNER/NAME[@REVISION][:FILE].\n";
+static const char model_help[] =
+    "MODEL is an .onnx file, a folder with one or with a checkpoint, or hf:OWNER/NAME[@REVISION][:FILE].\n";
 
 static void print_overview(FILE *stream) {
     fputs("Usage: helmgemm COMMAND [FLAG...]\n\n", stream);
@@ -35,7 +36,7 @@ static void print_overview(FILE *stream) {
         fprintf(stream, "  %-8s%-18s%s\n", each->name, each->operands, each->summary);
     fprintf(stream, "\n%s", model_help);
     fputs("`helmgemm COMMAND --help` lists a command's flags, and `helmgemm --version` prints the version.\n\n"
-          "Try: helmgemm serve hf:Xenova/all-MiniLM-L6-v2\n",
+          "Try: helmgemm serve hf:HuggingFaceTB/SmolLM2-135M-Instruct\n",
           stream);
 }
 
