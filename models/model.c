@@ -78,17 +78,28 @@ static hg_status read_and_prepare(hg_model *model, const char *path, hg_error *e
     return status == HG_OK ? list_layers(model, err) : hg_context(err, status, "%s", path);
 }
 
-hg_status hg_model_load(const char *path, hg_memory_budget *budget, hg_model **out, hg_error *err) {
+static hg_status load(const char *path, bool omits_past, hg_memory_budget *budget, hg_model **out, hg_error *err) {
     *out = NULL;
     hg_model *model = calloc(1, sizeof *model);
     if (!model) return hg_fail(err, HG_NO_MEMORY, "out of memory loading %s", path);
     model->graph.arena.budget = model->recognised.arena.budget = budget;
+    model->graph.omits_past = omits_past;
     hg_status status = read_and_prepare(model, path, err);
     if (status == HG_OK)
         *out = model;
     else
         hg_model_destroy(model);
     return status;
+}
+
+hg_status hg_model_load(const char *path, hg_memory_budget *budget, hg_model **out, hg_error *err) {
+    HG_TRY(load(path, false, budget, out, err));
+    if (!(*out)->graph.was_merged || hg_model_sequence_graph(*out)) return HG_OK;
+    /* The branch with a past may have been traced with one token, and then only the other has a mask. */
+    hg_model *other, *first = *out;
+    if (load(path, true, budget, &other, err) == HG_OK && hg_model_sequence_graph(other)) *out = other;
+    hg_model_destroy(*out == first ? other : first);
+    return HG_OK;
 }
 
 void hg_model_destroy(hg_model *model) {

@@ -76,6 +76,8 @@ typedef struct {
     hg_value_id *input_values, *output_values;
     bool is_sequence_form; /* built by us, with the operators of models/ops/sequence.h */
     int64_t max_positions; /* of such a graph's sequences, or 0 if it is not known */
+    /* A merged decoder's file has two graphs. This is the one with a past, unless its reader was told to omit that. */
+    bool was_merged, omits_past;
 } hg_graph;
 
 /* Accepts a zeroed or half-built graph. */

@@ -7,12 +7,13 @@
 
 enum { WINDOW_BYTES = 16 << 10, LENGTH_BYTES = 5, MAX_OUTLINE_BYTES = 1 << 30 };
 
-typedef enum { KEEP, DROP, HOLLOW, REFUSE, LEAVE_IN_FILE } treatment;
+typedef enum { KEEP, DROP, HOLLOW, SUBGRAPH, REFUSE, LEAVE_IN_FILE } treatment;
 
 typedef struct {
     const hg_weight_file *file;
     uint64_t at, window_start, window_end;
     uint8_t window[WINDOW_BYTES];
+    bool is_in_subgraph;
     uint8_t *outline;
     size_t outline_bytes, capacity_bytes;
     hg_memory_budget *budget;
@@ -181,7 +182,7 @@ static treatment treatment_of(const wire_field *field) {
         {"graphs", DROP},
         {"type_protos", DROP},
         {"tp", DROP},
-        {"g", HOLLOW},
+        {"g", SUBGRAPH},
         {"map_type", HOLLOW},
         {"sequence_type", HOLLOW},
         {"optional_type", HOLLOW},
@@ -207,6 +208,13 @@ static hg_status put_message(walker *walk, const wire_field *field) {
     return HG_OK;
 }
 
+static hg_status put_subgraph(walker *walk, const wire_field *field) {
+    walk->is_in_subgraph = true;
+    hg_status status = put_message(walk, field);
+    walk->is_in_subgraph = false;
+    return status;
+}
+
 static hg_status put_field(walker *walk, const wire_field *field, uint64_t *seen) {
     treatment how = treatment_of(field);
     if (how == DROP) return HG_OK;
@@ -222,7 +230,8 @@ static hg_status put_field(walker *walk, const wire_field *field, uint64_t *seen
         *seen |= bit;
     }
     if (how == LEAVE_IN_FILE) return put_span(walk, field);
-    if (how == HOLLOW) return put_header(walk, field->known, 0);
+    if (how == HOLLOW || (how == SUBGRAPH && walk->is_in_subgraph)) return put_header(walk, field->known, 0);
+    if (how == SUBGRAPH) return put_subgraph(walk, field);
     return is_message ? put_message(walk, field) : copy_field(walk, field);
 }
 

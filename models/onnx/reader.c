@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "models/onnx/attributes.h"
+#include "models/onnx/branch.h"
 #include "models/onnx/external.h"
 #include "models/onnx/foreign.h"
 #include "models/onnx/order.h"
@@ -310,6 +311,7 @@ static hg_status read_model(importer *in) {
     const Onnx__ModelProto *model;
     HG_TRY(parse_model(in->source.file, &in->scratch, &model, in->err));
     HG_TRY(read_opsets(in, model));
+    HG_TRY(hg_onnx_keep_branch(model->graph, !in->graph->omits_past, &in->scratch, &in->graph->was_merged, in->err));
     return read_graph(in, model->graph);
 }
 

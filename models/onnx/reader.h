@@ -3,7 +3,7 @@
 
 #include "models/graph/graph.h"
 
-/* Fills a graph that is zeroed but for its arena's budget; the caller finishes it, on failure too.
+/* Fills a graph that is zeroed but for its arena's budget and `omits_past`; the caller finishes it, on failure too.
  * Nodes come out sorted, with every input defined. `Constant` nodes become constant values, and an input that has an
  * initializer is a constant. Raw tensors above 4 KiB stay in their file and never pass through memory here.
  * Whether we have each operator is not this function's concern. */

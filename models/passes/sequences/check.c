@@ -136,13 +136,14 @@ static hg_status run_and_compare(checker *c, int64_t prefix, bool steps, const h
     const hg_survey *survey = c->survey;
     HG_TRY(find_weights(c, whole));
     HG_TRY(hg_token_ports_find(whole, &c->arena, &c->whole_ports, c->err));
+    c->whole_ports.hidden_size = survey->ports->hidden_size;
     HG_TRY(hg_probe_init(&c->probes[WHOLE], whole, &c->whole_ports, 0, HG_CHECKED_TOKENS, c->err));
     HG_TRY(stand_in_for_weights(c, &c->probes[WHOLE]));
     HG_TRY(hg_probe_init(&c->probes[PREFIX], survey->graph, survey->ports, 0, prefix, c->err));
     HG_TRY(stand_in_for_weights(c, &c->probes[PREFIX]));
     HG_TRY(compare_layers(c, &c->probes[PREFIX]));
     if (!steps || !c->agrees) return HG_OK;
-    HG_TRY(hg_probe_init(&c->probes[STEP], survey->graph, survey->ports, prefix, 1, c->err));
+    HG_TRY(hg_probe_init(&c->probes[STEP], survey->graph, survey->ports, prefix, HG_CHECKED_TOKENS - prefix, c->err));
     HG_TRY(hand_over_presents(c));
     if (!c->agrees) return HG_OK;
     HG_TRY(stand_in_for_weights(c, &c->probes[STEP]));

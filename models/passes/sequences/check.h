@@ -7,7 +7,7 @@
 
 enum { HG_CHECKED_TOKENS = 4 };
 
-/* Runs the surveyed graph on the prompt's first `prefix` tokens, and with `steps` on the next one after their presents.
+/* Runs the surveyed graph on the prompt's first `prefix` tokens, and with `steps` on the rest after their presents.
  * `whole` runs all of the prompt at once: it is that graph, or one that shares its layers and static values.
  * If they differ, `agrees` is false and `err` says where. */
 HG_MUST_CHECK hg_status hg_check_prompt(const hg_survey *survey, int64_t prefix, bool steps, const hg_graph *whole,

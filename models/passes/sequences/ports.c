@@ -26,11 +26,22 @@ static int find_present(const hg_graph *graph, const hg_port *past, size_t first
     return -1;
 }
 
-/* The last free axis, unless that is the batch's. */
+static bool is_named(const hg_port *port, int axis, const char *word) {
+    return port->dim_names[axis] && strstr(port->dim_names[axis], word);
+}
+
+/* The free axis that is named for the sequence, or else the last one that is not the batch's. */
 static int find_token_axis(const hg_port *past) {
-    for (int axis = past->shape.rank - 1; axis > 0; axis--)
-        if (past->shape.dims[axis] < 0) return axis;
-    return -1;
+    int found = -1;
+    for (int axis = 1; axis < past->shape.rank; axis++)
+        if (past->shape.dims[axis] < 0 && (found < 0 || !is_named(past, found, "seq"))) found = axis;
+    return found;
+}
+
+/* As in "kv_cache_dim" or "batch_size x num_heads". */
+static bool has_hidden_size(const hg_port *past, int axis, int token_axis) {
+    return past->shape.dims[axis] < 0 && axis != token_axis &&
+           (is_named(past, axis, "dim") || is_named(past, axis, "head"));
 }
 
 static bool find_role(const hg_port *port, hg_port_role *out) {
@@ -68,6 +79,8 @@ hg_status hg_token_ports_find(const hg_graph *graph, hg_arena *arena, hg_token_p
         next_output = port->present + 1;
         is_stuck |= port->token_axis < 0 || port->present < 0;
         out->has_past = true;
+        for (int axis = 0; axis < graph->inputs[i].shape.rank; axis++)
+            out->hidden_size |= has_hidden_size(&graph->inputs[i], axis, port->token_axis);
     }
     out->continues = out->has_past && !is_stuck;
     return HG_OK;
@@ -75,8 +88,11 @@ hg_status hg_token_ports_find(const hg_graph *graph, hg_arena *arena, hg_token_p
 
 hg_shape hg_past_shape(const hg_graph *graph, const hg_token_ports *ports, size_t index, int64_t tokens) {
     hg_shape shape = graph->inputs[index].shape;
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (shape.dims[axis] < 0) shape.dims[axis] = axis == ports->inputs[index].token_axis ? tokens : 1;
+    const int token_axis = ports->inputs[index].token_axis;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (has_hidden_size(&graph->inputs[index], axis, token_axis)) shape.dims[axis] = ports->hidden_size;
+        if (shape.dims[axis] < 0) shape.dims[axis] = axis == token_axis ? tokens : 1;
+    }
     return shape;
 }
 

@@ -12,11 +12,13 @@ typedef struct {
     int present;    /* the output that continues it, or -1 */
 } hg_token_port;
 
-typedef struct hg_token_ports {
+typedef struct {
     hg_token_port *inputs; /* one for each of the graph's */
     bool has_past;
     bool continues;       /* a run can start from the presents of the one before */
     bool takes_one_token; /* in each run */
+    /* A past may leave one more size free, such as that of a head. Then this is above zero, and is to be found. */
+    int64_t hidden_size;
 } hg_token_ports;
 
 /* Leaves `out->inputs` NULL unless the graph takes token ids, and nothing that does not follow from them. */

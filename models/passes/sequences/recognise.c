@@ -80,27 +80,43 @@ static hg_status build_sequence_form(hg_model *model, hg_survey *survey, hg_erro
     return hg_model_measure_sequences(model, err);
 }
 
+/* A graph that cannot run that way does not agree. */
+static hg_status agrees_with_itself(const hg_survey *survey, int64_t prefix, bool steps, bool *out, hg_error *err) {
+    hg_status status = hg_check_prompt(survey, prefix, steps, survey->graph, out, err);
+    *out &= status == HG_OK;
+    return status == HG_INVALID ? HG_OK : status;
+}
+
 /* A decoder's earlier tokens do not see later ones, and its past must give what running them again would. */
 static hg_status settle_own_inputs(hg_model *model, const hg_survey *survey, hg_error *err) {
     hg_token_ports *ports = &model->token_ports;
     if (model->traits.kind != HG_SEQUENCES_DECODER) ports->continues = false;
     if (model->traits.kind != HG_SEQUENCES_DECODER || ports->takes_one_token) return HG_OK;
-    bool is_causal, continues = false;
-    hg_status status = hg_check_prompt(survey, HG_CHECKED_TOKENS - 1, false, &model->graph, &is_causal, err);
-    if (status != HG_OK) return status;
-    if (is_causal && ports->continues)
-        status = hg_check_prompt(survey, HG_CHECKED_TOKENS - 1, true, &model->graph, &continues, err);
-    if (is_causal)
-        ports->continues = continues && status == HG_OK;
-    else if (ports->continues)
-        ports->takes_one_token = true; /* it was traced with one token, and so has no mask */
-    else
-        model->traits = (hg_sequence_traits){HG_SEQUENCES_NONE};
-    return status;
+    bool is_causal, takes_chunks, takes_steps;
+    HG_TRY(agrees_with_itself(survey, HG_CHECKED_TOKENS - 1, false, &is_causal, err));
+    if (!is_causal && !ports->continues) model->traits = (hg_sequence_traits){HG_SEQUENCES_NONE};
+    /* One that was traced with a single token has no mask. */
+    ports->takes_one_token = !is_causal;
+    if (!is_causal || !ports->continues) return HG_OK;
+    HG_TRY(agrees_with_itself(survey, HG_CHECKED_TOKENS / 2, true, &takes_chunks, err));
+    if (takes_chunks) return HG_OK;
+    HG_TRY(agrees_with_itself(survey, HG_CHECKED_TOKENS - 1, true, &takes_steps, err));
+    ports->continues = ports->takes_one_token = takes_steps;
+    return HG_OK;
+}
+
+/* With any hidden size but the right one, the trace fails at the first past. */
+static hg_status start_survey(hg_model *model, hg_survey *survey, hg_error *err) {
+    enum { LARGEST_HIDDEN_SIZE = 256 };
+    for (hg_token_ports *ports = &model->token_ports;; ports->hidden_size++) {
+        hg_status status = hg_survey_init(survey, &model->graph, ports, err);
+        if (status != HG_INVALID || ports->hidden_size == 0 || ports->hidden_size == LARGEST_HIDDEN_SIZE) return status;
+        hg_survey_fini(survey);
+    }
 }
 
 static hg_status recognise(hg_model *model, hg_survey *survey, hg_error *err) {
-    HG_TRY(hg_survey_init(survey, &model->graph, &model->token_ports, err));
+    HG_TRY(start_survey(model, survey, err));
     const hg_sequence_traits guessed = guess_traits(survey);
     if (guessed.kind == HG_SEQUENCES_NONE) return HG_OK;
     model->traits = guessed;

@@ -8,9 +8,9 @@
 #include "models/passes/editor.h"
 
 enum {
-    FIRST_COUNT = 5, /* tokens in the first probe */
-    LATER_COUNT = 2,
-    SECOND_PAST = 4,
+    FIRST_COUNT = 5,  /* tokens in the first probe */
+    SECOND_COUNT = 2, /* or else one after a past, since some graphs take no more there */
+    SECOND_PAST = 6,
     MARGIN = 64,           /* how far past the largest constant the last probe goes */
     MOST_TOKENS = 1 << 20, /* in a probe */
     CHEAP_ELEMENTS = 1 << 12,
@@ -142,7 +142,8 @@ hg_status hg_survey_init(hg_survey *survey, const hg_graph *graph, const hg_toke
     survey->largests = hg_arena_array(&survey->arena, graph->value_count, sizeof *survey->largests, err);
     if (!survey->origins || !survey->reaches || !survey->largests) return HG_NO_MEMORY;
     HG_TRY(add_probe(survey, 0, ports->takes_one_token ? 1 : FIRST_COUNT, err));
-    HG_TRY(add_probe(survey, ports->continues ? SECOND_PAST : 0, ports->takes_one_token ? 1 : LATER_COUNT, err));
+    HG_TRY(ports->continues ? add_probe(survey, SECOND_PAST, 1, err)
+                            : add_probe(survey, 0, ports->takes_one_token ? 1 : SECOND_COUNT, err));
     find_origins(survey);
     for (size_t i = 0; i < survey->probe_count; i++) hide_tokens(survey, &survey->probes[i]);
     return find_reaches(survey, err);
@@ -164,6 +165,11 @@ static void find_largests(hg_survey *survey) {
     }
 }
 
+static hg_status is_too_large(const hg_survey *survey, hg_value_id id, int64_t length, hg_error *err) {
+    return hg_fail(err, HG_UNSUPPORTED, "%s is too large to check at %" PRId64 " tokens",
+                   survey->graph->values[id].name, length);
+}
+
 hg_status hg_survey_extend(hg_survey *survey, hg_error *err) {
     /* A rotary frequency that is measured at one length tells the whole turns at up to so many times that length. */
     enum { LADDER_STEP = 128 };
@@ -171,11 +177,16 @@ hg_status hg_survey_extend(hg_survey *survey, hg_error *err) {
     for (size_t id = 0; id < survey->graph->value_count && !survey->max_positions; id++)
         if (!survey->graph->values[id].is_static) length = hg_max(length, survey->reaches[id] + MARGIN);
     if (length > MOST_TOKENS) length = survey->max_positions = MOST_TOKENS;
-    if (length <= SECOND_PAST + LATER_COUNT) return hg_fail(err, HG_UNSUPPORTED, "it has too few positions");
+    if (length <= SECOND_PAST + 1) return hg_fail(err, HG_UNSUPPORTED, "it has too few positions");
     const bool continues = survey->ports->continues;
-    if (continues && length > LADDER_STEP * FIRST_COUNT)
-        HG_TRY(add_probe(survey, length / LADDER_STEP, LATER_COUNT, err));
-    HG_TRY(add_probe(survey, continues ? length - LATER_COUNT : 0, continues ? LATER_COUNT : length, err));
+    for (size_t id = 0; id < survey->graph->value_count && !continues && length * length > MOST_ELEMENTS / 16; id++) {
+        /* Even the trace would work this one out. */
+        const hg_value *value = &survey->graph->values[id];
+        if (value->feeds_shapes && hg_survey_token_axis(survey, (hg_value_id)id) == HG_SEVERAL_AXES)
+            return is_too_large(survey, (hg_value_id)id, length, err);
+    }
+    if (continues && length > LADDER_STEP * FIRST_COUNT) HG_TRY(add_probe(survey, length / LADDER_STEP, 1, err));
+    HG_TRY(add_probe(survey, continues ? length - 1 : 0, continues ? 1 : length, err));
     for (size_t i = 2; i < survey->probe_count; i++) hide_tokens(survey, &survey->probes[i]);
     find_largests(survey);
     return HG_OK;
@@ -192,8 +203,7 @@ hg_status hg_survey_probes_for(const hg_survey *survey, hg_value_id id, int64_t 
     *out = short_ones_do ? 2 : survey->probe_count;
     if (short_ones_do || elements <= MOST_ELEMENTS) return HG_OK;
     const hg_probe *last = &survey->probes[survey->probe_count - 1];
-    return hg_fail(err, HG_UNSUPPORTED, "%s is too large to check at %" PRId64 " tokens",
-                   survey->graph->values[id].name, last->past + last->count);
+    return is_too_large(survey, id, last->past + last->count, err);
 }
 
 hg_status hg_survey_scalar(hg_survey *survey, hg_value_id id, double *out, hg_error *err) {
