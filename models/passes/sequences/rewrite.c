@@ -126,7 +126,7 @@ static hg_status rewrite_nodes(hg_rewriter *r) {
     r->is_open = hg_arena_array(&editor->scratch, first->value_count, sizeof *r->is_open, r->err);
     r->region = hg_arena_array(&editor->scratch, first->node_count, sizeof *r->region, r->err);
     bool *is_needed = hg_arena_array(&editor->scratch, first->value_count, sizeof *is_needed, r->err);
-    if (!r->counterparts || !r->is_open || !r->region || !is_needed) return HG_NO_MEMORY;
+    if (editor->status != HG_OK || !r->counterparts || !r->is_open || !r->region || !is_needed) return HG_NO_MEMORY;
     mark_needed(r, is_needed);
     add_inputs(r);
     for (size_t n = 0; n < first->node_count && editor->status == HG_OK; n++) {
@@ -158,10 +158,13 @@ hg_status hg_rewrite_sequences(hg_survey *survey, hg_sequence_kind kind, hg_grap
     if (survey->graph->node_count == 0) return hg_fail(err, HG_UNSUPPORTED, "it has no attention");
     HG_TRY(copy_values(survey->graph, out, err));
     hg_rewriter r = {survey, survey->graph, kind, .err = err};
-    hg_edit_begin(&r.editor, out, err);
-    hg_status status = rewrite_nodes(&r);
-    if (r.editor.status == HG_OK) r.editor.status = status;
-    HG_TRY(hg_edit_finish(&r.editor));
+    /* The editor's failure comes first, since what follows from it may look like a fault of the graph. */
+    hg_error editing;
+    hg_edit_begin(&r.editor, out, &editing);
+    const hg_status status = rewrite_nodes(&r), edited = hg_edit_finish(&r.editor);
+    if (edited != HG_OK) *err = editing;
+    HG_TRY(edited);
+    HG_TRY(status);
     /* The casts that stood between a norm and its scale are gone now. */
     return hg_graph_rewrite(out, hg_fuse_norm, err);
 }

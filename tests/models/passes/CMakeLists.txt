@@ -1,0 +1,5 @@
+add_library(hg_test_export STATIC export.c)
+target_link_libraries(hg_test_export PUBLIC hg_models hg_cpu hg_test_support PkgConfig::cmocka)
+
+hg_test(passes_sequences SOURCES sequences_test.c LINKS hg_test_export)
+hg_test(passes_allocation SOURCES allocation_test.c LINKS hg_test_export hg_test_failing)
