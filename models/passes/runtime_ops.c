@@ -273,6 +273,6 @@ void hg_expand_runtime_op(hg_editor *editor, hg_node *node) {
                  {"Skip", expand_skip_norm},
                  {"Simplified", expand_rms_norm},
                  {"Gelu", expand_gelu}};
-    for (size_t i = 0; i < HG_COUNT(rules) && !node->op->lower && editor->status == HG_OK; i++)
+    for (size_t i = 0; i < HG_COUNT(rules) && editor->status == HG_OK && !node->op->lower; i++)
         if (strstr(node->op->name, rules[i].word)) rules[i].expand(editor, node);
 }

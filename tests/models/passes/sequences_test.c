@@ -61,27 +61,26 @@ static void check_all(const char *folder, hg_sequence_kind kind, const example *
 
 static void decoders_are_recognised(void **state) {
     static const example examples[] = {
-        {.text = {"no positions"}},
-        {.text = {"rotary", ROTARY, ROTATE_HALF}},
-        {.text = {"no past", ROTARY, ROTATE_HALF, .has_no_past = true}},
-        {.text = {"a free head size", ROTARY, ROTATE_HALF, .past_shape = "[B,2,past_sequence_length,head_dim]"}},
-        {.text = {"scaled rotary",
-                  EMBED CAUSAL ANGLES(FREQUENCIES) "both = Concat<axis=-1>(angles, angles);"
-                                                   "cos = Mul(Cos(both), 1.2); sin = Mul(Sin(both), 1.2)",
-                  ROTATE_HALF}},
-        {.text = {"a part of each head, in pairs",
-                  EMBED CAUSAL ANGLES("[0.7, 0.03]") "cos = Cos(angles); sin = Sin(angles)",
-                  "$x = Slice($, [0], [4], [3], [2]); $y = Slice($, [1], [4], [3], [2]);"
-                  "$p = Concat<axis=4>(Unsqueeze(Sub(Mul($x, cos), Mul($y, sin)), [4]),"
-                  " Unsqueeze(Add(Mul($y, cos), Mul($x, sin)), [4]));"
-                  "$turned = Concat<axis=3>(Reshape($p, [0,0,0,4]), Slice($, [4], [8], [3]))"}},
+        {{"no positions"}},
+        {{"rotary", ROTARY, ROTATE_HALF}},
+        {{"no past", ROTARY, ROTATE_HALF, .has_no_past = true}},
+        {{"a free head size", ROTARY, ROTATE_HALF, .past_shape = "[B,2,past_sequence_length,head_dim]"}},
+        {{"scaled rotary",
+          EMBED CAUSAL ANGLES(FREQUENCIES) "both = Concat<axis=-1>(angles, angles);"
+                                           "cos = Mul(Cos(both), 1.2); sin = Mul(Sin(both), 1.2)",
+          ROTATE_HALF}},
+        {{"a part of each head, in pairs", EMBED CAUSAL ANGLES("[0.7, 0.03]") "cos = Cos(angles); sin = Sin(angles)",
+          "$x = Slice($, [0], [4], [3], [2]); $y = Slice($, [1], [4], [3], [2]);"
+          "$p = Concat<axis=4>(Unsqueeze(Sub(Mul($x, cos), Mul($y, sin)), [4]),"
+          " Unsqueeze(Add(Mul($y, cos), Mul($x, sin)), [4]));"
+          "$turned = Concat<axis=3>(Reshape($p, [0,0,0,4]), Slice($, [4], [8], [3]))"}},
         {{"tables", EMBED CAUSAL TABLES(3000),
           "$turned = com.microsoft.RotaryEmbedding($, position_ids, cosines, sines)"},
          .max_positions = 3000},
-        {.text = {"norms of heads", ROTARY,
-                  "$n = RMSNormalization($, FP32[8]~(0.5,1.5));"
-                  "$turned = Add(Mul($n, cos), Mul(Concat<axis=3>(Neg(Slice($n, [4], [8], [3])), Slice($n, [0], [4], "
-                  "[3])), sin))"}},
+        {{"norms of heads", ROTARY,
+          "$n = RMSNormalization($, FP32[8]~(0.5,1.5));"
+          "$turned = Add(Mul($n, cos), Mul(Concat<axis=3>(Neg(Slice($n, [4], [8], [3])), Slice($n, [0], [4], "
+          "[3])), sin))"}},
         {{"learned positions", LEARNED("Add(position_ids, 2)") CAUSAL}, .max_positions = 64},
         {{"a window", EMBED WINDOW(9)}, .window = 9},
         {{"a window that no short prompt shows", EMBED WINDOW(5000)}, .window = 5000},
@@ -90,16 +89,16 @@ static void decoders_are_recognised(void **state) {
                 "seen = Slice(Slice(Trilu<upper=0>(BOOL[48,48]{1}), first, end, [0]), [0], end, [1]);" PADDING,
           .weigh = "weights# = Cast<to=1>(Softmax(Add(Where(seen, Div(scores#, 2.8), -10000.0), mask)))"},
          .max_positions = 48},
-        {.text = {"a mask by assignment", EMBED
-                  "full = Where(Less(behind, 0), -1000000.0, 0.0); places = Reshape(Range(0, Size(full), 1), [-1,1]);"
-                  "mask = Reshape(ScatterND(ConstantOfShape(Shape(Squeeze(places, [1]))), places, Reshape(full, "
-                  "[-1])), Shape(full))"}},
-        {.text = {"factors and a guard", EMBED CAUSAL,
-                  "$turned = Mul($, Sqrt(Div(1.0, Sqrt(Cast<to=1>(Gather(Shape($), 3))))))",
-                  "p# = Softmax(Add(scores#, mask)); weights# = Where(IsNaN(p#), 0.0, p#)"}},
-        {.text = {"rows of a matrix",
-                  .layer = "g#, u# = Split<axis=1>(Gemm(Reshape(sum#, [-1,32]), FP32[32,48]~0.3, FP32[48]~1));"
-                           "done# = Add(sum#, Reshape(MatMul(Mul(Sigmoid(g#), u#), FP32[24,32]~0.3), Shape(sum#)))"}},
+        {{"a mask by assignment",
+          EMBED "full = Where(Less(behind, 0), -1000000.0, 0.0); places = Reshape(Range(0, Size(full), 1), [-1,1]);"
+                "mask = Reshape(ScatterND(ConstantOfShape(Shape(Squeeze(places, [1]))), places, Reshape(full, "
+                "[-1])), Shape(full))"}},
+        {{"factors and a guard", EMBED CAUSAL,
+          "$turned = Mul($, Sqrt(Div(1.0, Sqrt(Cast<to=1>(Gather(Shape($), 3))))))",
+          "p# = Softmax(Add(scores#, mask)); weights# = Where(IsNaN(p#), 0.0, p#)"}},
+        {{"rows of a matrix",
+          .layer = "g#, u# = Split<axis=1>(Gemm(Reshape(sum#, [-1,32]), FP32[32,48]~0.3, FP32[48]~1));"
+                   "done# = Add(sum#, Reshape(MatMul(Mul(Sigmoid(g#), u#), FP32[24,32]~0.3), Shape(sum#)))"}},
         {{"grouped", EMBED LENGTHS TABLES(64), .attend = GROUPED(", do_rotary=1", "q#, k#, v#"),
           .layer = "n#2, _, _, s# = com.microsoft.SkipSimplifiedLayerNormalization(sum#, x#, FP32[32]~1);"
                    "done# = Add(s#, com.microsoft.FastGelu(n#2))"},
@@ -159,7 +158,7 @@ static void encoders_are_packed_or_run_in_turn(void **state) {
           ENCODER},
          .max_positions = 64},
         {{"one type", LEARNED("Mul(position_ids, 0)") PADDING, ENCODER}, .max_positions = 0},
-        {.text = {"rotary", EMBED PADDING ANGLES(FREQUENCIES) BOTH_HALVES, ROTATE_HALF, ENCODER}},
+        {{"rotary", EMBED PADDING ANGLES(FREQUENCIES) BOTH_HALVES, ROTATE_HALF, ENCODER}},
         {{"relative positions", EMBED "mask = Mul(Abs(Cast<to=1>(behind)), -0.1)", ENCODER}, .reason = "adds a bias"},
         {{"a band", EMBED HIDE("Greater(Abs(behind), 64)"), ENCODER}, .reason = "nor a sliding window"},
         {{"causal", ENCODER}, .reason = "is causal"},
@@ -173,7 +172,7 @@ static void encoders_are_packed_or_run_in_turn(void **state) {
 static void classifiers_keep_their_first_token(void **state) {
     static const example examples[] = {
         {{"gathered", TYPED(BY_BUFFER), SCORE("Gather<axis=1>(last, 0)")}, .max_positions = 66},
-        {.text = {"sliced", EMBED PADDING, SCORE("Squeeze(Slice(last, [0], [1], [1]), [1])")}},
+        {{"sliced", EMBED PADDING, SCORE("Squeeze(Slice(last, [0], [1], [1]), [1])")}},
         {{"the last", EMBED PADDING, SCORE("Gather<axis=1>(last, -1)")}, .reason = "each token alone"},
         {{"the mean", EMBED PADDING, SCORE("ReduceMean<axes=[1], keepdims=0>(last)")}, .reason = "each token alone"},
     };
@@ -182,10 +181,9 @@ static void classifiers_keep_their_first_token(void **state) {
 
 static void other_models_take_only_tensors(void **state) {
     static const example examples[] = {
-        {.text = {"masked words", EMBED PADDING, .has_no_past = true}},
-        {.text = {"labels for each token", EMBED PADDING, .has_no_past = true,
-                  .after = "logits = MatMul(last, FP32[32,9]~1)"}},
-        {.text = {"another input", EMBED CAUSAL "input encoder_hidden_states FP32[B,E,32]"}},
+        {{"masked words", EMBED PADDING, .has_no_past = true}},
+        {{"labels for each token", EMBED PADDING, .has_no_past = true, .after = "logits = MatMul(last, FP32[32,9]~1)"}},
+        {{"another input", EMBED CAUSAL "input encoder_hidden_states FP32[B,E,32]"}},
     };
     check_all(*state, HG_SEQUENCES_NONE, examples, HG_COUNT(examples));
 }
@@ -289,7 +287,7 @@ static void tied_embeddings_are_held_once(void **state) {
     const export_text twice = {"stored twice", .after = "logits = MatMul(last, head)"};
     const export_text backwards = {"stored as the head", "x0 = Gather(Transpose(head), input_ids);" CAUSAL,
                                    .after = twice.after};
-    const size_t once = resident_bytes(*state, (export_text){.name = "stored once"}, 0);
+    const size_t once = resident_bytes(*state, (export_text){"stored once"}, 0);
     assert_int_equal(resident_bytes(*state, twice, 0), once);
     assert_int_equal(resident_bytes(*state, backwards, 0), once);
     assert_int_equal(resident_bytes(*state, twice, 0.001f), once + 32 * EXPORT_IDS * sizeof(float));
@@ -326,7 +324,7 @@ static void a_merged_decoder_is_the_branch_that_is_recognised(void **state) {
         size_t input_count;
         bool is_slow;
     } examples[] = {
-        {{.name = "plain"}, {.has_no_past = true}, 7, false},
+        {{"plain"}, {.has_no_past = true}, 7, false},
         {{"traced with one token", EMBED PADDING}, {.has_no_past = true}, 3, false},
         {{"ALiBi", EMBED ALIBI}, {.before = EMBED ALIBI, .has_no_past = true}, 7, true},
     };
@@ -345,7 +343,7 @@ static void a_merged_decoder_is_the_branch_that_is_recognised(void **state) {
 static void an_unmasked_decoder_gets_one_token_at_a_time(void **state) {
     exported unmasked, masked;
     open_text(&unmasked, *state, &(export_text){"unmasked", EMBED HIDE("Less(behind, -100000)")}, HG_PRECISION_F32);
-    open_text(&masked, *state, &(export_text){.name = "masked"}, HG_PRECISION_F32);
+    open_text(&masked, *state, &(export_text){"masked"}, HG_PRECISION_F32);
     assert_non_null(strstr(unmasked.model->traits.slow_reason.text, "not causal"));
     hg_tensor answers[2];
     expect_ok(export_answers(&unmasked, (int64_t[]){20, 7}, answers), &unmasked.err);
