@@ -95,7 +95,9 @@ static hg_status set_max_cache(hg_options *options, const char *text, hg_error *
 }
 
 static hg_status set_max_body(hg_options *options, const char *text, hg_error *err) {
-    return parse_bytes(text, &options->http.max_body_bytes, err);
+    HG_TRY(parse_bytes(text, &options->http.max_body_bytes, err));
+    options->http.max_upload_bytes = options->http.max_body_bytes;
+    return HG_OK;
 }
 
 static hg_status set_watts(hg_options *options, const char *text, hg_error *err) {
@@ -167,7 +169,7 @@ static const flag flags[] = {
      "for weights and requests; default: 85% of the cgroup's or machine's"},
     {"--max-cache", "SIZE", SERVE, set_max_cache, 0,
      "for a language model's keys and values; default: half of what weights leave"},
-    {"--max-body", "SIZE", SERVE, set_max_body, 0, "of a request; default: 64M"},
+    {"--max-body", "SIZE", SERVE, set_max_body, 0, "of a request; default: 64M, and 2G with a recording"},
     {"--max-queue", "N", SERVE, set_max_queue, 0, "requests that may wait for one model; default: 1024"},
     {"--max-batch", "N", SERVE, set_max_batch, 0, "requests, or generated texts, that run together; default: 32"},
     {"--cpu-watts", "IDLE:FULL", SERVE | HG_COMMAND_DEVICES, set_watts, 0,

@@ -21,7 +21,7 @@ enum {
 hg_http_options hg_http_default_options(void) {
     return (hg_http_options){
         .listen = "127.0.0.1:8000",
-        .worker_count = 2,
+        .worker_count = 4, /* a long recording holds one for seconds */
         .max_connections = 4096,
         .max_header_bytes = 32 << 10,
         .max_body_bytes = 64 << 20,

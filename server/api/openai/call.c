@@ -1,8 +1,15 @@
 #include "server/api/openai/call.h"
 
-#include "server/api/openai/document.h"
-#include "server/api/openai/models.h"
+#include "server/api/openai/form.h"
 #include "server/api/support.h"
+
+void hg_openai_print_energy(hg_text *text, const hg_openai_call *call) {
+    const hg_ledger_row *row = &call->request.row;
+    hg_text_quote(text, ",\"helmgemm\":{\"plan\":", row->plan);
+    hg_text_print(text, ",\"energy_joules\":%.6f", (double)row->energy_uj / 1e6);
+    hg_text_quote(text, ",\"energy_source\":", row->energy_source);
+    hg_text_print(text, "}");
+}
 
 static void end_stream(hg_openai_call *call) {
     hg_error ignored;
@@ -23,15 +30,23 @@ static void on_recorded(hg_request *request) {
     }
     hg_api_add_identity_headers(call->exchange, request->row.id, request->row.plan);
     hg_api_add_energy_headers(call->exchange, &request->row);
+    call->reply_part = (struct iovec){call->reply.data, call->reply.bytes};
     if (call->fault.status == HG_OK)
-        hg_http_send_json(call->exchange, 200, call->reply.data, call->reply.bytes);
+        hg_http_send(call->exchange, 200, call->content_type, &call->reply_part, 1);
     else
         hg_openai_send_error(call->exchange, &call->fault);
 }
 
 static bool has_hung_up(const hg_openai_call *call) { return __atomic_load_n(&call->has_hung_up, __ATOMIC_RELAXED); }
 
+static void release_state(hg_openai_call *call) {
+    if (call->state && call->route->release) call->route->release(call);
+}
+
+/* On a worker, since giving a large upload back takes a while. */
 static void record(hg_openai_call *call, hg_status status) {
+    release_state(call);
+    hg_http_free_body(call->exchange);
     hg_openai_blame(&call->fault, status, NULL);
     if (has_hung_up(call))
         call->fault = (hg_openai_fault){HG_INVALID, HG_ROW_STATUS_HUNG_UP, .message = "the caller hung up"};
@@ -44,9 +59,12 @@ static hg_status write_reply(hg_openai_call *call) {
     return hg_text_status(&call->reply);
 }
 
-static void write_on_worker(hg_http_exchange *exchange) {
+static void finish_on_worker(hg_http_exchange *exchange) {
     hg_openai_call *call = exchange->state;
-    hg_status status = write_reply(call);
+    const hg_job *job = &call->request.job;
+    if (job->status != HG_OK && call->fault.status == HG_OK) call->fault.error = job->error;
+    hg_openai_blame(&call->fault, job->status, call->route->kind == HG_OPENAI_SPEECH ? "file" : NULL);
+    hg_status status = call->fault.status != HG_OK || has_hung_up(call) ? HG_OK : write_reply(call);
     if (status == HG_NO_MEMORY) {
         hg_service_reclaim_memory(exchange->context);
         status = write_reply(call);
@@ -55,12 +73,7 @@ static void write_on_worker(hg_http_exchange *exchange) {
 }
 
 static void on_computed(hg_request *request) {
-    hg_openai_call *call = (hg_openai_call *)request;
-    if (request->job.status != HG_OK && call->fault.status == HG_OK) call->fault.error = request->job.error;
-    if (request->job.status != HG_OK || call->fault.status != HG_OK || has_hung_up(call))
-        record(call, request->job.status);
-    else
-        hg_http_run_on_worker(call->exchange, write_on_worker);
+    hg_http_run_on_worker(((hg_openai_call *)request)->exchange, finish_on_worker);
 }
 
 /* On the event loop, as is `on_hang_up`, so that a request is never cancelled while it is being queued. */
@@ -76,14 +89,14 @@ static void submit(hg_http_exchange *exchange) {
         has_hung_up(call) ? HG_BUSY : hg_service_submit(exchange->context, call->served, &call->request, &err);
     call->is_submitted = status == HG_OK;
     if (call->is_submitted) return;
-    call->fault.error = err;
-    record(call, status);
+    call->fault = (hg_openai_fault){.status = status, .error = err};
+    on_computed(&call->request);
 }
 
 static void on_hang_up(hg_http_exchange *exchange) {
     hg_openai_call *call = exchange->state;
     __atomic_store_n(&call->has_hung_up, true, __ATOMIC_RELAXED);
-    if (call->is_submitted && hg_service_cancel(exchange->context, &call->request)) record(call, HG_OK);
+    if (call->is_submitted && hg_service_cancel(exchange->context, &call->request)) on_computed(&call->request);
 }
 
 static hg_status read_model(hg_openai_call *call, hg_fields *body) {
@@ -93,8 +106,9 @@ static hg_status read_model(hg_openai_call *call, hg_fields *body) {
     const char *kept =
         hg_arena_text(&call->exchange->arena, name, strnlen(name, HG_ROW_MAX_TEXT_BYTES), &call->fault.error);
     if (!kept) return HG_NO_MEMORY;
-    call->request.row.model = kept;
+    call->model_name = kept;
     call->served = hg_openai_find_model(call->exchange, name, &call->fault);
+    call->request.row.model = call->served ? call->served->name : kept; /* so that a model has one total */
     return call->served ? hg_openai_check_kind(call->served, call->route->kind, &call->fault) : call->fault.status;
 }
 
@@ -110,8 +124,12 @@ static hg_status read_fields(hg_openai_call *call, const json_t *root) {
 
 static hg_status read_body(hg_openai_call *call) {
     hg_openai_document document;
-    hg_status status = hg_openai_document_init(&document, call->exchange->body, call->exchange->body_bytes,
-                                               call->request.arena.budget, &call->fault);
+    const hg_http_exchange *exchange = call->exchange;
+    hg_memory_budget *budget = call->request.arena.budget;
+    hg_status status =
+        call->route->kind == HG_OPENAI_SPEECH
+            ? hg_openai_form_init(&document, exchange, budget, &call->file, &call->fault)
+            : hg_openai_document_init(&document, exchange->body, exchange->body_bytes, budget, &call->fault);
     if (status == HG_OK) status = read_fields(call, document.root);
     hg_openai_document_fini(&document);
     return status;
@@ -121,12 +139,14 @@ static void read_on_worker(hg_http_exchange *exchange) {
     hg_openai_call *call = exchange->state;
     hg_status status = has_hung_up(call) ? HG_BUSY : read_body(call);
     if (status == HG_NO_MEMORY) {
+        release_state(call);
+        call->state = NULL;
         call->fault = (hg_openai_fault){0};
         hg_arena_fini(&call->request.arena);
         hg_service_reclaim_memory(exchange->context);
         status = read_body(call);
     }
-    hg_http_free_body(exchange);
+    if (!call->file.bytes) hg_http_free_body(exchange);
     if (status == HG_OK)
         hg_http_run_on_loop(exchange, submit);
     else
@@ -151,6 +171,7 @@ void hg_openai_serve(hg_http_exchange *exchange, const hg_openai_route *route) {
     request->on_recorded = on_recorded;
     call->exchange = exchange;
     call->route = route;
+    call->content_type = "application/json";
     call->has_hung_up = hg_http_has_hung_up(exchange);
     exchange->state = call;
     exchange->on_hang_up = on_hang_up;
@@ -160,5 +181,5 @@ void hg_openai_serve(hg_http_exchange *exchange, const hg_openai_route *route) {
         return;
     }
     call->fault = (hg_openai_fault){HG_INVALID, exchange->refusal_status, .error = exchange->refusal};
-    record(call, HG_INVALID);
+    on_computed(request);
 }

@@ -138,7 +138,8 @@ static void write_reply(hg_openai_call *call, hg_text *reply) {
 }
 
 void hg_openai_chat_completions(hg_http_exchange *exchange) {
-    static const hg_openai_route route = {"/v1/chat/completions", HG_SEQUENCES_DECODER, sizeof(hg_conversation),
-                                          read_request,           write_reply,          hg_envelope_write_failure};
+    static const hg_openai_route route = {
+        "/v1/chat/completions", HG_SEQUENCES_DECODER, sizeof(hg_conversation),
+        read_request,           write_reply,          .write_failure = hg_envelope_write_failure};
     hg_openai_serve(exchange, &route);
 }

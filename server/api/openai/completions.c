@@ -181,7 +181,8 @@ static hg_status read_request(hg_openai_call *call, hg_fields *body) {
 static void write_reply(hg_openai_call *call, hg_text *reply) { hg_envelope_write(&envelope, call->state, 0, reply); }
 
 void hg_openai_completions(hg_http_exchange *exchange) {
-    static const hg_openai_route route = {"/v1/completions", HG_SEQUENCES_DECODER, sizeof(completion),
-                                          read_request,      write_reply,          hg_envelope_write_failure};
+    static const hg_openai_route route = {"/v1/completions",  HG_SEQUENCES_DECODER,
+                                          sizeof(completion), read_request,
+                                          write_reply,        .write_failure = hg_envelope_write_failure};
     hg_openai_serve(exchange, &route);
 }

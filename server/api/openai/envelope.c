@@ -7,7 +7,7 @@ static void print_start(hg_text *text, const hg_envelope *envelope, const hg_ope
     hg_text_print(text, "%s{\"id\":\"%s%s\",\"object\":\"%s\",\"created\":%" PRId64, call->is_streamed ? "data: " : "",
                   envelope->id_prefix, row->id, call->is_streamed ? envelope->chunk_object : envelope->object,
                   row->started_us / 1000000);
-    hg_text_quote(text, ",\"model\":", row->model);
+    hg_text_quote(text, ",\"model\":", call->model_name);
     hg_text_print(text, ",\"choices\":[");
 }
 

@@ -134,11 +134,3 @@ hg_status hg_generation_begin(hg_generation *generation, const char *param, cons
     for (size_t i = 0; i < count; i++) HG_TRY(add_choice(generation, param, &prompts[i / n]));
     return HG_OK;
 }
-
-void hg_openai_print_energy(hg_text *text, const hg_openai_call *call) {
-    const hg_ledger_row *row = &call->request.row;
-    hg_text_quote(text, ",\"helmgemm\":{\"plan\":", row->plan);
-    hg_text_print(text, ",\"energy_joules\":%.6f", (double)row->energy_uj / 1e6);
-    hg_text_quote(text, ",\"energy_source\":", row->energy_source);
-    hg_text_print(text, "}");
-}

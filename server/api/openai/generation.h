@@ -43,6 +43,3 @@ bool hg_choice_was_cut_short(const hg_choice *choice);
 
 /* In text that is UTF-8. */
 size_t hg_count_characters(hg_span text);
-
-/* ,"helmgemm":{...}: what a stream says in place of the reply's headers. */
-void hg_openai_print_energy(hg_text *text, const hg_openai_call *call);

@@ -14,10 +14,12 @@ static const hg_served_model *find_by_repository(const hg_service *service, cons
     return NULL;
 }
 
+static bool is_served_here(const hg_served_model *served) { return served->model && (served->text || served->speech); }
+
 const hg_served_model *hg_openai_find_model(hg_http_exchange *exchange, const char *name, hg_openai_fault *fault) {
     const hg_served_model *served = hg_service_find(exchange->context, name);
     if (!served) served = find_by_repository(exchange->context, name);
-    if (served && served->model && served->text) return served;
+    if (served && is_served_here(served)) return served;
     if (!served) {
         hg_openai_refuse(fault, "model_not_found", "model", "there is no model \"%.200s\"", name);
         fault->http_status = 404;
@@ -38,18 +40,21 @@ hg_status hg_openai_check_kind(const hg_served_model *served, hg_sequence_kind k
             "generates text; its routes are /v1/completions, /v1/chat/completions and /v1/responses",
         [HG_SEQUENCES_ENCODER] = "makes embeddings; its route is /v1/embeddings",
         [HG_SEQUENCES_CLASSIFIER] = "scores texts; its route is /v1/rerank",
+        [HG_OPENAI_SPEECH] = "transcribes speech; its route is /v1/audio/transcriptions",
     };
-    if (served->text->kind == kind) return HG_OK;
-    return hg_openai_refuse(fault, "model_not_supported", "model", "model \"%s\" %s", served->name,
-                            uses[served->text->kind]);
+    const hg_sequence_kind own_kind = served->speech ? HG_OPENAI_SPEECH : served->text->kind;
+    if (own_kind == kind) return HG_OK;
+    return hg_openai_refuse(fault, "model_not_supported", "model", "model \"%s\" %s", served->name, uses[own_kind]);
 }
 
 static void print_model(hg_text *text, const char *before, const hg_served_model *served) {
     hg_text_print(text, "%s{\"object\":\"model\",\"created\":0,\"owned_by\":\"helmgemm\"", before);
     hg_text_quote(text, ",\"id\":", served->name);
     if (served->repository) hg_text_quote(text, ",\"root\":", served->repository);
-    const bool is_decoder = served->text->kind == HG_SEQUENCES_DECODER;
-    hg_text_print(text, ",\"max_model_len\":%zu}", is_decoder ? served->cache_tokens : served->text->context_tokens);
+    if (served->text)
+        hg_text_print(text, ",\"max_model_len\":%zu",
+                      served->text->kind == HG_SEQUENCES_DECODER ? served->cache_tokens : served->text->context_tokens);
+    hg_text_print(text, "}");
 }
 
 static void send_text_or_fault(hg_http_exchange *exchange, const hg_text *text, hg_openai_fault *fault) {
@@ -66,7 +71,7 @@ void hg_openai_models(hg_http_exchange *exchange) {
     hg_text_print(&text, "{\"object\":\"list\",\"data\":[");
     for (size_t i = 0, listed = 0; i < hg_service_model_count(exchange->context); i++) {
         const hg_served_model *served = hg_service_model(exchange->context, i);
-        if (served->model && served->text) print_model(&text, listed++ ? "," : "", served);
+        if (is_served_here(served)) print_model(&text, listed++ ? "," : "", served);
     }
     hg_text_print(&text, "]}");
     send_text_or_fault(exchange, &text, &fault);

@@ -31,7 +31,7 @@ hg_status hg_openai_set_passages(hg_openai_call *call, const char *name, const h
 
 void hg_openai_print_passage_usage(hg_text *reply, const hg_openai_call *call) {
     const hg_ledger_row *row = &call->request.row;
-    hg_text_quote(reply, "\"model\":", row->model);
+    hg_text_quote(reply, "\"model\":", call->model_name);
     hg_text_print(reply, ",\"usage\":{\"prompt_tokens\":%" PRId64 ",\"total_tokens\":%" PRId64 "}", row->tokens_in,
                   row->tokens_in);
 }

@@ -75,7 +75,7 @@ static void print_response_start(hg_text *text, const hg_response *response, con
     const hg_ledger_row *row = &call_of(response)->request.row;
     hg_text_print(text, "{\"id\":\"resp_%s\",\"object\":\"response\",\"created_at\":%" PRId64 ",\"status\":\"%s\"",
                   row->id, row->started_us / 1000000, status);
-    hg_text_quote(text, ",\"model\":", row->model);
+    hg_text_quote(text, ",\"model\":", call_of(response)->model_name);
     hg_text_add(text, response->settings.data, response->settings.bytes);
 }
 

@@ -84,7 +84,8 @@ static hg_status read_request(hg_openai_call *call, hg_fields *body) {
 }
 
 void hg_openai_responses(hg_http_exchange *exchange) {
-    static const hg_openai_route route = {"/v1/responses", HG_SEQUENCES_DECODER, sizeof(hg_response),
-                                          read_request,    hg_response_write,    hg_response_write_failure};
+    static const hg_openai_route route = {"/v1/responses",     HG_SEQUENCES_DECODER,
+                                          sizeof(hg_response), read_request,
+                                          hg_response_write,   .write_failure = hg_response_write_failure};
     hg_openai_serve(exchange, &route);
 }

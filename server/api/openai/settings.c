@@ -39,6 +39,14 @@ static float read_float(hg_fields *body, const char *name, double least, double 
     return (float)hg_field_number(body, name, least, most, absent);
 }
 
+uint64_t hg_openai_read_seed(hg_fields *body) {
+    if (hg_field(body, "seed")) return hg_field_integer(body, "seed", INT64_MIN, INT64_MAX, 0);
+    uint64_t seed = 0;
+    if (getrandom(&seed, sizeof seed, 0) != sizeof seed && body->fault->status == HG_OK)
+        body->fault->status = hg_fail(&body->fault->error, HG_IO, "the kernel gives no random bytes");
+    return seed;
+}
+
 static void read_sampling(hg_fields *body, hg_sampling *out) {
     out->temperature = read_float(body, "temperature", 0, 2, out->temperature);
     if (out->temperature < LEAST_TEMPERATURE) out->temperature = 0;
@@ -49,10 +57,7 @@ static void read_sampling(hg_fields *body, hg_sampling *out) {
     out->repetition_penalty = read_float(body, "repetition_penalty", 0.01, 100, out->repetition_penalty);
     out->frequency_penalty = read_float(body, "frequency_penalty", -2, 2, out->frequency_penalty);
     out->presence_penalty = read_float(body, "presence_penalty", -2, 2, out->presence_penalty);
-    if (hg_field(body, "seed"))
-        out->seed = hg_field_integer(body, "seed", INT64_MIN, INT64_MAX, 0);
-    else if (getrandom(&out->seed, sizeof out->seed, 0) != sizeof out->seed && body->fault->status == HG_OK)
-        body->fault->status = hg_fail(&body->fault->error, HG_IO, "the kernel gives no random bytes");
+    out->seed = hg_openai_read_seed(body);
 }
 
 static hg_status read_stops(hg_openai_call *call, hg_fields *body, hg_stops *out) {

@@ -17,3 +17,5 @@ typedef struct {
 /* A failure goes into the call's fault. `max_tokens_fields` ends with NULL, and the first that is given counts. */
 void hg_openai_read_settings(hg_openai_call *call, hg_fields *body, const char *const *max_tokens_fields,
                              size_t default_max_tokens, hg_generation_settings *out);
+/* `seed`, or a random one. */
+uint64_t hg_openai_read_seed(hg_fields *body);
