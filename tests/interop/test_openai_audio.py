@@ -13,8 +13,10 @@ from conftest import serving
 
 MODEL = "whisper-tiny"
 RECORDING = Path("/usr/share/pocketsphinx/test/data/librivox/sense_and_sensibility_01_austen_64kb-0930.wav")
-SPOKEN = "he might even have been made amiable himself".split()  # by the package's own transcription
+SPOKEN = ["he", "might", "even", "have", "been", "made", "amiable", "himself"]  # by the package's own transcription
 SECONDS = 3.29
+
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # of translations
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,7 @@ def test_times(client):
     assert "".join(segment.text for segment in answer.segments).strip() == answer.text
     assert " ".join(word.word for word in answer.words) == answer.text
     times = [time for word in answer.words for time in (word.start, word.end)]
-    assert times == sorted(times) and 0 <= times[0] and 2 < times[-1] <= SECONDS
+    assert times == sorted(times) and times[0] >= 0 and 2 < times[-1] <= SECONDS
 
 
 def test_subtitles_and_translation(client):

@@ -170,7 +170,7 @@ static void a_failure_is_a_status_until_a_stream_begins(void **state) {
 static void models_are_listed(void **state) {
     (void)state;
     expect_json(test_each(test_at(test_answer(scripted_send("GET /v1/models", "", "", 0)), "data"), "id"),
-                "['m','base','bert']");
+                "['m','base','bert','ears']");
     expect_json(test_answer(scripted_send("GET /v1/models/base", "", "", 0)),
                 "{'id':'base','object':'model','created':0,'owned_by':'helmgemm','max_model_len':256}");
     expect_refusal(scripted_send("GET /v1/models/a/b", "", "", 0), 404, "model",

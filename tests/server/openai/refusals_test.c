@@ -32,6 +32,7 @@ static void a_wrong_field_is_named(void **state) {
         {"'model':7,'prompt':'a'", "model", "is 7: expected a string"},
         {"'model':'m\\u0000x','prompt':'a'", "model", "without NUL"},
         {"'model':'bert','prompt':'a'", "model", "its route is /v1/embeddings"},
+        {"'model':'ears','prompt':'a'", "model", "its route is /v1/audio/transcriptions"},
         {"'max_tokens':1", "prompt", "is missing"},
         {"'prompt':[]", "prompt", "is an empty array"},
         {"'prompt':{}", "prompt", "is an object"},

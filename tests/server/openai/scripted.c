@@ -7,6 +7,7 @@
 #include "server/service_setup.h"
 #include "tests/scratch.h"
 #include "tests/support/format.h"
+#include "tests/support/onnx_writer.h"
 
 test_script script = {.text = ""};
 
@@ -54,6 +55,17 @@ static bool play(hg_sequence *sequence) {
     return true;
 }
 
+static hg_status transcribe(hg_transcription *transcription, hg_error *err) {
+    float samples[1600];
+    for (size_t count = 1, total = 0; count; transcription->seconds = (double)(total += count) / 16000)
+        HG_TRY(hg_audio_read(transcription->audio, samples, HG_COUNT(samples), &count, err));
+    for (size_t i = 0; script.segments && script.segments[i].text.data; i++) {
+        if (script.failure != HG_OK && i == script.fails_after) return hg_fail(err, script.failure, "it is damaged");
+        if (!transcription->on_segment(transcription, &script.segments[i])) break;
+    }
+    return HG_OK;
+}
+
 static void note_request(const hg_served_model *model, const hg_request *request) {
     const hg_sequence *last = &request->sequences[request->sequence_count - 1];
     script.sequence = *last;
@@ -71,6 +83,7 @@ hg_status __wrap_hg_service_submit(hg_service *service, const hg_served_model *m
                                    hg_error *err) {
     (void)service;
     if (script.failure == HG_BUSY) return hg_fail(err, HG_BUSY, "the queue is full");
+    if (request->transcription) request->job.status = transcribe(request->transcription, &request->job.error);
     if (request->sequence_count) note_request(model, request);
     for (size_t i = 0; i < request->sequence_count && request->job.status == HG_OK; i++) {
         hg_sequence *sequence = &request->sequences[i];
@@ -105,12 +118,16 @@ int scripted_start(void **state) {
     test_checkpoint_write(base.text, &(test_checkpoint){.type = HG_F32});
     scratch_write(base.text, "tokenizer_config.json", "{}");
     test_checkpoint_write(bert.text, &(test_checkpoint){.type = HG_F32, .architecture = "BertModel"});
+    const scratch_path ears = scratch_join(site.folder, "ears");
+    scratch_write(site.folder, "ears/vocab.json", "{\"<pad>\":0}");
+    test_onnx_write(scratch_join(ears.text, "model.onnx").text,
+                    "input x FP32[N,T]; y = Unsqueeze(x, [2]); output y FP32[N,T,1]");
 
     hg_error err;
     site.budget.limit_bytes = 1 << 30;
     hg_service_options options = {.limits = {.max_queue = 8, .max_batch = 8}, .ledger_path = ledger.text};
-    options.registry.sources.models = (const char *[]){tuned.text, base.text, bert.text};
-    options.registry.sources.model_count = 3;
+    options.registry.sources.models = (const char *[]){tuned.text, base.text, bert.text, ears.text};
+    options.registry.sources.model_count = 4;
     expect_ok(hg_devices_open(&site.devices, &(hg_cpu_options){.threads = 1, .budget = &site.budget}, false, &err),
               &err);
     expect_ok(hg_service_create(&options, &site.devices.list, &site.budget, &site.service, &err), &err);

@@ -1,6 +1,6 @@
 /* The real routes, in the test's own process, over a model that says what it is told to: the linker puts this file
  * between the routes and the service's queue and ledger. It serves tests/support/checkpoint_writer.h's decoder as "m",
- * the same without a chat template as "base", and its encoder as "bert". */
+ * the same without a chat template as "base", its encoder as "bert", and a CTC model as "ears". */
 #pragma once
 
 #include "server/service.h"
@@ -13,7 +13,8 @@ typedef struct {
     /* What the next requests get. Each byte is a token, with a log-probability of -0.5; the likeliest are then "A" at
      * -1, "B" at -2 and so on. An end token follows. */
     const char *text;
-    size_t fails_after; /* so many tokens, with `failure` */
+    const hg_segment *segments; /* for a recording, which is read to its end; the last has no text */
+    size_t fails_after;         /* so many tokens or segments, with `failure` */
     hg_status failure;
     bool refuses_row;
 
