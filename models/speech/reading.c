@@ -144,7 +144,7 @@ static hg_status end_attempt(hg_listener *listener, float end_logprob) {
         /* The language of no speech is no guide to what follows. */
         if (!listener->segment_count && setup_of(listener)->is_multilingual &&
             !(transcription->language && *transcription->language))
-            transcription->known_language = NULL;
+            transcription->known_language = NULL, transcription->language_name = NULL;
         hg_listener_advance(listener, hg_window_count(listener));
         return HG_OK;
     }
