@@ -152,6 +152,7 @@ typedef struct {
     int64_t window, pairs;
     float scale;
     bool is_interleaved;
+    bool only_stores; /* nothing will read `out`, so a device may leave it unwritten */
 } hg_self_attention_step;
 
 /* A key and a value for each token and key head, with room for a scale of each. */

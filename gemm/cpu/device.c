@@ -30,8 +30,11 @@ static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
 };
 
 static const hg_cpu_executor *executor_of(const hg_step *step) {
-    bool has_cache = step->kind == HG_STEP_SELF_ATTENTION && step->in[HG_SELF_CACHE].data;
-    return has_cache ? &hg_cpu_cached_attention : executors[step->kind];
+    const hg_precision precision = step->precision;
+    bool is_integer = precision == HG_PRECISION_INT8 || precision == HG_PRECISION_W8 || precision == HG_PRECISION_W4;
+    if (step->kind == HG_STEP_ATTENTION && is_integer) return &hg_cpu_integer_attention;
+    if (step->kind == HG_STEP_SELF_ATTENTION && step->in[HG_SELF_CACHE].data) return &hg_cpu_cached_attention;
+    return executors[step->kind];
 }
 
 /* The pool takes one caller at a time. Callers get it in the order that they asked, one step to a turn. */

@@ -321,6 +321,7 @@ static hg_status emit_packed_cross_attention(hg_lowering *at, const hg_view *par
         HG_TRY(hg_new_view(at, HG_F32, &parts[K].shape, hg_order_row_major(), &unused));
         HG_TRY(start_packed_step(at, (hg_view[]){parts[K], parts[K], parts[V]}, 3, &unused, &traced));
         traced.step.self.window = 1;
+        traced.step.self.only_stores = true;
     } else {
         HG_TRY(start_packed_step(at, parts, 1, out, &traced));
     }

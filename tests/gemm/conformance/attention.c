@@ -5,6 +5,8 @@
 
 #include "tests/gemm/conformance/trial.h"
 
+enum { FIRST_ENCODER = 4, ENCODERS = 2 };
+
 typedef enum { NO_MASK, PADDING, CAUSAL, BIAS, SCATTERED, WHOLE_ROWS, MASK_KINDS } mask_kind;
 
 static int64_t draw_depth(trial *t) {
@@ -53,12 +55,15 @@ static void add_mask(trial *t, mask_kind kind) {
 static double attention_slack(const trial *t) { return 4e-6 + 6 * precision_rounding(t->precision); }
 
 static void draw_sizes(trial *t, hg_attention_step *a) {
-    /* Too rare among small random sizes: a long decode, deep heads, deeper ones, and several tiles each way. */
+    /* Too rare among small random sizes: a long decode, deep heads, deeper ones, several tiles each way, and
+     * two encoders that have no mask. */
     static const hg_attention_step rare[] = {
         {.batch = 1, .heads = 2, .key_heads = 1, .queries = 1, .keys = 400, .depth = 64, .value_depth = 64},
         {.batch = 1, .heads = 1, .key_heads = 1, .queries = 20, .keys = 70, .depth = 128, .value_depth = 128},
         {.batch = 1, .heads = 1, .key_heads = 1, .queries = 2, .keys = 260, .depth = 272, .value_depth = 264},
         {.batch = 1, .heads = 1, .key_heads = 1, .queries = 70, .keys = 130, .depth = 32, .value_depth = 32},
+        {.batch = 2, .heads = 4, .key_heads = 2, .queries = 9, .keys = 203, .depth = 17, .value_depth = 17},
+        {.batch = 1, .heads = 1, .key_heads = 1, .queries = 270, .keys = 260, .depth = 8, .value_depth = 8},
     };
     if (t->number < (int)HG_COUNT(rare)) {
         *a = rare[t->number];
@@ -79,7 +84,8 @@ void case_attention(trial *t) {
     hg_attention_step *a = &t->step.attention;
     draw_sizes(t, a);
     a->scale = (draw_one_in(t, 8) ? -1.0f : 1.0f) / sqrtf((float)a->depth);
-    a->zeroes_nan_rows = draw_one_in(t, 2);
+    bool is_encoder = t->number >= FIRST_ENCODER && t->number < FIRST_ENCODER + ENCODERS;
+    a->zeroes_nan_rows = draw_one_in(t, 2) && !is_encoder;
     hg_type type = draw_real_type(t);
     bool is_mixed = draw_one_in(t, 4);
     add_heads(t, HG_ATTENTION_Q, type, a->heads, a->queries, a->depth);
@@ -92,7 +98,7 @@ void case_attention(trial *t) {
                    a->batch, a->heads, a->key_heads, a->queries, a->keys, a->depth, a->value_depth, a->zeroes_nan_rows,
                    hg_type_name(type), is_mixed ? " mixed" : "");
     mask_kind kind = (mask_kind)draw_between(t, NO_MASK, MASK_KINDS - 1);
-    if (kind != NO_MASK) add_mask(t, kind);
+    if (kind != NO_MASK && !is_encoder) add_mask(t, kind);
     if (draw_one_in(t, 6)) {
         trial_sprinkle(t, HG_ATTENTION_Q, 4 * a->depth, NAN);
         trial_describe(t, "NaN queries");

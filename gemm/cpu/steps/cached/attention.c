@@ -110,7 +110,7 @@ static void store_tokens(const void *context, int64_t first, int64_t end, int th
     const hg_step *step = job->step;
     for (int64_t index = first; index < end; index++) {
         int64_t row = index % step->self.rows;
-        if (hg_places_of(step)[row].position >= 0 && !is_alone(step, row))
+        if (hg_places_of(step)[row].position >= 0 && (step->self.only_stores || !is_alone(step, row)))
             job->kernels->store_token(step, row, index / step->self.rows, buffer_of(job, thread));
     }
 }
@@ -139,8 +139,9 @@ static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_err
         all_keys += keys_seen(step, row);
         has_chunk |= continues(hg_places_of(step), row);
     }
-    if (has_chunk && step->in[HG_SELF_K].data)
+    if (step->in[HG_SELF_K].data && (has_chunk || a->only_stores))
         hg_cpu_split(cpu, a->rows * a->key_heads, a->depth * STORE_COST, store_tokens, &job);
+    if (a->only_stores) return HG_OK;
     list_tasks(&job, all_keys);
     const bool is_shared = all_keys * a->heads * a->depth >= LEAST_TASK_PRODUCTS;
     for (int i = 0, sharers = (int)hg_min(job.task_count, is_shared ? job.threads : 1); i < sharers; i++)
