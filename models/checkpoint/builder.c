@@ -82,6 +82,10 @@ void hg_build_output(hg_builder *b, const char *name, hg_value_id value, bool is
     hg_port port = {name, HG_F32, true, {1 + is_per_token, {-1, -is_per_token}}, {"batch_size"}};
     if (is_per_token) port.dim_names[1] = "sequence_length";
     if (width) port.shape.dims[port.shape.rank++] = width;
+    hg_build_output_port(b, port, value);
+}
+
+void hg_build_output_port(hg_builder *b, hg_port port, hg_value_id value) {
     add_port(b, &b->graph->outputs, &b->graph->output_values, &b->graph->output_count, port, value);
 }
 
@@ -105,7 +109,8 @@ hg_value_id hg_build_integers(hg_builder *b, const int64_t *items, int count) {
 /* Leaves the plainest spelling in `name` if the checkpoint has none of them. */
 static bool find_weight(const hg_builder *b, const char *module, const char *part, char name[NAME_BYTES]) {
     /* TensorFlow's names for a norm's parts live on in early checkpoints. */
-    const char *parts[] = {strcmp(part, "bias") == 0 ? "beta" : "gamma", part}, *prefixes[] = {b->prefix, ""};
+    const char *old = strcmp(part, "weight") == 0 ? "gamma" : strcmp(part, "bias") == 0 ? "beta" : part;
+    const char *parts[] = {old, part}, *prefixes[] = {b->prefix, ""};
     for (size_t i = 0; i < 4; i++) {
         snprintf(name, NAME_BYTES, "%s%s%s.%s", prefixes[i % 2], b->scope, module, parts[i / 2]);
         if (b->tensors && hg_safetensors_has(b->tensors, name)) return true;

@@ -19,8 +19,8 @@ typedef struct {
     const hg_safetensors *tensors; /* or NULL, to take every weight as given */
     const char *prefix;            /* of the base model's weights, which may also come without it */
     hg_head head;
-    char scope[64]; /* goes before the names of weights and nodes */
-    hg_value_id tokens, mask;
+    char scope[64];           /* goes before the names of weights and nodes */
+    hg_value_id tokens, mask; /* HG_NO_VALUE if it takes no text */
     size_t value_capacity, node_capacity;
     hg_status status;
     hg_error *err;
@@ -40,13 +40,15 @@ hg_value_id hg_build_input(hg_builder *b, const char *name);
 hg_value_id hg_build_port(hg_builder *b, hg_port port);
 /* Reals of shape [batch], then [sequence] if `is_per_token`, then [`width`] unless that is 0. */
 void hg_build_output(hg_builder *b, const char *name, hg_value_id value, bool is_per_token, int64_t width);
+/* Any other output. */
+void hg_build_output_port(hg_builder *b, hg_port port, hg_value_id value);
 
 hg_value_id hg_build_constant(hg_builder *b, hg_tensor tensor);
 hg_value_id hg_build_real(hg_builder *b, float value);
 hg_value_id hg_build_integer(hg_builder *b, int64_t value);
 hg_value_id hg_build_integers(hg_builder *b, const int64_t *items, int count);
 
-/* A module's "weight" or "bias", in its file's type. It must have this shape. */
+/* A module's "weight", "bias" or other part, in its file's type. It must have this shape. */
 hg_value_id hg_build_weight(hg_builder *b, const char *module, const char *part, hg_shape shape);
 bool hg_build_has_weight(const hg_builder *b, const char *module, const char *part);
 /* How many rows a module's weight has, or 1 if it has none to tell by. */

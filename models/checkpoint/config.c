@@ -27,12 +27,16 @@ static void complain(hg_builder *b, hg_status status, const char *key, const cha
 
 void hg_config_refuse(hg_builder *b, const char *key) { complain(b, HG_UNSUPPORTED, key, "which is not supported"); }
 
+static bool is_whole(const json_t *value, int64_t least, int64_t most) {
+    double number = json_number_value(value);
+    return json_is_number(value) && number >= (double)least && number <= (double)most &&
+           number == (double)(int64_t)number;
+}
+
 int64_t hg_config_integer(hg_builder *b, const char *key, int64_t fallback, int64_t least, int64_t most) {
     const json_t *value = hg_config_find(b, key);
     if (!value && fallback != HG_REQUIRED) return fallback;
-    double number = json_number_value(value);
-    if (json_is_number(value) && number >= (double)least && number <= (double)most && number == (double)(int64_t)number)
-        return (int64_t)number;
+    if (is_whole(value, least, most)) return (int64_t)json_number_value(value);
     char words[100];
     snprintf(words, sizeof words, "but should be a whole number from %" PRId64 " to %" PRId64, least, most);
     complain(b, HG_INVALID, key, words);
@@ -44,6 +48,24 @@ int64_t hg_config_divisor(hg_builder *b, const char *key, int64_t fallback, int6
     if (whole % count == 0) return count;
     char words[100];
     snprintf(words, sizeof words, "which does not divide %" PRId64, whole);
+    complain(b, HG_INVALID, key, words);
+    return 1;
+}
+
+int64_t hg_config_count(hg_builder *b, const char *key, int64_t most) {
+    int64_t count = (int64_t)json_array_size(hg_config_find(b, key));
+    if (count >= 1 && count <= most) return count;
+    char words[100];
+    snprintf(words, sizeof words, "but should list 1 to %" PRId64 " numbers", most);
+    complain(b, HG_INVALID, key, words);
+    return 0;
+}
+
+int64_t hg_config_item(hg_builder *b, const char *key, int64_t index, int64_t most) {
+    const json_t *value = json_array_get(hg_config_find(b, key), index);
+    if (is_whole(value, 1, most)) return (int64_t)json_number_value(value);
+    char words[100];
+    snprintf(words, sizeof words, "but its item %" PRId64 " should be a whole number from 1 to %" PRId64, index, most);
     complain(b, HG_INVALID, key, words);
     return 1;
 }

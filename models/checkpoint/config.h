@@ -21,6 +21,9 @@ static inline int64_t hg_config_layers(hg_builder *b, const char *key) {
 }
 /* A count that divides `whole`. */
 int64_t hg_config_divisor(hg_builder *b, const char *key, int64_t fallback, int64_t whole);
+/* The length of a list that is not empty, and one of its sizes. Both must be there. */
+int64_t hg_config_count(hg_builder *b, const char *key, int64_t most);
+int64_t hg_config_item(hg_builder *b, const char *key, int64_t index, int64_t most);
 /* Not negative, and within the range of f32. */
 double hg_config_real(hg_builder *b, const char *key, double fallback);
 bool hg_config_flag(hg_builder *b, const char *key, bool fallback);

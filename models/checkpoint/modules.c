@@ -11,8 +11,18 @@ hg_value_id hg_build_f32(hg_builder *b, hg_value_id x) {
     return x;
 }
 
-static hg_value_id vector(hg_builder *b, const char *module, const char *part, int64_t width) {
+hg_value_id hg_build_vector(hg_builder *b, const char *module, const char *part, int64_t width) {
     return hg_build_f32(b, hg_build_weight(b, module, part, (hg_shape){1, {width}}));
+}
+
+hg_value_id hg_build_swap_last(hg_builder *b, hg_value_id x) {
+    x = hg_build_apply(b, "Transpose", x, HG_NO_VALUE);
+    hg_build_set_ints(b, "perm", (int64_t[]){0, 2, 1}, 3);
+    return x;
+}
+
+hg_value_id hg_build_pixels(hg_builder *b, int64_t channels, int64_t side) {
+    return hg_build_port(b, (hg_port){"pixel_values", HG_F32, true, {4, {-1, channels, side, side}}, {"batch_size"}});
 }
 
 hg_value_id hg_build_table(hg_builder *b, const char *module, int64_t rows, int64_t width) {
@@ -28,7 +38,7 @@ static hg_value_id multiply(hg_builder *b, const char *module, hg_value_id x, hg
 }
 
 static hg_value_id add_bias(hg_builder *b, const char *module, hg_value_id x, int64_t width) {
-    return hg_build_apply(b, "Add", x, vector(b, module, "bias", width));
+    return hg_build_apply(b, "Add", x, hg_build_vector(b, module, "bias", width));
 }
 
 hg_value_id hg_build_linear(hg_builder *b, const char *module, hg_value_id x, int64_t inputs, int64_t outputs,
@@ -44,7 +54,7 @@ hg_value_id hg_build_conv1d(hg_builder *b, const char *module, hg_value_id x, in
 hg_value_id hg_build_conv(hg_builder *b, const char *module, hg_value_id x, hg_conv_form form) {
     const hg_shape shape = {2 + form.rank, {form.outputs, form.inputs / form.groups, form.kernel, form.kernel}};
     const hg_value_id weights = hg_build_f32(b, hg_build_weight(b, module, "weight", shape));
-    const hg_value_id bias = form.has_bias ? vector(b, module, "bias", form.outputs) : HG_NO_VALUE;
+    const hg_value_id bias = form.has_bias ? hg_build_vector(b, module, "bias", form.outputs) : HG_NO_VALUE;
     x = hg_build_node(b, module, "Conv", (hg_value_id[]){x, weights, bias}, 3, 1);
     hg_build_set_ints(b, "strides", (int64_t[]){form.stride, form.stride}, form.rank);
     hg_build_set_ints(b, "pads", (int64_t[]){form.padding, form.padding, form.padding, form.padding},
@@ -54,14 +64,15 @@ hg_value_id hg_build_conv(hg_builder *b, const char *module, hg_value_id x, hg_c
 }
 
 hg_value_id hg_build_layer_norm(hg_builder *b, const char *module, hg_value_id x, int64_t width, float epsilon) {
-    hg_value_id scale = vector(b, module, "weight", width), shift = vector(b, module, "bias", width);
+    hg_value_id scale = hg_build_vector(b, module, "weight", width), shift = hg_build_vector(b, module, "bias", width);
     x = hg_build_node(b, module, "LayerNormalization", (hg_value_id[]){x, scale, shift}, 3, 1);
     hg_build_set_float(b, "epsilon", epsilon);
     return x;
 }
 
 hg_value_id hg_build_rms_norm(hg_builder *b, const char *module, hg_value_id x, int64_t width, float epsilon) {
-    x = hg_build_node(b, module, "RMSNormalization", (hg_value_id[]){x, vector(b, module, "weight", width)}, 2, 1);
+    x = hg_build_node(b, module, "RMSNormalization", (hg_value_id[]){x, hg_build_vector(b, module, "weight", width)}, 2,
+                      1);
     hg_build_set_float(b, "epsilon", epsilon);
     return x;
 }
@@ -102,6 +113,12 @@ hg_value_id hg_build_attention(hg_builder *b, const char *module, hg_attention_f
     hg_build_set_int(b, "causal", form.is_causal);
     hg_build_set_int(b, "window", form.window);
     return x;
+}
+
+void hg_build_labels(hg_builder *b, const char *module, hg_value_id x, int64_t width) {
+    int64_t labels = hg_build_weight_rows(b, module);
+    x = hg_build_linear(b, module, x, width, labels, true);
+    hg_build_output(b, "logits", x, b->head == HG_HEAD_TOKEN_LABELS, labels);
 }
 
 hg_value_id hg_build_pick(hg_builder *b, hg_value_id x) {

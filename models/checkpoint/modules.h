@@ -11,6 +11,12 @@ typedef struct {
 } hg_attention_form;
 
 hg_value_id hg_build_f32(hg_builder *b, hg_value_id x);
+hg_value_id hg_build_vector(hg_builder *b, const char *module, const char *part, int64_t width);
+/* The last two of three axes. */
+hg_value_id hg_build_swap_last(hg_builder *b, hg_value_id x);
+/* The input of a picture model. A `side` of -1 is free. */
+hg_value_id hg_build_pixels(hg_builder *b, int64_t channels, int64_t side);
+
 hg_value_id hg_build_table(hg_builder *b, const char *module, int64_t rows, int64_t width);
 hg_value_id hg_build_lookup(hg_builder *b, hg_value_id table, hg_value_id ids);
 
@@ -36,6 +42,8 @@ hg_value_id hg_build_activation(hg_builder *b, const char *key, const char *fall
 hg_value_id hg_build_positions(hg_builder *b);
 hg_value_id hg_build_attention(hg_builder *b, const char *module, hg_attention_form form, hg_value_id queries,
                                hg_value_id keys, hg_value_id values);
+/* The output of a head that labels the sequence, or each token. */
+void hg_build_labels(hg_builder *b, const char *module, hg_value_id x, int64_t width);
 /* Keeps the tokens that the head needs. It belongs just after the last attention. */
 hg_value_id hg_build_pick(hg_builder *b, hg_value_id x);
 

@@ -14,27 +14,33 @@
 #define EXPORT_ADVICE "export it with `optimum-cli export onnx --model MODEL FOLDER`, and serve that folder"
 
 static const hg_architecture *const architectures[] = {
-    &hg_llama, &hg_mistral, &hg_qwen2,       &hg_qwen3,      &hg_gpt2,
-    &hg_bert,  &hg_roberta, &hg_xlm_roberta, &hg_distilbert, &hg_whisper_architecture,
+    &hg_llama,    &hg_mistral, &hg_qwen2,       &hg_qwen3,      &hg_gpt2,
+    &hg_bert,     &hg_roberta, &hg_xlm_roberta, &hg_distilbert, &hg_whisper_architecture,
+    &hg_wav2vec2, &hg_resnet,  &hg_vit,
 };
 
 /* How a class's name ends. Heads that only serve training are left off. */
 static const struct {
     const char *ending;
-    bool is_decoder;
+    hg_model_task task;
     hg_head head;
 } heads[] = {
-    {"Model", true, HG_HEAD_NONE},
-    {"ForCausalLM", true, HG_HEAD_NEXT_TOKEN},
-    {"LMHeadModel", true, HG_HEAD_NEXT_TOKEN},
-    {"DoubleHeadsModel", true, HG_HEAD_NEXT_TOKEN},
-    {"ForConditionalGeneration", true, HG_HEAD_NEXT_TOKEN},
-    {"Model", false, HG_HEAD_NONE},
-    {"ForMaskedLM", false, HG_HEAD_NONE},
-    {"ForPreTraining", false, HG_HEAD_NONE},
-    {"ForSequenceClassification", false, HG_HEAD_SEQUENCE_LABELS},
-    {"ForTokenClassification", false, HG_HEAD_TOKEN_LABELS},
-    {"ForQuestionAnswering", false, HG_HEAD_ANSWER_SPAN},
+    {"Model", HG_WRITES_TEXT, HG_HEAD_NONE},
+    {"ForCausalLM", HG_WRITES_TEXT, HG_HEAD_NEXT_TOKEN},
+    {"LMHeadModel", HG_WRITES_TEXT, HG_HEAD_NEXT_TOKEN},
+    {"DoubleHeadsModel", HG_WRITES_TEXT, HG_HEAD_NEXT_TOKEN},
+    {"ForConditionalGeneration", HG_WRITES_TEXT, HG_HEAD_NEXT_TOKEN},
+    {"Model", HG_READS_TEXT, HG_HEAD_NONE},
+    {"ForMaskedLM", HG_READS_TEXT, HG_HEAD_NONE},
+    {"ForPreTraining", HG_READS_TEXT, HG_HEAD_NONE},
+    {"ForSequenceClassification", HG_READS_TEXT, HG_HEAD_SEQUENCE_LABELS},
+    {"ForTokenClassification", HG_READS_TEXT, HG_HEAD_TOKEN_LABELS},
+    {"ForQuestionAnswering", HG_READS_TEXT, HG_HEAD_ANSWER_SPAN},
+    {"Model", HG_READS_PICTURES, HG_HEAD_NONE},
+    {"ForImageClassification", HG_READS_PICTURES, HG_HEAD_SEQUENCE_LABELS},
+    {"Model", HG_READS_SAMPLES, HG_HEAD_NONE},
+    {"ForPreTraining", HG_READS_SAMPLES, HG_HEAD_NONE},
+    {"ForCTC", HG_READS_SAMPLES, HG_HEAD_TOKEN_LABELS},
 };
 
 static bool is_folder(const char *path) {
@@ -68,11 +74,10 @@ static const hg_architecture *find_architecture(hg_builder *b, const char *class
 }
 
 static hg_head find_head(hg_builder *b, const hg_architecture *architecture, const char *class) {
-    if (!class) return architecture->is_decoder ? HG_HEAD_NEXT_TOKEN : HG_HEAD_NONE;
+    if (!class) return architecture->task == HG_WRITES_TEXT ? HG_HEAD_NEXT_TOKEN : HG_HEAD_NONE;
     const char *ending = class_ending(architecture, class);
     for (size_t i = 0; ending && i < HG_COUNT(heads); i++)
-        if (heads[i].is_decoder == architecture->is_decoder && strcmp(ending, heads[i].ending) == 0)
-            return heads[i].head;
+        if (heads[i].task == architecture->task && strcmp(ending, heads[i].ending) == 0) return heads[i].head;
     hg_build_fail(b, HG_UNSUPPORTED, "architecture %.60s puts a head on %s that is not supported; " EXPORT_ADVICE,
                   class, architecture->model_type);
     return HG_HEAD_NONE;
@@ -112,7 +117,7 @@ static void build(hg_builder *b, const char *folder, const char *weights, hg_saf
     const char *class = json_string_value(json_array_get(hg_config_find(b, "architectures"), 0));
     const hg_architecture *architecture = find_architecture(b, class);
     if (!architecture) return;
-    refuse_common_options(b, architecture->is_decoder);
+    refuse_common_options(b, architecture->task == HG_WRITES_TEXT);
     b->head = is_pooled(b, folder) ? HG_HEAD_NONE : find_head(b, architecture, class);
     b->prefix = architecture->weight_prefix;
     if (weights && hg_build_ok(b)) {
@@ -120,8 +125,9 @@ static void build(hg_builder *b, const char *folder, const char *weights, hg_saf
         b->tensors = tensors;
     }
     b->graph->is_sequence_form = true;
-    b->tokens = hg_build_input(b, HG_INPUT_TOKENS);
-    b->mask = hg_build_input(b, HG_INPUT_MASK);
+    bool takes_text = architecture->task == HG_WRITES_TEXT || architecture->task == HG_READS_TEXT;
+    b->tokens = takes_text ? hg_build_input(b, HG_INPUT_TOKENS) : HG_NO_VALUE;
+    b->mask = takes_text ? hg_build_input(b, HG_INPUT_MASK) : HG_NO_VALUE;
     architecture->build(b);
 }
 

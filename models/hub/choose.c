@@ -105,14 +105,23 @@ hg_status hg_hub_choose(const hg_hub_files *files, const char *wanted, size_t *o
     return HG_OK;
 }
 
+const char *const hg_hub_companion_marks[] = {"tokenizer.json", "preprocessor_config.json", NULL};
+
+static bool has_companions(const hg_hub_files *files, const char *model, size_t folder_length) {
+    for (const char *const *mark = hg_hub_companion_marks; *mark; mark++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%.*s%s", (int)folder_length, model, *mark);
+        if (has(files, path)) return true;
+    }
+    return false;
+}
+
 size_t hg_hub_companion_folder(const hg_hub_files *files, const char *model) {
     size_t length = hg_path_last_part(model) - model;
     if (is_named(model, "*.safetensors*")) return length;
     /* An export in a repository's onnx/ may have a copy of the tokenizer, but never the pooling. */
-    if (strncmp(model, "onnx/", 5) == 0 && has(files, "tokenizer.json")) return 0;
-    char own[PATH_MAX];
-    snprintf(own, sizeof own, "%.*stokenizer.json", (int)length, model);
-    return has(files, own) ? length : 0;
+    if (strncmp(model, "onnx/", 5) == 0 && has_companions(files, model, 0)) return 0;
+    return has_companions(files, model, length) ? length : 0;
 }
 
 bool hg_hub_is_companion(const char *path) {
@@ -128,6 +137,7 @@ bool hg_hub_is_companion(const char *path) {
         "preprocessor_config.json",
         "processor_config.json",
         "added_tokens.json",
+        "vocab.json",
         "modules.json",
         "sentence_*_config.json",
         "config_sentence_transformers.json",

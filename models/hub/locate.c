@@ -69,11 +69,13 @@ static hg_status locate_folder(const char *source, hg_model_location *out, hg_er
 
 /* A repository keeps its exports in onnx/, and their tokenizer and settings above that. */
 static void climb_from_onnx_folder(hg_model_location *out) {
-    char real[PATH_MAX], tokenizer[PATH_MAX + sizeof "/tokenizer.json"];
+    char real[PATH_MAX], path[PATH_MAX + NAME_MAX];
     if (!realpath(out->folder, real) || strcmp(hg_path_last_part(real), "onnx") != 0) return;
     *strrchr(real, '/') = 0;
-    snprintf(tokenizer, sizeof tokenizer, "%s/tokenizer.json", real);
-    if (*real && access(tokenizer, F_OK) == 0) memcpy(out->folder, real, sizeof real);
+    for (const char *const *mark = hg_hub_companion_marks; *real && *mark; mark++) {
+        snprintf(path, sizeof path, "%s/%s", real, *mark);
+        if (access(path, F_OK) == 0) memcpy(out->folder, real, sizeof real);
+    }
 }
 
 static hg_status locate_file(const char *source, hg_model_location *out, hg_error *err) {

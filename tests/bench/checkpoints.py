@@ -35,6 +35,9 @@ PUBLISHED = [
     "distilbert/distilbert-base-uncased",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "distilbert/distilbert-base-cased-distilled-squad",
+    "facebook/wav2vec2-base-960h",
+    "microsoft/resnet-50",
+    "google/vit-base-patch16-224",
 ]
 # The sizes of Llama 3.2 3B.
 LARGE: Config = {
@@ -59,7 +62,8 @@ def write_random(build: Path, folder: Path, index: int, architecture: str, confi
         weights += 0.15 * torch.randn_like(weights)  # or biases are zero, and attention is nearly flat
     model.to((torch.float32, torch.float16, torch.bfloat16)[index % 3])
     model.save_pretrained(folder, max_shard_size="50KB" if index % 2 else "1GB")
-    shutil.copy(seeded / "tokenizer.json", folder)
+    for tokenizer in seeded.glob("tokenizer.json"):
+        shutil.copy(tokenizer, folder)
 
 
 class Checks:
@@ -86,14 +90,16 @@ class Checks:
         return f"{len(prompts) * count} equal" if is_same else "differ"
 
     def compare(self, name: str, folder: Path, longest: int) -> None:
-        oracle, text = Oracle(folder), prose_tokens(self.options.data, folder, 1000)
+        oracle = Oracle(folder)
+        signal = oracle.signal_feed(2)
+        text = [] if signal else prose_tokens(self.options.data, folder, 1000)
         rows = [text[:longest], text[-21:]]
-        feed = oracle.feed(rows)
+        feed = signal or oracle.feed(rows)
         with self.server(folder, "f32") as ours:
             actual, differences = ours.infer([feed])[0], []
             for output, wanted in oracle.outputs(feed).items():
                 gaps = np.abs(actual[output].astype(np.float64) - wanted.astype(np.float64))
-                is_per_token = gaps.shape[:2] == feed["attention_mask"].shape
+                is_per_token = not signal and gaps.shape[:2] == feed["attention_mask"].shape
                 differences.append((gaps[feed["attention_mask"] != 0] if is_per_token else gaps).max())
             greedy = self.compare_greedy(name, folder, oracle, ours, rows) if oracle.is_decoder else ""
         worst = float(np.max(differences))

@@ -1,6 +1,8 @@
 """What transformers makes of a checkpoint, in f32."""
 
 import json
+import math
+import re
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -32,8 +34,20 @@ class Oracle:
         self.model, loading = kind.from_pretrained(
             folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
         )
-        if missing := [name for name in loading["missing_keys"] if "pooler" not in name]:
+        if missing := [
+            name for name in loading["missing_keys"] if not re.search("pooler|num_batches|masked_spec", name)
+        ]:
             raise SystemExit(f"{folder} lacks {missing}")
+
+    def signal_feed(self, batch: int) -> Tensors | None:
+        """A made-up picture or recording, unless it takes text."""
+        name = self.model.main_input_name
+        if name == "input_ids":
+            return None
+        side = getattr(self.config, "image_size", 37)
+        shape = (batch, 3, side, side) if name == "pixel_values" else (batch, 40 * math.prod(self.config.conv_stride))
+        places = np.arange(math.prod(shape))
+        return {name: ((places * places * 31 + places * 7) % 271 / 128 - 1).astype(np.float32).reshape(shape)}
 
     def feed(self, rows: list[list[int]]) -> Tensors:
         """Padded on the right. BERT's second half of each row is a second text."""

@@ -21,7 +21,9 @@ def record(name: str, architecture: str, config: Config) -> str:
         write_seeded(Path(sys.argv[1]), Path(folder), architecture, config)
         oracle = Oracle(Path(folder))
     case: Config = {"name": name, "class": architecture, "config": config, "outputs": {}}
-    for output, tensor in oracle.outputs(oracle.feed([TOKENS])).items():
+    if signal := oracle.signal_feed(2):
+        case["signal"] = next(iter(signal.values())).shape
+    for output, tensor in oracle.outputs(signal or oracle.feed([TOKENS])).items():
         count = min(tensor.size, MOST_SAMPLES)
         samples = tensor.ravel()[(tensor.size - 1) * np.arange(1, count + 1) // count]
         case["outputs"][output] = {"shape": tensor.shape, "samples": [round(float(each), 5) for each in samples]}

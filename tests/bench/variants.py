@@ -79,4 +79,18 @@ VARIANTS: dict[str, tuple[str, Config]] = {
     "distilbert": ("DistilBertModel", {}),
     "distilbert, labels": ("DistilBertForSequenceClassification", THREE_LABELS),
     "distilbert, answers": ("DistilBertForQuestionAnswering", {}),
+    "wav2vec2": ("Wav2Vec2ForCTC", {}),
+    "wav2vec2, layer norms": (
+        "Wav2Vec2ForCTC",
+        {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True},
+    ),
+    "wav2vec2, no head, odd kernel": ("Wav2Vec2Model", {"num_conv_pos_embeddings": 5}),
+    "resnet": ("ResNetForImageClassification", THREE_LABELS),
+    "resnet, basic": ("ResNetForImageClassification", {**THREE_LABELS, "layer_type": "basic", "hidden_act": "gelu"}),
+    "resnet, no head, early strides": (
+        "ResNetModel",
+        {"downsample_in_first_stage": True, "downsample_in_bottleneck": True},
+    ),
+    "vit": ("ViTForImageClassification", THREE_LABELS),
+    "vit, no head, no biases": ("ViTModel", {"qkv_bias": False}),
 }

@@ -13,8 +13,8 @@
 typedef struct {
     char name[128];
     uint64_t seed;
-    int64_t rows, columns, taps; /* a vector has no columns, and only a convolution has taps */
-    float middle, spread;        /* of its elements; the spread is a power of two */
+    hg_shape shape;
+    float middle, spread; /* of its elements; the spread is a power of two */
 } tensor;
 
 typedef struct {
@@ -44,11 +44,11 @@ static void add(writer *w, const char *module, const char *part, const char *sav
 /* A product with it keeps about the size of an input of `inputs` channels. */
 static void matrix(writer *w, const char *module, int64_t rows, int64_t columns, int64_t inputs) {
     add(w, module, "weight", "weight",
-        (tensor){.rows = rows, .columns = columns, .spread = exp2f(floorf(1 - log2f((float)inputs) / 2))});
+        (tensor){.shape = {2, {rows, columns}}, .spread = exp2f(floorf(1 - log2f((float)inputs) / 2))});
 }
 
 static void bias(writer *w, const char *module, int64_t count) {
-    add(w, module, "bias", "bias", (tensor){.rows = count, .spread = 0.25f});
+    add(w, module, "bias", "bias", (tensor){.shape = {1, {count}}, .spread = 0.25f});
 }
 
 static void linear(writer *w, const char *module, int64_t inputs, int64_t outputs, bool has_bias) {
@@ -63,8 +63,8 @@ static void conv1d(writer *w, const char *module, int64_t inputs, int64_t output
 
 static void norm(writer *w, const char *module, int64_t width, bool has_bias) {
     bool is_old = w->wanted->has_old_norm_names;
-    add(w, module, "weight", is_old ? "gamma" : "weight", (tensor){.rows = width, .middle = 1, .spread = 0.5f});
-    if (has_bias) add(w, module, "bias", is_old ? "beta" : "bias", (tensor){.rows = width, .spread = 0.25f});
+    add(w, module, "weight", is_old ? "gamma" : "weight", (tensor){.shape = {1, {width}}, .middle = 1, .spread = 0.5f});
+    if (has_bias) add(w, module, "bias", is_old ? "beta" : "bias", (tensor){.shape = {1, {width}}, .spread = 0.25f});
 }
 
 static bool enter_layer(writer *w, const char *list, int layer, const char *count_key) {
@@ -206,7 +206,7 @@ static void list_whisper(writer *w) {
     for (int i = 0; i < 2; i++) {
         const char *module = i ? "encoder.conv2" : "encoder.conv1";
         int64_t inputs = i ? width : option(w, "num_mel_bins", 0);
-        add(w, module, "weight", "weight", (tensor){.rows = width, .columns = inputs, .taps = 3, .spread = 0.25f});
+        add(w, module, "weight", "weight", (tensor){.shape = {3, {width, inputs, 3}}, .spread = 0.25f});
         bias(w, module, width);
     }
     matrix(w, "encoder.embed_positions", option(w, "max_source_positions", 0), width, width);
@@ -218,6 +218,109 @@ static void list_whisper(writer *w) {
     norm(w, "decoder.layer_norm", width, true);
     w->prefix = "";
     if (!option(w, "tie_word_embeddings", 1)) matrix(w, "proj_out", tokens, width, width / 4);
+}
+
+static int64_t item(const writer *w, const char *key, int index) {
+    return json_integer_value(json_array_get(json_object_get(w->config, key), index));
+}
+
+static bool is_option(const writer *w, const char *key, const char *text) {
+    const char *value = json_string_value(json_object_get(w->config, key));
+    return value && strcmp(value, text) == 0;
+}
+
+static void filters(writer *w, const char *module, const char *part, hg_shape shape) {
+    int64_t inputs = hg_shape_elements(&shape) / shape.dims[0];
+    add(w, module, part, part, (tensor){.shape = shape, .spread = exp2f(floorf(1.5f - log2f((float)inputs) / 2))});
+}
+
+static void list_labels(writer *w, const char *module, int64_t width) {
+    w->prefix = "";
+    if (strcmp(w->head, "Model") != 0)
+        linear(w, module, width, (int64_t)json_object_size(json_object_get(w->config, "id2label")), true);
+}
+
+static void list_vit(writer *w) {
+    int64_t width = option(w, "hidden_size", 0), hidden = option(w, "intermediate_size", 0);
+    int64_t patch = option(w, "patch_size", 1), across = option(w, "image_size", 0) / patch;
+    filters(w, "embeddings", "cls_token", (hg_shape){3, {1, 1, width}});
+    filters(w, "embeddings", "position_embeddings", (hg_shape){3, {1, 1 + across * across, width}});
+    filters(w, "embeddings.patch_embeddings.projection", "weight", (hg_shape){4, {width, 3, patch, patch}});
+    bias(w, "embeddings.patch_embeddings.projection", width);
+    for (int layer = 0; enter_layer(w, "encoder.layer", layer, "num_hidden_layers"); layer++) {
+        norm(w, "layernorm_before", width, true);
+        linear(w, "attention.attention.query", width, width, option(w, "qkv_bias", 1));
+        linear(w, "attention.attention.key", width, width, option(w, "qkv_bias", 1));
+        linear(w, "attention.attention.value", width, width, option(w, "qkv_bias", 1));
+        linear(w, "attention.output.dense", width, width, true);
+        norm(w, "layernorm_after", width, true);
+        linear(w, "intermediate.dense", width, hidden, true);
+        linear(w, "output.dense", hidden, width, true);
+    }
+    norm(w, "layernorm", width, true);
+    list_labels(w, "classifier", width);
+}
+
+static void normalised_conv(writer *w, const char *name, int64_t inputs, int64_t outputs, int64_t side) {
+    char module[48];
+    snprintf(module, sizeof module, "%s.convolution", name);
+    filters(w, module, "weight", (hg_shape){4, {outputs, inputs, side, side}});
+    snprintf(module, sizeof module, "%s.normalization", name);
+    norm(w, module, outputs, true);
+    add(w, module, "running_mean", "running_mean", (tensor){.shape = {1, {outputs}}, .spread = 0.25f});
+    add(w, module, "running_var", "running_var", (tensor){.shape = {1, {outputs}}, .middle = 1, .spread = 0.5f});
+}
+
+static void list_resnet(writer *w) {
+    int64_t width = option(w, "embedding_size", 0);
+    bool is_basic = is_option(w, "layer_type", "basic"), shrinks = option(w, "downsample_in_first_stage", 0);
+    normalised_conv(w, "embedder.embedder", 3, width, 7);
+    for (int stage = 0; item(w, "depths", stage); stage++, shrinks = true) {
+        int64_t outputs = item(w, "hidden_sizes", stage), inner = is_basic ? outputs : outputs / 4;
+        for (int block = 0; block < item(w, "depths", stage); block++, width = outputs) {
+            snprintf(w->scope, sizeof w->scope, "encoder.stages.%d.layers.%d.", stage, block);
+            if (width != outputs || (shrinks && block == 0)) normalised_conv(w, "shortcut", width, outputs, 1);
+            normalised_conv(w, "layer.0", width, inner, is_basic ? 3 : 1);
+            normalised_conv(w, "layer.1", inner, inner, 3);
+            if (!is_basic) normalised_conv(w, "layer.2", inner, outputs, 1);
+        }
+    }
+    w->scope[0] = 0;
+    list_labels(w, "classifier.1", width);
+}
+
+static void list_wav2vec2(writer *w) {
+    int64_t width = option(w, "hidden_size", 0), hidden = option(w, "intermediate_size", 0), channels = 1;
+    for (int layer = 0; item(w, "conv_dim", layer); channels = item(w, "conv_dim", layer++)) {
+        int64_t outputs = item(w, "conv_dim", layer);
+        snprintf(w->scope, sizeof w->scope, "feature_extractor.conv_layers.%d.", layer);
+        filters(w, "conv", "weight", (hg_shape){3, {outputs, channels, item(w, "conv_kernel", layer)}});
+        if (option(w, "conv_bias", 0)) bias(w, "conv", outputs);
+        if (layer == 0 || is_option(w, "feat_extract_norm", "layer")) norm(w, "layer_norm", outputs, true);
+    }
+    for (int layer = 0; enter_layer(w, "encoder.layers", layer, "num_hidden_layers"); layer++) {
+        linear(w, "attention.q_proj", width, width, true);
+        linear(w, "attention.k_proj", width, width, true);
+        linear(w, "attention.v_proj", width, width, true);
+        linear(w, "attention.out_proj", width, width, true);
+        norm(w, "layer_norm", width, true);
+        linear(w, "feed_forward.intermediate_dense", width, hidden, true);
+        linear(w, "feed_forward.output_dense", hidden, width, true);
+        norm(w, "final_layer_norm", width, true);
+    }
+    norm(w, "feature_projection.layer_norm", channels, true);
+    linear(w, "feature_projection.projection", channels, width, true);
+    const char *positions = "encoder.pos_conv_embed.conv";
+    int64_t taps = option(w, "num_conv_pos_embeddings", 0), groups = option(w, "num_conv_pos_embedding_groups", 1);
+    bool is_old = w->wanted->has_old_norm_names;
+    add(w, positions, "weight_g", is_old ? "weight_g" : "parametrizations.weight.original0",
+        (tensor){.shape = {3, {1, 1, taps}}, .middle = 2, .spread = 1});
+    add(w, positions, "weight_v", is_old ? "weight_v" : "parametrizations.weight.original1",
+        (tensor){.shape = {3, {width, width / groups, taps}}, .spread = 1});
+    bias(w, positions, width);
+    norm(w, "encoder.layer_norm", width, true);
+    w->prefix = "";
+    if (strcmp(w->head, "ForCTC") == 0) linear(w, "lm_head", width, option(w, "vocab_size", 0), true);
 }
 
 #define SIZES "{'hidden_size': 64, 'intermediate_size': 96, 'num_hidden_layers': 2, 'num_attention_heads': 4"
@@ -244,9 +347,12 @@ static const struct family {
      "{'d_model': 64, 'encoder_ffn_dim': 96, 'decoder_ffn_dim': 96, 'encoder_layers': 2, 'decoder_layers': 2,"
      " 'encoder_attention_heads': 4, 'decoder_attention_heads': 4, 'num_mel_bins': 80, 'max_source_positions': 50,"
      " 'max_target_positions': 64, 'pad_token_id': 256, 'decoder_start_token_id': 257}"},
+    {"Wav2Vec2", "wav2vec2", "wav2vec2.", list_wav2vec2,
+     SIZES ", 'conv_dim': [16, 24], 'conv_kernel': [10, 3], 'conv_stride': [5, 2], 'num_conv_pos_embeddings': 8,"
+           " 'num_conv_pos_embedding_groups': 4, 'mask_time_prob': 0}"},
+    {"ResNet", "resnet", "resnet.", list_resnet, "{'embedding_size': 16, 'hidden_sizes': [16, 32], 'depths': [1, 2]}"},
+    {"ViT", "vit", "vit.", list_vit, SIZES ", 'image_size': 32, 'patch_size': 8}"},
 };
-
-static int64_t element_count(const tensor *t) { return t->rows * hg_max(t->columns, 1) * hg_max(t->taps, 1); }
 
 /* Multiples of 1/64 of the spread need at most eight bits, as bf16 has. */
 static void write_elements(FILE *file, const tensor *t, hg_type type) {
@@ -258,7 +364,7 @@ static void write_elements(FILE *file, const tensor *t, hg_type type) {
         levels[i] = type == HG_F32 ? hg_float_bits(value) : (type == HG_F16 ? hg_f16_narrow : hg_bf16_narrow)(value);
     }
     uint64_t state = t->seed;
-    for (int64_t left = element_count(t); left > 0; left -= BLOCK) {
+    for (int64_t left = hg_shape_elements(&t->shape); left > 0; left -= BLOCK) {
         size_t count = hg_min(left, BLOCK);
         for (size_t i = 0; i < count; i++) {
             state = state * 6364136223846793005u + 1442695040888963407u;
@@ -276,10 +382,11 @@ static void write_shard(const writer *w, const char *folder, const char *name, s
     json_int_t end = 0;
     for (size_t i = first; i < w->count; i += step) {
         const tensor *t = &w->tensors[i];
-        json_int_t start = end, rows = t->rows, columns = t->columns;
-        end += element_count(t) * (int64_t)hg_type_bytes(type);
-        json_t *shape = columns ? json_pack("[II]", rows, columns) : json_pack("[I]", rows);
-        if (t->taps) json_array_append_new(shape, json_integer(t->taps));
+        json_int_t start = end;
+        end += hg_shape_elements(&t->shape) * (int64_t)hg_type_bytes(type);
+        json_t *shape = json_array();
+        for (int axis = 0; axis < t->shape.rank; axis++)
+            json_array_append_new(shape, json_integer(t->shape.dims[axis]));
         json_object_set_new(
             header, t->name,
             json_pack("{ss so s[II]}", "dtype", types[type], "shape", shape, "data_offsets", start, end));
@@ -329,7 +436,8 @@ void test_checkpoint_write(const char *folder, const test_checkpoint *checkpoint
     mkdir(folder, 0700);
     write_weights(&w, folder);
     test_json_write(folder, "config.json", w.config);
-    test_checkpoint_write_text(folder, family->list == list_llama || family->list == list_gpt2,
-                               family->list == list_bert);
+    if (family->list != list_wav2vec2 && family->list != list_resnet && family->list != list_vit)
+        test_checkpoint_write_text(folder, family->list == list_llama || family->list == list_gpt2,
+                                   family->list == list_bert);
     free(w.tensors);
 }

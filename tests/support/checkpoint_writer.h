@@ -2,7 +2,8 @@
  *
  * It has 2 layers of width 64, with 4 heads (2 key heads where that can be) and a context of 256. A weight depends only
  * on the seed and its name, and is exact in f16 and bf16, so every way of storing a model gives the same answers.
- * A WhisperForConditionalGeneration hears one second, in 50 frames, and has a context of 64.
+ * A WhisperForConditionalGeneration hears one second, in 50 frames, and has a context of 64. Wav2Vec2, ResNet and
+ * ViT, which sees 32 by 32 pixels, get only a config and weights.
  *
  * Its tokenizer is byte-level BPE. Ids below 256 are those bytes, the three special tokens follow, and then a few
  * merges. An encoder's wraps each text in the last two special tokens. A decoder has a generation_config.json that ends

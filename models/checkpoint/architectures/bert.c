@@ -12,4 +12,4 @@ static void build(hg_builder *b) {
     hg_build_encoder(b, &form, hg_build_apply(b, "Add", hg_build_apply(b, "Add", x, types), positions));
 }
 
-const hg_architecture hg_bert = {"bert", "Bert", "bert.", false, build};
+const hg_architecture hg_bert = {"bert", "Bert", "bert.", HG_READS_TEXT, build};

@@ -29,4 +29,4 @@ static void build(hg_builder *b) {
     hg_build_encoder(b, &form, hg_build_apply(b, "Add", x, positions));
 }
 
-const hg_architecture hg_distilbert = {"distilbert", "DistilBert", "distilbert.", false, build};
+const hg_architecture hg_distilbert = {"distilbert", "DistilBert", "distilbert.", HG_READS_TEXT, build};

@@ -49,4 +49,4 @@ static void build(hg_builder *b) {
     hg_build_decoder_output(b, &vocabulary, hg_build_layer_norm(b, "ln_f", x, s.width, s.epsilon));
 }
 
-const hg_architecture hg_gpt2 = {"gpt2", "GPT2", "transformer.", true, build};
+const hg_architecture hg_gpt2 = {"gpt2", "GPT2", "transformer.", HG_WRITES_TEXT, build};

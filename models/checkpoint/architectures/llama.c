@@ -7,4 +7,4 @@ static void build(hg_builder *b) {
     hg_build_decoder(b, &form);
 }
 
-const hg_architecture hg_llama = {"llama", "Llama", "model.", true, build};
+const hg_architecture hg_llama = {"llama", "Llama", "model.", HG_WRITES_TEXT, build};

@@ -6,4 +6,4 @@ static void build(hg_builder *b) {
     hg_build_decoder(b, &(hg_decoder_form){.default_positions = 131072, .window = hg_decoder_window(b)});
 }
 
-const hg_architecture hg_mistral = {"mistral", "Mistral", "model.", true, build};
+const hg_architecture hg_mistral = {"mistral", "Mistral", "model.", HG_WRITES_TEXT, build};

@@ -8,4 +8,4 @@ static void build(hg_builder *b) {
     hg_build_decoder(b, &form);
 }
 
-const hg_architecture hg_qwen2 = {"qwen2", "Qwen2", "model.", true, build};
+const hg_architecture hg_qwen2 = {"qwen2", "Qwen2", "model.", HG_WRITES_TEXT, build};

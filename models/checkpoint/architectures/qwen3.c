@@ -9,4 +9,4 @@ static void build(hg_builder *b) {
     hg_build_decoder(b, &form);
 }
 
-const hg_architecture hg_qwen3 = {"qwen3", "Qwen3", "model.", true, build};
+const hg_architecture hg_qwen3 = {"qwen3", "Qwen3", "model.", HG_WRITES_TEXT, build};

@@ -18,5 +18,5 @@ static void build(hg_builder *b) {
     hg_build_encoder(b, &form, hg_build_apply(b, "Add", hg_build_apply(b, "Add", x, types), positions));
 }
 
-const hg_architecture hg_roberta = {"roberta", "Roberta", "roberta.", false, build};
-const hg_architecture hg_xlm_roberta = {"xlm-roberta", "XLMRoberta", "roberta.", false, build};
+const hg_architecture hg_roberta = {"roberta", "Roberta", "roberta.", HG_READS_TEXT, build};
+const hg_architecture hg_xlm_roberta = {"xlm-roberta", "XLMRoberta", "roberta.", HG_READS_TEXT, build};

@@ -63,12 +63,6 @@ static hg_value_id add_feed_forward(hg_builder *b, const sizes *s, hg_value_id x
     return hg_build_apply(b, "Add", x, hg_build_linear(b, "fc2", y, s->hidden_width, s->width, true));
 }
 
-static hg_value_id swap_time_and_channels(hg_builder *b, hg_value_id x) {
-    x = hg_build_apply(b, "Transpose", x, HG_NO_VALUE);
-    hg_build_set_ints(b, "perm", (int64_t[]){0, 2, 1}, 3);
-    return x;
-}
-
 static hg_value_id convolve(hg_builder *b, const char *module, hg_value_id x, int64_t inputs, int64_t outputs,
                             int64_t stride) {
     x = hg_build_conv(b, module, x, (hg_conv_form){1, inputs, outputs, 3, stride, 1, 1, true});
@@ -81,9 +75,9 @@ static hg_value_id add_encoder(hg_builder *b) {
     const int64_t frames = hg_config_integer(b, "max_source_positions", 1500, 2, MOST_POSITIONS);
     const int64_t samples = 2 * frames * HG_MEL_HOP;
     hg_value_id x = hg_build_port(b, (hg_port){HG_INPUT_AUDIO, HG_F32, true, {2, {-1, samples}}, {"batch_size"}});
-    x = swap_time_and_channels(b, hg_build_log_mel(b, x, samples, bins));
+    x = hg_build_swap_last(b, hg_build_log_mel(b, x, samples, bins));
     x = convolve(b, "encoder.conv1", x, bins, s.width, 1);
-    x = swap_time_and_channels(b, convolve(b, "encoder.conv2", x, s.width, s.width, 2));
+    x = hg_build_swap_last(b, convolve(b, "encoder.conv2", x, s.width, s.width, 2));
     x = hg_build_apply(b, "Add", x, hg_build_f32(b, hg_build_table(b, "encoder.embed_positions", frames, s.width)));
     for (int64_t layer = 0; layer < s.layers && hg_build_ok(b); layer++) {
         hg_build_scope(b, "encoder.layers", layer);
@@ -128,4 +122,4 @@ static void build(hg_builder *b) {
     add_decoder(b, source);
 }
 
-const hg_architecture hg_whisper_architecture = {"whisper", "Whisper", "model.", true, build};
+const hg_architecture hg_whisper_architecture = {"whisper", "Whisper", "model.", HG_WRITES_TEXT, build};

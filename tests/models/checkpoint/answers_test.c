@@ -35,6 +35,19 @@ static const hg_tensor *run_dense(subject *s) {
     return job.outputs;
 }
 
+/* A made-up picture or recording. */
+static const hg_tensor *run_signal(subject *s, const json_t *dims) {
+    hg_tensor input = {HG_F32, {.rank = (int)json_array_size(dims)}, NULL};
+    for (int axis = 0; axis < input.shape.rank; axis++)
+        input.shape.dims[axis] = json_integer_value(json_array_get(dims, axis));
+    float *values = input.data = hg_arena_bytes(&s->arena, hg_tensor_bytes(&input), &s->err);
+    for (int64_t i = 0; i < hg_shape_elements(&input.shape); i++)
+        values[i] = (float)((i * i * 31 + i * 7) % 271) / 128 - 1;
+    hg_job job = subject_run(s, &input);
+    expect_ok(job.status, &job.error);
+    return job.outputs;
+}
+
 static void expect_samples(const char *name, const json_t *wanted, const float *actual, int64_t elements) {
     const json_t *samples = json_object_get(wanted, "samples");
     int64_t count = (int64_t)json_array_size(samples);
@@ -45,10 +58,9 @@ static void expect_samples(const char *name, const json_t *wanted, const float *
     }
 }
 
-static void expect_outputs(subject *s, const char *name, const json_t *wanted) {
+static void expect_outputs(subject *s, const char *name, const hg_tensor *outputs, const json_t *wanted) {
     size_t count;
     const hg_port *ports = hg_model_outputs(s->model, &count);
-    const hg_tensor *outputs = run_dense(s);
     assert_int_equal(count, json_object_size(wanted));
     for (size_t i = 0; i < count; i++) {
         const json_t *output = json_object_get(wanted, ports[i].name), *dims = json_object_get(output, "shape");
@@ -112,9 +124,10 @@ static void answers_as_transformers_does(void **state) {
                                       .has_old_norm_names = i % 2};
         subject s;
         open_checkpoint(&s, *state, &checkpoint);
-        expect_outputs(&s, name, outputs);
+        const json_t *signal = json_object_get(one, "signal");
+        expect_outputs(&s, name, signal ? run_signal(&s, signal) : run_dense(&s), outputs);
         const hg_sequence_traits *traits = hg_model_sequence_traits(s.model);
-        assert_int_equal(traits->kind, kind_of(checkpoint.architecture));
+        assert_int_equal(traits->kind, signal ? HG_SEQUENCES_NONE : kind_of(checkpoint.architecture));
         if (traits->kind != HG_SEQUENCES_NONE) {
             assert_int_equal(traits->token_count, TEST_VOCABULARY);
             expect_packed(&s, name, json_object_iter_value(json_object_iter(outputs)), json_object_get(one, "greedy"));

@@ -80,6 +80,10 @@ static void refuses_configs_by_name(void **state) {
         {"BertModel", "{'is_decoder': true}", HG_UNSUPPORTED, "is_decoder is true"},
         {"BertModel", "{'pruned_heads': {'0': [1]}}", HG_UNSUPPORTED, "pruned_heads"},
         {"RobertaModel", "{'pad_token_id': 257}", HG_INVALID, "pad_token_id is 257"},
+        {"Wav2Vec2ForCTC", "{'adapter_attn_dim': 16}", HG_UNSUPPORTED, "adapter_attn_dim is 16"},
+        {"Wav2Vec2ForCTC", "{'conv_stride': [5]}", HG_INVALID, "its item 1 should be a whole number"},
+        {"ResNetModel", "{'hidden_sizes': []}", HG_INVALID, "should list 1 to 8 numbers"},
+        {"ResNetModel", "{'layer_type': 'preactivation'}", HG_UNSUPPORTED, "preactivation"},
         {"GPT2Model", "{'add_cross_attention': true}", HG_UNSUPPORTED, "add_cross_attention"},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {

@@ -88,6 +88,8 @@ static void finds_the_companions_of_an_export(void **state) {
     make_folder(".", "beside", "onnx/model.onnx onnx/tokenizer.json");
     expect_companions("beside", "beside/onnx");
     expect_companions("beside/onnx/model.onnx", "beside/onnx");
+    make_folder(".", "pictures", "preprocessor_config.json onnx/model.onnx");
+    expect_companions("pictures/onnx/model.onnx", "pictures");
     make_folder(".", "own", "tokenizer.json cpu/model.onnx cpu/tokenizer.json");
     expect_companions("own", "own/cpu");
     make_folder(".", "versions", "tokenizer.json 1/model.onnx");
