@@ -53,14 +53,18 @@ def test_embeddings_are_the_same_in_every_form(client, expected, model):
 
 
 def test_a_long_text_is_cut_only_if_asked(client):
-    with pytest.raises(openai.BadRequestError, match="302 tokens.* 256"):
+    with pytest.raises(openai.BadRequestError, match=r"302 tokens.* 256"):
         client.embeddings.create(model=CHECKPOINT, input="word " * 300)
     reply = client.embeddings.create(model=CHECKPOINT, input="word " * 300, extra_body={"truncate": True})
     assert reply.usage.prompt_tokens == 256
 
 
 def test_reranking_gives_the_logits_of_transformers(client):
-    documents = ["Berlin has about three and a half million inhabitants.", "Paris has many museums.", "Many people like Berlin."]
+    documents = [
+        "Berlin has about three and a half million inhabitants.",
+        "Paris has many museums.",
+        "Many people like Berlin.",
+    ]
     body = {"model": RERANKER, "query": "How many people live in Berlin?", "documents": documents, "raw_scores": True}
     results = client.post("/rerank", body=body, cast_to=object)["results"]
     assert [each["index"] for each in results] == [0, 2, 1]

@@ -80,7 +80,9 @@ def expected_for(model, picture):
 @pytest.mark.parametrize("model", ["vit", "resnet", "clip"])
 def test_resizing_is_pillows(client, model):
     pictures = [scene(*size, grain=1) for size in [(300, 211), (97, 640), (56, 40), (7, 5), (1, 1), (1, 90)]]
-    for seen, picture in zip(seen_by(client, model, *(encode(each, "PNG") for each in pictures)), pictures, strict=True):
+    for seen, picture in zip(
+        seen_by(client, model, *(encode(each, "PNG") for each in pictures)), pictures, strict=True
+    ):
         error = np.abs(seen - expected_for(model, picture))
         assert error.max() < 1.01
         assert error.mean() < (0.03 if picture.width >= picture.height else 0.3)  # Pillow may take the other axis first
