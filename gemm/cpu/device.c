@@ -101,7 +101,7 @@ static hg_status pack(hg_device *device, const hg_weights *weights, hg_precision
     cpu_device *self = (cpu_device *)device;
     *out = NULL;
     const hg_kernel *kernel;
-    HG_TRY(hg_kernel_find(&self->cpu, hg_layer_precision(weights, precision), &kernel, err));
+    HG_TRY(hg_layer_choose_kernel(&self->cpu, weights, precision, &kernel, err));
     take_turn(&self->turns);
     hg_status status = hg_layer_pack(&self->cpu, kernel, weights, self->budget, out, err);
     end_turn(&self->turns);

@@ -253,7 +253,8 @@ static void run_item(void *context, int64_t item, int thread) {
             .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
         };
         if (step->gemm.packed) {
-            t.upcoming = chunk_weights(plan->layer, &b, b.first_column, c) + c->bytes * width;
+            t.upcoming = chunk_weights(plan->layer, &b, b.first_column, c) +
+                         (b.rows <= HG_TILE_ROWS ? HG_FETCH_AHEAD_BYTES : c->bytes * width);
             t.upcoming_step_bytes = hg_fetch_step_bytes(
                 hg_divide_up(c->bytes * hg_min(width, kernel->columns), c->words), hg_divide_up(b.rows, HG_TILE_ROWS));
         } else {

@@ -163,8 +163,12 @@ const hg_kernel *hg_kernel_widening(const hg_kernel *f32);
 static inline float hg_activation_least(hg_function function) { return function == HG_FN_RELU ? 0 : -INFINITY; }
 static inline bool hg_activation_needs_pass(hg_function function) { return function > HG_FN_RELU; }
 
+/* A tile that shares its weights with no other fetches its own, this far ahead. */
+enum { HG_FETCH_AHEAD_BYTES = 3072 };
+
 /* The `upcoming_step_bytes` with which `tiles` that share weights, `word_bytes` to a word, fetch as many again. A
- * tile fetches up to two lines a word. One on its own does best to leave its stream to the hardware. */
+ * tile fetches up to two lines a word, and one on its own does best to leave a wider stream to the hardware. */
 static inline int64_t hg_fetch_step_bytes(int64_t word_bytes, int64_t tiles) {
-    return tiles == 1 ? 0 : hg_min(hg_divide_up(word_bytes, tiles), 2 * HG_LINE_BYTES);
+    if (tiles == 1 && word_bytes > 2 * HG_LINE_BYTES) return 0;
+    return hg_min(hg_divide_up(word_bytes, tiles), 2 * HG_LINE_BYTES);
 }

@@ -62,6 +62,14 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
     return wanted == HG_PRECISION_INT8 && (slides_along_signal || depth > INT8_DEEPEST) ? HG_PRECISION_W8 : wanted;
 }
 
+hg_status hg_layer_choose_kernel(const hg_cpu *cpu, const hg_weights *weights, hg_precision wanted,
+                                 const hg_kernel **out, hg_error *err) {
+    /* Without VNNI, int8 has to widen its bytes, and the blocks of w8 do not. */
+    if (wanted == HG_PRECISION_INT8 && !(cpu->features & HG_CPU_AVX512_VNNI) && hg_blocks_suit(weights))
+        wanted = HG_PRECISION_W8;
+    return hg_kernel_find(cpu, hg_layer_precision(weights, wanted), out, err);
+}
+
 static bool suits_winograd(const hg_weights *w, const hg_kernel *kernel) {
     for (int axis = 0; axis < 2; axis++)
         if (w->kernel[axis] != 3 || w->stride[axis] != 1 || w->dilation[axis] != 1) return false;

@@ -32,6 +32,10 @@ hg_packed_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64
 /* `wanted`, or a wider precision if this layer cannot take it. */
 hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted);
 
+/* The kernel of that precision, or of a finer one that is also faster on this CPU. */
+HG_MUST_CHECK hg_status hg_layer_choose_kernel(const hg_cpu *cpu, const hg_weights *weights, hg_precision wanted,
+                                               const hg_kernel **out, hg_error *err);
+
 /* Uses the pool. */
 HG_MUST_CHECK hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights,
                                       hg_memory_budget *budget, hg_packed **out, hg_error *err);

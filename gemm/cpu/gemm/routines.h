@@ -5,10 +5,20 @@
 #include "gemm/cpu/gemm/stage_routines.h"
 #include "gemm/cpu/gemm/winograd_routines.h"
 
-static void activate(hg_function function, float *data, int64_t stride, int64_t rows, int64_t columns) {
+static HG_INLINE void activate_rows(hg_function function, float *data, int64_t stride, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row++, data += stride)
         for (int64_t c = 0; c < columns; c += VF_LANES)
             vf_store_upto(data + c, vf_activate(function, vf_load_upto(data + c, columns - c)), columns - c);
+}
+
+/* Those that follow the widest layers have a loop of their own. */
+static void activate(hg_function function, float *data, int64_t stride, int64_t rows, int64_t columns) {
+    switch (function) {
+    case HG_FN_GELU: activate_rows(HG_FN_GELU, data, stride, rows, columns); break;
+    case HG_FN_GELU_TANH: activate_rows(HG_FN_GELU_TANH, data, stride, rows, columns); break;
+    case HG_FN_SILU: activate_rows(HG_FN_SILU, data, stride, rows, columns); break;
+    default: activate_rows(function, data, stride, rows, columns); break;
+    }
 }
 
 #define GEMM_ROUTINES                                                                                                  \

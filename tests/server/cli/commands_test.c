@@ -62,10 +62,10 @@ static void devices_lists_the_cpu_and_why_there_is_no_card(void **state) {
 
 static void explain_gives_each_layer_and_the_other_steps(void **state) {
     test_program_add_model(*state, "small", small_model);
-    output out = run(*state, "explain small.onnx --dim rows=300 --place down=cpu:int8 --threads 1", 0);
+    output out = run(*state, "explain small.onnx --dim rows=300 --place down=cpu:bf16 --threads 1", 0);
     expect_match(out.text, "^x +FP32 +\\[300,64\\]$");
     expect_match(out.text, "^gemm +1 +300 +96 +64 +cpu +f32 +[0-9.]+ +[0-9.]+ +[0-9.]+% +up$");
-    expect_match(out.text, "^gemm +1 +300 +32 +96 +cpu +int8 .* down$");
+    expect_match(out.text, "^gemm +1 +300 +32 +96 +cpu +bf16 .* down$");
     expect_match(out.text, "^softmax +1 +[0-9.]+ +[0-9.]+%$");
     expect_match(out.text, "Under plan mixed-");
 

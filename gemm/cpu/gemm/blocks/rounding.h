@@ -106,6 +106,10 @@ static HG_INLINE void stage_spans(const hg_block_rows *p, const lane_span spans[
     for (int first = 0; first < HG_SPAN; first += VF_LANES) {
         vf square[VF_LANES];
         HG_UNROLL for (int i = 0; i < VF_LANES; i++) square[i] = vf_load(spans[i].from + first);
+        /* The spans of the next call mostly follow these. */
+        HG_UNROLL for (int i = 0; i < VF_LANES * VF_LANES; i += HG_LINE_BYTES / sizeof(float)) {
+            __builtin_prefetch(spans[VF_LANES - 1].from + HG_SPAN + first * VF_LANES + i);
+        }
         vf_transpose(square);
         HG_UNROLL for (int i = 0; i < VF_LANES; i++) x[first + i] = square[i];
     }
@@ -139,6 +143,7 @@ static HG_INLINE void stage_rows(const hg_block_rows *p, const bool is_w4) {
             const int64_t left = p->channels - span * HG_SPAN, tile = (uint32_t)row / (uint32_t)p->tile_rows;
             spans[count].from = p->from + row * p->from_stride + span * HG_SPAN;
             spans[count].to = p->to + (tile * row_spans + span) * span_bytes + (row - tile * p->tile_rows) * row_bytes;
+            __builtin_prefetch(spans[count].to, 1), __builtin_prefetch(spans[count].to + HG_LINE_BYTES, 1);
             if (left < HG_SPAN)
                 spans[count].from =
                     memcpy(memset(filled[count], 0, sizeof *filled), spans[count].from, left * sizeof(float));

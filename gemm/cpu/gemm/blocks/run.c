@@ -9,11 +9,11 @@
 /* Tuned on a Zen 3 with tests/bench/gemm. */
 enum {
     FEWEST_BAND_TILES = 8,
-    FEWEST_ITEM_PRODUCTS = 64 << 10,
-    ITEMS_PER_THREAD = 8,
+    FEWEST_ITEM_PRODUCTS = 32 << 10,
+    ITEMS_PER_THREAD = 16,
+    STREAMS_PER_THREAD = 4, /* the items of a single tile, which waits for memory whenever it changes its place */
     STAGE_ITEM_VALUES = 2048,
-    FETCH_AHEAD_BYTES = 2048, /* of a tile that has its panel to itself */
-    FEWEST_UNPACKING_TILES = 2,
+    FEWEST_UNPACKING_TILES = 4,
 };
 
 typedef struct {
@@ -41,7 +41,8 @@ static void divide_work(block_plan *plan, const hg_cpu *cpu) {
     plan->bands = hg_divide_up(plan->tiles, band_tiles);
     plan->bands = hg_max(plan->bands, hg_min(hg_round_up(plan->bands, threads), plan->tiles / FEWEST_BAND_TILES));
     const double products = (double)gemm->m * (double)plan->layer->outputs * (double)gemm->k;
-    const int64_t wanted = (int64_t)fmin(products / FEWEST_ITEM_PRODUCTS, (double)(threads * ITEMS_PER_THREAD));
+    const int64_t most = threads * (plan->tiles == 1 ? STREAMS_PER_THREAD : ITEMS_PER_THREAD);
+    const int64_t wanted = (int64_t)fmin(products / FEWEST_ITEM_PRODUCTS, (double)most);
     plan->strips = hg_divide_up(hg_max(wanted > threads ? wanted / threads * threads : wanted, 1), plan->bands);
     plan->strips = threads == 1 ? 1 : hg_min(plan->strips, plan->panels);
     plan->stage_item_rows = hg_max(hg_divide_up(STAGE_ITEM_VALUES, gemm->k), gemm->m / (threads * ITEMS_PER_THREAD));
@@ -153,7 +154,7 @@ static void aim_at_panel(const block_plan *plan, int64_t panel, int half, int th
     t->columns = (int)hg_min(k->columns, plan->columns - panel * k->columns);
     t->panel = plan->layer->panels + index * plan->panel_bytes;
     t->weights = t->panel + plan->head_bytes;
-    t->upcoming = t->panel + (plan->tiles == 1 ? plan->head_bytes + FETCH_AHEAD_BYTES : plan->panel_bytes);
+    t->upcoming = t->panel + (plan->tiles == 1 ? plan->head_bytes + HG_FETCH_AHEAD_BYTES : plan->panel_bytes);
     t->bias = plan->layer->bias ? plan->layer->bias + index * k->columns : NULL;
     if (!t->is_unpacked) return;
     char *bytes =

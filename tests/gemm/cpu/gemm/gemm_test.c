@@ -343,6 +343,26 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
     }
 }
 
+static void int8_gives_way_to_blocks_without_vnni(void **state) {
+    (void)state;
+    const unsigned vnni = HG_CPU_AVX2 | HG_CPU_AVX512 | HG_CPU_AVX512_VNNI;
+    const struct {
+        unsigned features;
+        bool is_windowed;
+        const hg_kernel *kernel;
+    } cases[] = {
+        {HG_CPU_AVX2, false, &hg_w8_avx2}, {HG_CPU_AVX2, true, &hg_int8_avx2}, {vnni, false, &hg_int8_avx512vnni}};
+    for (size_t i = 0; i < HG_COUNT(cases); i++) {
+        hg_error err;
+        const hg_kernel *kernel;
+        const hg_weights w = {.is_windowed = cases[i].is_windowed, .outputs = 1, .channels = 128, .kernel = {1, 1}};
+        expect_ok(
+            hg_layer_choose_kernel(&(hg_cpu){.features = cases[i].features}, &w, HG_PRECISION_INT8, &kernel, &err),
+            &err);
+        assert_ptr_equal(kernel, cases[i].kernel);
+    }
+}
+
 static int test_tiles(bench *b) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_tile_size_is_exact, b),
@@ -395,7 +415,8 @@ int main(int argc, char **argv) {
     b.cramped.l2_bytes = 8 << 10;
     expect_ok(hg_pool_create(1, &b.cpu.pool, &err), &err);
     expect_ok(hg_pool_create(3, &b.cramped.pool, &err), &err);
-    const struct CMUnitTest tests[] = {cmocka_unit_test(layers_that_a_precision_would_ruin_stay_wider)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(layers_that_a_precision_would_ruin_stay_wider),
+                                       cmocka_unit_test(int8_gives_way_to_blocks_without_vnni)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     for (const hg_kernel *const *each = hg_kernels; *each; each++) {
         /* One kernel is always emulated, so that the emulation itself stays in order. */
