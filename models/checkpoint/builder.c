@@ -137,10 +137,13 @@ hg_value_id hg_build_weight(hg_builder *b, const char *module, const char *part,
     if (!find_weight(b, module, part, name) && b->tensors)
         hg_build_fail(b, HG_INVALID, "the checkpoint has no tensor %s, which config.json calls for", name);
     if (hg_build_ok(b) && b->tensors) b->status = hg_safetensors_get(b->tensors, name, &weight, b->err);
+    const bool is_transposed = hg_build_ok(b) && b->tensors && hg_safetensors_is_transposed(b->tensors, name);
+    if (is_transposed) shape = (hg_shape){shape.rank, {shape.dims[1], shape.dims[0]}};
     if (hg_build_ok(b) && !hg_shape_equal(&weight.tensor.shape, &shape))
         hg_build_fail(b, HG_INVALID, "tensor %s has shape %s, but config.json calls for %s", name,
                       hg_shape_format(&weight.tensor.shape).text, hg_shape_format(&shape).text);
-    return add_value(b, copy_of(b, name, strlen(name), strlen(name) + 1, 1), &weight);
+    const hg_value_id value = add_value(b, copy_of(b, name, strlen(name), strlen(name) + 1, 1), &weight);
+    return is_transposed ? hg_build_apply(b, "Transpose", value, HG_NO_VALUE) : value;
 }
 
 hg_value_id hg_build_node(hg_builder *b, const char *name, const char *operation, const hg_value_id *inputs,

@@ -9,6 +9,7 @@
 #include "base/wire/json_file.h"
 #include "models/checkpoint/architectures/architecture.h"
 #include "models/checkpoint/config.h"
+#include "models/checkpoint/exported.h"
 #include "models/ops/sequence.h"
 
 #define EXPORT_ADVICE "export it with `optimum-cli export onnx --model MODEL FOLDER`, and serve that folder"
@@ -112,8 +113,8 @@ static void refuse_common_options(hg_builder *b, bool is_decoder) {
     if (hg_config_flag(b, "is_causal", is_decoder) != is_decoder) hg_config_refuse(b, "is_causal");
 }
 
-/* Without `weights` it only checks the config. */
-static void build(hg_builder *b, const char *folder, const char *weights, hg_safetensors *tensors) {
+/* Without `weights` it only checks the config. With `is_exported` they are the folder of the ONNX files. */
+static void build(hg_builder *b, const char *folder, const char *weights, bool is_exported, hg_safetensors *tensors) {
     const char *class = json_string_value(json_array_get(hg_config_find(b, "architectures"), 0));
     const hg_architecture *architecture = find_architecture(b, class);
     if (!architecture) return;
@@ -121,7 +122,8 @@ static void build(hg_builder *b, const char *folder, const char *weights, hg_saf
     b->head = is_pooled(b, folder) ? HG_HEAD_NONE : find_head(b, architecture, class);
     b->prefix = architecture->weight_prefix;
     if (weights && hg_build_ok(b)) {
-        b->status = hg_safetensors_open(folder, weights, b->graph, tensors, b->err);
+        b->status = is_exported ? hg_exported_open(weights, b->graph, tensors, b->err)
+                                : hg_safetensors_open(folder, weights, b->graph, tensors, b->err);
         b->tensors = tensors;
     }
     b->graph->is_sequence_form = true;
@@ -131,17 +133,34 @@ static void build(hg_builder *b, const char *folder, const char *weights, hg_saf
     architecture->build(b);
 }
 
-static hg_status read_folder(const char *folder, const char *weights, hg_graph *graph, hg_error *err) {
+static hg_status read_folder(const char *folder, const char *weights, bool is_exported, hg_graph *graph,
+                             hg_error *err) {
     json_t *config;
     HG_TRY(hg_json_file_load(folder, HG_CHECKPOINT_CONFIG, &config, err));
     if (!config)
         return hg_fail(err, HG_NOT_FOUND, "safetensors hold only weights, and there is no config.json beside them");
     hg_safetensors tensors = {0};
     hg_builder b = {.graph = graph, .config = config, .err = err};
-    build(&b, folder, weights, &tensors);
+    build(&b, folder, weights, is_exported, &tensors);
     hg_safetensors_fini(&tensors);
     json_decref(config);
     return b.status;
+}
+
+static bool has_file(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && access(path, F_OK) == 0;
+}
+
+static hg_status read_whole_folder(const char *folder, hg_graph *graph, hg_error *err) {
+    const bool is_whole = has_file(folder, HG_CHECKPOINT_WEIGHTS);
+    if (!is_whole && has_file(folder, HG_CHECKPOINT_INDEX))
+        return read_folder(folder, HG_CHECKPOINT_INDEX, false, graph, err);
+    if (is_whole || !has_file(folder, HG_EXPORTED_ENCODER))
+        return read_folder(folder, HG_CHECKPOINT_WEIGHTS, false, graph, err);
+    char top[PATH_MAX + sizeof "/.."];
+    snprintf(top, sizeof top, "%s%s", folder, has_file(folder, HG_CHECKPOINT_CONFIG) ? "" : "/..");
+    return read_folder(top, folder, true, graph, err);
 }
 
 hg_status hg_checkpoint_read(const char *path, hg_graph *graph, hg_error *err) {
@@ -151,23 +170,19 @@ hg_status hg_checkpoint_read(const char *path, hg_graph *graph, hg_error *err) {
     if (strlen(path) + sizeof "/" HG_CHECKPOINT_INDEX > sizeof text) {
         status = hg_fail(err, HG_INVALID, "the path is too long");
     } else if (is_folder(path)) {
-        snprintf(text, sizeof text, "%s/" HG_CHECKPOINT_WEIGHTS, path);
-        bool is_whole = access(text, F_OK) == 0;
-        snprintf(text, sizeof text, "%s/" HG_CHECKPOINT_INDEX, path);
-        bool is_sharded = !is_whole && access(text, F_OK) == 0;
-        status = read_folder(path, is_sharded ? HG_CHECKPOINT_INDEX : HG_CHECKPOINT_WEIGHTS, graph, err);
+        status = read_whole_folder(path, graph, err);
     } else if (fnmatch(HG_CHECKPOINT_SHARD_PATTERN, slash ? slash + 1 : path, 0) == 0) {
         status = hg_fail(err, HG_INVALID, "it is one shard of a checkpoint; name its folder");
     } else {
         snprintf(text, sizeof text, "%.*s", slash ? (int)(slash - path) : 1, slash ? path : ".");
-        status = read_folder(text, slash ? slash + 1 : path, graph, err);
+        status = read_folder(text, slash ? slash + 1 : path, false, graph, err);
     }
     return status == HG_OK ? HG_OK : hg_context(err, status, "%s", path);
 }
 
 hg_status hg_checkpoint_check(const char *folder, hg_error *err) {
     hg_graph graph = {0};
-    hg_status status = read_folder(folder, NULL, &graph, err);
+    hg_status status = read_folder(folder, NULL, false, &graph, err);
     hg_graph_fini(&graph);
     return status;
 }

@@ -7,6 +7,10 @@
 #define HG_CHECKPOINT_WEIGHTS "model.safetensors"
 #define HG_CHECKPOINT_INDEX HG_CHECKPOINT_WEIGHTS ".index.json"
 #define HG_CHECKPOINT_SHARD_PATTERN "*-[0-9]*-of-[0-9]*.safetensors"
+/* Optimum's export of Whisper. Its folder is read as a checkpoint is, with config.json there or one folder up. */
+#define HG_EXPORTED_ENCODER "encoder_model.onnx"
+#define HG_EXPORTED_DECODER "decoder_model.onnx"
+#define HG_EXPORTED_MERGED_DECODER "decoder_model_merged.onnx"
 
 /* Whether the path is a folder, or is named like a safetensors file or the index of several. */
 bool hg_checkpoint_is(const char *path);

@@ -133,7 +133,15 @@ hg_status hg_safetensors_open(const char *folder, const char *name, hg_graph *gr
     return HG_OK;
 }
 
-void hg_safetensors_fini(hg_safetensors *tensors) { json_decref(tensors->entries); }
+void hg_safetensors_fini(hg_safetensors *tensors) {
+    json_decref(tensors->entries);
+    hg_arena_fini(&tensors->arena);
+}
+
+bool hg_safetensors_is_transposed(const hg_safetensors *tensors, const char *name) {
+    return tensors->exported &&
+           tensors->exported[json_integer_value(json_object_get(tensors->entries, name))].is_transposed;
+}
 
 bool hg_safetensors_has(const hg_safetensors *tensors, const char *name) {
     return json_object_get(tensors->entries, name) != NULL;
@@ -178,6 +186,10 @@ static hg_status describe(const json_t *entry, const struct hg_shard *shard, hg_
 
 hg_status hg_safetensors_get(const hg_safetensors *tensors, const char *name, hg_constant *out, hg_error *err) {
     const json_t *entry = json_object_get(tensors->entries, name);
+    if (tensors->exported) {
+        *out = tensors->exported[json_integer_value(entry)].constant;
+        return HG_OK;
+    }
     json_int_t shard = json_integer_value(json_object_get(entry, "shard"));
     hg_status status = describe(entry, &tensors->shards[shard], out, err);
     return status == HG_OK ? HG_OK : hg_context(err, status, "%s: tensor %s", tensors->shard_names[shard], name);

@@ -83,6 +83,18 @@ static int64_t find_best_onnx(const hg_hub_files *files, size_t *out, bool *is_t
     return best;
 }
 
+size_t hg_hub_exported_decoder(const hg_hub_files *files, size_t chosen) {
+    static const char *const decoders[] = {HG_EXPORTED_DECODER, HG_EXPORTED_MERGED_DECODER};
+    const char *encoder = files->paths[chosen], *name = hg_path_last_part(encoder);
+    size_t found = files->count;
+    for (size_t i = 0; i < HG_COUNT(decoders) && found == files->count && strcmp(name, HG_EXPORTED_ENCODER) == 0; i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%.*s%s", (int)(name - encoder), encoder, decoders[i]);
+        found = hg_hub_find(files, path);
+    }
+    return found;
+}
+
 hg_status hg_hub_choose(const hg_hub_files *files, const char *wanted, size_t *out, hg_error *err) {
     size_t onnx = 0;
     bool is_tied = false, has_onnx = find_best_onnx(files, &onnx, &is_tied) > 0;
@@ -100,6 +112,12 @@ hg_status hg_hub_choose(const hg_hub_files *files, const char *wanted, size_t *o
         if (!has_onnx || (status != HG_UNSUPPORTED && status != HG_INVALID)) return status;
     }
     if (!has_onnx) return explain_absence(files, err);
+    *out = hg_hub_find(files, has(files, HG_EXPORTED_ENCODER) ? HG_EXPORTED_ENCODER : "onnx/" HG_EXPORTED_ENCODER);
+    if (is_tied && *out < files->count && hg_hub_exported_decoder(files, *out) < files->count &&
+        has(files, HG_CHECKPOINT_CONFIG)) {
+        hg_status status = files->check_config(files, err);
+        if (status != HG_UNSUPPORTED && status != HG_INVALID) return status;
+    }
     if (is_tied) return hg_fail(err, HG_INVALID, "it has several ONNX files, so name one: %.400s", list.text);
     *out = onnx;
     return HG_OK;

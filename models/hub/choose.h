@@ -19,6 +19,10 @@ size_t hg_hub_find(const hg_hub_files *files, const char *path);
  * is no choice, or no clear one, the error says why. */
 HG_MUST_CHECK hg_status hg_hub_choose(const hg_hub_files *files, const char *wanted, size_t *out, hg_error *err);
 
+/* If `chosen` is the encoder of an export in two files, the index of its decoder. Otherwise `files->count`. The model
+ * is then their folder. */
+size_t hg_hub_exported_decoder(const hg_hub_files *files, size_t chosen);
+
 /* A folder with one of these files has a model's settings. NULL ends the list. */
 extern const char *const hg_hub_companion_marks[];
 /* How much of the model's path, with its slash, is the folder of its tokenizer and settings. */

@@ -26,7 +26,9 @@ static hg_status choose(const folder_files *listed, hg_model_location *out, hg_e
     const char *model = listed->files.paths[chosen];
     HG_TRY(hg_path_format(out->path, err, "%s/%s", listed->folder, model));
     size_t length = strlen(listed->folder) + hg_hub_companion_folder(&listed->files, model);
-    return hg_path_format(out->folder, err, "%.*s", (int)hg_max(length, 1), out->path);
+    HG_TRY(hg_path_format(out->folder, err, "%.*s", (int)hg_max(length, 1), out->path));
+    if (hg_hub_exported_decoder(&listed->files, chosen) < listed->files.count) *strrchr(out->path, '/') = 0;
+    return HG_OK;
 }
 
 /* Looks in the folder and in those directly below it. */

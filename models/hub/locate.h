@@ -6,7 +6,8 @@
 #include "base/status.h"
 
 typedef struct {
-    char path[PATH_MAX];   /* an .onnx file, a checkpoint's safetensors, or the index of its shards */
+    char path[PATH_MAX]; /* an .onnx file, a checkpoint's safetensors or their index, or the folder of Whisper's export
+                          */
     char folder[PATH_MAX]; /* where its tokenizer.json, config.json and the like are, if it has them */
     char repository[256];  /* "OWNER/NAME" if it came from the hub, or empty */
     char name[256];        /* the default name to serve it under */

@@ -162,7 +162,14 @@ static hg_status fetch_model(file_tree *tree, const char *file, hg_model_locatio
     if (file && hg_checkpoint_is(out->path)) HG_TRY(check_checkpoint(tree, model, err));
     HG_TRY(fetch_companions(tree, model, out, err));
     HG_TRY(fetch_file(tree, chosen, err));
-    return fetch_parts(tree, model, out, err);
+    HG_TRY(fetch_parts(tree, model, out, err));
+    const size_t decoder = file ? tree->files.count : hg_hub_exported_decoder(&tree->files, chosen);
+    if (decoder == tree->files.count) return HG_OK;
+    HG_TRY(hg_path_format(out->path, err, "%s/%s", tree->folder, tree->files.paths[decoder]));
+    HG_TRY(fetch_file(tree, decoder, err));
+    HG_TRY(fetch_parts(tree, tree->files.paths[decoder], out, err));
+    *strrchr(out->path, '/') = 0;
+    return HG_OK;
 }
 
 hg_status hg_hub_snapshot_fetch(const hg_hub_snapshot *snapshot, const char *file, hg_model_location *out,

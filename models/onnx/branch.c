@@ -6,12 +6,12 @@ static const char switch_name[] = "use_cache_branch";
 
 static bool is(const char *text, const char *expected) { return text && expected && strcmp(text, expected) == 0; }
 
-/* A translator's decoder is left alone, since its first step needs one branch and the later ones the other. */
-static bool is_merged_decoder(const Onnx__GraphProto *graph) {
+/* A translator's decoder cannot start from its branch with a past, which lacks the encoder's keys. */
+static bool is_merged_decoder(const Onnx__GraphProto *graph, bool with_past) {
     if (graph->n_node != 1) return false;
     const Onnx__NodeProto *node = graph->node[0];
     for (size_t i = 0; i < graph->n_input; i++)
-        if (!graph->input[i]->name || strstr(graph->input[i]->name, "encoder")) return false;
+        if (!graph->input[i]->name || (with_past && strstr(graph->input[i]->name, "encoder"))) return false;
     return is(node->op_type, "If") && node->n_input == 1 && is(node->input[0], switch_name);
 }
 
@@ -30,8 +30,9 @@ static bool is_past(const char *name) { return strncmp(name, "past", strlen("pas
 
 hg_status hg_onnx_keep_branch(Onnx__GraphProto *graph, bool with_past, hg_arena *arena, bool *was_merged,
                               hg_error *err) {
-    const Onnx__GraphProto *branch =
-        is_merged_decoder(graph) ? find_branch(graph->node[0], with_past ? "then_branch" : "else_branch") : NULL;
+    const Onnx__GraphProto *branch = is_merged_decoder(graph, with_past)
+                                         ? find_branch(graph->node[0], with_past ? "then_branch" : "else_branch")
+                                         : NULL;
     *was_merged = branch;
     if (!branch) return HG_OK;
     const size_t count = graph->n_initializer + branch->n_initializer;

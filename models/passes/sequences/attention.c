@@ -1,6 +1,7 @@
 /* Follows an attention from the product of its queries and keys to that of its weights and values. */
 #include "models/ops/attention.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "models/ops/sequence.h"
@@ -37,6 +38,13 @@ static hg_status start(hg_rewriter *r, const hg_node *node, hg_value_id q_id, hg
     return HG_OK;
 }
 
+/* Exporters give q and k the root of the usual scale each. Rounding twice would make the answers differ in their last
+ * bits from the checkpoint's, and in a low precision that soon changes a text. */
+static float settled_scale(const hg_scores *s) {
+    const double usual = 1 / sqrt((double)s->depth);
+    return (float)(fabs(s->scale - usual) <= 4 * FLT_EPSILON * usual ? usual : s->scale);
+}
+
 static hg_status finish(hg_rewriter *r, const hg_scores *s, hg_value_id v_id, hg_value_id result) {
     hg_counterpart v;
     int64_t depth;
@@ -52,7 +60,7 @@ static hg_status finish(hg_rewriter *r, const hg_scores *s, hg_value_id v_id, hg
     node.layer = s->layer->layer;
     hg_edit_set_int(editor, &node, "heads", s->heads);
     hg_edit_set_int(editor, &node, "key_heads", s->key_heads);
-    hg_edit_set_float(editor, &node, "scale", (float)s->scale);
+    hg_edit_set_float(editor, &node, "scale", settled_scale(s));
     hg_edit_set_int(editor, &node, "causal", s->sight.is_causal);
     hg_edit_set_int(editor, &node, "window", s->sight.window);
     r->counterparts[result] = hg_counterpart_of(hg_edit_add(editor, &node), (hg_shape){1, {s->heads * depth}});

@@ -299,6 +299,21 @@ static void fetches_the_companions_of_an_export(void **state) {
     expect_failure(test, SOURCE, HG_NOT_FOUND, "needs " SECOND_SHARD ", which the repository lacks");
 }
 
+static void fetches_both_files_of_whisper(void **state) {
+    static const char *const names[] = {"onnx/encoder_model.onnx", "onnx/decoder_model.onnx",
+                                        "onnx/decoder_model_merged.onnx", "config.json"};
+    fixture *test = *state;
+    test_checkpoint_write(test->folder, &(test_checkpoint){.architecture = "WhisperForConditionalGeneration"});
+    test_onnx_write(scratch_join(test->folder, "part.onnx").text, "input x FP32; output x FP32");
+    for (size_t i = 0; i < HG_COUNT(names); i++) publish(test, (int)i, names[i], i < 3 ? "part.onnx" : names[i], i < 3);
+    test->hub.file_count = hg_max(test->hub.file_count, HG_COUNT(names));
+    hg_error err;
+    expect_ok(hg_model_locate(SOURCE, NULL, NULL, &test->location, &err), &err);
+    assert_string_equal(test->location.path, scratch_join(test->location.folder, "onnx").text);
+    for (size_t i = 0; i < HG_COUNT(names); i++)
+        assert_int_equal(access(scratch_join(test->location.folder, names[i]).text, R_OK) == 0, i != 2);
+}
+
 static void fetches_no_weights_that_would_be_refused(void **state) {
     fixture *test = *state;
     publish_checkpoint(test, "{'rope_scaling': {'type': 'novel'}}");
@@ -357,6 +372,7 @@ int main(int argc, char **argv) {
         HUB_TEST(shares_one_download_between_processes),
         HUB_TEST(prefers_a_checkpoint_and_fetches_only_what_it_needs),
         HUB_TEST(fetches_the_companions_of_an_export),
+        HUB_TEST(fetches_both_files_of_whisper),
         HUB_TEST(fetches_no_weights_that_would_be_refused),
         HUB_TEST(explains_bad_sources),
         HUB_TEST(explains_bad_replies),

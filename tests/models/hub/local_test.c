@@ -67,6 +67,19 @@ static void expect_companions(const char *source, const char *folder) {
     assert_string_equal(location.repository, "");
 }
 
+static void takes_the_two_files_of_whisper_as_one_model(void **state) {
+    assert_int_equal(
+        chdir(make_folder(*state, "repository", "onnx/encoder_model.onnx onnx/decoder_model_merged.onnx").text), 0);
+    expect_refusal(".", HG_INVALID, "several ONNX files");
+    test_checkpoint_write(".", &(test_checkpoint){.architecture = "WhisperForConditionalGeneration"});
+    assert_int_equal(unlink("model.safetensors"), 0);
+    expect_location(".", "./onnx", "repository");
+    expect_companions(".", ".");
+    expect_location("onnx/encoder_model.onnx", "onnx/encoder_model.onnx", "encoder_model");
+    scratch_write(".", "config.json", "{\"model_type\": \"t5\"}");
+    expect_refusal(".", HG_INVALID, "several ONNX files");
+}
+
 static void prefers_a_checkpoint_that_can_be_built(void **state) {
     assert_int_equal(chdir(make_folder(*state, "both", "onnx/model.onnx onnx/tokenizer.json").text), 0);
     test_checkpoint_write(".", &(test_checkpoint){0});
@@ -112,6 +125,7 @@ static void explains_what_it_cannot_choose(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(chooses_in_a_folder, scratch_create, scratch_remove),
+        scratch_test(takes_the_two_files_of_whisper_as_one_model),
         cmocka_unit_test_setup_teardown(names_files_and_the_current_folder, scratch_create, scratch_remove),
         scratch_test(prefers_a_checkpoint_that_can_be_built),
         scratch_test(finds_the_companions_of_an_export),

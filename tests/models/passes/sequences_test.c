@@ -212,6 +212,16 @@ static void frequencies_are_measured_exactly(void **state) {
     export_close(&e);
 }
 
+static void a_scale_in_two_roots_is_the_usual_one(void **state) {
+    exported e;
+    open_text(&e, *state,
+              &(export_text){"roots", .turn = "$turned = Mul($, 0.5946036)",
+                             .weigh = "weights# = Softmax(Add(scores#, mask))"},
+              HG_PRECISION_F32);
+    assert_true(hg_node_float(first_node(&e, HG_OP_SELF_ATTENTION), "scale", 0) == 0.35355339f);
+    export_close(&e);
+}
+
 static bool passes_check(exported *e) {
     hg_survey survey;
     bool agrees = false;
@@ -362,6 +372,7 @@ int main(void) {
         scratch_test(other_models_take_only_tensors),
         scratch_test(pages_hold_the_past_if_it_can_be_continued),
         scratch_test(frequencies_are_measured_exactly),
+        scratch_test(a_scale_in_two_roots_is_the_usual_one),
         scratch_test(the_check_finds_a_wrong_graph),
         scratch_test(tied_embeddings_are_held_once),
         scratch_test(a_merged_decoder_is_the_branch_that_is_recognised),
