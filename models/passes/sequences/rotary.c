@@ -173,19 +173,28 @@ static int64_t channel_of(const hg_rotation *rotation, int64_t pair, bool is_sec
     return rotation->is_interleaved ? 2 * pair + is_second : pair + is_second * rotation->pairs;
 }
 
-/* Each measured angle corrects the frequency that the nearer ones gave. Then the f32 near it is taken whose products
- * with the positions, rounded as Rotary rounds them, come closest. */
-static float fit_frequency(const int64_t *positions, const double *angles, size_t count) {
+/* The angle that would be measured, after each rounding of an f32 graph. */
+static double rounded_angle(int64_t position, float frequency, float scale) {
+    const double angle = (float)position * frequency;
+    return atan2((double)((float)sin(angle) * scale), (double)((float)cos(angle) * scale));
+}
+
+/* Each measured angle corrects the frequency that the nearer ones gave. Of the f32s around that, the one is taken whose
+ * angles come closest, so that answers can be a checkpoint's to the bit. */
+static float fit_frequency(const int64_t *positions, const double *angles, size_t count, float scale) {
+    enum { NEIGHBOURS = 3 };
     double estimate = 0, least_error = INFINITY;
     for (size_t i = 0; i < count; i++)
         estimate += remainder(angles[i] - estimate * (double)positions[i], 2 * M_PI) / (double)positions[i];
-    float best = (float)estimate, candidate = nextafterf(nextafterf(best, -INFINITY), -INFINITY);
-    for (int tried = 0; tried < 5 && estimate != 0; tried++, candidate = nextafterf(candidate, INFINITY)) {
+    float best = (float)estimate, candidate = best;
+    for (int i = 0; i < NEIGHBOURS; i++) candidate = nextafterf(candidate, -INFINITY);
+    for (int tried = 0; tried <= 2 * NEIGHBOURS && estimate != 0; tried++) {
         double error = 0;
         for (size_t i = 0; i < count; i++)
-            error += fabs(remainder(angles[i] - (float)positions[i] * candidate, 2 * M_PI));
+            error += fabs(remainder(angles[i] - rounded_angle(positions[i], candidate, scale), 2 * M_PI));
         if (error < least_error) best = candidate;
         least_error = fmin(error, least_error);
+        candidate = nextafterf(candidate, INFINITY);
     }
     return best;
 }
@@ -211,7 +220,7 @@ static hg_status measure(const turning *t, hg_rotation *out) {
             angles[i] = atan2(turned_at(&ys[i / 2], token, channel_of(out, pair, true)),
                               turned_at(&ys[i / 2], token, channel_of(out, pair, false)));
         }
-        out->frequencies[pair] = fit_frequency(positions, angles, 2 * t->probe_count);
+        out->frequencies[pair] = fit_frequency(positions, angles, 2 * t->probe_count, out->scale);
     }
     while (out->is_interleaved && out->pairs > 1 && out->frequencies[out->pairs - 1] == 0) out->pairs--;
     return HG_OK;

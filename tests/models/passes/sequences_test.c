@@ -1,5 +1,6 @@
 /* Each spelling of a transformer is recognised, each near miss runs through its own inputs, and either way sequences
  * get the answers of the graph as it was written. */
+#include <math.h>
 #include <onnx.pb-c.h>
 
 #include "models/ops/sequence.h"
@@ -201,15 +202,26 @@ static void pages_hold_the_past_if_it_can_be_continued(void **state) {
     }
 }
 
-static void frequencies_are_measured_exactly(void **state) {
+static void expect_frequencies(const char *folder, const export_text *text, const float expected[4]) {
     exported e;
-    open_text(&e, *state,
-              &(export_text){"tables", EMBED LENGTHS TABLES(3000), .attend = GROUPED(", do_rotary=1", "q#, k#, v#")},
-              HG_PRECISION_F32);
+    open_text(&e, folder, text, HG_PRECISION_F32);
     const hg_value *frequencies = &e.model->recognised.values[first_node(&e, HG_OP_ROTARY)->inputs[2]];
-    const float expected[] = {1, 0.1f, 0.01f, 0.001f};
-    assert_memory_equal(frequencies->constant->tensor.data, expected, sizeof expected);
+    assert_memory_equal(frequencies->constant->tensor.data, expected, 4 * sizeof *expected);
     export_close(&e);
+}
+
+static void frequencies_are_measured_exactly(void **state) {
+    expect_frequencies(
+        *state, &(export_text){"tables", EMBED LENGTHS TABLES(3000), .attend = GROUPED(", do_rotary=1", "q#, k#, v#")},
+        (float[]){1, 0.1f, 0.01f, 0.001f});
+    for (int first = 0; first < 64; first += 4) {
+        float f[4];
+        char before[512];
+        for (int i = 0; i < 4; i++) f[i] = powf(1e5f, (float)(first + i) / -64);
+        snprintf(before, sizeof before, EMBED CAUSAL ANGLES("FP32[4]{%.15f,%.15f,%.15f,%.15f}") BOTH_HALVES, f[0], f[1],
+                 f[2], f[3]);
+        expect_frequencies(*state, &(export_text){"computed", before, ROTATE_HALF, .layer_count = 1}, f);
+    }
 }
 
 static void a_scale_in_two_roots_is_the_usual_one(void **state) {
