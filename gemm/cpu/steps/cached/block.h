@@ -1,24 +1,13 @@
-/* A tile of queries against one block of cached keys, which gives each query a part. Include products.h first.
+/* Makes the parts of a tile from one block, and merges them. Define first what products.h asks for.
  *
  * What a query does not see cannot reach it. In floats such values are left out of its sums, and in fixed point their
  * weight is zero. */
 #pragma once
 
-#include "gemm/cpu/steps/cached/pages.h"
+#include "gemm/cpu/steps/cached/products.h"
 #include "gemm/cpu/vec/math.h"
 
-enum { SCORE_STRIDE = HG_CACHE_BLOCK + WIDE_VECTORS * VF_LANES };
-
-/* Query r sees the block's keys from firsts[r] to ends[r], which both rise with r. Queries and parts are
- * `part_floats` apart. */
-typedef struct {
-    page_layout pages;
-    const float *shares[BLOCK_PAGES];
-    page_fetcher fetcher;
-    int64_t rows, firsts[HG_QUERY_TILE], ends[HG_QUERY_TILE], part_floats;
-    float *queries, *parts;
-    _Alignas(64) float key_scales[HG_CACHE_BLOCK], value_scales[HG_CACHE_BLOCK], scores[HG_QUERY_TILE][SCORE_STRIDE];
-} block_tile;
+enum { WEIGHED_ROWS = HG_QUERY_TILE / 2 };
 
 /* What follows the sums of a part. In fixed point they have a scale, and so has a query. */
 typedef struct {
@@ -27,27 +16,6 @@ typedef struct {
 
 static HG_INLINE part_tail *tail_of(float *parts, int64_t index, int64_t part_floats) {
     return (part_tail *)(parts + (index + 1) * part_floats) - 1;
-}
-
-static void score_block(block_tile *tile) {
-    const float *keys = tile->shares[0] + tile->pages.keys;
-    page_product p = {.a = tile->queries,
-                      .a_stride = tile->part_floats,
-                      .c_stride = SCORE_STRIDE,
-                      .end = tile->pages.depth_words,
-                      .run_length = tile->pages.depth_words,
-                      .b_stride = HG_PAGE_TOKENS,
-                      .runs = &keys,
-                      .fetcher = &tile->fetcher};
-    for (int64_t key = tile->firsts[0] & -VF_LANES, end = tile->ends[tile->rows - 1]; key < end;) {
-        int vectors = tile_vectors(end - key);
-        p.c = &tile->scores[0][key];
-        for (int v = 0; v < vectors; v++, key += VF_LANES) {
-            uint64_t at = hg_min(key, HG_CACHE_BLOCK - VF_LANES);
-            p.offsets[v] = tile->shares[at / HG_PAGE_TOKENS] - tile->shares[0] + (int64_t)(at % HG_PAGE_TOKENS);
-        }
-        multiply_pages(&p, tile->rows, vectors, tile->pages.is_fixed);
-    }
 }
 
 /* 2^lowered, but never so small that its products would be subnormal. That floor changes no total. A rough one is
@@ -74,85 +42,83 @@ static HG_INLINE vf hide_lanes(vf x, const seen_keys *seen, int64_t at, float fi
     return seen->end - at < VF_LANES ? vf_select(vmask_first(seen->end - at), x, vf_splat(filler)) : x;
 }
 
-/* In fixed point a score is left without its query's scale. */
-static HG_INLINE vf settle_scores(block_tile *tile, int64_t r, int64_t at, const seen_keys *edge, const bool is_fixed) {
-    float *scores = tile->scores[r] + at;
-    vf score = is_fixed ? load_whole(scores) * vf_load(tile->key_scales + at) : vf_load(scores);
-    if (edge) score = hide_lanes(score, edge, at, -INFINITY);
-    if (edge || is_fixed) vf_store(scores, score);
-    return score;
+static HG_INLINE vf hide_scores(float *scores, const seen_keys *seen, int64_t at) {
+    const vf shown = hide_lanes(vf_load(scores + at), seen, at, -INFINITY);
+    vf_store(scores + at, shown);
+    return shown;
 }
 
-/* In fixed point a weight takes in its value's scale. */
+/* Here and below, `count` queries with the same vectors take turns, so that one's latency hides in the others'. */
+static HG_INLINE void find_largest(block_tile *tile, int64_t row, const int count, float *largest) {
+    const seen_keys all = seen_by(tile, row);
+    vf tops[WEIGHED_ROWS];
+    HG_UNROLL for (int r = 0; r < count; r++) {
+        const seen_keys seen = seen_by(tile, row + r);
+        const vf top = hide_scores(tile->scores[row + r], &seen, all.first_at);
+        tops[r] =
+            all.last_at > all.first_at ? vf_max(hide_scores(tile->scores[row + r], &seen, all.last_at), top) : top;
+    }
+    for (int64_t at = all.first_at + VF_LANES; at < all.last_at; at += VF_LANES)
+        HG_UNROLL for (int r = 0; r < count; r++) tops[r] = vf_max(vf_load(tile->scores[row + r] + at), tops[r]);
+    HG_UNROLL for (int r = 0; r < count; r++) largest[r] = vf_largest(tops[r]);
+}
+
 typedef struct {
-    vf largest, scale, total, scaled_total;
+    float largest[WEIGHED_ROWS], scales[WEIGHED_ROWS];
+    vf totals[WEIGHED_ROWS], scaled_totals[WEIGHED_ROWS];
 } weighing;
 
-static HG_INLINE void weigh_scores_at(block_tile *tile, int64_t r, int64_t at, const seen_keys *edge, weighing *w,
-                                      const bool is_fixed) {
-    vf lowered = vf_load(tile->scores[r] + at) - w->largest;
-    vf weight = power_of(is_fixed ? lowered * w->scale : lowered, is_fixed);
-    w->total += weight;
-    if (is_fixed) weight *= vf_load(tile->value_scales + at);
-    if (is_fixed && edge) weight = hide_lanes(weight, edge, at, 0);
-    w->scaled_total += weight;
-    vf_store(tile->scores[r] + at, weight);
-}
-
-static HG_INLINE float largest_score(block_tile *tile, int64_t r, const bool is_fixed) {
-    const seen_keys seen = seen_by(tile, r);
-    vf top = settle_scores(tile, r, seen.first_at, &seen, is_fixed);
-    for (int64_t at = seen.first_at + VF_LANES; at < seen.last_at; at += VF_LANES)
-        top = vf_max(settle_scores(tile, r, at, NULL, is_fixed), top);
-    if (seen.last_at > seen.first_at) top = vf_max(settle_scores(tile, r, seen.last_at, &seen, is_fixed), top);
-    return vf_largest(top);
-}
-
-static HG_INLINE void weigh_row(block_tile *tile, int64_t r, float largest, const bool is_fixed) {
-    const seen_keys seen = seen_by(tile, r);
-    const float scale = is_fixed ? tail_of(tile->queries, r, tile->part_floats)->scale : 1;
-    weighing w = {vf_splat(largest), vf_splat(scale), vf_zero(), vf_zero()};
-    weigh_scores_at(tile, r, seen.first_at, &seen, &w, is_fixed);
-    for (int64_t at = seen.first_at + VF_LANES; at < seen.last_at; at += VF_LANES)
-        weigh_scores_at(tile, r, at, NULL, &w, is_fixed);
-    if (seen.last_at > seen.first_at) weigh_scores_at(tile, r, seen.last_at, &seen, &w, is_fixed);
-    *tail_of(tile->parts, r, tile->part_floats) =
-        (part_tail){largest * scale, vf_sum(w.total), is_fixed ? vf_sum(w.scaled_total) * (1.0f / FIXED_LENGTH) : 1};
-}
-
-/* Each pass takes all rows in turn, so that one's latency hides in the next one's work. In fixed point the last makes
- * a query's weights add up to FIXED_LENGTH. */
-static HG_INLINE void weigh_block(block_tile *tile, const bool is_fixed) {
-    float largest[HG_QUERY_TILE];
-    for (int64_t r = 0; r < tile->rows; r++) largest[r] = largest_score(tile, r, is_fixed);
-    for (int64_t r = 0; r < tile->rows; r++) weigh_row(tile, r, largest[r], is_fixed);
-    for (int64_t r = 0; r < tile->rows && is_fixed; r++) {
-        const float factor = 1 / tail_of(tile->parts, r, tile->part_floats)->scale;
-        for (int64_t at = tile->firsts[r] & -VF_LANES, end = tile->ends[r]; at < end; at += VF_LANES)
-            store_fixed((uint16_t *)tile->scores[r] + at, vf_load(tile->scores[r] + at), factor);
-        tile->firsts[r] /= 2;
-        tile->ends[r] = (tile->ends[r] + 1) / 2;
+/* In fixed point a weight takes in its value's scale. */
+static HG_INLINE void weigh_vectors(block_tile *tile, int64_t row, const int count, int64_t at, const bool is_edge,
+                                    weighing *w, const bool is_fixed) {
+    HG_UNROLL for (int r = 0; r < count; r++) {
+        const seen_keys seen = seen_by(tile, row + r);
+        const vf lowered = vf_load(tile->scores[row + r] + at) - w->largest[r];
+        vf weight = power_of(is_fixed ? lowered * w->scales[r] : lowered, is_fixed);
+        w->totals[r] += weight;
+        if (is_fixed) weight *= vf_load(tile->value_scales + at);
+        if (is_fixed && is_edge) weight = hide_lanes(weight, &seen, at, 0);
+        w->scaled_totals[r] += weight;
+        vf_store(tile->scores[row + r] + at, weight);
     }
 }
 
-/* A value's last vector may reach into what follows it in the page. Those lanes end in the part's spare room. */
-static void add_span(block_tile *tile, int64_t row, int64_t rows, int64_t first, int64_t end) {
-    const int64_t depth = tile->pages.depth;
-    page_product p = {.a = tile->scores[row],
-                      .a_stride = SCORE_STRIDE,
-                      .c_stride = tile->part_floats,
-                      .first = first,
-                      .end = end,
-                      .run_length = HG_PAGE_TOKENS >> tile->pages.is_fixed,
-                      .b_stride = depth,
-                      .runs = tile->shares,
-                      .fetcher = &tile->fetcher,
-                      .accumulates = first > tile->firsts[row]};
-    for (int64_t column = 0; column < depth;) {
-        int vectors = tile_vectors(depth - column);
-        p.c = tile->parts + row * tile->part_floats + column;
-        for (int v = 0; v < vectors; v++, column += VF_LANES) p.offsets[v] = column < depth ? column : 0;
-        multiply_pages(&p, rows, vectors, tile->pages.is_fixed);
+/* In fixed point a query's weights are made to add up to FIXED_LENGTH, and its bounds then count pairs. */
+static HG_INLINE void weigh_rows(block_tile *tile, int64_t row, const int count, const bool is_fixed) {
+    const seen_keys all = seen_by(tile, row);
+    weighing w;
+    float factors[WEIGHED_ROWS];
+    find_largest(tile, row, count, w.largest);
+    HG_UNROLL for (int r = 0; r < count; r++) {
+        w.scales[r] = is_fixed ? tail_of(tile->queries, row + r, tile->part_floats)->scale : 1;
+        w.totals[r] = w.scaled_totals[r] = vf_zero();
+    }
+    weigh_vectors(tile, row, count, all.first_at, true, &w, is_fixed);
+    for (int64_t at = all.first_at + VF_LANES; at < all.last_at; at += VF_LANES)
+        weigh_vectors(tile, row, count, at, false, &w, is_fixed);
+    if (all.last_at > all.first_at) weigh_vectors(tile, row, count, all.last_at, true, &w, is_fixed);
+    HG_UNROLL for (int r = 0; r < count; r++) {
+        const float scale = is_fixed ? vf_sum(w.scaled_totals[r]) * (1.0f / FIXED_LENGTH) : 1;
+        *tail_of(tile->parts, row + r, tile->part_floats) =
+            (part_tail){w.largest[r] * w.scales[r], vf_sum(w.totals[r]), scale};
+        factors[r] = 1 / scale;
+        tile->firsts[row + r] >>= is_fixed;
+        tile->ends[row + r] = (tile->ends[row + r] + is_fixed) >> is_fixed;
+    }
+    for (int64_t at = all.first_at; at <= all.last_at && is_fixed; at += VF_LANES)
+        HG_UNROLL for (int r = 0; r < count; r++)
+            store_fixed((uint16_t *)tile->scores[row + r] + at, vf_load(tile->scores[row + r] + at), factors[r]);
+}
+
+static HG_INLINE void weigh_block(block_tile *tile, const bool is_fixed) {
+    for (int64_t row = 0; row < tile->rows;) {
+        const seen_keys first = seen_by(tile, row), last = seen_by(tile, hg_min(row + WEIGHED_ROWS, tile->rows) - 1);
+        if (row + WEIGHED_ROWS <= tile->rows && first.first_at == last.first_at && first.last_at == last.last_at) {
+            weigh_rows(tile, row, WEIGHED_ROWS, is_fixed);
+            row += WEIGHED_ROWS;
+        } else {
+            weigh_rows(tile, row++, 1, is_fixed);
+        }
     }
 }
 
@@ -165,14 +131,14 @@ static void add_block_values(block_tile *tile) {
         end = begun < tile->rows ? hg_min(tile->firsts[begun], tile->ends[ended]) : tile->ends[ended];
         int64_t fresh = ended;
         while (fresh < begun && tile->firsts[fresh] < word) fresh++;
-        if (fresh > ended) add_span(tile, ended, fresh - ended, word, end);
-        if (begun > fresh) add_span(tile, fresh, begun - fresh, word, end);
+        if (fresh > ended) multiply(tile, &(weight_span){ended, fresh - ended, word, end});
+        if (begun > fresh) multiply(tile, &(weight_span){fresh, begun - fresh, word, end});
         while (ended < begun && tile->ends[ended] == end) ended++;
     }
 }
 
 static void make_parts(block_tile *tile) {
-    score_block(tile);
+    multiply(tile, NULL);
     if (tile->pages.is_fixed)
         weigh_block(tile, true);
     else

@@ -3,11 +3,7 @@
 
 #include <float.h>
 
-#include "gemm/cpu/steps/cached/products.h"
-
 #include "gemm/cpu/steps/cached/block.h"
-
-enum { DECODE_TILE = 4 };
 
 /* A task's queries are [row][head of the group]. */
 typedef struct {
@@ -40,16 +36,15 @@ static void begin_block(const task_state *s, int64_t block, block_tile *tile) {
     int64_t later = hg_max(block * BLOCK_PAGES, own.first) + hg_min(BLOCK_PAGES, own.end - own.first);
     for (int64_t i = 0; i < BLOCK_PAGES; i++, later++) {
         tile->shares[i] = nearest_share(l, s->task, own, block * BLOCK_PAGES + i);
-        tile->fetcher.pages[i] = later < own.end ? nearest_share(l, s->task, own, later)
-                                                 : nearest_share(l, s->next, next, next.first + later - own.end);
+        tile->coming[i] = later < own.end ? nearest_share(l, s->task, own, later)
+                                          : nearest_share(l, s->next, next, next.first + later - own.end);
     }
-    tile->fetcher.page_words = l->scales;
-    tile->fetcher.page = tile->fetcher.at = 0;
+    tile->cursor = cursor_at(tile, 0);
     for (int64_t i = 0; i < BLOCK_PAGES && l->is_fixed; i++) {
         const float *scales = tile->shares[i] + l->scales;
         memcpy(tile->key_scales + i * HG_PAGE_TOKENS, scales, HG_PAGE_TOKENS * sizeof *scales);
         memcpy(tile->value_scales + i * HG_PAGE_TOKENS, scales + HG_PAGE_TOKENS, HG_PAGE_TOKENS * sizeof *scales);
-        prefetch_words(tile->fetcher.pages[i] + l->scales, SCALE_WORDS);
+        prefetch_words(tile->coming[i] + l->scales, SCALE_WORDS);
     }
 }
 

@@ -2,7 +2,8 @@
  *
  * A page has a share for each key head: values as [token][depth], keys as [depth][token], then the keys' scales and the
  * values'. A 16-bit cache is in fixed point, with two tokens' values or two channels of a key to a word. Each head is
- * scaled to a length just under 2^15. That keeps more digits than f16 has, and no sum of products can overflow. */
+ * scaled to a length just under 2^15. Its error is then about that of f16 or less, and no sum of products can overflow.
+ */
 #pragma once
 
 #include <math.h>

@@ -136,6 +136,56 @@ static void attention_scratch_does_not_grow_with_the_sequence(void **state) {
     assert_in_range(device->ops->scratch_bytes(device, &step), 1, 1 << 20);
 }
 
+enum { SEQUENCES = 3, LENGTH = 2400, HEADS = 6, KEY_HEADS = 2, DEPTH = 16, PAGES = LENGTH / HG_PAGE_TOKENS };
+
+/* Fills the pages of some long sequences, and then runs the last `count` tokens of each. */
+static float *attend_to_long_sequences(int threads, hg_type type, int64_t window, int32_t count) {
+    hg_error err;
+    hg_device *device;
+    expect_ok(hg_cpu_open(&(hg_cpu_options){.threads = threads}, &device, &err), &err);
+    const int64_t width = HEADS * DEPTH, elements = hg_page_elements(KEY_HEADS, DEPTH);
+    const size_t cache_bytes = SEQUENCES * PAGES * elements * hg_type_bytes(type);
+    float *x = noise(SEQUENCES * LENGTH * width, 7), *out = noise(SEQUENCES * LENGTH * width, 8);
+    hg_token_place places[SEQUENCES * LENGTH];
+    int32_t pages[SEQUENCES * PAGES];
+    for (int32_t i = 0; i < SEQUENCES * PAGES; i++) pages[i] = i;
+    for (int32_t i = 0; i < SEQUENCES * LENGTH; i++) places[i] = (hg_token_place){i % LENGTH, 0, i / LENGTH * PAGES};
+    hg_step step = {
+        .kind = HG_STEP_SELF_ATTENTION,
+        .in = {{x, HG_F32, {width, DEPTH}},
+               {x + DEPTH, HG_F32, {width, DEPTH}},
+               {x + 3 * DEPTH, HG_F32, {width, DEPTH}},
+               {places, HG_I32, {1}},
+               [HG_SELF_PAGES] = {pages, HG_I32, {1}},
+               {NULL, type, {elements}}},
+        .out = {out, HG_F32, {width, DEPTH}},
+        .self = {SEQUENCES * LENGTH, HEADS, KEY_HEADS, DEPTH, LENGTH, window, .scale = 1, .only_stores = true}};
+    expect_ok(device->ops->allocate(device, cache_bytes, &step.in[HG_SELF_CACHE].data, &err), &err);
+    run(device, step);
+    for (int32_t i = 0; i < SEQUENCES * count; i++)
+        places[i] = (hg_token_place){LENGTH - count + i % count, 0, i / count * PAGES};
+    step.self.rows = SEQUENCES * (int64_t)count;
+    step.self.only_stores = false;
+    run(device, step);
+    device->ops->release(device, step.in[HG_SELF_CACHE].data, cache_bytes);
+    device->ops->destroy(device);
+    test_free(x);
+    return out;
+}
+
+static void many_threads_share_a_rows_keys_without_changing_its_bits(void **state) {
+    (void)state;
+    for (int i = 0; i < 8; i++) {
+        const hg_type type = i & 1 ? HG_F16 : HG_F32;
+        const int32_t window = i & 2 ? 1000 : 0, count = i & 4 ? 5 : 1;
+        float *alone = attend_to_long_sequences(1, type, window, count);
+        float *shared = attend_to_long_sequences(40, type, window, count);
+        assert_memory_equal(alone, shared, sizeof *alone * SEQUENCES * count * HEADS * DEPTH);
+        test_free(alone);
+        test_free(shared);
+    }
+}
+
 int main(void) {
     static const char *const instruction_sets[] = {"portable", "avx2", "avx512"};
     int failures = 0;
@@ -154,5 +204,6 @@ int main(void) {
         failures += cmocka_run_group_tests_name(instruction_sets[i], tests, NULL, NULL);
         device->ops->destroy(device);
     }
-    return failures;
+    const struct CMUnitTest threaded[] = {cmocka_unit_test(many_threads_share_a_rows_keys_without_changing_its_bits)};
+    return failures + cmocka_run_group_tests(threaded, NULL, NULL);
 }
