@@ -27,7 +27,7 @@ void hg_real_write(char text[HG_REAL_BYTES], double value) {
         memcpy(text, isnan(value) ? "nan" : "inf", sizeof "inf");
         return;
     }
-    char digits[HG_REAL_BYTES];
+    char digits[HG_REAL_BYTES] = "";
     const int power = hg_real_digits(digits, value), count = (int)strlen(digits);
     if (power < -4 || power > DBL_DIG) {
         snprintf(text, HG_REAL_BYTES - 1, "%c%s%.16se%+03d", *digits, count > 1 ? "." : "", digits + 1, (short)power);

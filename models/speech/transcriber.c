@@ -1,5 +1,7 @@
 #include "models/speech/transcriber.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "models/speech/parts.h"
 
@@ -83,7 +85,7 @@ void hg_transcriber_remove(hg_transcriber *transcriber, hg_speech_job *job) {
         job->listener->phase = HG_WAITING;
     }
     hg_speech_job **link = &transcriber->jobs;
-    while (*link != job) link = &(*link)->next;
+    for (; *link != job; link = &(*link)->next) assert(*link);
     *link = job->next;
 }
 

@@ -216,3 +216,10 @@ def test_format(name):
     assert answer["fits"] == [True] * len(good) + [False] * len(bad)
     for text in walked(answer):
         parse(text)
+
+
+def test_schemas_of_the_largest_size_that_openai_takes():
+    properties = {f"field_{n}": {"type": "string", "maxLength": 1 + n % 50} for n in range(4999)}
+    schema = {"type": "object", "properties": properties | {"last": {"enum": [f"value {n}" for n in range(1000)]}}}
+    texts = [json.dumps({"field_7": "a", "field_4321": "b", "last": f"value {n}"}, indent=9) for n in (999, 1000)]
+    assert drive([{"schema": schema, "texts": texts}])[0].get("fits") == [True, False]

@@ -5,12 +5,20 @@
 #include "models/text/chat/parts.h"
 
 enum { SHORT_ID_BYTES = 9 };
+enum { VALUE_BYTES = 256 }; /* the most that Jansson takes for a value, beside its text */
 
 typedef struct {
     const hg_chat_template *template;
+    hg_messages *out;
     hg_text text; /* the content of the message at hand */
     hg_error *err;
 } adapter;
+
+static hg_status charge(adapter *adapt, size_t value_count, size_t text_bytes) {
+    HG_TRY(hg_memory_reserve(adapt->out->budget, value_count * VALUE_BYTES + text_bytes, adapt->err));
+    adapt->out->charged_bytes += value_count * VALUE_BYTES + text_bytes;
+    return HG_OK;
+}
 
 /* Takes `value`. */
 static hg_status set(adapter *adapt, json_t *object, const char *key, json_t *value) {
@@ -84,6 +92,10 @@ static hg_status adapt_call(adapter *adapt, json_t *given, json_t *calls) {
         return hg_fail(adapt->err, HG_INVALID, "\"function\" must be an object with a \"name\"");
     if (arguments && !json_is_string(arguments) && !json_is_object(arguments))
         return hg_fail(adapt->err, HG_INVALID, "\"arguments\" must be a string of JSON");
+    const hg_span text = hg_string_span(arguments);
+    size_t value_count = 3 + json_object_size(given) + json_object_size(function);
+    for (size_t at = 0; at < text.bytes; at++) value_count += strchr("[{,", text.data[at]) != NULL;
+    HG_TRY(charge(adapt, value_count, text.bytes));
     json_t *call = json_copy(given);
     if (json_array_append_new(calls, call) != 0) return hg_chat_no_memory(adapt->err);
     HG_TRY(set(adapt, call, "function", function = json_copy(function)));
@@ -125,6 +137,7 @@ static hg_status adapt_role(adapter *adapt, json_t *message) {
 
 static hg_status adapt_message(adapter *adapt, json_t *given, const char *ending, json_t *message) {
     if (!json_is_object(given)) return hg_fail(adapt->err, HG_INVALID, "a message must be an object");
+    HG_TRY(charge(adapt, 1 + json_object_size(given), 0));
     const char *key;
     json_t *value;
     json_object_foreach(given, key, value) {
@@ -142,32 +155,33 @@ static hg_status adapt_message(adapter *adapt, json_t *given, const char *ending
     const hg_span text = hg_text_span(&adapt->text);
     if (!content && !text.bytes && adapt->template->takes_null_content && json_object_get(message, "tool_calls"))
         return set(adapt, message, "content", json_null());
+    HG_TRY(charge(adapt, 1, text.bytes));
     value = json_stringn_nocheck(text.data, text.bytes);
     return set(adapt, message, "content",
                adapt->template->wants_parts ? json_pack("[{s:s, s:o}]", "type", "text", "text", value) : value);
 }
 
-hg_status hg_messages_adapt(const hg_chat_template *template, const json_t *messages, const char *ending,
-                            hg_arena *arena, json_t **out, hg_error *err) {
-    *out = NULL;
-    const size_t count = json_array_size(messages);
+hg_status hg_messages_adapt(const hg_chat_template *template, const json_t *given, const char *ending, hg_messages *out,
+                            hg_error *err) {
+    const size_t count = json_array_size(given);
     if (!count) return hg_fail(err, HG_INVALID, "\"messages\" must be an array of one message or more");
     if (count > HG_MOST_MESSAGES) return hg_fail(err, HG_INVALID, "there are over %d messages", HG_MOST_MESSAGES);
-    hg_arena scratch = {.budget = arena->budget};
-    adapter adapt = {template, {.arena = &scratch, .err = err}, err};
-    json_t *list = json_array();
+    hg_arena scratch = {.budget = out->budget};
+    adapter adapt = {template, out, {.arena = &scratch, .err = err}, err};
+    out->list = json_array();
     hg_status status = HG_OK;
     for (size_t i = 0; i < count && status == HG_OK; i++) {
         json_t *message = json_object();
-        status = json_array_append_new(list, message) != 0
+        status = json_array_append_new(out->list, message) != 0
                      ? hg_chat_no_memory(err)
-                     : adapt_message(&adapt, json_array_get(messages, i), i + 1 == count ? ending : "", message);
+                     : adapt_message(&adapt, json_array_get(given, i), i + 1 == count ? ending : "", message);
         if (status != HG_OK) hg_error_prefix(err, "messages[%zu]", i);
     }
     hg_arena_fini(&scratch);
-    if (status == HG_OK)
-        *out = list;
-    else
-        json_decref(list);
     return status;
+}
+
+void hg_messages_fini(hg_messages *messages) {
+    json_decref(messages->list);
+    hg_memory_release(messages->budget, messages->charged_bytes);
 }

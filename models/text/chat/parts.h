@@ -80,10 +80,17 @@ HG_MUST_CHECK hg_status hg_chat_template_render(const hg_chat *chat, const hg_ch
                                                 bool adds_generation_prompt, hg_arena *arena, hg_span *out,
                                                 hg_error *err);
 
-/* Checks OpenAI's messages, and makes of them a new list in the form that the template wants. `ending` is added to the
- * last one's text. */
-HG_MUST_CHECK hg_status hg_messages_adapt(const hg_chat_template *template, const json_t *messages, const char *ending,
-                                          hg_arena *arena, json_t **out, hg_error *err);
+/* Messages in the form that a template wants. Ready once `budget` is set and the rest is zero. */
+typedef struct {
+    hg_memory_budget *budget;
+    json_t *list;
+    size_t charged_bytes;
+} hg_messages;
+
+/* Checks OpenAI's messages, and adapts them. `ending` is added to the last one's text. Finalise after a failure too. */
+HG_MUST_CHECK hg_status hg_messages_adapt(const hg_chat_template *template, const json_t *given, const char *ending,
+                                          hg_messages *out, hg_error *err);
+void hg_messages_fini(hg_messages *messages);
 
 HG_MUST_CHECK hg_status hg_demands_read(const hg_chat_request *request, hg_chat_demands *out,
                                         const char **refused_field, hg_error *err);

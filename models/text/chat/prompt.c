@@ -20,36 +20,38 @@ static hg_status check_tools(const hg_chat_template *template, hg_error *err) {
     return template->calls ? HG_OK : hg_fail(err, HG_UNSUPPORTED, "the model's way of calling tools is not supported");
 }
 
+/* Puts in the member's place a shallow copy of it, or an empty object. NULL for want of memory. */
+static json_t *own_member(json_t *object, const char *key) {
+    json_t *given = json_object_get(object, key), *copy = json_is_object(given) ? json_copy(given) : json_object();
+    return json_object_set_new(object, key, copy) == 0 ? copy : NULL;
+}
+
+static bool describe(json_t *object) {
+    return hg_json_member(object, "description") || json_object_set_new(object, "description", json_string("")) == 0;
+}
+
 /* A copy with what OpenAI lets a tool leave out, and some templates need. NULL for want of memory. */
 static json_t *complete_tools(const json_t *given) {
-    json_t *tools = given ? json_deep_copy(given) : json_array();
-    int failures = 0;
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        json_t *function = json_object_get(json_array_get(tools, i), "function");
-        if (!hg_json_member(function, "description"))
-            failures |= json_object_set_new(function, "description", json_string(""));
-        if (!hg_json_member(function, "parameters"))
-            failures |= json_object_set_new(function, "parameters", json_pack("{s:s}", "type", "object"));
-        json_t *parameters = json_object_get(function, "parameters"), *property;
-        if (!hg_json_member(parameters, "properties"))
-            failures |= json_object_set_new(parameters, "properties", json_object());
+    json_t *tools = json_array();
+    bool is_whole = true;
+    for (size_t i = 0; i < json_array_size(given) && is_whole; i++) {
+        json_t *tool = json_copy(json_array_get(given, i)), *property;
+        json_t *function = json_array_append_new(tools, tool) == 0 ? own_member(tool, "function") : NULL;
+        json_t *properties = own_member(own_member(function, "parameters"), "properties");
+        is_whole = properties && describe(function);
         const char *name;
-        json_object_foreach(json_object_get(parameters, "properties"), name, property) {
-            if (json_is_object(property) && !hg_json_member(property, "description"))
-                failures |= json_object_set_new(property, "description", json_string(""));
+        json_object_foreach(properties, name, property) {
+            if (json_is_object(property)) is_whole &= describe(own_member(properties, name));
         }
     }
-    if (failures) json_decref(tools);
-    return failures ? NULL : tools;
+    if (!is_whole) json_decref(tools);
+    return is_whole ? tools : NULL;
 }
 
 static hg_status render(const hg_chat *chat, const hg_chat_template *template, const hg_chat_request *request,
-                        const json_t *tools, hg_arena *arena, hg_span *out, hg_error *err) {
+                        const json_t *messages, const json_t *tools, hg_arena *arena, hg_span *out, hg_error *err) {
     const bool adds_prompt = !request->omits_generation_prompt && !request->continues_final_message;
     const json_t *extras = json_is_object(request->chat_template_kwargs) ? request->chat_template_kwargs : NULL;
-    json_t *messages;
-    HG_TRY(hg_messages_adapt(template, request->messages, request->continues_final_message ? CUT_HERE " " : "", arena,
-                             &messages, err));
     hg_status status = hg_chat_template_render(chat, template, messages, tools, extras, adds_prompt, arena, out, err);
     if (status == HG_INVALID && (tools || template->needs_tools)) {
         json_t *completed = complete_tools(tools);
@@ -58,7 +60,6 @@ static hg_status render(const hg_chat *chat, const hg_chat_template *template, c
             status = hg_chat_template_render(chat, template, messages, completed, extras, adds_prompt, arena, out, err);
         json_decref(completed);
     }
-    json_decref(messages);
     return status == HG_INVALID ? hg_context(err, status, "the model's chat template") : status;
 }
 
@@ -95,7 +96,12 @@ hg_status hg_chat_render(const hg_chat *chat, const hg_chat_request *request, hg
     const hg_chat_template *template = demands.tools ? &chat->with_tools : &chat->plain;
     if (demands.tools) HG_TRY(check_tools(template, err));
     out->refused_field = "messages";
-    HG_TRY(render(chat, template, request, demands.tools, arena, &out->text, err));
+    hg_messages messages = {.budget = arena->budget};
+    const char *ending = request->continues_final_message ? CUT_HERE " " : "";
+    hg_status status = hg_messages_adapt(template, request->messages, ending, &messages, err);
+    if (status == HG_OK) status = render(chat, template, request, messages.list, demands.tools, arena, &out->text, err);
+    hg_messages_fini(&messages);
+    HG_TRY(status);
     if (request->continues_final_message) HG_TRY(cut_at_ending(&out->text, err));
 
     out->refused_field = NULL;

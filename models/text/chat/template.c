@@ -36,16 +36,16 @@ typedef struct {
 
 /* Empty if the template refuses. */
 static hg_span try_out(prober *probe, const char *conversation, bool has_tools, bool adds_generation_prompt) {
-    json_t *given = json_loads(conversation, 0, NULL), *messages = NULL;
+    json_t *given = json_loads(conversation, 0, NULL);
+    hg_messages messages = {.budget = probe->arena.budget};
     hg_span text;
     hg_error err;
-    hg_status status =
-        given ? hg_messages_adapt(probe->template, given, "", &probe->arena, &messages, &err) : hg_chat_no_memory(&err);
+    hg_status status = given ? hg_messages_adapt(probe->template, given, "", &messages, &err) : hg_chat_no_memory(&err);
     if (status == HG_OK)
-        status = hg_chat_template_render(probe->chat, probe->template, messages, has_tools ? probe->tools : NULL, NULL,
-                                         adds_generation_prompt, &probe->arena, &text, &err);
+        status = hg_chat_template_render(probe->chat, probe->template, messages.list, has_tools ? probe->tools : NULL,
+                                         NULL, adds_generation_prompt, &probe->arena, &text, &err);
     json_decref(given);
-    json_decref(messages);
+    hg_messages_fini(&messages);
     if (status == HG_NO_MEMORY) *probe->err = err, probe->lacks_memory = true;
     return status == HG_OK ? text : hg_span_of("");
 }

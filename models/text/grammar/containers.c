@@ -137,19 +137,16 @@ static hg_rule members_rule(object *of) {
     json_t *is_required;
     json_object_foreach(of->names, name, is_required) names[left++] = name;
 
-    /* From each name on, backwards: the rest when its first member has no comma before it, and when it has one. */
-    const hg_rule other = of->most > count ? hg_rule_space(rules, other_member(of)) : HG_RULE_NEVER;
-    hg_rule opening =
-        hg_rule_sequence(rules, other, more_items(rules, other, 0, of->most, hg_min(count + 1, of->most)));
-    hg_rule following = more_items(rules, other, 0, of->most, count);
+    /* From each name on, backwards: the members if there is one, and whether there may be none. */
+    const hg_rule other = of->most > count ? other_member(of) : HG_RULE_NEVER;
+    const hg_rule others = more_items(rules, hg_rule_space(rules, other), 0, of->most, hg_min(count + 1, of->most));
+    hg_rule some = hg_rule_sequence(rules, other, others), none = HG_RULE_EMPTY;
     while (left-- > 0 && rules->status == HG_OK) {
-        const hg_rule from_here =
-            hg_rule_space(rules, hg_rule_sequence(rules, listed_member(of, names[left]), following));
-        if (json_is_true(json_object_get(of->names, names[left]))) opening = following = HG_RULE_NEVER;
-        opening = hg_rule_choice(rules, from_here, opening);
-        following = hg_rule_choice(rules, hg_rule_text(rules, ",", from_here), following);
+        const hg_rule rest = hg_rule_choice(rules, hg_rule_text(rules, ",", hg_rule_space(rules, some)), none);
+        if (json_is_true(json_object_get(of->names, names[left]))) some = none = HG_RULE_NEVER;
+        some = hg_rule_choice(rules, hg_rule_sequence(rules, listed_member(of, names[left]), rest), some);
     }
-    return of->required_count || of->fewest ? opening : hg_rule_choice(rules, opening, HG_RULE_EMPTY);
+    return hg_rule_choice(rules, hg_rule_space(rules, some), of->fewest ? HG_RULE_NEVER : none);
 }
 
 hg_rule hg_object_rule(hg_compiler *compiler, const hg_conjunction *all) {

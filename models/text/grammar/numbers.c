@@ -94,7 +94,7 @@ bool hg_number_range_step(hg_number_range *range, const json_t *step) {
     const decimal number = decimal_of(step);
     uint64_t digits = 0;
     for (const char *at = number.digits; *at; at++) digits = digits * 10 + (*at - '0');
-    if (digits > MOST_STEP || number.power >= POINT) return false;
+    if (!digits || number.is_negative || digits > MOST_STEP || number.power >= POINT) return false;
     hg_number_range other = {.step = digits, .step_power = number.power + 1 - (int)strlen(number.digits)};
     join_step(&other, 1, range->step_power);
     join_step(range, other.step, other.step_power);

@@ -25,7 +25,7 @@ typedef struct {
 
 hg_number_range hg_number_range_all(void);
 void hg_number_range_bound(hg_number_range *range, const json_t *bound, bool is_upper, bool is_exclusive);
-/* False if the step, which is positive, has too many digits. */
+/* False unless the step is positive, and has few digits. */
 bool hg_number_range_step(hg_number_range *range, const json_t *step);
 bool hg_number_range_has(const hg_number_range *range, const json_t *number);
 hg_rule hg_rule_number(hg_rules *rules, const hg_number_range *range, bool is_integer);

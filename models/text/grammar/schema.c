@@ -53,7 +53,7 @@ static hg_number_range read_range(hg_compiler *compiler, const hg_conjunction *a
             if (bound) hg_number_range_bound(&range, bound, is_upper, json_is_true(exclusive));
             if (json_is_number(exclusive)) hg_number_range_bound(&range, exclusive, is_upper, true);
         }
-        if (step && (json_number_value(step) <= 0 || !hg_number_range_step(&range, step))) {
+        if (step && !hg_number_range_step(&range, step)) {
             hg_schema_refuse(compiler, schema, "multipleOf",
                              "unless it is positive, with at most 3 significant digits");
             break;

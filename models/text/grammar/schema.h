@@ -40,7 +40,7 @@ void hg_conjunction_add_property(hg_compiler *compiler, hg_conjunction *all, con
 /* A declared rule, which is defined later. */
 hg_rule hg_conjunction_rule(hg_compiler *compiler, const hg_conjunction *all);
 /* The first member that has this keyword, or NULL. */
-const json_t *hg_conjunction_find(const hg_conjunction *all, const char *keyword);
+const json_t *hg_conjunction_find(const hg_conjunction *all, const char *name);
 /* The tightest of a pair of keywords such as "minItems" and "maxItems". */
 void hg_conjunction_counts(const hg_conjunction *all, const char *noun, uint32_t *fewest, uint32_t *most);
 /* The first "const" or "enum", as `count` values for hg_listed_value; NULL if there is none. */
@@ -50,9 +50,9 @@ uint32_t hg_type_of(const json_t *value);
 bool hg_values_equal(hg_rules *rules, const json_t *a, const json_t *b);
 
 /* Fails, saying that the keyword of `schema` cannot be enforced. `condition` ends the sentence. */
-hg_rule hg_schema_refuse(hg_compiler *compiler, const json_t *schema, const char *keyword, const char *condition);
+hg_rule hg_schema_refuse(hg_compiler *compiler, const json_t *schema, const char *name, const char *condition);
 /* Puts the keyword and its place before the message of the failure. */
-void hg_schema_blame(hg_compiler *compiler, const json_t *schema, const char *keyword);
+void hg_schema_blame(hg_compiler *compiler, const json_t *schema, const char *name);
 
 /* Whether a string fits a conjunction that has no alternatives. */
 bool hg_conjunction_has_string(hg_compiler *compiler, const hg_conjunction *all, const json_t *string);

@@ -36,4 +36,4 @@ hg_state *hg_states_step(hg_states *states, hg_state *from, uint32_t symbol);
 /* The same state in another automaton of the same grammar. */
 hg_state *hg_states_copy(hg_states *to, hg_states *from, const hg_state *state);
 
-const hg_rule_node *hg_frame_node(const hg_states *states, uint32_t frame);
+const hg_rule_node *hg_frame_node(const hg_states *states, uint32_t number);
