@@ -4,14 +4,14 @@ It answers each pickled (method, arguments) on its standard input with what that
 """
 
 import logging
-import os
-import pickle
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import llama_cpp as lib
 import numpy as np
+from answering import answer_forever
 from numpy.typing import NDArray
 
 MOST_TOKENS = 2048
@@ -82,23 +82,18 @@ class Llama:
     def generate(self, prompts: list[list[int]], new_tokens: int) -> float:
         """Greedily, all streams in each step. Gives the seconds."""
         self.forget()
-        start, pieces, positions = time.perf_counter(), prompts, [0] * len(prompts)
+        begun, pieces, positions = time.perf_counter(), prompts, [0] * len(prompts)
         for _ in range(new_tokens):
             rows = self.step(pieces, positions)
             positions = [position + len(piece) for position, piece in zip(positions, pieces, strict=True)]
             pieces = [[int(row.argmax())] for row in rows]
-        return time.perf_counter() - start
+        return time.perf_counter() - begun
 
 
-def main() -> None:
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+def start() -> Callable[[str, tuple[Any, ...]], Any]:
     llama = Llama(int(sys.argv[1]))
-    while True:
-        method, arguments = pickle.load(sys.stdin.buffer)
-        pickle.dump(getattr(llama, method)(*arguments), replies)
-        replies.flush()
+    return lambda method, arguments: getattr(llama, method)(*arguments)
 
 
 if __name__ == "__main__":
-    main()
+    answer_forever(start)

@@ -4,14 +4,13 @@ It answers each pickled (feed, seconds) on its standard input: with the outputs 
 the best time of the runs that fill those seconds.
 """
 
-import os
-import pickle
 import sys
 import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from answering import answer_forever
 from errors import Tensors
 
 Run = Callable[[Tensors], Tensors]
@@ -58,17 +57,12 @@ def best_seconds(run: Run, feed: Tensors, seconds: float) -> float:
             return best
 
 
-def main() -> None:
+def start() -> Callable[[Tensors, float | None], Tensors | float]:
     library, path, threads, *settings = sys.argv[1:]
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     load = {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}[library]
     run = load(path, int(threads), dict(setting.split("=") for setting in settings))
-    while True:
-        feed, seconds = pickle.load(sys.stdin.buffer)
-        pickle.dump(run(feed) if seconds is None else best_seconds(run, feed, seconds), replies)
-        replies.flush()
+    return lambda feed, seconds: run(feed) if seconds is None else best_seconds(run, feed, seconds)
 
 
 if __name__ == "__main__":
-    main()
+    answer_forever(start)
