@@ -41,7 +41,7 @@ static bool is_plain(unsigned char byte) { return byte >= ' ' && byte < 0x80 && 
 /* Writes a character that is not plain. */
 static char *escape(char *at, const char *from, const char *end, size_t *taken) {
     static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
-    const char *found = memchr(special, *from, strlen(special));
+    const char *found = *from ? strchr(special, *from) : NULL;
     char character[5] = "";
     memcpy(character, from, hg_min(end - from, 4));
     const size_t bytes = hg_utf8_character_bytes(character);

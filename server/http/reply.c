@@ -79,7 +79,7 @@ void hg_http_format_head(hg_http_call *call, bool is_stream) {
     if (!is_stream)
         snprintf(framing, sizeof framing, "Content-Length: %zu\r\n", body_bytes);
     else if (reader->parser.http_minor)
-        strcpy(framing, "Transfer-Encoding: chunked\r\n");
+        snprintf(framing, sizeof framing, "Transfer-Encoding: chunked\r\n");
 
     char date[32];
     struct tm now;

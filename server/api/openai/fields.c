@@ -14,9 +14,9 @@ hg_value_description hg_value_describe(const json_t *value) {
         snprintf(out.text, sizeof out.text, "\"%.*s%s\"", SHOWN_BYTES, json_string_value(value),
                  json_string_length(value) > SHOWN_BYTES ? "..." : "");
     else if (json_is_array(value))
-        strcpy(out.text, json_array_size(value) ? "an array" : "an empty array");
+        snprintf(out.text, sizeof out.text, "an %sarray", json_array_size(value) ? "" : "empty ");
     else if (json_is_object(value))
-        strcpy(out.text, "an object");
+        out = (hg_value_description){"an object"};
     else
         out.text[json_dumpb(value ? value : json_null(), out.text, SHOWN_BYTES,
                             JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))] = '\0';
