@@ -1,7 +1,11 @@
 #include "server/api/openai/call.h"
 
+#include <malloc.h>
+
 #include "server/api/openai/form.h"
 #include "server/api/support.h"
+
+enum { LARGE_BODY_BYTES = 256 << 10 };
 
 void hg_openai_print_energy(hg_text *text, const hg_openai_call *call) {
     const hg_ledger_row *row = &call->request.row;
@@ -146,7 +150,9 @@ static void read_on_worker(hg_http_exchange *exchange) {
         hg_service_reclaim_memory(exchange->context);
         status = read_body(call);
     }
+    const bool is_large_json = !call->file.bytes && exchange->body_bytes > LARGE_BODY_BYTES;
     if (!call->file.bytes) hg_http_free_body(exchange);
+    if (is_large_json) malloc_trim(0); /* or its tree would stay resident, outside the budget, in each worker's heap */
     if (status == HG_OK)
         hg_http_run_on_loop(exchange, submit);
     else
