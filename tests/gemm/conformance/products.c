@@ -10,6 +10,8 @@ static double sum_slack(const trial *t) {
     const hg_gemm_step *g = &t->step.gemm;
     hg_precision precision = t->step.precision;
     double k = (double)g->k, weight = precision_rounding(precision);
+    /* Rotated, such factors are bell-shaped, and a deviation gets 38 steps where it had 73. */
+    if (precision == HG_PRECISION_W8 && !g->is_windowed) weight *= 73.0 / 38;
     double activation = precision == HG_PRECISION_W4 ? precision_rounding(HG_PRECISION_W8) : weight;
     double slack = sqrt(k) * (2.5 * hypot(weight, activation) + 2 * type_rounding(t->step.out.type)) + k * 0x1p-23;
     /* Winograd's transforms magnify rounding. */
