@@ -10,6 +10,12 @@
 #define HEADS(order) "Transpose<perm=" order ">(Reshape(Add(MatMul(x, FP32[8,8]~1), FP32[8]~1), [0,0,2,4]))"
 #define SCORES "MatMul(" HEADS("[0,2,1,3]") ", " HEADS("[0,2,3,1]") ")"
 #define ATTEND "y = Reshape(Transpose<perm=[0,2,1,3]>(MatMul(Softmax<axis=-1>(s), " HEADS("[0,2,1,3]") ")), [0,0,8])"
+#define IDS                                                                                                            \
+    "opset com.microsoft 1; input input_ids INT64[N,L]; input attention_mask INT64[N,T]; output logits FP32\n"         \
+    "table = FP32[9,8]~1; x = Gather(table, input_ids); total = Gather(Shape(attention_mask), 1)\n"
+#define DECODER                                                                                                        \
+    IDS "input past.k FP32[N,2,P,4]; input past.v FP32[N,2,P,4]; output present.k FP32; output present.v FP32\n"       \
+        "logits = MatMul(Add(x, y), Transpose(table))\n"
 
 static const char *const seeds[] = {
     IMAGE "c = Conv<pads=[1,1,1,1], strides=[1,1], dilations=[1,1]>(x, FP32[4,4,3,3]~1, FP32[4]~1)\n"
@@ -37,6 +43,23 @@ static const char *const seeds[] = {
     "input c FP32[3,4]; output y FP32; y = Gemm(FP32[3,6]~1, FP32[6,4]~1, c)",
     IMAGE "y = Concat<axis=2>(Resize<mode='linear'>(x, _, [1.0,1,2,2]), Resize(x, _, [1.0,1,0.5,2]))",
     "input i INT64[N,L]; output y INT64; y = ArgMax<axis=2>(Gather(FP32[5,4]~1, i))",
+    DECODER
+    "input position_ids INT64[N,L]; p = Unsqueeze(position_ids, [1,3]); a = Mul(Cast<to=1>(p), [1.0,0.1,1,0.1])\n"
+    "k = " HEADS(
+        "[0,2,1,3]") "; r = Concat<axis=3>(Neg(Slice(k, [2], [4], [3])), Slice(k, [0], [2], [3]))\n"
+                     "t = Add(Mul(k, Cos(a)), Mul(r, Sin(a))); present.k = Concat<axis=2>(past.k, t); present.v = "
+                     "Concat<axis=2>(past.v, k)\n"
+                     "s = Where(Less(p, Range(0, total, 1)), -1e4, MatMul(t, Transpose<perm=[0,1,3,2]>(present.k)))\n"
+                     "y = Reshape(Transpose<perm=[0,2,1,3]>(MatMul(Softmax(s), present.v)), [0,0,8])",
+    DECODER "a = Mul(Unsqueeze(Range(0.0, 12.0, 1.0), [1]), [1.0,0.1]); n = Cast<to=6>(Sub(ReduceSum(attention_mask, "
+            "[1]), 1))\n"
+            "y, present.k, present.v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2, do_rotary=1, "
+            "local_window_size=3>("
+            "MatMul(SimplifiedLayerNormalization(x, FP32[8]~1), FP32[8,24]~1), _, _, past.k, past.v, n, "
+            "Cast<to=6>(total), Cos(a), Sin(a))",
+    IDS "s = Add(" SCORES ", Mul(Sub(1.0, Cast<to=1>(Unsqueeze(attention_mask, [1,2]))), -1e4)); " ATTEND "\n"
+        "z = com.microsoft.SkipLayerNormalization(y, Add(x, Gather(FP32[9,8]~1, Range(0, total, 1))), FP32[8]~1)\n"
+        "logits = Gemm(Gather<axis=1>(z, 0), FP32[8,2]~1)",
 };
 
 int main(int argc, char **argv) {
