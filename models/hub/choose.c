@@ -160,7 +160,7 @@ bool hg_hub_is_companion(const char *path) {
         "sentence_*_config.json",
         "config_sentence_transformers.json",
         "[0-9]*_*/config.json",
-        "[0-9]*_Dense/" HG_CHECKPOINT_WEIGHTS,
+        ("[0-9]*_Dense/" HG_CHECKPOINT_WEIGHTS),
     };
     for (size_t i = 0; i < HG_COUNT(patterns); i++)
         if (fnmatch(patterns[i], path, FNM_PATHNAME) == 0) return true;

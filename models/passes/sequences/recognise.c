@@ -94,7 +94,7 @@ static hg_status settle_own_inputs(hg_model *model, const hg_survey *survey, hg_
     if (model->traits.kind != HG_SEQUENCES_DECODER || ports->takes_one_token) return HG_OK;
     bool is_causal, takes_chunks, takes_steps;
     HG_TRY(agrees_with_itself(survey, HG_CHECKED_TOKENS - 1, false, &is_causal, err));
-    if (!is_causal && !ports->continues) model->traits = (hg_sequence_traits){HG_SEQUENCES_NONE};
+    if (!is_causal && !ports->continues) model->traits = (hg_sequence_traits){.kind = HG_SEQUENCES_NONE};
     /* One that was traced with a single token has no mask. */
     ports->takes_one_token = !is_causal;
     if (!is_causal || !ports->continues) return HG_OK;
