@@ -54,10 +54,44 @@ static void windows_hand_over_between_words(void **state) {
     assert_null(strchr(other, '('));
 }
 
+/* The seeded model's letters are nonsense, but all of them are spelt "X" here. */
+static void a_checkpoint_with_a_vocabulary_transcribes(void **state) {
+    test_checkpoint_write(*state, &(test_checkpoint){.architecture = "Wav2Vec2ForCTC",
+                                                     .config = "{'vocab_size': 3, 'conv_stride': [20, 16]}"});
+    listener model;
+    hg_error *err = &model.err;
+    hg_speech_model *speech;
+    expect_ok(listener_load(&model, *state, 0), err);
+    expect_ok(hg_speech_model_load(*state, model.model, &model.budget, &speech, err), err);
+    assert_null(speech);
+    scratch_write(*state, "vocab.json", "{\"X\": 0, \"XX\": 1, \"XXX\": 2, \"|\": 3}");
+    scratch_write(*state, "tokenizer_config.json", "{\"do_lower_case\": true}");
+    expect_ok(hg_speech_model_load(*state, model.model, &model.budget, &speech, err), err);
+    expect_ok(hg_engine_create(model.model, &(hg_plan){.layers = model.layers}, &model.devices, &model.engine, err),
+              err);
+    hg_transcriber *transcriber;
+    expect_ok(hg_transcriber_create(model.engine, speech, 1, &model.budget, &transcriber, err), err);
+    for (int is_tiny = 0; is_tiny < 2; is_tiny++) {
+        recording tape;
+        recording_open(&tape, speech, is_tiny ? 0.001 : 0.5, SOUND_STEADY, (hg_transcription){0});
+        hg_transcriber_add(transcriber, &tape.job);
+        expect_ok(hg_transcriber_step(transcriber, &(hg_transcriber_report){0}, err), err);
+        expect_ok(tape.job.status, &tape.job.error);
+        assert_true(tape.job.is_finished);
+        assert_non_null(strstr(tape.told, is_tiny ? "[0.00-0.00  x" : "[0.00-0.50  x"));
+        hg_transcriber_remove(transcriber, &tape.job);
+        recording_close(&tape);
+    }
+    hg_transcriber_destroy(transcriber);
+    hg_speech_model_destroy(speech);
+    listener_close(&model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(repeats_merge_unless_a_blank_parts_them),
         cmocka_unit_test(windows_hand_over_between_words),
+        scratch_test(a_checkpoint_with_a_vocabulary_transcribes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
