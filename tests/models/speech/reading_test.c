@@ -29,7 +29,7 @@ static void play_piece(const hg_whisper_piece *piece, const char **script, float
             piece->alignments[row * FRAMES + frame] = frame / 5 == row - 3 ? 1 : 0.01f;
     if (!piece->wanted_count) return;
     rows[0][GERMAN] = 1;
-    if (tape.job.listener->phase == HG_DETECTING) return;
+    if (!*script) return; /* it is only asked for the language */
     if (**script == '~') rows[0][NO_SPEECH] = 50, ++*script;
     const bool is_unsure = strchr(*script, '?');
     char *end = (char *)*script;
@@ -50,7 +50,7 @@ static void play(double seconds, sound kind, hg_transcription asked, const char 
         assert_false(hg_listener_hears_nothing(ear));
         for (expect_ok(hg_reading_begin(ear), err); ear->phase != HG_WAITING;) {
             if (ear->phase == HG_READING && !ear->reading.count) script = *scripts++;
-            if (ear->phase == HG_READING && !script) expect_ok(hg_fail(err, HG_INVALID, "the scripts ran out"), err);
+            if (ear->phase == HG_READING && !script) abort(); /* they ran out */
             hg_whisper_piece piece;
             float rows[4][VOCABULARY] = {0};
             expect_ok(hg_reading_piece(ear, &piece), err);
