@@ -1,5 +1,7 @@
 #include "server/api/openai/generation.h"
 
+#include "models/text/chat/chat.h"
+
 size_t hg_count_characters(hg_span text) {
     size_t count = 0;
     for (size_t i = 0; i < text.bytes; i++) count += (text.data[i] & 0xc0) != 0x80;
@@ -24,9 +26,18 @@ static hg_status decode(hg_choice *choice, const hg_token_event *token) {
     if (!token) return choice->has_met_stop ? HG_OK : hg_token_stream_finish(&choice->decoder, &choice->held);
     if (token->is_prompt) return HG_OK;
     choice->token_count++;
+    const hg_generation *generation = choice->generation;
+    const hg_span spelling = hg_tokenizer_bytes(choice->decoder.tokenizer, token->id);
     /* A model may have more logits than its tokenizer has tokens. */
-    if (token->is_end || !hg_tokenizer_bytes(choice->decoder.tokenizer, token->id).data) return HG_OK;
-    choice->decoder.skips_special = true;
+    if (token->is_end || !spelling.data) return HG_OK;
+    const bool is_hidden = hg_tokenizer_is_special(choice->decoder.tokenizer, token->id) &&
+                           !(generation->chat && hg_chat_is_marker(generation->chat, token->id));
+    if (is_hidden && choice->token_count >= generation->settings.sequence.min_tokens &&
+        hg_stops_have(&generation->settings.stops, spelling)) {
+        choice->has_met_stop = true;
+        return hg_token_stream_finish(&choice->decoder, &choice->held);
+    }
+    choice->decoder.skips_special = is_hidden;
     return hg_token_stream_push(&choice->decoder, token->id, &choice->held);
 }
 

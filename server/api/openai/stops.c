@@ -1,5 +1,7 @@
 #include "server/api/openai/stops.h"
 
+#include "models/text/tokenizer/characters.h"
+
 static size_t advance(hg_span text, const uint16_t *borders, size_t matched, char byte) {
     while (matched && text.data[matched] != byte) matched = borders[matched];
     return matched + (text.data[matched] == byte);
@@ -13,6 +15,12 @@ hg_status hg_stops_add(hg_stops *stops, hg_span text, hg_arena *arena, hg_error 
     stops->texts[stops->count] = text;
     stops->borders[stops->count++] = borders;
     return HG_OK;
+}
+
+bool hg_stops_have(const hg_stops *stops, hg_span text) {
+    for (size_t i = 0; i < stops->count; i++)
+        if (hg_span_equal(stops->texts[i], text)) return true;
+    return false;
 }
 
 size_t hg_stops_search(const hg_stops *stops, hg_stop_search *search, hg_span text, size_t *match_bytes) {

@@ -21,6 +21,8 @@ typedef struct {
 
 /* Copies a text that is not empty. The limits are the caller's to check. */
 HG_MUST_CHECK hg_status hg_stops_add(hg_stops *stops, hg_span text, hg_arena *arena, hg_error *err);
+/* Whether one of them is just this text. */
+bool hg_stops_have(const hg_stops *stops, hg_span text);
 
 /* Reads on, to the end of `text` or of the first match, and gives the bytes that it read. `*match_bytes` is that
  * match's length, or 0. */

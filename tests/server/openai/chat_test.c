@@ -99,6 +99,19 @@ static void tool_calls_come_back_parsed(void **state) {
     assert_null(test_at(chat_both_ways(HELLO), "message.tool_calls"));
 }
 
+static void a_marker_may_be_a_special_token(void **state) {
+    (void)state;
+    script.text = "On it." SAY_SPECIAL "[{\"name\": \"f\", \"arguments\": {}}]";
+    const json_t *message = test_at(chat_both_ways("'model':'marked'," HELLO "," TOOLS), "message");
+    expect_json(test_at(message, "content"), "'On it.'");
+    expect_json(test_each(test_at(message, "tool_calls"), "function"), "[{'name':'f','arguments':'{}'}]");
+    const test_reply response =
+        scripted_post("responses", "'model':'marked','input':'hi','tools':[{'type':'function','name':'f'}]");
+    expect_json(test_each(test_at(test_answer(response), "output"), "type"), "['message','function_call']");
+    const test_reply plain = scripted_post("completions", "'model':'marked','prompt':'hi','max_tokens':8");
+    expect_json(test_at(test_answer(plain), "choices.0.text"), "'On it.['");
+}
+
 static void thinking_comes_back_apart(void **state) {
     (void)state;
     script.text = "<think>hmm</think>Yes";
@@ -113,7 +126,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCRIPTED_TEST(messages_go_through_the_template), SCRIPTED_TEST(an_empty_answer_is_still_a_message),
         SCRIPTED_TEST(logprobs_have_their_bytes),        SCRIPTED_TEST(tool_calls_come_back_parsed),
-        SCRIPTED_TEST(thinking_comes_back_apart),
+        SCRIPTED_TEST(a_marker_may_be_a_special_token),  SCRIPTED_TEST(thinking_comes_back_apart),
     };
     return cmocka_run_group_tests(tests, scripted_start, scripted_stop);
 }

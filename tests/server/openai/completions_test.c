@@ -83,6 +83,9 @@ static void stops_are_cut_across_tokens(void **state) {
         {"a€b₭c", "'stop':'₭'", "'a€b'", "'stop'"},
         {"a.b.c.d", "'stop':'.','min_tokens':4", "'a.b'", "'stop'"},
         {"a" SAY_SPECIAL "b", "'stop':[]", "'ab'", "'stop'"},
+        {"aST" SAY_SPECIAL "b", "'stop':['STOP','<|im_start|>']", "'aST'", "'stop'"},
+        {"a" SAY_SPECIAL "b" SAY_SPECIAL "c", "'stop':'<|im_start|>','min_tokens':3", "'ab'", "'stop'"},
+        {"a" SAY_SPECIAL "b", "'stop':'|'", "'ab'", "'stop'"},
         {"bc", "'stop':'xb','echo':true", "'xbc'", "'stop'"},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
@@ -170,7 +173,7 @@ static void a_failure_is_a_status_until_a_stream_begins(void **state) {
 static void models_are_listed(void **state) {
     (void)state;
     expect_json(test_each(test_at(test_answer(scripted_send("GET /v1/models", "", "", 0)), "data"), "id"),
-                "['m','base','bert','ears']");
+                "['m','base','bert','ears','marked']");
     expect_json(test_answer(scripted_send("GET /v1/models/base", "", "", 0)),
                 "{'id':'base','object':'model','created':0,'owned_by':'helmgemm','max_model_len':256}");
     expect_refusal(scripted_send("GET /v1/models/a/b", "", "", 0), 404, "model",

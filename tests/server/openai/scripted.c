@@ -6,6 +6,7 @@
 #include "server/devices.h"
 #include "server/service_setup.h"
 #include "tests/scratch.h"
+#include "tests/support/checkpoint_text.h"
 #include "tests/support/format.h"
 #include "tests/support/onnx_writer.h"
 
@@ -106,6 +107,21 @@ void __wrap_hg_service_record(hg_service *service, hg_request *request, int http
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
+static void write_marked_model(const char *folder) {
+    test_checkpoint_write(folder, &(test_checkpoint){.type = HG_F32});
+    scratch_write(
+        folder, "chat_template.jinja",
+        "{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}"
+        "{% for turn in messages %}{{ turn.content or '' }}{% if turn.tool_calls %}"
+        "[TOOL_CALLS]{{ turn.tool_calls | map(attribute='function') | list | tojson }}{% endif %}{% endfor %}");
+    json_t *tokenizer = json_load_file(scratch_join(folder, "tokenizer.json").text, 0, NULL);
+    assert_int_equal(json_string_set(test_at(tokenizer, "added_tokens.1.content"), "[TOOL_CALLS]"), 0);
+    json_t *vocabulary = test_at(tokenizer, "model.vocab");
+    json_object_del(vocabulary, "<|im_start|>");
+    json_object_set_new(vocabulary, "[TOOL_CALLS]", json_integer(TEST_TURN_START));
+    test_json_write(folder, "tokenizer.json", tokenizer);
+}
+
 int scripted_start(void **state) {
     (void)state;
     if (scratch_create((void **)&site.folder) != 0) return -1;
@@ -122,12 +138,14 @@ int scripted_start(void **state) {
     scratch_write(site.folder, "ears/vocab.json", "{\"<pad>\":0}");
     test_onnx_write(scratch_join(ears.text, "model.onnx").text,
                     "input x FP32[N,T]; y = Unsqueeze(x, [2]); output y FP32[N,T,1]");
+    const scratch_path marked = scratch_join(site.folder, "marked");
+    write_marked_model(marked.text);
 
     hg_error err;
     site.budget.limit_bytes = 1 << 30;
     hg_service_options options = {.limits = {.max_queue = 8, .max_batch = 8}, .ledger_path = ledger.text};
-    options.registry.sources.models = (const char *[]){tuned.text, base.text, bert.text, ears.text};
-    options.registry.sources.model_count = 4;
+    options.registry.sources.models = (const char *[]){tuned.text, base.text, bert.text, ears.text, marked.text};
+    options.registry.sources.model_count = 5;
     expect_ok(hg_devices_open(&site.devices, &(hg_cpu_options){.threads = 1, .budget = &site.budget}, false, &err),
               &err);
     expect_ok(hg_service_create(&options, &site.devices.list, &site.budget, &site.service, &err), &err);

@@ -1,6 +1,7 @@
 /* The real routes, in the test's own process, over a model that says what it is told to: the linker puts this file
  * between the routes and the service's queue and ledger. It serves tests/support/checkpoint_writer.h's decoder as "m",
- * the same without a chat template as "base", its encoder as "bert", and a CTC model as "ears". */
+ * the same without a chat template as "base", its encoder as "bert", and a CTC model as "ears". In
+ * "marked", SAY_SPECIAL is [TOOL_CALLS], which the template puts before a list of calls. */
 #pragma once
 
 #include "server/service.h"
