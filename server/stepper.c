@@ -7,6 +7,8 @@
 
 /* Bodies and replies come and go, so a lack of memory is waited out for this long. */
 #define MAX_SHORTAGE_NS UINT64_C(5000000000)
+/* And this much longer after each request that it costs, whose memory takes a moment to come back. */
+#define RELIEF_NS UINT64_C(100000000)
 
 hg_status hg_stepper_prepare(hg_stepper *stepper, const hg_task *task, const hg_task_setting *setting, hg_error *err) {
     stepper->task = task;
@@ -85,6 +87,7 @@ static bool run_step(hg_stepper *stepper, const hg_task_setting *setting, hg_met
     hg_meters_count_runs(meters, setting->devices, -1);
     if (status == HG_OK) stepper->short_since_ns = 0;
     if (status == HG_NO_MEMORY && may_wait_for_memory(stepper)) return false;
+    if (status == HG_NO_MEMORY) stepper->short_since_ns = hg_now_ns() - MAX_SHORTAGE_NS + RELIEF_NS;
     hg_request *first_failed = status == HG_NO_MEMORY ? stepper->taken.last : stepper->taken.first;
     for (hg_request *each = first_failed; each && status != HG_OK; each = each->next) {
         hg_task_report(each, (hg_step_part){0}, status, &err);

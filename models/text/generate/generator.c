@@ -8,6 +8,9 @@
 /* Scoring a prompt wants a row of logits for each token, and a row can take a megabyte. */
 enum { LEAST_STEP_ROWS = 32 };
 
+/* The cache leaves free this part of what the budget had at the start, for activations and growing replies. */
+enum { HEADROOM_SHARE = 16 };
+
 struct hg_generator {
     hg_arena arena;
     const hg_text_model *text;
@@ -20,6 +23,8 @@ struct hg_generator {
     hg_continuation **running;
     size_t running_count;
     size_t affordable_tokens; /* in one step, as far as is known */
+    size_t page_bytes;        /* in the budget */
+    size_t headroom_bytes, least_headroom_bytes;
 
     /* The step that is being put together. */
     hg_piece *pieces;
@@ -27,12 +32,18 @@ struct hg_generator {
     size_t piece_count, tokens_left, rows_left;
 };
 
+static size_t free_bytes(const hg_memory_budget *budget) { return budget->limit_bytes - hg_memory_used_bytes(budget); }
+
 static hg_status fill(hg_generator *generator, hg_engine *engine, hg_error *err) {
     hg_arena *arena = &generator->arena;
     const hg_text_model *text = generator->text;
     hg_generator_limits limits = generator->limits;
     int64_t max_positions = hg_min(text->context_tokens, limits.pages * HG_PAGE_TOKENS);
     HG_TRY(hg_forward_create(engine, limits.pages, max_positions, &generator->forward, err));
+    size_t page_bytes[HG_MAX_DEVICES];
+    hg_forward_page_bytes(engine, page_bytes);
+    generator->page_bytes = page_bytes[0];
+    generator->headroom_bytes = generator->least_headroom_bytes = free_bytes(arena->budget) / HEADROOM_SHARE;
     HG_TRY(hg_pages_create(generator->forward, limits.pages, arena, &generator->pages, err));
     HG_TRY(hg_sampler_init(&generator->sampler, text->logit_count, arena, err));
     generator->spare_row = hg_arena_array(arena, text->logit_count, sizeof *generator->spare_row, err);
@@ -182,6 +193,46 @@ static hg_text_job *next_to_start(const hg_generator *generator) {
     return chosen;
 }
 
+/* Of the sequence that goes on even if no other can. */
+static size_t pages_of_first(const hg_generator *generator) {
+    const hg_text_job *job = next_to_start(generator);
+    const hg_continuation *first = generator->running_count ? generator->running[0] : job ? job->paused : NULL;
+    size_t tokens = first ? first->token_count : job ? job->sequences[job->started_count].prompt_count : 0;
+    return hg_divide_up(tokens, HG_PAGE_TOKENS);
+}
+
+static bool has_page_from(const hg_continuation *continuation, size_t first) {
+    for (size_t i = 0; i < continuation->page_count; i++)
+        if ((size_t)continuation->pages[i] >= first) return true;
+    return false;
+}
+
+/* Pages can be computed again, but a reply or a step that finds no memory fails. So the cache gives way. */
+static void leave_headroom(hg_generator *generator) {
+    if (!generator->page_bytes) return;
+    size_t count = hg_pages_count(generator->pages),
+           free_pages = free_bytes(generator->arena.budget) / generator->page_bytes;
+    int64_t affordable = (int64_t)(count + free_pages) - hg_divide_up(generator->headroom_bytes, generator->page_bytes);
+    size_t limit = hg_min(hg_max(affordable, pages_of_first(generator)), generator->limits.pages);
+    for (size_t i = generator->running_count; limit < count && i-- > 0;)
+        if (has_page_from(generator->running[i], limit)) pause(generator, generator->running[i]);
+    hg_pages_limit(generator->pages, limit);
+}
+
+/* Prompts are cut smaller first. Once a token for each sequence is too much, the cache has to shrink. */
+static void note_shortage(hg_generator *generator, size_t token_count) {
+    generator->affordable_tokens = hg_divide_up(token_count, 2);
+    if (token_count <= generator->running_count)
+        generator->headroom_bytes =
+            hg_min(2 * generator->headroom_bytes, generator->least_headroom_bytes * HEADROOM_SHARE);
+}
+
+static void note_success(hg_generator *generator) {
+    generator->affordable_tokens =
+        hg_min(generator->affordable_tokens + generator->affordable_tokens / 8 + 1, INT32_MAX);
+    generator->headroom_bytes -= (generator->headroom_bytes - generator->least_headroom_bytes) / 64;
+}
+
 static bool is_being_computed(const hg_generator *generator, const hg_continuation *continuation, size_t page) {
     for (size_t i = 0; i < generator->running_count; i++) {
         const hg_continuation *other = generator->running[i];
@@ -269,6 +320,7 @@ hg_status hg_generator_step(hg_generator *generator, hg_forward_result *run, hg_
     *run = (hg_forward_result){0};
     for (hg_text_job *each = generator->jobs; each; each = each->next)
         each->step_prompt_tokens = each->step_new_tokens = 0;
+    leave_headroom(generator);
     hg_status status = extend_running(generator, err);
     add_running(generator);
     if (status == HG_OK) status = start_waiting(generator, err);
@@ -277,10 +329,9 @@ hg_status hg_generator_step(hg_generator *generator, hg_forward_result *run, hg_
     size_t token_count = 0;
     for (size_t i = 0; i < generator->piece_count; i++) token_count += generator->pieces[i].count;
     status = hg_forward_run(generator->forward, generator->pieces, generator->piece_count, run, err);
-    if (status == HG_NO_MEMORY) generator->affordable_tokens = hg_divide_up(token_count, 2);
+    if (status == HG_NO_MEMORY) note_shortage(generator, token_count);
     if (status != HG_OK) return status;
-    generator->affordable_tokens =
-        hg_min(generator->affordable_tokens + generator->affordable_tokens / 8 + 1, INT32_MAX);
+    note_success(generator);
 
     uint64_t start_ns = hg_now_ns();
     float *rows = run->rows;

@@ -1,6 +1,6 @@
 /* Continuous batching: each step gives every running sequence its next token, and computes as much of new prompts as
- * there is room for. When the cache is full the newest sequences are paused, and later computed again. None of this
- * changes an answer. One thread at a time. */
+ * there is room for. When the cache is full, or must shrink for want of memory, sequences are paused, and later
+ * computed again. None of this changes an answer. One thread at a time. */
 #pragma once
 
 #include "models/text/text_model.h"

@@ -20,7 +20,7 @@ typedef struct {
 
 struct hg_pages {
     hg_forward *forward;
-    size_t capacity, count, used_count, idle_count, idle_allowance;
+    size_t capacity, limit, count, used_count, idle_count, idle_allowance;
     page *all, idle, free;
     bucket *buckets;
 };
@@ -72,43 +72,47 @@ static page *ring_remove(page *removed) {
     return removed;
 }
 
-static page *give_up_oldest(hg_pages *pages) {
-    page *oldest = ring_remove(pages->idle.newer);
+/* Takes a page that nobody uses out of its ring. */
+static page *give_up(hg_pages *pages, page *unused) {
+    if (!ring_remove(unused)->is_published) return unused;
     pages->idle_count--;
-    *find(pages, &oldest->digest) = oldest->next_in_bucket;
-    bucket_of(pages, &oldest->digest)->given_up = key_of(&oldest->digest);
-    return oldest;
-}
-
-static void empty_rings(hg_pages *pages) {
-    pages->idle.older = pages->idle.newer = &pages->idle;
-    pages->free.older = pages->free.newer = &pages->free;
-    pages->idle_allowance = FIRST_IDLE_ALLOWANCE;
-    pages->count = 0;
+    *find(pages, &unused->digest) = unused->next_in_bucket;
+    bucket_of(pages, &unused->digest)->given_up = key_of(&unused->digest);
+    return unused;
 }
 
 hg_status hg_pages_create(hg_forward *forward, size_t capacity, hg_arena *arena, hg_pages **out, hg_error *err) {
     hg_pages *pages = *out = hg_arena_array(arena, 1, sizeof *pages, err);
     if (!pages) return HG_NO_MEMORY;
     pages->forward = forward;
-    pages->capacity = capacity;
+    pages->capacity = pages->limit = capacity;
+    pages->idle.older = pages->idle.newer = &pages->idle;
+    pages->free.older = pages->free.newer = &pages->free;
+    pages->idle_allowance = FIRST_IDLE_ALLOWANCE;
     pages->all = hg_arena_bytes(arena, capacity * sizeof *pages->all, err);
     pages->buckets = hg_arena_array(arena, capacity, sizeof *pages->buckets, err);
-    empty_rings(pages);
     return pages->all && pages->buckets ? HG_OK : HG_NO_MEMORY;
 }
 
-void hg_pages_clear(hg_pages *pages) {
+static void shrink(hg_pages *pages, size_t count) {
     hg_error unused;
-    if (hg_forward_resize(pages->forward, 0, &unused) != HG_OK) return;
-    while (pages->idle_count) give_up_oldest(pages);
-    empty_rings(pages);
+    if (count >= pages->count || hg_forward_resize(pages->forward, count, &unused) != HG_OK) return;
+    while (pages->count > count) give_up(pages, &pages->all[--pages->count]);
 }
 
-size_t hg_pages_available(const hg_pages *pages) { return pages->capacity - pages->used_count; }
+void hg_pages_clear(hg_pages *pages) {
+    shrink(pages, 0);
+    pages->idle_allowance = FIRST_IDLE_ALLOWANCE;
+}
+
+void hg_pages_limit(hg_pages *pages, size_t limit) { shrink(pages, pages->limit = limit); }
+
+size_t hg_pages_count(const hg_pages *pages) { return pages->count; }
+
+size_t hg_pages_available(const hg_pages *pages) { return pages->limit - pages->used_count; }
 
 static hg_status grow(hg_pages *pages, page **out, hg_error *err) {
-    if (pages->count == pages->capacity) return hg_fail(err, HG_NO_MEMORY, "the cache of keys and values is full");
+    if (pages->count == pages->limit) return hg_fail(err, HG_NO_MEMORY, "the cache of keys and values is full");
     HG_TRY(hg_forward_resize(pages->forward, pages->count + 1, err));
     *out = &pages->all[pages->count++];
     return HG_OK;
@@ -120,7 +124,7 @@ hg_status hg_pages_take(hg_pages *pages, int32_t *out, hg_error *err) {
         taken = ring_remove(pages->free.newer);
     } else if (pages->idle_count > pages->idle_allowance || grow(pages, &taken, err) != HG_OK) {
         if (!pages->idle_count) return HG_NO_MEMORY;
-        taken = give_up_oldest(pages);
+        taken = give_up(pages, pages->idle.newer);
     }
     *taken = (page){.user_count = 1};
     pages->used_count++;

@@ -25,7 +25,11 @@ HG_MUST_CHECK hg_status hg_pages_create(hg_forward *forward, size_t capacity, hg
                                         hg_error *err);
 /* Forgets every page and gives their memory back. None is in use. */
 void hg_pages_clear(hg_pages *pages);
+/* From now on there are only so many, up to the capacity. None from there on is in use. */
+void hg_pages_limit(hg_pages *pages, size_t limit);
 
+/* How many have memory. */
+size_t hg_pages_count(const hg_pages *pages);
 /* How many could be taken, if the memory budget allows. */
 size_t hg_pages_available(const hg_pages *pages);
 

@@ -4,7 +4,7 @@
 #include "tests/check.h"
 #include "tests/models/text/generate/toy.h"
 
-enum { MAX_LENGTH = TOY_MAX_LENGTH, MAX_SEQUENCES = 3 };
+enum { MAX_LENGTH = TOY_MAX_LENGTH, MAX_SEQUENCES = 3, PAGE_BYTES = 1 << 20, BUDGET_BYTES = 320 * PAGE_BYTES };
 
 static const hg_text_model toy_text = {.kind = HG_SEQUENCES_DECODER,
                                        .token_count = TOY_TOKENS,
@@ -65,7 +65,7 @@ static request *request_create(rig *r, size_t count, int theme, size_t prompt_co
 
 static void rig_init(rig *r, hg_generator_limits limits) {
     hg_error err;
-    *r = (rig){.budget.limit_bytes = 1 << 24};
+    *r = (rig){.engine = {.budget = &r->budget, .page_bytes = PAGE_BYTES}, .budget.limit_bytes = BUDGET_BYTES};
     expect_ok(hg_generator_create(&r->engine, &toy_text, limits, &r->budget, &r->generator, &err), &err);
 }
 
@@ -158,9 +158,12 @@ static void run_crowd(rig *r, size_t room) {
             *seat = NULL;
             ended++;
         }
+        if (lrand48() % 30 == 0)
+            r->budget.limit_bytes = lrand48() % 2 ? BUDGET_BYTES : (21 + lrand48() % 10) * PAGE_BYTES;
         if (lrand48() % 100 == 0) hg_generator_trim(r->generator);
         hg_status status = step(r);
-        assert_true(status == HG_OK || (status == HG_NO_MEMORY && r->engine.affordable_tokens));
+        bool is_short = r->engine.affordable_tokens || r->budget.limit_bytes < BUDGET_BYTES;
+        assert_true(status == HG_OK || (status == HG_NO_MEMORY && is_short));
     }
 }
 
@@ -174,6 +177,32 @@ static void crowds_in_small_caches_change_no_answer(void **state) {
         if (trial % 3 == 1) pages = r.engine.affordable_pages = 1 + lrand48() % pages;
         if (trial % 4 == 1) r.engine.affordable_tokens = 1 + lrand48() % 9;
         run_crowd(&r, hg_min(pages, 7) * HG_PAGE_TOKENS);
+        rig_fini(&r);
+    }
+}
+
+/* Three texts of 20 pages each have memory for 65, of which replies come to take 40, or each step 30. */
+static void the_cache_gives_way_to_replies_and_activations(void **state) {
+    (void)state;
+    for (int has_replies = 0; has_replies < 2; has_replies++) {
+        rig r;
+        hg_error err;
+        rig_init(&r, (hg_generator_limits){60, 4, 64});
+        size_t taken_bytes = (size_t)255 * PAGE_BYTES;
+        expect_ok(hg_memory_reserve(&r.budget, taken_bytes, &err), &err);
+        r.engine.activation_bytes = has_replies ? 0 : 30 * PAGE_BYTES;
+        request *q = request_create(&r, 3, 1, 10, 310);
+        hg_generator_add(r.generator, &q->job);
+        for (int steps = 0; !is_done(q); steps++) {
+            assert_in_range(steps, 0, 2000);
+            step(&r);
+            if (!has_replies || steps < 200 || steps >= 240) continue;
+            expect_ok(hg_memory_reserve(&r.budget, PAGE_BYTES, &err), &err);
+            taken_bytes += PAGE_BYTES;
+        }
+        let_go(&r, q);
+        check_and_free(q);
+        hg_memory_release(&r.budget, taken_bytes);
         rig_fini(&r);
     }
 }
@@ -296,6 +325,7 @@ static void end_tokens_wait_for_the_grammar_and_the_least_length(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(crowds_in_small_caches_change_no_answer),
+        cmocka_unit_test(the_cache_gives_way_to_replies_and_activations),
         cmocka_unit_test(prompts_are_reused_inside_their_scope_only),
         cmocka_unit_test(choices_compute_their_prompt_once_and_run_together),
         cmocka_unit_test(the_cache_grows_only_for_prompts_that_come_again),

@@ -30,6 +30,7 @@ hg_status hg_forward_create(hg_engine *engine, size_t max_pages, int64_t max_pos
     return HG_OK;
 }
 
+void hg_forward_page_bytes(const hg_engine *engine, size_t bytes[HG_MAX_DEVICES]) { bytes[0] = engine->page_bytes; }
 void hg_forward_destroy(hg_forward *forward) { free(forward); }
 void hg_forward_trim(hg_forward *forward) { (void)forward; }
 
@@ -38,6 +39,10 @@ hg_status hg_forward_resize(hg_forward *forward, size_t page_count, hg_error *er
     assert_true(page_count <= forward->max_pages);
     if (engine->affordable_pages && page_count > engine->affordable_pages)
         return hg_fail(err, HG_NO_MEMORY, "no memory for a page");
+    if (page_count > engine->page_count)
+        HG_TRY(hg_memory_reserve(engine->budget, (page_count - engine->page_count) * engine->page_bytes, err));
+    else
+        hg_memory_release(engine->budget, (engine->page_count - page_count) * engine->page_bytes);
     for (size_t page = engine->page_count; page < page_count; page++)
         memset(forward->cache[page], 0xff, sizeof forward->cache[page]);
     engine->page_count = page_count;
@@ -60,6 +65,8 @@ hg_status hg_forward_run(hg_forward *forward, const hg_piece *pieces, size_t cou
     if (engine->is_broken) return hg_fail(err, HG_DEVICE, "broken");
     if (engine->affordable_tokens && token_count > engine->affordable_tokens)
         return hg_fail(err, HG_NO_MEMORY, "no memory for activations");
+    HG_TRY(hg_memory_reserve(engine->budget, engine->activation_bytes, err));
+    hg_memory_release(engine->budget, engine->activation_bytes);
     engine->computed_tokens += token_count;
     engine->most_pieces = hg_max(engine->most_pieces, count);
     for (const hg_piece *piece = pieces; piece < pieces + count; piece++)

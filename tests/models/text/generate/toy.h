@@ -9,6 +9,8 @@ enum { TOY_TOKENS = 24, TOY_END = 23, TOY_PAGES = 512, TOY_STEP_TOKENS = 512, TO
 struct hg_engine {
     size_t affordable_pages, affordable_tokens; /* more than so many is HG_NO_MEMORY; 0 for no limit */
     bool is_broken;
+    hg_memory_budget *budget;
+    size_t page_bytes, activation_bytes;
     size_t page_count, most_pages, computed_tokens, most_pieces;
 };
 
