@@ -148,14 +148,14 @@ static hg_operand by_first_row(const hg_operand *x) {
 static hg_step as_batch(const hg_step *packed) {
     const hg_self_attention_step *a = &packed->self;
     int64_t longest = hg_min(a->rows, a->max_positions);
-    return (hg_step){
-        .kind = HG_STEP_ATTENTION,
-        .precision = packed->precision,
-        .in = {by_first_row(&packed->in[HG_SELF_Q]), by_first_row(&packed->in[HG_SELF_K]),
-               by_first_row(&packed->in[HG_SELF_V])},
-        .out = by_first_row(&packed->out),
-        .scratch = packed->scratch,
-        .attention = {a->rows / longest, a->heads, a->key_heads, longest, longest, a->depth, a->depth, a->scale}};
+    return (hg_step){.kind = HG_STEP_ATTENTION,
+                     .precision = packed->precision,
+                     .in = {by_first_row(&packed->in[HG_SELF_Q]), by_first_row(&packed->in[HG_SELF_K]),
+                            by_first_row(&packed->in[HG_SELF_V])},
+                     .out = by_first_row(&packed->out),
+                     .scratch = packed->scratch,
+                     .attention = {a->rows / longest, a->heads, a->key_heads, longest, longest, a->depth, a->depth,
+                                   a->scale, false}};
 }
 
 /* After the threads' buffers come the spans. */

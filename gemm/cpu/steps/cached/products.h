@@ -107,16 +107,17 @@ static HG_INLINE void add_values(block_tile *tile, const tile_form form, const w
 /* Scores with no span, and otherwise values. */
 static HG_INLINE void sweep(block_tile *tile, const weight_span *span, const int rows, const bool is_fixed) {
     enum { NARROW = NARROW_VECTORS * VF_LANES, WIDE = WIDE_VECTORS * VF_LANES };
-    const tile_form narrow = {rows, NARROW_VECTORS, is_fixed}, wide = {rows, WIDE_VECTORS, is_fixed};
+    const tile_form narrow = {rows, NARROW_VECTORS, is_fixed};
     page_cursor cursor = tile->cursor;
     if (span) {
         int64_t column = 0;
         for (; WIDE > NARROW && tile->pages.depth - column > NARROW; column += WIDE)
-            add_values(tile, wide, *span, column, &cursor);
+            add_values(tile, (tile_form){rows, WIDE_VECTORS, is_fixed}, *span, column, &cursor);
         for (; column < tile->pages.depth; column += NARROW) add_values(tile, narrow, *span, column, &cursor);
     } else {
         int64_t key = tile->firsts[0] & -NARROW, end = tile->ends[rows - 1];
-        for (; WIDE > NARROW && end - key > NARROW; key += WIDE) score_keys(tile, wide, key, &cursor);
+        for (; WIDE > NARROW && end - key > NARROW; key += WIDE)
+            score_keys(tile, (tile_form){rows, WIDE_VECTORS, is_fixed}, key, &cursor);
         for (; key < end; key += NARROW) score_keys(tile, narrow, key, &cursor);
     }
     if (rows <= DECODE_TILE) tile->cursor = cursor;
