@@ -25,7 +25,8 @@ static void whisper_runs_under_any_plan(void **state) {
     for (size_t i = 0; i < HG_COUNT(plans); i++) {
         expect_ok(listener_load(&l, *state, HG_PRECISION_F32), &l.err);
         l.devices.devices[l.devices.count++] = card;
-        for (size_t at = 0; at < HG_COUNT(l.layers); at += plans[i].period) l.layers[at] = (hg_placement){1, plans[i].precision};
+        for (size_t at = 0; at < HG_COUNT(l.layers); at += plans[i].period)
+            l.layers[at] = (hg_placement){1, plans[i].precision};
         expect_ok(listener_place(&l), &l.err);
         expect_ok(listener_hear(&l, 2, 4000, &heard), &l.err);
         assert_true(error_of(heard.logits[0], expected.logits[0], sizeof heard.logits) < plans[i].limit);

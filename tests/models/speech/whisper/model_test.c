@@ -72,8 +72,8 @@ static void expect_slots_apart(listener *l, const hearing *alone) {
         for (size_t i = 0; i < SLOTS; i++) {
             const hg_whisper_piece *piece = &pieces[i];
             const hearing *expected = &alone[piece->slot];
-            assert_memory_equal(result.rows + i * TEST_VOCABULARY, expected->logits[piece->first_position + piece->count - 1],
-                                sizeof expected->logits[0]);
+            assert_memory_equal(result.rows + i * TEST_VOCABULARY,
+                                expected->logits[piece->first_position + piece->count - 1], sizeof expected->logits[0]);
             for (size_t head = 0; head < ALIGNMENT_HEADS; head++)
                 assert_memory_equal(shares[i][head * piece->count], expected->shares[head][piece->first_position],
                                     piece->count * sizeof(float[FRAMES]));
