@@ -14,12 +14,16 @@ static size_t value_bytes(const hg_value *value) {
     return hg_shape_elements(&value->shape) * hg_type_bytes(value->type);
 }
 
-static size_t packed_bytes(const hg_graph *graph, const hg_node *node, const hg_plan *plan) {
+static size_t packed_bytes(const hg_model *model, const hg_node *node, const hg_plan *plan) {
     const hg_placement placement = plan->layers[node->layer];
-    const hg_value *weights = &graph->values[node->inputs[1]];
+    const hg_value *weights = &model->graph.values[node->inputs[1]];
     if (placement.device != CPU) return 0;
     if (placement.precision == HG_PRECISION_F32 && weights->type == HG_BF16) return value_bytes(weights);
-    return (size_t)((double)hg_shape_elements(&weights->shape) * weight_bytes[placement.precision]);
+    double bytes = (double)hg_shape_elements(&weights->shape) * weight_bytes[placement.precision];
+    if (placement.precision == HG_PRECISION_W4)
+        bytes += (double)(model->layers[node->layer].value_outputs * weights->shape.dims[0]) *
+                 (weight_bytes[HG_PRECISION_W8] - weight_bytes[HG_PRECISION_W4]);
+    return (size_t)bytes;
 }
 
 /* What is in memory while a layer is packed: its source, and once more if that is put together from parts. */
@@ -51,7 +55,7 @@ hg_engine_size hg_engine_estimate(const hg_model *model, const hg_plan *plan) {
         if (node->layer >= 0) device = plan->layers[node->layer].device;
         if (device == CPU) held += resident_bytes(model, node);
         if (!node->is_packed) continue;
-        held += packed_bytes(graph, node, plan);
+        held += packed_bytes(model, node, plan);
         const hg_node *other = node;
         if (!largest || model->layers[node->layer].weight_count > model->layers[largest->layer].weight_count) {
             other = largest;
@@ -59,6 +63,6 @@ hg_engine_size hg_engine_estimate(const hg_model *model, const hg_plan *plan) {
         }
         if (other) other_source = hg_max(other_source, source_bytes(graph, other->inputs[1]));
     }
-    const size_t first = largest ? source_bytes(graph, largest->inputs[1]) + packed_bytes(graph, largest, plan) : 0;
+    const size_t first = largest ? source_bytes(graph, largest->inputs[1]) + packed_bytes(model, largest, plan) : 0;
     return (hg_engine_size){held, hg_max(first, held + other_source)};
 }

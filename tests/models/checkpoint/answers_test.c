@@ -160,9 +160,30 @@ static void spellings_agree(void **state) {
     }
 }
 
+static void expect_value_outputs(const char *folder, test_checkpoint checkpoint, int64_t wanted) {
+    subject s;
+    size_t count, marked = 0;
+    open_checkpoint(&s, folder, &checkpoint);
+    const hg_layer *layers = hg_model_layers(s.model, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (layers[i].value_outputs) assert_int_equal(layers[i].value_outputs, wanted);
+        marked += layers[i].value_outputs > 0;
+    }
+    assert_int_equal(marked, 2);
+    subject_close(&s);
+}
+
+static void each_block_has_one_layer_of_values(void **state) {
+    expect_value_outputs(*state, (test_checkpoint){.config = "{\"num_key_value_heads\": 1}"}, 16);
+    expect_value_outputs(
+        *state, (test_checkpoint){.architecture = "GPT2LMHeadModel", .config = "{\"n_embd\": 64, \"n_layer\": 2}"}, 64);
+    expect_value_outputs(*state, (test_checkpoint){.architecture = "BertModel"}, 64);
+}
+
 int main(int count, char **words) {
     if (count != 2 || !(recorded = json_load_file(words[1], 0, NULL))) return 2;
-    const struct CMUnitTest tests[] = {scratch_test(answers_as_transformers_does), scratch_test(spellings_agree)};
+    const struct CMUnitTest tests[] = {scratch_test(answers_as_transformers_does), scratch_test(spellings_agree),
+                                       scratch_test(each_block_has_one_layer_of_values)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     json_decref(recorded);
     return failures;

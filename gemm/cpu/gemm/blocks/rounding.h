@@ -86,9 +86,9 @@ static HG_INLINE vbits round_activations(const vf *x, vf step, vf *words, const 
         }
         words[word] = (vf)word_of(bytes);
     }
-    const uint32_t zero = is_w4 ? HG_W4_ZERO : HG_W8_ZERO, rounder_bits = hg_float_bits(HG_ROUNDER);
+    const uint32_t zero = is_w4 ? HG_W4_ZERO : HG_W8_ZERO;
     if (SUMS_PAIRS) return (sums[0] * zero & 0xffff) | sums[1] * zero << 16;
-    return (sums[0] + sums[1] + block * rounder_bits) * zero + rounder_bits;
+    return (sums[0] + sums[1] + block * hg_float_bits(HG_ROUNDER)) * zero + hg_float_bits(HG_ROUNDER);
 }
 
 /* Where a lane's span comes from, and where its first block goes. */
