@@ -44,7 +44,7 @@ static void compare(const hg_http_reader *whole, const hg_http_reader *cut) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     hg_memory_budget budget = {.limit_bytes = 1 << 20};
-    const hg_http_site site = {{.budget = &budget, .max_header_bytes = 256, .max_body_bytes = 1024}, routes, NULL};
+    const hg_http_site site = {{.budget = &budget, .max_header_bytes = 256, .max_body_bytes = 1024}, .routes = routes};
     for (bool goes_on = true; goes_on && bytes;) {
         hg_http_reader whole, cut;
         size_t taken = read_request(&whole, &site, (const char *)data, bytes, bytes);
