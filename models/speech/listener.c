@@ -5,8 +5,8 @@
 
 enum { BLOCKS_A_SECOND = 20 };
 /* In mean squares. Sound 70 dB below full scale is ten steps of a 16-bit sample. Speech rises and falls far more than 6
- * dB. */
-static const double faintest_power = 1e-7, steady_power_ratio = 4;
+ * dB, though half of one word may not: then its quietest part tells. */
+static const double faintest_power = 1e-7, steady_power_ratio = 4, brief_power_ratio = 10;
 
 static hg_status make_listener(hg_speech_job *job, const hg_speech_model *speech) {
     hg_arena arena = {.budget = job->budget};
@@ -69,11 +69,16 @@ static double power_of(const hg_listener *listener, size_t start, size_t block) 
 
 bool hg_listener_hears_nothing(hg_listener *listener) {
     const size_t count = hg_window_count(listener), block = listener->speech->sample_rate / BLOCKS_A_SECOND;
-    double loudest = 0;
-    for (size_t start = 0; start < count; start += block) loudest = fmax(loudest, power_of(listener, start, block));
+    double loudest = 0, quietest = INFINITY;
+    for (size_t start = 0; start < count; start += block) {
+        const double power = power_of(listener, start, block);
+        loudest = fmax(loudest, power);
+        if (start + block <= count) quietest = fmin(quietest, power);
+    }
     size_t loud_count = 0;
     for (size_t start = 0; start < count; start += block)
         if (power_of(listener, start, block) * steady_power_ratio >= loudest) loud_count += block;
-    listener->is_steady = 2 * loud_count >= count;
+    listener->is_steady =
+        hg_window_is_brief(listener) ? quietest * brief_power_ratio >= loudest : 2 * loud_count >= count;
     return loudest < faintest_power;
 }

@@ -92,6 +92,11 @@ static inline size_t hg_window_count(const hg_listener *listener) {
 static inline bool hg_window_is_last(const hg_listener *listener) {
     return listener->held_count <= listener->speech->window_samples;
 }
+/* The whole recording is a word or two. */
+static inline bool hg_window_is_brief(const hg_listener *listener) {
+    return !listener->offset && hg_window_is_last(listener) &&
+           listener->held_count < 2 * (size_t)listener->speech->sample_rate;
+}
 /* The time of a sample of the window, or of its end for one past that. */
 static inline double hg_window_time(const hg_listener *listener, size_t sample) {
     return (double)(listener->offset + hg_min(sample, hg_window_count(listener))) / listener->speech->sample_rate;

@@ -131,6 +131,13 @@ static void begin_aligning(hg_listener *listener) {
     feed(listener, setup->end);
 }
 
+/* A brief clip's window is nearly all padding, so Whisper doubts even its speech, and is unsure of its words. */
+static bool is_no_speech(const hg_listener *listener, bool is_unsure) {
+    const float most_brief_no_speech = 0.85f, probability = listener->no_speech_probability;
+    const bool is_doubted = hg_window_is_brief(listener) ? probability > most_brief_no_speech : is_unsure;
+    return probability > most_no_speech && (is_doubted || listener->is_steady);
+}
+
 /* Of readings that all fail, the likeliest that does not repeat itself stands. */
 static hg_status end_attempt(hg_listener *listener, float end_logprob) {
     hg_transcription *transcription = listener->job->transcription;
@@ -140,7 +147,7 @@ static hg_status end_attempt(hg_listener *listener, float end_logprob) {
     ended.mean_logprob = (float)(sum / (double)(ended.count + 1));
     HG_TRY(measure_compression(listener, &ended));
     const bool is_unsure = ended.mean_logprob < least_logprob;
-    if (listener->no_speech_probability > most_no_speech && (is_unsure || listener->is_steady)) {
+    if (is_no_speech(listener, is_unsure)) {
         /* The language of no speech is no guide to what follows. */
         if (!listener->segment_count && setup_of(listener)->is_multilingual &&
             !(transcription->language && *transcription->language))

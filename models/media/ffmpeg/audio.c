@@ -6,10 +6,11 @@
 
 enum { MAX_CHANNELS = 64, LEAST_RATE = 1000, MOST_RATE = 768000, MAX_READ_SAMPLES = 1 << 20 };
 
-/* About what FFmpeg holds for one file, beside an index that is smaller than the file. */
+/* About what FFmpeg holds for one file, beside its index. */
 enum { DECODER_BYTES = 2 << 20 };
 
-/* Tags at a file's end and the seams of joined files often look like a broken packet, so lossy sound may have a few. */
+/* Tags at a file's end and the seams of joined files often look like a broken packet, so lossy sound may have a few,
+ * and lossless sound after its last sample. */
 enum { FREE_FAULTS = 4, PACKETS_PER_FAULT = 100 };
 
 struct hg_audio {
@@ -23,6 +24,8 @@ struct hg_audio {
     bool has_frame;                         /* which the resampler has not had yet */
     bool has_ended;                         /* the decoder has no more */
     int64_t packet_count, fault_count, sample_count;
+    int64_t decoded_count; /* of samples at the file's own rate */
+    size_t index_bytes;    /* charged to the budget */
 };
 
 /* FFmpeg takes a failed read for the file's end. */
@@ -37,6 +40,9 @@ static hg_status start(hg_audio *audio, hg_error *err) {
     audio->frame = av_frame_alloc();
     if (!audio->packet || !audio->frame) return hg_ffmpeg_fail(AVERROR(ENOMEM), "", err);
     HG_TRY(hg_container_init(&audio->container, &audio->request, err));
+    const size_t index_bytes = hg_container_index_bytes(&audio->container);
+    HG_TRY(hg_memory_reserve(audio->request.budget, index_bytes, err));
+    audio->index_bytes = index_bytes;
     HG_TRY(hg_container_survey(&audio->container, audio->request.max_seconds, audio->packet, err));
     hg_container_fini(&audio->container);
     HG_TRY(hg_container_init(&audio->container, &audio->request, err));
@@ -72,7 +78,7 @@ void hg_ffmpeg_close_audio(hg_audio *audio) {
     av_frame_free(&audio->frame);
     av_packet_free(&audio->packet);
     hg_container_fini(&audio->container);
-    hg_memory_release(audio->request.budget, DECODER_BYTES);
+    hg_memory_release(audio->request.budget, DECODER_BYTES + audio->index_bytes);
     av_free(audio);
 }
 
@@ -87,9 +93,16 @@ static int send_packet(hg_audio *audio) {
     return avcodec_send_packet(audio->decoder, code >= 0 ? audio->packet : NULL);
 }
 
+static bool has_all_stated_samples(const hg_audio *audio) {
+    const AVStream *stream = audio->container.stream;
+    return stream->duration > 0 && av_compare_ts(audio->decoded_count, (AVRational){1, FFMAX(audio->rate, 1)},
+                                                 stream->duration, stream->time_base) >= 0;
+}
+
 static bool may_skip_fault(hg_audio *audio) {
     bool is_lossless = audio->decoder->codec_id == AV_CODEC_ID_FLAC || audio->decoder->codec_id == AV_CODEC_ID_ALAC;
-    return !is_lossless && ++audio->fault_count <= FREE_FAULTS + audio->packet_count / PACKETS_PER_FAULT;
+    return (!is_lossless || has_all_stated_samples(audio)) &&
+           ++audio->fault_count <= FREE_FAULTS + audio->packet_count / PACKETS_PER_FAULT;
 }
 
 static hg_status decode_frame(hg_audio *audio, hg_error *err) {
@@ -97,6 +110,7 @@ static hg_status decode_frame(hg_audio *audio, hg_error *err) {
         int code = avcodec_receive_frame(audio->decoder, audio->frame);
         audio->has_frame = code == 0;
         audio->has_ended = code == AVERROR_EOF;
+        if (audio->has_frame) audio->decoded_count += audio->frame->nb_samples;
         if (audio->has_frame || audio->has_ended) return HG_OK;
         if (code == AVERROR(EAGAIN)) code = send_packet(audio);
         if (code < 0 && !may_skip_fault(audio))

@@ -1,8 +1,6 @@
 /* Demuxes an uploaded file. Only listed demuxers and decoders ever see it, and none of them can open anything. */
-#include <inttypes.h>
 #include <libavutil/avstring.h>
 #include <libavutil/bprint.h>
-#include <libavutil/intreadwrite.h>
 #include <string.h>
 
 #include "models/media/ffmpeg/parts.h"
@@ -12,8 +10,7 @@
 
 enum { IO_BUFFER_BYTES = 32 << 10 };
 
-/* Gives how many it read, which is 0 past the end and after a failure. */
-static int64_t read_at(hg_container *container, int64_t at, int64_t wanted, void *out) {
+int64_t hg_container_read(hg_container *container, int64_t at, int64_t wanted, void *out) {
     int64_t count = hg_min(wanted, (int64_t)container->file.bytes - at);
     if (count > 0 && container->read_status == HG_OK)
         container->read_status = hg_byte_source_read(container->file, at, count, out, &container->read_error);
@@ -22,7 +19,7 @@ static int64_t read_at(hg_container *container, int64_t at, int64_t wanted, void
 
 static int read_bytes(void *context, uint8_t *out, int wanted) {
     hg_container *container = context;
-    int count = (int)read_at(container, container->offset, wanted, out);
+    int count = (int)hg_container_read(container, container->offset, wanted, out);
     container->offset += count;
     return count ? count : AVERROR_EOF;
 }
@@ -41,7 +38,8 @@ static int refuse_to_open(AVFormatContext *format, AVIOContext **io, const char 
 }
 
 static bool is_allowed(const AVCodec *codec) {
-    static const char names[] = "flac,alac,mp3float,mp2,aac,vorbis,opus,adpcm_ms,adpcm_ima_wav,adpcm_ima_qt,gsm_ms";
+    static const char names[] =
+        "flac,alac,mp3float,mp2,aac,vorbis,opus,speex,gsm_ms,g722,g726,adpcm_ms,adpcm_ima_wav,adpcm_ima_qt";
     return codec && av_codec_is_decoder(codec) &&
            (av_strstart(codec->name, "pcm_", NULL) || av_match_name(codec->name, names));
 }
@@ -68,31 +66,6 @@ static hg_status choose_stream(hg_container *container, hg_error *err) {
     return hg_fail(err, HG_INVALID, "the sound's codec, %s, is not supported", avcodec_get_name(id));
 }
 
-/* A writer that cannot seek leaves the length as zero, or as about the largest that it can be. */
-static hg_status check_wav_length(hg_container *container, hg_error *err) {
-    const uint32_t least_placeholder = 0x7f000000;
-    int64_t start = avio_tell(container->io), held = (int64_t)container->file.bytes - start;
-    uint8_t header[8];
-    if (start < 8 || read_at(container, start - 8, 8, header) != 8 || memcmp(header, "data", 4) != 0) return HG_OK;
-    uint32_t declared = AV_RL32(header + 4);
-    if (declared <= held + 1 || declared >= least_placeholder) return HG_OK;
-    return hg_fail(err, HG_INVALID, "the file is truncated: it has %" PRId64 " of its %" PRIu32 " bytes of sound", held,
-                   declared);
-}
-
-/* Ogg states no length, but each page states its own. */
-static hg_status check_last_ogg_page(hg_container *container, hg_error *err) {
-    enum { HEADER_BYTES = 27 };
-    int64_t at = 0, size = (int64_t)container->file.bytes;
-    while (at < size) {
-        uint8_t page[HEADER_BYTES + UINT8_MAX] = {0};
-        if (!read_at(container, at, sizeof page, page) || memcmp(page, "OggS", hg_min(size - at, 4)) != 0) break;
-        at += HEADER_BYTES;
-        for (int segment = 0; segment < page[HEADER_BYTES - 1]; segment++) at += 1 + page[HEADER_BYTES + segment];
-    }
-    return at > size ? hg_fail(err, HG_INVALID, "the file is truncated: it ends inside an Ogg page") : HG_OK;
-}
-
 hg_status hg_container_init(hg_container *container, const hg_audio_request *request, hg_error *err) {
     *container = (hg_container){.file = request->file};
     uint8_t *buffer = av_malloc(IO_BUFFER_BYTES);
@@ -109,9 +82,9 @@ hg_status hg_container_init(hg_container *container, const hg_audio_request *req
     if (av_probe_input_buffer2(container->io, &demuxer, "", NULL, 0, 0) < 0 ||
         av_match_list(demuxer->name, DEMUXERS, ',') <= 0)
         return hg_fail(err, HG_INVALID, "the file is no recording that we can read: expected " FORMAT_NAMES);
+    HG_TRY(hg_container_check_layout(container, demuxer->name, err));
     int code = avformat_open_input(&container->format, "", demuxer, NULL);
-    if (code >= 0 && strcmp(demuxer->name, "wav") == 0) HG_TRY(check_wav_length(container, err));
-    if (strcmp(demuxer->name, "ogg") == 0) HG_TRY(check_last_ogg_page(container, err));
+    if (code >= 0) HG_TRY(hg_container_check_sound_bytes(container, err));
     if (code >= 0) code = avformat_find_stream_info(container->format, NULL);
     return code < 0 ? hg_ffmpeg_fail(code, "the file is truncated or damaged", err) : choose_stream(container, err);
 }
@@ -126,18 +99,26 @@ hg_status hg_refuse_length(double max_seconds, hg_error *err) {
     return hg_fail(err, HG_INVALID, "the recording is longer than the limit of %g seconds", max_seconds);
 }
 
-/* Zero if the header does not say. A WAV file's claim has been checked already, and may be a placeholder. */
-static double declared_seconds(const AVFormatContext *format) {
-    bool is_stated = format->duration > 0 && format->duration_estimation_method == AVFMT_DURATION_FROM_STREAM &&
-                     strcmp(format->iformat->name, "wav") != 0;
-    return is_stated ? (double)format->duration / AV_TIME_BASE : 0;
+/* Zero if the header does not say. A WAV file's claim has been checked already, and may be a placeholder. An MP4 file's
+ * is its longest track's, which may be of chapters. */
+static double declared_seconds(const hg_container *container) {
+    const AVFormatContext *format = container->format;
+    const AVStream *stream = container->stream;
+    if (format->duration <= 0 || format->duration_estimation_method != AVFMT_DURATION_FROM_STREAM ||
+        strcmp(format->iformat->name, "wav") == 0)
+        return 0;
+    return av_match_name("mov", format->iformat->name) && stream->duration > 0
+               ? (double)stream->duration * av_q2d(stream->time_base)
+               : (double)format->duration / AV_TIME_BASE;
 }
 
 hg_status hg_container_survey(hg_container *container, double max_seconds, AVPacket *packet, hg_error *err) {
     const double slack_seconds = 0.2; /* for an encoder's padding, and a last packet of unstated length */
     AVFormatContext *format = container->format;
-    double declared = declared_seconds(format), end = 0, sound = 0;
-    if (declared > max_seconds + slack_seconds) return hg_refuse_length(max_seconds, err);
+    double declared = declared_seconds(container), end = 0, sound = 0;
+    /* A piece of a broadcast starts late, and WebM counts its length from zero. */
+    double start = format->start_time > 0 ? (double)format->start_time / AV_TIME_BASE : 0;
+    if (declared - start > max_seconds + slack_seconds) return hg_refuse_length(max_seconds, err);
     size_t packet_count = 0;
     for (; av_read_frame(format, packet) >= 0; av_packet_unref(packet)) {
         const AVStream *stream = format->streams[packet->stream_index];
@@ -152,4 +133,11 @@ hg_status hg_container_survey(hg_container *container, double max_seconds, AVPac
                        declared);
     return packet_count ? HG_OK
                         : hg_fail(err, HG_INVALID, "the recording is empty, or truncated before its first sample");
+}
+
+size_t hg_container_index_bytes(const hg_container *container) {
+    size_t count = 0;
+    for (unsigned i = 0; i < container->format->nb_streams; i++)
+        count += avformat_index_get_entries_count(container->format->streams[i]);
+    return count * sizeof(AVIndexEntry);
 }

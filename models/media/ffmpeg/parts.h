@@ -26,6 +26,12 @@ typedef struct {
 /* Finish it on failure too. */
 HG_MUST_CHECK hg_status hg_container_init(hg_container *container, const hg_audio_request *request, hg_error *err);
 void hg_container_fini(hg_container *container);
+/* Gives how many it read, which is 0 past the end and after a failure. */
+int64_t hg_container_read(hg_container *container, int64_t at, int64_t wanted, void *out);
+/* Before the demuxer reads the headers, and just after. The second also has it read past a placeholder length. */
+HG_MUST_CHECK hg_status hg_container_check_layout(hg_container *container, const char *demuxer, hg_error *err);
+HG_MUST_CHECK hg_status hg_container_check_sound_bytes(hg_container *container, hg_error *err);
+size_t hg_container_index_bytes(const hg_container *container);
 /* Reads all the packets, to see that the file is whole and not too long. */
 HG_MUST_CHECK hg_status hg_container_survey(hg_container *container, double max_seconds, AVPacket *packet,
                                             hg_error *err);

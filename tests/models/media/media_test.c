@@ -27,6 +27,12 @@ static const recording recordings[] = {
     {"-c:a pcm_f64le -ar 22050", "f64.wav", 0.001, true},
     {"-c:a pcm_mulaw -ar 8000", "mulaw.wav", 0.03, true},
     {"-seekable 0 -f wav", "piped.wav", 0.001, false},
+    {"-rf64 always", "wide.wav", 0.001, true},
+    {"-seekable 0 -rf64 always -f wav", "piped_wide.wav", 0.001, false},
+    {"", "a.w64", 0.001, true},
+    {"", "a.caf", 0.001, true},
+    {"-c:a g726 -ar 8000 -ac 1", "g726.wav", 0.1, true},
+    {"-output_ts_offset 100 -c:a flac", "late.mka", 0.001, true},
     {"", "a.flac", 0.001, true},
     {"-ar 44100", "a.mp3", 0.1, true},
     {"", "a.opus", 0.1, true},
@@ -128,6 +134,57 @@ static void joined_files_may_change_their_form(void **state) {
     free(second);
 }
 
+static void put_little_endian(char *at, uint32_t value) { memcpy(at, &value, sizeof value); }
+
+static void a_placeholder_length_loses_no_sound(void **state) {
+    (void)state;
+    /* Those of ffmpeg, LAME, SoX and arecord, some guesses, and the first block that Python's wave module was given. */
+    static const uint32_t lengths[] = {0, UINT32_MAX, INT32_MAX, 0x7ffff000, 0x80000000, 2000000000, 0x3fffffff, 2048};
+    static float samples[ROOM];
+    size_t bytes, count;
+    hg_error err;
+    char *file = test_file_read("s16.wav", &bytes), *chunk = memmem(file, bytes, "data", 4);
+    for (size_t i = 0; i < HG_COUNT(lengths); i++) {
+        put_little_endian(file + 4, (uint32_t)(chunk - file) + lengths[i]);
+        put_little_endian(chunk + 4, lengths[i]);
+        expect_ok(decode(file, bytes, 10, samples, &count, &err), &err);
+        assert_int_equal(count, SAMPLES);
+    }
+    free(file);
+}
+
+static void tags_and_chapters_are_neither_sound_nor_damage(void **state) {
+    static const char *const names[] = {"s16.wav", "a.flac", "a.mp3", "a.ogg"};
+    static const char tag[128] = "TAGA title";
+    static float samples[ROOM];
+    size_t bytes, count;
+    hg_error err;
+    for (size_t i = 0; i < HG_COUNT(names); i++) {
+        char *file = test_file_read(names[i], &bytes), *tagged = test_malloc(bytes + sizeof tag);
+        memcpy(mempcpy(tagged, file, bytes), tag, sizeof tag);
+        expect_ok(decode(tagged, bytes + sizeof tag, 10, samples, &count, &err), &err);
+        assert_in_range(count, SAMPLES, SAMPLES + 1);
+        test_free(tagged);
+        free(file);
+    }
+    scratch_write(*state, "chapters.txt", ";FFMETADATA1\n[CHAPTER]\nTIMEBASE=1/1\nSTART=0\nEND=60\ntitle=One\n");
+    run_ffmpeg("-i a.m4a -i chapters.txt -c copy book.m4a");
+    expect_ok(decode_file("book.m4a", 1, 10, samples, &count, &err), &err);
+    assert_true(distance_from_tones(samples) < 0.1);
+}
+
+static void no_index_is_made_for_samples_that_a_file_cannot_hold(void **state) {
+    (void)state;
+    static const char one_byte_each[] = {0, 0, 0, 1, 1, 0, 0, 0}; /* of 2^24 */
+    static float samples[ROOM];
+    size_t bytes, count;
+    hg_error err;
+    char *file = test_file_read("fast.m4a", &bytes);
+    memcpy((char *)memmem(file, bytes, "stsz", 4) + 8, one_byte_each, sizeof one_byte_each);
+    expect_error(decode(file, bytes, 10, samples, &count, &err), HG_INVALID, &err, "cannot hold its 16777216 samples");
+    free(file);
+}
+
 static void what_is_no_recording_is_called_so_and_opens_nothing(void **state) {
     (void)state;
     static const char *const texts[] = {"<html>Not found</html>", "ffconcat version 1.0\nfile s16.wav\n",
@@ -199,6 +256,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_container_gives_the_same_sound),
         cmocka_unit_test(joined_files_may_change_their_form),
+        cmocka_unit_test(a_placeholder_length_loses_no_sound),
+        cmocka_unit_test(tags_and_chapters_are_neither_sound_nor_damage),
+        cmocka_unit_test(no_index_is_made_for_samples_that_a_file_cannot_hold),
         cmocka_unit_test(what_is_no_recording_is_called_so_and_opens_nothing),
         cmocka_unit_test(pictures_have_their_colours_unless_cut_or_too_large),
         cmocka_unit_test(damaged_files_are_read_or_refused),

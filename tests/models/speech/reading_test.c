@@ -21,8 +21,9 @@ static int tear_down(void **state) {
     return scratch_remove(state);
 }
 
-/* A script is a reading's text, with times as <FRAME>. After a leading '~' the model hears no speech, and after a '?'
- * it is unsure. It takes any speech for German, and each token's attention is five frames on from the one before. */
+/* A script is a reading's text, with times as <FRAME>. After a leading '~' the model hears no speech, after a '^' it
+ * leans that way, and with a '?' it is unsure. It takes any speech for German, and each token's attention is five
+ * frames on from the one before. */
 static void play_piece(const hg_whisper_piece *piece, const char **script, float rows[][VOCABULARY]) {
     for (int32_t row = 0; piece->alignments && row < piece->count; row++)
         for (int frame = 0; frame < FRAMES; frame++)
@@ -31,6 +32,7 @@ static void play_piece(const hg_whisper_piece *piece, const char **script, float
     rows[0][GERMAN] = 1;
     if (!*script) return; /* it is only asked for the language */
     if (**script == '~') rows[0][NO_SPEECH] = 50, ++*script;
+    if (**script == '^') rows[0][NO_SPEECH] = 6.7f, ++*script;
     const bool is_unsure = strchr(*script, '?');
     char *end = (char *)*script;
     const long id = !*end || *end == '?' ? END : *end == '<' ? FIRST_TIME + strtol(end + 1, &end, 10) : (uint8_t)*end;
@@ -102,11 +104,21 @@ static void a_reading_that_repeats_or_is_unsure_is_tried_warmer(void **state) {
 
 static void no_speech_gives_no_words(void **state) {
     (void)state;
-    play(1, SOUND_BURSTS, (hg_transcription){0}, SCRIPTS("~you?"), "");
+    play(2, SOUND_BURSTS, (hg_transcription){0}, SCRIPTS("^<0>you?", "~<0>so"), "[1.00-2.00 so]");
     recording_close(&tape);
-    play(1, SOUND_STEADY, (hg_transcription){0}, SCRIPTS("~you"), "");
+    play(2, SOUND_STEADY, (hg_transcription){0}, SCRIPTS("^<0>you", "<0>so"), "[1.00-2.00 so]");
     recording_close(&tape);
-    play(1, SOUND_BURSTS, (hg_transcription){0}, SCRIPTS("~you"), "[0.00-1.00 you]");
+}
+
+static void a_brief_clip_keeps_its_words_unless_it_is_plainly_no_speech(void **state) {
+    (void)state;
+    play(0.7, SOUND_BURSTS, (hg_transcription){0}, SCRIPTS("^hm?", "^no"), "[0.00-0.70 no]");
+    recording_close(&tape);
+    play(0.1, SOUND_BURSTS, (hg_transcription){0}, SCRIPTS("^yes"), "[0.00-0.10 yes]"); /* half of it is loud */
+    recording_close(&tape);
+    play(0.7, SOUND_BURSTS, (hg_transcription){0}, SCRIPTS("~you"), "");
+    recording_close(&tape);
+    play(0.7, SOUND_STEADY, (hg_transcription){0}, SCRIPTS("^you"), "");
     recording_close(&tape);
 }
 
@@ -174,6 +186,7 @@ int main(void) {
         cmocka_unit_test(the_next_window_starts_after_the_last_whole_segment),
         cmocka_unit_test(a_reading_that_repeats_or_is_unsure_is_tried_warmer),
         cmocka_unit_test(no_speech_gives_no_words),
+        cmocka_unit_test(a_brief_clip_keeps_its_words_unless_it_is_plainly_no_speech),
         cmocka_unit_test(words_take_their_times_from_the_attention),
         cmocka_unit_test(times_come_in_pairs_and_never_go_back),
         cmocka_unit_test(what_the_model_cannot_do_is_refused),
