@@ -25,5 +25,8 @@ static inline vf multiply_add_byte_pairs(vf first, vf second, vf sums) {
 }
 
 static HG_INLINE vf multiply_add_words(vf a, vf b, vf sums) {
-    return (vf)simde_mm512_dpwssd_epi32((simde__m512i)sums, (simde__m512i)a, (simde__m512i)b);
+    typedef int16_t halves __attribute__((vector_size(sizeof(vf))));
+    vbits out = (vbits)sums;
+    for (int i = 0; i < 2 * VF_LANES; i++) out[i / 2] += ((halves)a)[i] * ((halves)b)[i];
+    return (vf)out;
 }
