@@ -131,7 +131,7 @@ hg_rope hg_build_rope(hg_builder *b, int64_t depth, int64_t max_positions) {
     double base = hg_config_real(b, "rope_parameters.rope_theta", hg_config_real(b, "rope_theta", 10000));
     s.base = option(&s, "rope_theta", base);
     for (int64_t i = 0; i < s.pairs; i++) {
-        s.periods[i] = (float)pow((float)s.base, (float)i / (float)s.pairs);
+        s.periods[i] = (float)pow((double)(float)s.base, (double)((float)i / (float)s.pairs));
         s.frequencies[i] = 1 / s.periods[i];
     }
     apply_stretch(&s);

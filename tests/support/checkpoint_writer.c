@@ -230,7 +230,7 @@ static bool is_option(const writer *w, const char *key, const char *text) {
 }
 
 static void filters(writer *w, const char *module, const char *part, hg_shape shape) {
-    int64_t inputs = hg_shape_elements(&shape) / shape.dims[0];
+    int64_t inputs = hg_shape_elements(&shape) / hg_max(shape.dims[0], 1);
     add(w, module, part, part, (tensor){.shape = shape, .spread = exp2f(floorf(1.5f - log2f((float)inputs) / 2))});
 }
 
