@@ -67,6 +67,36 @@ static double power_of(const hg_listener *listener, size_t start, size_t block) 
     return (squares - sum * sum / (double)count) / (double)count;
 }
 
+/* Whether no tenth of a second has twice the mean power of an octave or so around `hertz`, leaving out any that are
+ * muted. Noise strays less than that, and one word strays more, even from under noise as loud as itself. */
+static bool band_is_flat(const hg_listener *listener, double hertz) {
+    enum { LEAST_BLOCKS = 20 };
+    const double muted_power = 1e-12, no_denormals = 1e-20;
+    const size_t count = hg_window_count(listener), block = listener->speech->sample_rate / 10;
+    const double angle = 2 * M_PI * hertz / listener->speech->sample_rate, width = sin(angle) / 2;
+    const double gain = width / (1 + width), turn = 2 * cos(angle) / (1 + width), decay = (1 - width) / (1 + width);
+    double last = 0, before = 0, loudest = 0, total = 0;
+    size_t heard_count = 0;
+    for (size_t start = 2; start + block <= count; start += block) {
+        double power = 0;
+        for (const float *at = listener->samples + start; at < listener->samples + start + block; at++) {
+            const double next = gain * (at[0] - at[-2]) + no_denormals - decay * before + turn * last;
+            before = last, last = next;
+            power += next * next;
+        }
+        if (power < muted_power * (double)block) continue;
+        loudest = fmax(loudest, power);
+        total += power;
+        heard_count++;
+    }
+    return heard_count >= LEAST_BLOCKS && loudest * (double)heard_count < 2 * total;
+}
+
+/* Whisper takes a window that is full of hiss for speech. */
+static bool is_flat(const hg_listener *listener) {
+    return band_is_flat(listener, 500) && band_is_flat(listener, 1200) && band_is_flat(listener, 3000);
+}
+
 bool hg_listener_hears_nothing(hg_listener *listener) {
     const size_t count = hg_window_count(listener), block = listener->speech->sample_rate / BLOCKS_A_SECOND;
     double loudest = 0, quietest = INFINITY;
@@ -80,5 +110,5 @@ bool hg_listener_hears_nothing(hg_listener *listener) {
         if (power_of(listener, start, block) * steady_power_ratio >= loudest) loud_count += block;
     listener->is_steady =
         hg_window_is_brief(listener) ? quietest * brief_power_ratio >= loudest : 2 * loud_count >= count;
-    return loudest < faintest_power;
+    return loudest < faintest_power || is_flat(listener);
 }

@@ -108,7 +108,7 @@ HG_MUST_CHECK hg_status hg_listener_fill(hg_speech_job *job, const hg_speech_mod
 void hg_listener_advance(hg_listener *listener, size_t count);
 /* Numbers the segment, and tells the caller unless it is blank. */
 void hg_listener_tell(hg_listener *listener, hg_segment segment);
-/* Whether the window is too faint to hold speech. Sets `is_steady`, for one that is about as loud all through. */
+/* Whether the window is too faint or flat for speech. Sets `is_steady`, for one that is about as loud all through. */
 bool hg_listener_hears_nothing(hg_listener *listener);
 
 /* A window's way through Whisper, once it is encoded: a piece, the use of its logits, and so on until HG_WAITING. */

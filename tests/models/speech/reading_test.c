@@ -122,6 +122,28 @@ static void a_brief_clip_keeps_its_words_unless_it_is_plainly_no_speech(void **s
     recording_close(&tape);
 }
 
+/* Ten seconds of hiss, the duller the more of each sample stays in the next. A syllable is a tone as loud, of 0.2 s. */
+static bool passes_for_nothing(float stays, size_t muted_count, bool has_syllable) {
+    enum { HERTZ = 16000, COUNT = 10 * HERTZ };
+    static float samples[COUNT];
+    srand48(1);
+    float hiss = 0;
+    for (size_t at = 0; at < COUNT; at++) {
+        hiss = stays * hiss + sqrtf(1 - stays * stays) * 0.1f * (float)(drand48() - 0.5);
+        samples[at] = at < muted_count ? 0 : hiss;
+        if (has_syllable && at / (HERTZ / 5) == 40) samples[at] += 0.04f * sinf((float)at * 0.2f);
+    }
+    const hg_speech_model long_windows = {.sample_rate = HERTZ, .window_samples = COUNT};
+    return hg_listener_hears_nothing(&(hg_listener){.speech = &long_windows, .samples = samples, .held_count = COUNT});
+}
+
+static void hiss_alone_never_reaches_the_model(void **state) {
+    (void)state;
+    for (size_t muted_count = 0; muted_count <= 100000; muted_count += 100000)
+        for (int kind = 0; kind < 4; kind++)
+            assert_int_equal(passes_for_nothing(kind / 2 ? 0.99f : 0, muted_count, kind % 2), kind % 2 == 0);
+}
+
 static void words_take_their_times_from_the_attention(void **state) {
     (void)state;
     play(1, SOUND_BURSTS, (hg_transcription){.wants_words = true}, SCRIPTS("<0>ab, c<25><25> d<50>"),
@@ -187,6 +209,7 @@ int main(void) {
         cmocka_unit_test(a_reading_that_repeats_or_is_unsure_is_tried_warmer),
         cmocka_unit_test(no_speech_gives_no_words),
         cmocka_unit_test(a_brief_clip_keeps_its_words_unless_it_is_plainly_no_speech),
+        cmocka_unit_test(hiss_alone_never_reaches_the_model),
         cmocka_unit_test(words_take_their_times_from_the_attention),
         cmocka_unit_test(times_come_in_pairs_and_never_go_back),
         cmocka_unit_test(what_the_model_cannot_do_is_refused),
