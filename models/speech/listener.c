@@ -6,7 +6,7 @@
 enum { BLOCKS_A_SECOND = 20 };
 /* In mean squares. Sound 70 dB below full scale is ten steps of a 16-bit sample. Speech rises and falls far more than 6
  * dB, though half of one word may not: then its quietest part tells. */
-static const double faintest_power = 1e-7, steady_power_ratio = 4, brief_power_ratio = 10;
+static const double faintest_power = 1e-7, steady_power_ratio = 4;
 
 static hg_status make_listener(hg_speech_job *job, const hg_speech_model *speech) {
     hg_arena arena = {.budget = job->budget};
@@ -109,6 +109,6 @@ bool hg_listener_hears_nothing(hg_listener *listener) {
     for (size_t start = 0; start < count; start += block)
         if (power_of(listener, start, block) * steady_power_ratio >= loudest) loud_count += block;
     listener->is_steady =
-        hg_window_is_brief(listener) ? quietest * brief_power_ratio >= loudest : 2 * loud_count >= count;
+        hg_window_is_brief(listener) ? quietest * steady_power_ratio >= loudest : 2 * loud_count >= count;
     return loudest < faintest_power || is_flat(listener);
 }
