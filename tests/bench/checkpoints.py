@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from errors import Tensors
 from generators import TextServer
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from options import comma_list, describe_machine, suite_parser, verdict
@@ -66,10 +67,21 @@ def write_random(build: Path, folder: Path, index: int, architecture: str, confi
         shutil.copy(tokenizer, folder)
 
 
+def largest_difference(feed: Tensors, actual: Tensors, expected: Tensors) -> float:
+    """Padding's outputs do not count."""
+    mask, largest = feed.get("attention_mask"), []
+    for name, wanted in expected.items():
+        gaps = np.abs(actual[name].astype(np.float64) - wanted.astype(np.float64))
+        largest.append((gaps[mask != 0] if mask is not None and gaps.shape[:2] == mask.shape else gaps).max())
+    return float(np.max(largest))
+
+
 class Checks:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.report = options, Report()
-        self.answers = self.report.table("Answers", "checkpoint", "class", "largest difference", "greedy tokens")
+        self.answers = self.report.table(
+            "Answers", "checkpoint", "class", "largest difference", "greedy tokens", "from f64, if over 1e-3"
+        )
         self.size = self.report.table(
             "Size", "precision", "weights, MB", "resident MB", "peak MB", "load, s", "tokens/s"
         )
@@ -96,23 +108,24 @@ class Checks:
         rows = [text[:longest], text[-21:]]
         feed = signal or oracle.feed(rows)
         with self.server(folder, "f32") as ours:
-            actual, differences = ours.infer([feed])[0], []
-            for output, wanted in oracle.outputs(feed).items():
-                gaps = np.abs(actual[output].astype(np.float64) - wanted.astype(np.float64))
-                is_per_token = not signal and gaps.shape[:2] == feed["attention_mask"].shape
-                differences.append((gaps[feed["attention_mask"] != 0] if is_per_token else gaps).max())
+            actual = ours.infer([feed])[0]
             greedy = self.compare_greedy(name, folder, oracle, ours, rows) if oracle.is_decoder else ""
-        worst = float(np.max(differences))
+        expected = oracle.outputs(feed)
+        worst, rounding = largest_difference(feed, actual, expected), ""
+        if not worst <= MAX_DIFFERENCE:
+            exact = oracle.outputs_in_f64(feed)
+            own, theirs = largest_difference(feed, actual, exact), largest_difference(feed, expected, exact)
+            rounding = f"{own:.1e}; transformers {theirs:.1e}"
+            self.report.require(own <= max(MAX_DIFFERENCE, 2 * theirs), f"{name}: an output is {worst:.1e} off")
         print(f"{name}: {worst:.1e} {greedy}", file=sys.stderr)
-        self.answers.add(name, oracle.architecture, f"{worst:.1e}", greedy)
-        self.report.require(worst <= MAX_DIFFERENCE, f"{name}: an output is {worst:.1e} from transformers'")
+        self.answers.add(name, oracle.architecture, f"{worst:.1e}", greedy, rounding)
 
     def compare_published(self) -> None:
         for repository in self.options.models:
             try:
                 folder = checkpoint(repository, self.options.work)
             except (HfHubHTTPError, LocalEntryNotFoundError):
-                self.answers.add(repository, "could not be downloaded", "", "")
+                self.answers.add(repository, "could not be downloaded", "", "", "")
                 continue
             self.compare(repository, folder, 300)
 

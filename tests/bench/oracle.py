@@ -65,6 +65,11 @@ class Oracle:
         names = ("logits", "start_logits", "end_logits", "last_hidden_state")
         return {name: made[name].numpy() for name in names if name in made}
 
+    def outputs_in_f64(self, feed: Tensors) -> Tensors:
+        """Shows how much of a difference is f32's own rounding. The model stays in f64."""
+        self.model.double()
+        return self.outputs({name: x.astype(np.float64) if x.dtype == np.float32 else x for name, x in feed.items()})
+
     def greedy(self, prompt: list[int], count: int) -> tuple[list[int], list[float]]:
         """The next tokens, and their log-probabilities."""
         tokens: list[int] = []
