@@ -5,7 +5,9 @@
 
 namespace {
 
-constexpr int SHARERS = 8, GROUPS = HG_TILE_THREADS / SHARERS, ROWS = HG_TILE / GROUPS, KEYS = HG_TILE / SHARERS;
+constexpr int SHARERS = 8, ROWS = HG_TILE * SHARERS / HG_TILE_THREADS, KEYS = HG_TILE / SHARERS;
+/* In a warp. Its queries are neighbours, so that a short tile leaves whole warps with nothing to multiply. */
+constexpr int GROUPS = HG_WARP / SHARERS;
 /* The floats in one access. */
 constexpr int VECTOR = 4;
 
@@ -16,11 +18,12 @@ template <int depth> struct shared_tiles {
 
 template <int depth> struct thread_queries {
     static constexpr int VECTORS = depth / VECTOR / SHARERS;
-    const int sharer = threadIdx.x % SHARERS, group = threadIdx.x / SHARERS;
+    const int sharer = threadIdx.x % SHARERS, group = threadIdx.x / SHARERS % GROUPS;
+    const int first_row = threadIdx.x / HG_WARP * GROUPS * ROWS;
     float scores[ROWS][KEYS], sums[ROWS][VECTORS][VECTOR] = {};
     hg_running_softmax<SHARERS> softmax[ROWS];
 
-    __device__ __forceinline__ int row(int r) const { return r * GROUPS + group; }
+    __device__ __forceinline__ int row(int r) const { return first_row + r * GROUPS + group; }
     __device__ __forceinline__ int key(int k) const { return k * SHARERS + sharer; }
     __device__ __forceinline__ int column(int v) const { return (v * SHARERS + sharer) * VECTOR; }
 
@@ -96,6 +99,7 @@ template <int depth, typename Share> __device__ __forceinline__ void attend(cons
     if (share.first_key >= share.end_key) return;
     shared_tiles<depth> &shared = *hg_dynamic_shared<shared_tiles<depth>>();
     thread_queries<depth> thread;
+    const bool has_queries = thread.first_row < share.queries;
 
     share.start_queries(shared.queries_then_outputs);
     for (int64_t key = share.first_key; key < share.end_key; key += HG_TILE) {
@@ -103,17 +107,20 @@ template <int depth, typename Share> __device__ __forceinline__ void attend(cons
         const int bias_row_step = share.load_bias(shared.bias_then_weights, key);
         hg_copy_wait<0>();
         __syncthreads();
-        thread.score(shared.queries_then_outputs, shared.keys_then_values);
-        thread.weigh(share.scale(), shared.bias_then_weights, bias_row_step);
+        if (has_queries) {
+            thread.score(shared.queries_then_outputs, shared.keys_then_values);
+            thread.weigh(share.scale(), shared.bias_then_weights, bias_row_step);
+        }
         __syncthreads();
         share.start_keys(shared.keys_then_values, HG_ATTENTION_V, key);
-        thread.publish(shared.bias_then_weights);
+        if (has_queries) thread.publish(shared.bias_then_weights);
         hg_copy_wait<0>();
         __syncthreads();
-        thread.add(shared.bias_then_weights, shared.keys_then_values, hg_count_from(key, share.end_key, HG_TILE));
+        if (has_queries)
+            thread.add(shared.bias_then_weights, shared.keys_then_values, hg_count_from(key, share.end_key, HG_TILE));
         __syncthreads();
     }
-    thread.finish(shared.queries_then_outputs, share.zeroes_nan());
+    if (has_queries) thread.finish(shared.queries_then_outputs, share.zeroes_nan());
     __syncthreads();
     share.store_outputs(shared.queries_then_outputs);
     __syncthreads();
