@@ -7,7 +7,6 @@
 #include "gemm/cuda/executor.h"
 
 __device__ __forceinline__ float hg_widen(float value) { return value; }
-__device__ __forceinline__ float hg_widen(int value) { return (float)value; }
 __device__ __forceinline__ float hg_widen(__half value) { return __half2float(value); }
 __device__ __forceinline__ float hg_widen(__nv_bfloat16 value) { return __bfloat162float(value); }
 

@@ -220,8 +220,8 @@ template <hg_precision precision, typename Shape> struct warpgroup_product {
 
     template <typename Copies>
     __device__ __forceinline__ void multiply(const unsigned char *ring, int stage, int row, int, Copies start_copies) {
-        start_copies();
         hg_warpgroup_start<element>(sums[0], ring + stage + row / 64 * 64 * SLAB, ring + stage + Shape::rows * SLAB);
+        start_copies();
         hg_warpgroup_wait(sums[0]);
     }
 };

@@ -8,9 +8,8 @@ extern "C" {
 #endif
 
 enum {
-    HG_CUDA_CHUNK_BYTES = 16,            /* what a thread moves at once, and what tensor cores need rows aligned to */
-    HG_CUDA_SLAB_BYTES = 128,            /* how much of k the tile kernel takes in one turn */
-    HG_CUDA_SCALE_PART_BYTES = 16 << 10, /* more than this to one scale is quantised in parts */
+    HG_CUDA_CHUNK_BYTES = 16, /* what a thread moves at once, and what tensor cores need rows aligned to */
+    HG_CUDA_SLAB_BYTES = 128, /* how much of k the tile kernel takes in one turn */
     HG_CUDA_MAX_SCALE_PARTS = 64,
     HG_CUDA_INT8_RANGE = 127,
     HG_CUDA_FP8_RANGE = 448,

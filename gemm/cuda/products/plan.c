@@ -5,6 +5,7 @@
 
 enum {
     OUTER_SCALES_CAPABILITY = 90, /* the only one where cuBLASLt scales fp8 by rows and columns */
+    SCALE_PART_BYTES = 16 << 10,
     SPLIT_MIN_SLABS = 4,
     SPLIT_LAYER_SLABS = 16, /* on tensor cores, a shallower layer is done before a second launch would be */
     MAX_SPLITS = 16,
@@ -63,7 +64,7 @@ static const hg_cuda_staging *add_staging(planner *p, hg_cuda_staging staging, b
         const int64_t scales = gemm->is_windowed ? gemm->window.images : gemm->m;
         staging.rows_per_scale = staging.rows / scales;
         staging.scale_parts =
-            hg_min(hg_divide_up(staging.rows_per_scale * row_bytes, HG_CUDA_SCALE_PART_BYTES), HG_CUDA_MAX_SCALE_PARTS);
+            hg_min(hg_divide_up(staging.rows_per_scale * row_bytes, SCALE_PART_BYTES), HG_CUDA_MAX_SCALE_PARTS);
         staging.scales = take_scratch(p, scales * (int64_t)sizeof(float));
         staging.part_scales = take_scratch(p, scales * staging.scale_parts * (int64_t)sizeof(float));
         p->epilogue.row_scales = staging.scales;

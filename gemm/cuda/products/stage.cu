@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr int THREADS = 256, MOST_THREADS = 1024, BYTES_PER_CHUNK = HG_CUDA_CHUNK_BYTES;
+constexpr int THREADS = 256, BYTES_PER_CHUNK = HG_CUDA_CHUNK_BYTES;
 
 /* Chunks count through cells, rows and batches, as they lie in the result. */
 template <int count>
@@ -53,6 +53,7 @@ struct span {
 __device__ __forceinline__ span part_of_block(const hg_cuda_staging &job, int64_t scale_chunks) {
     unsigned parts = (unsigned)job.scale_parts, part = blockIdx.x % parts;
     int64_t first = blockIdx.x / parts * scale_chunks;
+    if (parts == 1) return {first, first + scale_chunks};
     return {first + scale_chunks * part / parts, first + scale_chunks * (part + 1) / parts};
 }
 
@@ -61,32 +62,32 @@ __device__ __forceinline__ float larger_magnitude(float largest, float x) {
     return __int_as_float(max(__float_as_int(largest), __float_as_int(x) & 0x7fffffff));
 }
 
-__device__ __forceinline__ float largest_in_warp(float largest) {
-#pragma unroll
+__device__ __forceinline__ float largest_in_block(float largest) {
+    __shared__ float of_warps[THREADS / HG_WARP];
     for (int distance = HG_WARP / 2; distance > 0; distance /= 2)
         largest = larger_magnitude(largest, __shfl_xor_sync(HG_ALL_LANES, largest, distance));
-    return largest;
-}
-
-__device__ __forceinline__ float largest_in_block(float largest) {
-    __shared__ float of_warps[MOST_THREADS / HG_WARP];
-    const unsigned lane = threadIdx.x % HG_WARP;
-    largest = largest_in_warp(largest);
-    if (lane == 0) of_warps[threadIdx.x / HG_WARP] = largest;
+    if (threadIdx.x % HG_WARP == 0) of_warps[threadIdx.x / HG_WARP] = largest;
     __syncthreads();
-    return largest_in_warp(lane < blockDim.x / HG_WARP ? of_warps[lane] : 0);
-}
-
-__device__ __forceinline__ float largest_in_chunk(float largest, const float (&values)[BYTES_PER_CHUNK]) {
-#pragma unroll
-    for (float value : values) largest = larger_magnitude(largest, value);
+    for (unsigned warp = 0; warp < blockDim.x / HG_WARP; warp++) largest = larger_magnitude(largest, of_warps[warp]);
     return largest;
 }
 
-/* The whole block calls it. */
-__device__ __forceinline__ float scale_of_block(hg_precision precision, float largest) {
-    const float range = precision == HG_PRECISION_INT8 ? (float)HG_CUDA_INT8_RANGE : (float)HG_CUDA_FP8_RANGE;
-    return larger_magnitude(FLT_MIN, largest_in_block(largest) / range);
+__device__ __forceinline__ float scale_of_thread(const hg_cuda_staging &job, span part) {
+    float largest = 0;
+    for (int64_t i = part.first + threadIdx.x; i < part.end; i += blockDim.x) {
+        float values[BYTES_PER_CHUNK];
+        load_chunk(values, job, i);
+#pragma unroll
+        for (float value : values) largest = larger_magnitude(largest, value);
+    }
+    float range = job.precision == HG_PRECISION_INT8 ? (float)HG_CUDA_INT8_RANGE : (float)HG_CUDA_FP8_RANGE;
+    return larger_magnitude(FLT_MIN, largest / range);
+}
+
+__global__ __launch_bounds__(THREADS) void find_part_scales(const __grid_constant__ hg_cuda_staging job,
+                                                            int64_t scale_chunks) {
+    float scale = largest_in_block(scale_of_thread(job, part_of_block(job, scale_chunks)));
+    if (threadIdx.x == 0) job.part_scales[blockIdx.x] = scale;
 }
 
 __device__ __forceinline__ uint16_t encode_pair(hg_precision precision, float low, float high) {
@@ -95,62 +96,36 @@ __device__ __forceinline__ uint16_t encode_pair(hg_precision precision, float lo
     return (uint16_t)((__float2int_rn(low) & 0xff) | (__float2int_rn(high) & 0xff) << 8);
 }
 
-__device__ __forceinline__ void encode_chunk(const hg_cuda_staging &job, int64_t at,
-                                             const float (&values)[BYTES_PER_CHUNK], float inverse) {
-    hg_pack<uint16_t, BYTES_PER_CHUNK / 2> chunk;
-#pragma unroll
-    for (int pair = 0; pair < BYTES_PER_CHUNK / 2; pair++)
-        chunk.items[pair] = encode_pair(job.precision, values[2 * pair] * inverse, values[2 * pair + 1] * inverse);
-    static_cast<decltype(chunk) *>(job.to)[at] = chunk;
-}
-
-/* A block holds all that shares a scale in its registers, and so reads it once. With few of those to a thread,
- * enough loads are in flight. */
-__global__ __maxnreg__(40) void quantise_whole(const __grid_constant__ hg_cuda_staging job, int64_t scale_chunks) {
-    const int64_t at = blockIdx.x * scale_chunks + threadIdx.x;
-    float values[BYTES_PER_CHUNK] = {};
-    if (threadIdx.x < scale_chunks) load_chunk(values, job, at);
-    const float scale = scale_of_block(job.precision, largest_in_chunk(0, values));
-    if (threadIdx.x == 0) job.scales[blockIdx.x] = scale;
-    if (threadIdx.x < scale_chunks) encode_chunk(job, at, values, 1.0f / scale);
-}
-
-__global__ __launch_bounds__(THREADS) void find_part_scales(const __grid_constant__ hg_cuda_staging job,
-                                                            int64_t scale_chunks) {
-    const span part = part_of_block(job, scale_chunks);
-    float largest = 0;
-    for (int64_t i = part.first + threadIdx.x; i < part.end; i += THREADS) {
-        float values[BYTES_PER_CHUNK];
-        load_chunk(values, job, i);
-        largest = largest_in_chunk(largest, values);
-    }
-    const float scale = scale_of_block(job.precision, largest);
-    if (threadIdx.x == 0) job.part_scales[blockIdx.x] = scale;
-}
-
-__global__ __launch_bounds__(THREADS) void quantise_parts(const __grid_constant__ hg_cuda_staging job,
-                                                          int64_t scale_chunks) {
+__global__ __launch_bounds__(THREADS) void quantise(const __grid_constant__ hg_cuda_staging job, int64_t scale_chunks) {
     const span part = part_of_block(job, scale_chunks);
     const unsigned parts = (unsigned)job.scale_parts, group = blockIdx.x / parts;
-    const float scale = largest_in_block(job.part_scales[group * parts + threadIdx.x % parts]), inverse = 1.0f / scale;
+    float scale = largest_in_block(parts == 1 ? scale_of_thread(job, part)
+                                              : job.part_scales[group * parts + threadIdx.x % parts]);
     if (threadIdx.x == 0 && blockIdx.x % parts == 0) job.scales[group] = scale;
-    for (int64_t i = part.first + threadIdx.x; i < part.end; i += THREADS) {
+    const float inverse = 1.0f / scale;
+    using encoded = hg_pack<uint16_t, BYTES_PER_CHUNK / 2>;
+    for (int64_t i = part.first + threadIdx.x; i < part.end; i += blockDim.x) {
         float values[BYTES_PER_CHUNK];
         load_chunk(values, job, i);
-        encode_chunk(job, i, values, inverse);
+        encoded chunk;
+#pragma unroll
+        for (int pair = 0; pair < BYTES_PER_CHUNK / 2; pair++)
+            chunk.items[pair] = encode_pair(job.precision, values[2 * pair] * inverse, values[2 * pair + 1] * inverse);
+        static_cast<encoded *>(job.to)[i] = chunk;
     }
 }
 
 cudaError_t launch_quantise(const hg_cuda_target *target, const hg_cuda_staging &job, int64_t chunks) {
     static_assert(HG_CUDA_MAX_SCALE_PARTS <= THREADS, "one thread reads each part's scale");
-    static_assert(HG_CUDA_SCALE_PART_BYTES <= MOST_THREADS * BYTES_PER_CHUNK, "one block holds a single part");
-    const int64_t scales = job.rows / job.rows_per_scale, scale_chunks = chunks / scales;
-    const unsigned blocks = (unsigned)(scales * job.scale_parts);
-    if (job.scale_parts == 1)
-        return hg_launch(target, quantise_whole, blocks, (unsigned)hg_round_up(scale_chunks, HG_WARP), 0, job,
-                         scale_chunks);
-    const cudaError_t error = hg_launch(target, find_part_scales, blocks, THREADS, 0, job, scale_chunks);
-    return error != cudaSuccess ? error : hg_launch(target, quantise_parts, blocks, THREADS, 0, job, scale_chunks);
+    int64_t scales = job.rows / job.rows_per_scale, scale_chunks = chunks / scales;
+    unsigned blocks = (unsigned)(scales * job.scale_parts), threads = THREADS;
+    if (job.scale_parts == 1) {
+        threads = (unsigned)hg_min(THREADS, hg_round_up(scale_chunks, HG_WARP));
+    } else {
+        cudaError_t error = hg_launch(target, find_part_scales, blocks, threads, 0, job, scale_chunks);
+        if (error != cudaSuccess) return error;
+    }
+    return hg_launch(target, quantise, blocks, threads, 0, job, scale_chunks);
 }
 
 } // namespace

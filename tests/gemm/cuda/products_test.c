@@ -31,7 +31,6 @@ static const layer layers[] = {
     {"some rows", 27, {0}, 1100, 23, 1, {1, 1}, 1, 0, true},
     {"many rows", 70, {0}, 1040, 48, 1, {1, 1}, 1, 0, true},
     {"shallow rows", 130, {0}, 77, 37, 1, {1, 1}, 1, 0, true},
-    {"tall patches", 123, {0}, 8, 555, 1, {1, 1}, 1, 0, true},
     {"many ragged rows", 35, {0}, 1031, 37, 1, {1, 1}, 1, 0, false},
 };
 

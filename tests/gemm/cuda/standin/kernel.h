@@ -12,8 +12,6 @@
 #undef __shared__
 #define __shared__ static
 #define __launch_bounds__(...)
-#undef __maxnreg__
-#define __maxnreg__(count)
 #define __noinline__
 #define cudaLaunchKernelEx standin_launch
 
