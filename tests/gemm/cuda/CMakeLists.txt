@@ -2,10 +2,12 @@ if(NOT HELMGEMM_HAS_STANDIN)
     return()
 endif()
 
-# The module takes other paths on each generation of card.
+# The module takes other paths on each generation of card. Those of 8.0 differ from 9.0's in few kinds of step.
+set(only_sm80 --kind gemm,attention)
 foreach(capability 75 80 90)
     add_test(NAME conformance_cuda_sm${capability}
-        COMMAND conformance --module $<TARGET_FILE:helmgemm_cuda_standin> --size small --seed ${capability})
+        COMMAND conformance --module $<TARGET_FILE:helmgemm_cuda_standin> --size small --seed ${capability}
+            ${only_sm${capability}})
     set_tests_properties(conformance_cuda_sm${capability} PROPERTIES
         TIMEOUT 600 ENVIRONMENT HELMGEMM_STANDIN_CAPABILITY=${capability})
 endforeach()
