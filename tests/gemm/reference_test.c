@@ -176,9 +176,10 @@ static void reductions_and_gather(void **state) {
 
 static void windows(void **state) {
     const hg_window window = {1, {3, 4}, {2, 2}, {2, 2}, {2, 3}, {1, 2}, {1, 1}};
-    const hg_weights weights = {ramp(state, 1), ramp(state, 2), 2, 1, 1, 4, 4, 1, true, {2, 2}, {2, 3}, {1, 2}};
+    const hg_weights weights = {ramp(state, 1), ramp(state, 2), 2, 1, 1, 4, 4, 1, true, {2, 2}, {2, 3},
+                                {1, 2},         .type = HG_F32};
     hg_step step = {.kind = HG_STEP_GEMM, .in = {{.data = ramp(state, 0)}}, .out.strides = {0, 0, 2, 1}};
-    step.gemm = (hg_gemm_step){{1, 1}, 4, 2, 4, 2, NULL, 1, HG_FN_RELU, true, window};
+    step.gemm = (hg_gemm_step){{1, 1}, 4, 2, 4, 2, NULL, 1, HG_FN_RELU, true, .window = window};
     expect_floats(step, &weights, FLOATS(0, 0, 0, 1.25, 0, 1, 0.6875, 1.625));
 
     step = (hg_step){.kind = HG_STEP_DEPTHWISE,

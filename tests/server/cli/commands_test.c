@@ -48,7 +48,7 @@ static void sizes_are_read_as_people_write_them(void **state) {
     for (size_t i = 0; i < HG_COUNT(spellings); i++) {
         char arguments[128];
         snprintf(arguments, sizeof arguments, "explain large.onnx --max-memory=%s", spellings[i]);
-        expect_match(run(*state, arguments, 1).text, "the 2 MiB memory budget");
+        expect_match(run(*state, arguments, 1).text, "but 2.0 MiB are left");
     }
 }
 

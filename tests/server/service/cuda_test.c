@@ -93,7 +93,7 @@ static void a_mixed_plan_outlives_its_card_in_the_precisions_that_the_cpu_has(vo
 static void start_with_no_standby(rig *self) {
     set_up_cards(self, NULL, NULL, NULL);
     rig_write_model("large.onnx", 1024);
-    self->budget.limit_bytes = 22 << 20;
+    self->budget.limit_bytes = 12 << 20;
     rig_start(self, "large.onnx");
     expect_logged(self, "large has no copy ready on the CPU");
     fault_next_kernel();
