@@ -37,8 +37,8 @@ static hg_status list_layers(hg_model *model, hg_error *err) {
         model->layers[node->layer] = (hg_layer){node->name, node->operation, weight_count, 0};
     }
     const hg_graph *sequences = graph->is_sequence_form ? graph : &model->recognised;
-    for (const hg_node *node = sequences->nodes; node < sequences->nodes + sequences->node_count; node++)
-        if (hg_node_is(node, HG_OP_SELF_ATTENTION)) mark_values(model, sequences, node);
+    for (size_t n = 0; n < sequences->node_count; n++)
+        if (hg_node_is(&sequences->nodes[n], HG_OP_SELF_ATTENTION)) mark_values(model, sequences, &sequences->nodes[n]);
     return HG_OK;
 }
 

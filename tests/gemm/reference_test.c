@@ -170,7 +170,7 @@ static void reductions_and_gather(void **state) {
     }
     step = (hg_step){.kind = HG_STEP_GATHER,
                      .in = {{.data = x}, {.data = (int32_t[]){-1, 0}, .type = HG_I32}},
-                     .gather = {{2, 3, 1}, 2}};
+                     .gather = {{2, 3, 1}, .index_count = 2}};
     expect_floats(step, NULL, FLOATS(5, 2, 3, NAN));
 }
 
