@@ -9,6 +9,7 @@
 #include <sys/random.h>
 
 #include "base/clock.h"
+#include "base/mix.h"
 #include "server/log.h"
 #include "store/ledger.h"
 
@@ -103,12 +104,9 @@ hg_memory_budget *hg_service_budget(hg_service *service) { return service->budge
 
 void hg_service_reclaim_memory(hg_service *service) { hg_scheduler_reclaim_memory(service->scheduler); }
 
-/* SplitMix64, which repeats no value, from a random seed. An id must be unique, but is no secret. */
+/* From a random seed. An id must be unique, but is no secret. */
 static uint64_t next_id_bits(hg_service *service) {
-    uint64_t bits = atomic_fetch_add(&service->id_state, 0x9e3779b97f4a7c15);
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
+    return hg_mix_bits(atomic_fetch_add(&service->id_state, HG_MIX_STEP));
 }
 
 /* RFC 9562: milliseconds, the version, a 12-bit fraction of a millisecond, the variant and 62 random bits. */

@@ -25,6 +25,13 @@ static hg_status parse_count(const char *text, int64_t most, int64_t *out, hg_er
     return hg_fail(err, HG_INVALID, "expected a whole number from 1 to %" PRId64, most);
 }
 
+static hg_status parse_int(const char *text, int most, int *out, hg_error *err) {
+    int64_t count;
+    HG_TRY(parse_count(text, most, &count, err));
+    *out = (int)count;
+    return HG_OK;
+}
+
 /* "512M", "1.5GiB", "2Gi" and "2gb" all count in powers of 1024. */
 static hg_status parse_bytes(const char *text, size_t *out, hg_error *err) {
     static const char units[] = "KMGT";
@@ -43,31 +50,19 @@ static hg_status parse_bytes(const char *text, size_t *out, hg_error *err) {
 }
 
 static hg_status set_threads(hg_options *options, const char *text, hg_error *err) {
-    int64_t count;
-    HG_TRY(parse_count(text, MAX_THREADS, &count, err));
-    options->cpu.threads = (int)count;
-    return HG_OK;
+    return parse_int(text, MAX_THREADS, &options->cpu.threads, err);
 }
 
 static hg_status set_repeats(hg_options *options, const char *text, hg_error *err) {
-    int64_t count;
-    HG_TRY(parse_count(text, 1000000, &count, err));
-    options->repeats = (int)count;
-    return HG_OK;
+    return parse_int(text, 1000000, &options->repeats, err);
 }
 
 static hg_status set_tokens(hg_options *options, const char *text, hg_error *err) {
-    int64_t count;
-    HG_TRY(parse_count(text, 1 << 24, &count, err));
-    options->tokens = (int)count;
-    return HG_OK;
+    return parse_int(text, 1 << 24, &options->tokens, err);
 }
 
 static hg_status set_streams(hg_options *options, const char *text, hg_error *err) {
-    int64_t count;
-    HG_TRY(parse_count(text, HG_MAX_BATCH, &count, err));
-    options->streams = (int)count;
-    return HG_OK;
+    return parse_int(text, HG_MAX_BATCH, &options->streams, err);
 }
 
 static hg_status set_max_queue(hg_options *options, const char *text, hg_error *err) {

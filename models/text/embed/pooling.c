@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/half.h"
 #include "base/wire/json_file.h"
+#include "gemm/reference.h"
 #include "models/checkpoint/safetensors.h"
 
 /* Each mode's name as a value of `pooling_mode`, and as a flag of its own. */
@@ -75,11 +75,10 @@ static hg_status read_floats(module *m, const hg_safetensors *file, const char *
     float *values = hg_arena_bytes(m->arena, count * sizeof *values, m->err);
     if (!values) return HG_NO_MEMORY;
     HG_TRY(hg_weight_file_read(stored.file, stored.file_offset, hg_tensor_bytes(&stored.tensor), values, m->err));
-    for (size_t i = count; stored.tensor.type != HG_F32 && i-- > 0;) {
-        uint16_t half;
-        memcpy(&half, (char *)values + i * sizeof half, sizeof half);
-        values[i] = stored.tensor.type == HG_F16 ? hg_f16_widen(half) : hg_bf16_widen(half);
-    }
+    /* Widened in place, so from the end. */
+    const hg_operand as_stored = {values, .type = stored.tensor.type};
+    for (int64_t i = (int64_t)count; as_stored.type != HG_F32 && i-- > 0;)
+        values[i] = (float)hg_reference_real(&as_stored, i);
     *out = values;
     return HG_OK;
 }

@@ -6,6 +6,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/mix.h"
+
 /* A weight is at most 1, so it has 30 bits, which order it as an integer. */
 enum { WEIGHT_BITS = 30, DIGIT_BITS = 10, DIGITS = 1 << DIGIT_BITS, BLOCK = 64 };
 
@@ -89,15 +91,8 @@ static float top_p_floor(hg_sampler *sampler, float top_p, float floor, double t
     return find_floor(sampler->candidates, count, top_p * total, true);
 }
 
-/* SplitMix64's mixer. */
-static uint64_t mix(uint64_t bits) {
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
-}
-
 static double uniform(uint64_t seed, size_t place) {
-    return (double)(mix(mix(seed) + (place + 1) * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
+    return (double)(hg_mix_bits(hg_mix_bits(seed) + (place + 1) * HG_MIX_STEP) >> 11) * 0x1p-53;
 }
 
 int32_t hg_sampler_draw(hg_sampler *sampler, const hg_sampling *sampling, size_t place, const float *logits) {

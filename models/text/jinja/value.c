@@ -143,12 +143,6 @@ hg_py hg_py_dict(hg_render *render, hg_py *items, size_t count) {
     return dict;
 }
 
-hg_py hg_py_pair(hg_render *render, hg_py first, hg_py second) {
-    hg_py *items = hg_render_array(render, 2, sizeof *items);
-    if (items) items[0] = first, items[1] = second;
-    return hg_py_list(HG_PY_TUPLE, items, 2);
-}
-
 hg_span hg_py_need_text(hg_render *render, hg_py value) {
     if (value.kind == HG_PY_STRING) return value.text;
     hg_render_refuse(render, "expected a string, not", value);

@@ -124,7 +124,6 @@ hg_py hg_py_iterate(hg_render *render, hg_py value);
 const hg_py *hg_py_lookup(hg_render *render, hg_py dict, hg_py key);
 /* The dict of `count` keys and values in turn, which are moved up where a key repeats. */
 hg_py hg_py_dict(hg_render *render, hg_py *items, size_t count);
-hg_py hg_py_pair(hg_render *render, hg_py first, hg_py second);
 /* An argument of the right type, or a failure. */
 hg_span hg_py_need_text(hg_render *render, hg_py value);
 int64_t hg_py_need_int(hg_render *render, hg_py value, int64_t if_not_given);
