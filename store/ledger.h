@@ -6,12 +6,15 @@
 #pragma once
 
 #include "base/status.h"
-#include "store/row.h"
+#include "store/closing.h"
+#include "store/event.h"
 
 typedef struct hg_ledger hg_ledger;
 
 typedef struct {
     const char *path;
+    const hg_meter_identity *meters; /* what shares and windows index; they outlive the ledger */
+    size_t meter_count;
     int lock_wait_ms;     /* for another program's write lock */
     size_t max_held_rows; /* while it is down; further ones are counted and dropped */
     /* Told, in a sentence, when the ledger goes down and when it is back. */
@@ -28,6 +31,10 @@ void hg_ledger_close(hg_ledger *ledger);
 
 /* Copies the row. `on_done` is called once: on the writer's thread, or before this returns. */
 void hg_ledger_append(hg_ledger *ledger, const hg_ledger_row *row, hg_ledger_callback *on_done, void *context);
+
+/* Both copy what they are given, and commit it after all that was given before. */
+void hg_ledger_close_window(hg_ledger *ledger, const hg_closing *closing);
+void hg_ledger_note(hg_ledger *ledger, const hg_event *event);
 
 /* HG_BUSY, with the reason, while it is down. */
 HG_MUST_CHECK hg_status hg_ledger_check(hg_ledger *ledger, hg_error *err);

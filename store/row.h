@@ -7,16 +7,27 @@
 
 enum {
     HG_ROW_ID_BYTES = 37,
-    HG_ROW_SOURCE_BYTES = 32,
+    HG_ROW_SOURCE_BYTES = 40,
     HG_ROW_PLAN_BYTES = 64,
-    HG_ROW_MAX_TEXT_BYTES = 256,     /* a longer `model` or `caller_id` is cut */
+    HG_ROW_MAX_SHARES = 17,
+    HG_ROW_MAX_TEXT_BYTES = 256,     /* a longer `tenant`, `model` or `caller_id` is cut */
     HG_ROW_STATUS_HUNG_UP = 499,     /* the caller left before its reply */
     HG_ROW_STATUS_UNAVAILABLE = 503, /* also what a request gets when its row cannot be committed in time */
 };
 
+#define HG_DEFAULT_TENANT "default"
+
+/* A request's part of one meter's energy. Each device has one meter. */
+typedef struct {
+    size_t meter; /* an index into the ledger's meters */
+    int64_t busy_ns, energy_uj;
+    int64_t modelled_uj; /* the part of `energy_uj` that has the source "model"; the rest has the meter's */
+} hg_share;
+
 typedef struct {
     char id[HG_ROW_ID_BYTES];     /* a version 7 UUID */
     const char *caller_id;        /* the caller's own id for the request, or NULL */
+    const char *tenant;           /* NULL is HG_DEFAULT_TENANT */
     const char *route;            /* the route's pattern: "/v2/models/{model}/infer" */
     const char *model;            /* the name asked for, served or not */
     int status;                   /* the reply's HTTP status */
@@ -30,5 +41,8 @@ typedef struct {
     int64_t tokens_in, tokens_out;
     int64_t tokens_cached; /* those of `tokens_in` that were not computed again */
     int64_t decode_uj;     /* the part of `energy_uj` that went on generating; the rest went on the prompt */
-    char energy_source[HG_ROW_SOURCE_BYTES]; /* "rapl", "nvml" or "model"; several are joined by '+' */
+    char energy_source[HG_ROW_SOURCE_BYTES]; /* those of the shares, joined by '+' */
+    /* They add up to `energy_uj`. With any, the row is provisional until a closing settles it. */
+    size_t share_count;
+    hg_share shares[HG_ROW_MAX_SHARES];
 } hg_ledger_row;

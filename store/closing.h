@@ -1,0 +1,52 @@
+/* What the ledger is told when one meter's window closes. It is committed whole or not at all. */
+#pragma once
+
+#include "store/row.h"
+
+#define HG_SOURCE_MODEL "model"         /* no counter stands behind the figure */
+#define HG_SOURCE_SIMULATED "simulated" /* no hardware does either */
+
+/* Two servers that read the same hardware give the same `host_id` and `name`. */
+typedef struct {
+    const char *host_id, *host_name;
+    const char *name;   /* unique on its host: "rapl", "nvml:GPU-5f0c…", "model:cpu" */
+    const char *device; /* "cpu", "cuda:0" */
+    const char *source; /* "rapl", "nvml", "hwmon", HG_SOURCE_MODEL or HG_SOURCE_SIMULATED */
+} hg_meter_identity;
+
+/* meter_uj = requests_uj + idle_uj + server_uj + other_uj, and none is negative. A meter's windows follow one another
+ * with nothing between them, though `started_us` jumps when the clock does. */
+typedef struct {
+    size_t meter;
+    int64_t started_us;  /* by the wall clock */
+    int64_t duration_us; /* by the monotonic clock */
+    int64_t meter_uj, requests_uj, idle_uj, server_uj, other_uj;
+    bool is_gap; /* the counter could not be read, so all of it has the source "model" */
+} hg_window;
+
+/* A request's figures over all the windows that have closed so far, on every meter. */
+typedef struct {
+    const char *id, *tenant, *model, *route, *plan;
+    int64_t started_us;
+    /* Its row was appended before, and this replaces the row's figures for good. Otherwise more will follow, and its
+     * row may be still to come: the ledger keeps these figures in case the server dies first. */
+    bool is_final;
+    int64_t window_uj; /* its part of this window's `requests_uj` */
+    int64_t decode_uj;
+    size_t share_count;
+    const hg_share *shares;
+} hg_settlement;
+
+/* One layer's part of the window. The layer "" stands for the steps that belong to none. */
+typedef struct {
+    const char *model, *plan, *layer, *precision;
+    int64_t busy_ns, energy_uj;
+} hg_layer_share;
+
+/* Both the settlements' `window_uj` and the layers' `energy_uj` add up to the window's `requests_uj`. */
+typedef struct {
+    hg_window window;
+    size_t settlement_count, layer_count;
+    const hg_settlement *settlements;
+    const hg_layer_share *layers;
+} hg_closing;
