@@ -1,0 +1,34 @@
+/* What a workload costs under any plan, from the devices' tables. All is for one typical request. */
+#pragma once
+
+#include "policy/cost/table.h"
+#include "policy/cost/workload.h"
+
+typedef struct hg_costs hg_costs;
+
+/* A layer in one phase and placement, with the steps that follow it but with no transfers. */
+typedef struct {
+    bool is_possible;
+    bool is_used; /* the phase runs the layer itself */
+    bool is_memory_bound;
+    hg_precision runs_in; /* placements on a device that run in the same precision are the same */
+    hg_cost cost;
+    hg_cost own;  /* without the steps that follow */
+    double bytes; /* that it keeps on the device */
+} hg_layer_cost;
+
+typedef struct {
+    bool is_possible; /* each device can run the layers that it is given */
+    hg_cost total, phases[HG_PHASE_COUNT];
+    hg_cost transfers; /* their part of the total */
+    double bytes[HG_MAX_DEVICES];
+} hg_prediction;
+
+/* `tables` has one for each device of the list, with the workload's kinds measured. A card's may be NULL, and then it
+ * gets no layer. The result lives in `arena`, borrows the workload and the tables, and is safe from any thread. It does
+ * not follow later corrections. */
+HG_MUST_CHECK hg_status hg_costs_create(const hg_workload *workload, const hg_cost_table *const *tables,
+                                        size_t device_count, hg_arena *arena, hg_costs **out, hg_error *err);
+
+const hg_layer_cost *hg_costs_layer(const hg_costs *costs, hg_phase phase, size_t layer, hg_placement placement);
+hg_prediction hg_costs_predict(const hg_costs *costs, const hg_plan *plan);
