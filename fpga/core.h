@@ -27,7 +27,9 @@ enum {
  * FLOAT  the build's format    the same                        f32
  *
  * The core applies the blocks' scales. Whatever covers a whole row or column is the host's: scales, zero points, bias.
- * An activation scale that is NaN makes NaN of its row. docs/fpga.md says how f32 results are rounded. */
+ * In W8 and W4 a result starts at zero, and for each block in turn becomes exactly
+ *     fmaf((float)(the sum of activation * weight * weight's scale), activation's scale, result).
+ * docs/fpga-core.md says how FLOAT rounds. */
 typedef enum { HG_CORE_INT8, HG_CORE_INT4, HG_CORE_W8, HG_CORE_W4, HG_CORE_FLOAT, HG_CORE_MODE_COUNT } hg_core_mode;
 
 /* The kernel's arguments, in order. The first five have 64 bits, the others 32. */
@@ -41,6 +43,8 @@ typedef enum {
     HG_CORE_ARG_COLUMNS,
     HG_CORE_ARG_DEPTH,
     HG_CORE_ARG_MODE,
+    HG_CORE_ARG_BLOCK, /* 32, or 64 to sum two blocks as one, under the activation scale that both have. W8 and W4 only
+                        */
     HG_CORE_ARG_COUNT
 } hg_core_argument;
 
