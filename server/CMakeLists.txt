@@ -1,3 +1,3 @@
 add_subdirectory(http)
-hg_library(hg_server FOLDERS tasks api api/openai LINKS hg_http hg_text hg_speech hg_vision hg_policy hg_store hg_hub hg_cpu)
+hg_library(hg_server FOLDERS tasks metrics api api/openai LINKS hg_http hg_text hg_speech hg_vision hg_policy hg_store hg_hub hg_cpu)
 add_subdirectory(cli)

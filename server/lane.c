@@ -1,13 +1,14 @@
 #include "server/lane.h"
 
+#include <math.h>
 #include <strings.h>
 
 #include "server/log.h"
 
 void hg_lane_init(hg_lane *lane) {
     *lane = (hg_lane){.version = "1"};
-    lane->served =
-        (hg_served_model){.name = lane->location.name, .version = lane->version, .plan = lane->draft.plan.id};
+    lane->served = (hg_served_model){
+        .name = lane->location.name, .version = lane->version, .plan = lane->draft.plan.id, .draft = &lane->draft};
     for (size_t device = 0; device < HG_MAX_DEVICES; device++)
         for (size_t seat = 0; seat < HG_SEATS; seat++)
             pthread_mutex_init(&lane->replicas[device].seats[seat].mutex, NULL);
@@ -53,6 +54,8 @@ hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine,
     replica->engine = engine;
     replica->devices = devices;
 
+    for (size_t i = 0; i < layer_count; i++)
+        if (lane->draft.plan.layers[i].precision != HG_PRECISION_F32) lane->served.plan_error = NAN;
     lane->may_copy = cards && devices == 1u << first_card && !pins->device;
     for (size_t i = 0; i < pins->pin_count; i++)
         lane->may_copy &= !hg_pin_matches_any(&pins->pins[i], layers, layer_count);

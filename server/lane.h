@@ -16,7 +16,8 @@ typedef struct {
     pthread_mutex_t mutex;
     hg_runner *runner; /* made when first needed */
     hg_stepper stepper;
-    size_t stepped_count; /* how many requests that holds; under the scheduler's mutex */
+    size_t stepped_count; /* how many requests that holds; under the scheduler's mutex, as is the next */
+    hg_cache_load cache_load;
 } hg_seat;
 
 typedef enum {
@@ -59,6 +60,7 @@ typedef struct hg_lane {
     hg_error cpu_refusal; /* why the CPU's is REFUSED */
     hg_request_queue waiting[HG_WORK_KINDS];
     hg_request_queue reruns[HG_WORK_KINDS]; /* those that a card failed; only the CPU takes them */
+    size_t unfinished_count;                /* waiting or running */
     int solo_turns;                         /* for so many turns, requests are taken singly */
     bool has_warned_of_reruns;
 } hg_lane;

@@ -51,6 +51,9 @@ struct hg_request {
     /* For `on_recorded`. If false the row could not be committed, and the reply is a 503 with `job.error`. */
     bool is_recorded;
 
+    struct hg_service *service;
+    uint64_t started_ns, first_token_ns; /* by the monotonic clock; the second is 0 until a token is generated */
+
     /* The scheduler's. */
     hg_request *next;
     struct hg_lane *lane;

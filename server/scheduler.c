@@ -196,6 +196,7 @@ static void hand_back(worker *self, hg_lane *lane, hg_request_queue *ended) {
     }
     pthread_mutex_lock(&scheduler->mutex);
     scheduler->unfinished_count -= finished_count;
+    lane->unfinished_count -= finished_count;
     if (!scheduler->unfinished_count) pthread_cond_signal(&scheduler->is_drained);
 }
 
@@ -245,6 +246,7 @@ static void run_step(worker *self, hg_lane *lane) {
     if (status == HG_OK) status = hg_stepper_prepare(&seat->stepper, lane->task, &setting, &err);
     bool lacks_memory =
         status == HG_OK && !hg_stepper_turn(&seat->stepper, &setting, scheduler->meters, &arrivals, &ended);
+    hg_cache_load cache_load = hg_stepper_cache_load(&seat->stepper);
     pthread_mutex_unlock(&seat->mutex);
     for (hg_request *request; (request = hg_request_queue_pop(&arrivals));) {
         hg_task_report(request, (hg_step_part){0}, status, &err);
@@ -258,6 +260,7 @@ static void run_step(worker *self, hg_lane *lane) {
     size_t ended_count = ended.count;
     hand_back(self, lane, &ended);
     seat->stepped_count -= ended_count;
+    seat->cache_load = cache_load;
 }
 
 static bool take_turn(worker *self) {
@@ -343,6 +346,7 @@ hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request
     if (status == HG_OK) {
         hg_request_queue_push(&lane->waiting[kind_of(request)], request);
         scheduler->unfinished_count++;
+        lane->unfinished_count++;
         woken = claim_idle_worker(scheduler, lane);
         if (!woken) want_copy_if_busy(scheduler, lane);
         if (!woken) woken = claim_idle_worker(scheduler, lane);
@@ -360,11 +364,28 @@ bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request) {
     pthread_mutex_lock(&scheduler->mutex);
     bool was_waiting =
         hg_request_queue_remove(&lane->waiting[kind], request) || hg_request_queue_remove(&lane->reruns[kind], request);
+    lane->unfinished_count -= was_waiting;
     if (was_waiting && --scheduler->unfinished_count == 0) pthread_cond_signal(&scheduler->is_drained);
     pthread_mutex_unlock(&scheduler->mutex);
     if (was_waiting) request->row.queue_us += (hg_now_ns() - request->queued_ns) / 1000;
     if (was_waiting) finish_steps(request);
     return was_waiting;
+}
+
+hg_workload hg_scheduler_workload(hg_scheduler *scheduler, hg_lane *lane) {
+    pthread_mutex_lock(&scheduler->mutex);
+    hg_workload load = {.waiting_count = count_requests(lane->waiting) + count_requests(lane->reruns)};
+    for (size_t i = 0; i < scheduler->worker_count; i++) {
+        const worker *each = &scheduler->workers[i];
+        const hg_cache_load *cache = &seat_of(each, lane)->cache_load;
+        load.waiting_count += cache->waiting_count;
+        load.used_pages += cache->used_pages;
+        if (cache->used_pages) load.cache_pages += lane->cache_pages;
+    }
+    load.cache_pages = hg_max(load.cache_pages, lane->cache_pages);
+    load.running_count = hg_max((int64_t)lane->unfinished_count - (int64_t)load.waiting_count, 0);
+    pthread_mutex_unlock(&scheduler->mutex);
+    return load;
 }
 
 /* Were a new body to take the activations of a model that has work, that work would fail in its place. */

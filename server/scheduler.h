@@ -25,4 +25,5 @@ void hg_scheduler_destroy(hg_scheduler *scheduler);
 HG_MUST_CHECK hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane, hg_error *err);
 HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request *request, hg_error *err);
 bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request);
+hg_workload hg_scheduler_workload(hg_scheduler *scheduler, hg_lane *lane);
 void hg_scheduler_reclaim_memory(hg_scheduler *scheduler);

@@ -24,6 +24,7 @@ struct hg_service {
     hg_registry registry;
     hg_meters *meters;
     hg_scheduler *scheduler;
+    hg_metrics *metrics;
     _Atomic uint64_t id_state;
 };
 
@@ -37,6 +38,7 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     uint64_t seed;
     if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return hg_fail(err, HG_IO, "the kernel gives no random bytes");
     service->id_state = seed;
+    HG_TRY(hg_metrics_create(&service->metrics, err));
     hg_ledger_options ledger = {.path = options->ledger_path,
                                 .lock_wait_ms = LEDGER_LOCK_WAIT_MS,
                                 .max_held_rows = LEDGER_MAX_HELD_ROWS,
@@ -45,6 +47,8 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     hg_registry_options registry = options->registry;
     registry.max_sequences = options->limits.max_batch;
     HG_TRY(hg_registry_load(&service->registry, &registry, devices, service->budget, err));
+    for (size_t i = 0; i < service->registry.count; i++)
+        hg_metrics_add_model(service->metrics, service->registry.lanes[i].served.name);
     hg_registry_add_standbys(&service->registry, service->budget);
     malloc_trim(0); /* loading leaves the heap full of holes */
     HG_TRY(hg_meters_create(devices, "", &service->meters, err));
@@ -75,6 +79,7 @@ void hg_service_destroy(hg_service *service) {
     hg_ledger_close(service->ledger);
     hg_meters_destroy(service->meters);
     hg_registry_fini(&service->registry);
+    hg_metrics_destroy(service->metrics);
     free(service);
 }
 
@@ -100,6 +105,12 @@ hg_status hg_service_check_model_ready(hg_service *service, const hg_served_mode
     return hg_service_check_ready(service, err);
 }
 
+hg_workload hg_service_workload(hg_service *service, const hg_served_model *model) {
+    return hg_scheduler_workload(service->scheduler, lane_of(service, model));
+}
+
+hg_metrics *hg_service_metrics(hg_service *service) { return service->metrics; }
+
 hg_memory_budget *hg_service_budget(hg_service *service) { return service->budget; }
 
 void hg_service_reclaim_memory(hg_service *service) { hg_scheduler_reclaim_memory(service->scheduler); }
@@ -121,6 +132,8 @@ void hg_request_init(hg_request *request, hg_service *service) {
         .arena.budget = service->budget,
         .row = {.started_us = hg_clock_ns(CLOCK_REALTIME) / 1000, .plan = "none", .energy_source = HG_MODELLED_SOURCE},
         .job.arena = &request->arena,
+        .service = service,
+        .started_ns = hg_now_ns(),
     };
     format_id(request->row.id, request->row.started_us, next_id_bits(service));
 }
@@ -136,10 +149,19 @@ bool hg_service_cancel(hg_service *service, hg_request *request) {
     return hg_scheduler_cancel(service->scheduler, request);
 }
 
+static void count_request(const hg_request *request) {
+    int64_t duration_us = (int64_t)(hg_now_ns() - request->started_ns) / 1000;
+    int64_t first_token_us =
+        request->first_token_ns ? (int64_t)(request->first_token_ns - request->started_ns) / 1000 : -1;
+    hg_metrics_count_request(request->service->metrics, &request->row, duration_us, first_token_us);
+}
+
 static void tell_recorded(void *context, const hg_error *failure) {
     hg_request *request = context;
     request->is_recorded = !failure;
     if (failure) request->job.error = *failure;
+    if (failure) request->row.status = HG_ROW_STATUS_UNAVAILABLE;
+    count_request(request);
     request->on_recorded(request);
 }
 

@@ -4,6 +4,8 @@
 
 #include "models/vision/labels.h"
 #include "models/vision/preprocessor.h"
+#include "policy/planner.h"
+#include "server/metrics/metrics.h"
 #include "server/request.h"
 
 typedef struct hg_service hg_service;
@@ -21,6 +23,8 @@ typedef struct {
     hg_labels labels;
     const char *repository; /* "OWNER/NAME" if it came from the hub, or NULL */
     const char *plan;       /* the id of the plan that it was loaded with */
+    const hg_draft *draft;  /* that plan, with the layers that it places */
+    double plan_error;      /* against the model in f32; NAN until it is measured */
     size_t cache_tokens;    /* the most that a decoder's cache can hold of one sequence; at most its context */
     const char *failure;    /* why it did not load, or NULL */
 } hg_served_model;
@@ -35,6 +39,15 @@ const hg_served_model *hg_service_find(const hg_service *service, const char *na
 HG_MUST_CHECK hg_status hg_service_check_ready(hg_service *service, hg_error *err);
 /* The same for one model, which is also not ready if it did not load, or lost its only device. */
 HG_MUST_CHECK hg_status hg_service_check_model_ready(hg_service *service, const hg_served_model *model, hg_error *err);
+
+/* What a model has in hand. A request that waits for room in the cache counts as waiting. */
+typedef struct {
+    size_t waiting_count, running_count;
+    size_t used_pages, cache_pages; /* of a decoder's caches, as of their last steps */
+} hg_workload;
+
+hg_workload hg_service_workload(hg_service *service, const hg_served_model *model);
+hg_metrics *hg_service_metrics(hg_service *service);
 
 /* To charge bodies and replies to, while they are held. */
 hg_memory_budget *hg_service_budget(hg_service *service);

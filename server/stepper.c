@@ -19,6 +19,11 @@ void hg_stepper_trim(hg_stepper *stepper) {
     if (stepper->worker) stepper->task->trim(stepper->worker);
 }
 
+hg_cache_load hg_stepper_cache_load(const hg_stepper *stepper) {
+    return stepper->worker && stepper->task->cache_load ? stepper->task->cache_load(stepper->worker)
+                                                        : (hg_cache_load){0};
+}
+
 void hg_stepper_fini(hg_stepper *stepper) {
     if (stepper->worker) stepper->task->destroy(stepper->worker);
     *stepper = (hg_stepper){0};

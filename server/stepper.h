@@ -16,6 +16,7 @@ typedef struct {
 HG_MUST_CHECK hg_status hg_stepper_prepare(hg_stepper *stepper, const hg_task *task, const hg_task_setting *setting,
                                            hg_error *err);
 void hg_stepper_trim(hg_stepper *stepper);
+hg_cache_load hg_stepper_cache_load(const hg_stepper *stepper);
 /* It holds no request, and is left zeroed. */
 void hg_stepper_fini(hg_stepper *stepper);
 

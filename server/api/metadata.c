@@ -17,10 +17,7 @@ static void send_constant(hg_http_exchange *exchange, const char *json) {
 }
 
 static void send_text(hg_http_exchange *exchange, const hg_text *text) {
-    if (text->has_failed)
-        hg_http_send_error(exchange, 503, text->err->text);
-    else
-        hg_http_send_json(exchange, 200, text->data, text->bytes);
+    hg_api_send_text(exchange, "application/json", text);
 }
 
 /* NULL once it has sent the error. */

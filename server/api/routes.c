@@ -4,6 +4,7 @@
 #include "server/api/infer.h"
 #include "server/api/metadata.h"
 #include "server/api/openai/routes.h"
+#include "server/metrics/scrape.h"
 #include "server/service.h"
 
 #define MODEL "/v2/models/{model}"
@@ -39,6 +40,7 @@ static const hg_http_route routes[] = {
     {"GET", "/v1/models/{model}", .handle = hg_openai_model},
     {"GET", "/v1/models/{owner}/{name}", .handle = hg_openai_model},
     {NULL, "/v1*", hg_openai_unknown_route, .refuse = hg_openai_unknown_route},
+    {"GET", "/metrics", .handle = hg_metrics_scrape},
     {0},
 };
 

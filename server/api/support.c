@@ -14,6 +14,16 @@ int hg_api_http_status(hg_status status) {
     }
 }
 
+void hg_api_send_text(hg_http_exchange *exchange, const char *content_type, const hg_text *text) {
+    struct iovec *part = text->has_failed ? NULL : hg_arena_bytes(&exchange->arena, sizeof *part, text->err);
+    if (!part) {
+        hg_http_send_error(exchange, 503, text->err->text);
+        return;
+    }
+    *part = (struct iovec){text->data, text->bytes};
+    hg_http_send(exchange, 200, content_type, part, 1);
+}
+
 void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan) {
     hg_http_add_header(exchange, "X-Request-Id", "%s", id);
     hg_http_add_header(exchange, "Helmgemm-Plan", "%s", plan);

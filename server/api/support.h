@@ -7,6 +7,9 @@
 
 int hg_api_http_status(hg_status status);
 
+/* Replies with text that is in the exchange's arena, or with 503 if it failed to grow. */
+void hg_api_send_text(hg_http_exchange *exchange, const char *content_type, const hg_text *text);
+
 /* What every inference reply carries, though a stream gives its energy in its last event. */
 void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan);
 void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *row);

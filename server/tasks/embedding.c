@@ -90,4 +90,4 @@ static void finish(hg_request *request) {
     for (size_t i = 0; i < request->passage_count; i++) request->row.tokens_in += (int64_t)request->passages[i].count;
 }
 
-const hg_task hg_embedding_task = {false, create, destroy, trim, add_or_remove, add_or_remove, step, finish};
+const hg_task hg_embedding_task = {false, create, destroy, trim, add_or_remove, add_or_remove, step, finish, NULL};

@@ -1,3 +1,4 @@
+#include "base/clock.h"
 #include "server/tasks/task.h"
 
 static hg_status create(const hg_task_setting *setting, void **worker, hg_error *err) {
@@ -10,6 +11,7 @@ static hg_status create(const hg_task_setting *setting, void **worker, hg_error 
 
 static void destroy(void *worker) { hg_generator_destroy(worker); }
 static void trim(void *worker) { hg_generator_trim(worker); }
+static hg_cache_load cache_load(const void *worker) { return hg_generator_cache_load(worker); }
 
 static void add(void *worker, hg_request *request) {
     hg_text_job *job = &request->text_job;
@@ -28,6 +30,8 @@ static hg_status step(void *worker, const hg_request_queue *taken, hg_forward_re
         const hg_text_job *job = &each->text_job;
         hg_step_part part = {job->step_prompt_tokens, job->step_new_tokens, job->finished_count == job->count};
         hg_task_report(each, part, job->status, &job->error);
+        for (size_t i = 0; i < job->started_count && !each->first_token_ns; i++)
+            if (job->sequences[i].generated_count) each->first_token_ns = hg_now_ns();
     }
     return HG_OK;
 }
@@ -44,4 +48,4 @@ static void finish(hg_request *request) {
     }
 }
 
-const hg_task hg_generation_task = {true, create, destroy, trim, add, remove_request, step, finish};
+const hg_task hg_generation_task = {true, create, destroy, trim, add, remove_request, step, finish, cache_load};

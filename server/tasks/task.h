@@ -29,6 +29,8 @@ typedef struct hg_task {
 
     /* For a request that no worker holds: frees what is left of it, and fills in its row's counts. */
     void (*finish)(hg_request *request);
+    /* NULL for a task whose requests share no cache. */
+    hg_cache_load (*cache_load)(const void *worker);
 } hg_task;
 
 extern const hg_task hg_generation_task, hg_embedding_task, hg_transcription_task;

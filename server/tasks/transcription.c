@@ -42,4 +42,4 @@ static void finish(hg_request *request) {
     request->row.audio_us = llround(transcription->seconds * 1e6);
 }
 
-const hg_task hg_transcription_task = {true, create, destroy, trim, add, remove_request, step, finish};
+const hg_task hg_transcription_task = {true, create, destroy, trim, add, remove_request, step, finish, NULL};

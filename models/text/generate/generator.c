@@ -80,6 +80,12 @@ void hg_generator_trim(hg_generator *generator) {
     if (!generator->running_count) hg_pages_clear(generator->pages);
 }
 
+hg_cache_load hg_generator_cache_load(const hg_generator *generator) {
+    hg_cache_load load = {.used_pages = hg_pages_used(generator->pages)};
+    for (const hg_text_job *job = generator->jobs; job; job = job->next) load.waiting_count += !job->running_count;
+    return load;
+}
+
 /* From the last, since a page is of no use without those before it. */
 static void leave_pages(hg_generator *generator, hg_continuation *continuation) {
     while (continuation->page_count) hg_pages_leave(generator->pages, continuation->pages[--continuation->page_count]);

@@ -39,6 +39,13 @@ void hg_generator_destroy(hg_generator *generator);
 /* Gives back the activations, and the cache too if no sequence is running. */
 void hg_generator_trim(hg_generator *generator);
 
+typedef struct {
+    size_t used_pages;    /* those of running sequences; the others can be had at once */
+    size_t waiting_count; /* jobs that have no sequence running */
+} hg_cache_load;
+
+hg_cache_load hg_generator_cache_load(const hg_generator *generator);
+
 void hg_generator_add(hg_generator *generator, hg_text_job *job);
 /* Frees its pages. Added to another generator of the same model, it goes on where it was. */
 void hg_generator_remove(hg_generator *generator, hg_text_job *job);

@@ -109,6 +109,8 @@ void hg_pages_limit(hg_pages *pages, size_t limit) { shrink(pages, pages->limit 
 
 size_t hg_pages_count(const hg_pages *pages) { return pages->count; }
 
+size_t hg_pages_used(const hg_pages *pages) { return pages->used_count; }
+
 size_t hg_pages_available(const hg_pages *pages) { return pages->limit - pages->used_count; }
 
 static hg_status grow(hg_pages *pages, page **out, hg_error *err) {

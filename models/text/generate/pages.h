@@ -30,6 +30,8 @@ void hg_pages_limit(hg_pages *pages, size_t limit);
 
 /* How many have memory. */
 size_t hg_pages_count(const hg_pages *pages);
+/* How many have a user. */
+size_t hg_pages_used(const hg_pages *pages);
 /* How many could be taken, if the memory budget allows. */
 size_t hg_pages_available(const hg_pages *pages);
 
