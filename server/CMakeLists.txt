@@ -1,3 +1,4 @@
 add_subdirectory(http)
-hg_library(hg_server FOLDERS tasks metrics api api/openai LINKS hg_http hg_text hg_speech hg_vision hg_policy hg_store hg_hub hg_cpu)
+add_subdirectory(dashboard)
+hg_library(hg_server FOLDERS tasks metrics api api/openai LINKS hg_http hg_dashboard hg_text hg_speech hg_vision hg_policy hg_store hg_hub hg_cpu)
 add_subdirectory(cli)

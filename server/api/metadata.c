@@ -20,17 +20,6 @@ static void send_text(hg_http_exchange *exchange, const hg_text *text) {
     hg_api_send_text(exchange, "application/json", text);
 }
 
-/* NULL once it has sent the error. */
-static const hg_served_model *find_model_or_refuse(hg_http_exchange *exchange) {
-    const hg_served_model *served;
-    const char *message;
-    hg_error err;
-    hg_status status = hg_api_find_model(exchange, &served, &message, &err);
-    if (status == HG_OK) return served;
-    hg_http_send_error(exchange, hg_api_http_status(status), message);
-    return NULL;
-}
-
 void hg_api_live(hg_http_exchange *exchange) { send_constant(exchange, "{\"live\":true}"); }
 
 void hg_api_ready(hg_http_exchange *exchange) {
@@ -47,7 +36,7 @@ void hg_api_server_metadata(hg_http_exchange *exchange) {
 }
 
 void hg_api_model_ready(hg_http_exchange *exchange) {
-    const hg_served_model *served = find_model_or_refuse(exchange);
+    const hg_served_model *served = hg_api_find_model_or_refuse(exchange);
     if (!served) return;
     hg_error err;
     if (hg_service_check_model_ready(exchange->context, served, &err) != HG_OK) {
@@ -85,7 +74,7 @@ static void print_metadata_port(hg_text *text, const hg_port *port, const hg_sha
 }
 
 void hg_api_model_metadata(hg_http_exchange *exchange) {
-    const hg_served_model *served = find_model_or_refuse(exchange);
+    const hg_served_model *served = hg_api_find_model_or_refuse(exchange);
     if (!served) return;
     hg_error err;
     hg_text text = {.arena = &exchange->arena, .err = &err};
@@ -103,7 +92,7 @@ static void print_config_port(hg_text *text, const hg_port *port, const hg_shape
 
 /* A max_batch_size of zero tells Triton's clients that the dimensions are given whole. */
 void hg_api_model_config(hg_http_exchange *exchange) {
-    const hg_served_model *served = find_model_or_refuse(exchange);
+    const hg_served_model *served = hg_api_find_model_or_refuse(exchange);
     if (!served) return;
     hg_error err;
     hg_text text = {.arena = &exchange->arena, .err = &err};

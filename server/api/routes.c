@@ -3,7 +3,9 @@
 #include "base/wire/infer_request.h"
 #include "server/api/infer.h"
 #include "server/api/metadata.h"
+#include "server/api/models.h"
 #include "server/api/openai/routes.h"
+#include "server/dashboard/dashboard.h"
 #include "server/metrics/scrape.h"
 #include "server/service.h"
 
@@ -41,6 +43,10 @@ static const hg_http_route routes[] = {
     {"GET", "/v1/models/{owner}/{name}", .handle = hg_openai_model},
     {NULL, "/v1*", hg_openai_unknown_route, .refuse = hg_openai_unknown_route},
     {"GET", "/metrics", .handle = hg_metrics_scrape},
+    {"GET", "/api/models", .handle = hg_api_models},
+    {"GET", "/api/models/{model}/plan", .handle = hg_api_model_plan},
+    {"GET", "/", .handle = hg_dashboard_send_file},
+    {"GET", "/dashboard/{file}", .handle = hg_dashboard_send_file},
     {0},
 };
 

@@ -65,3 +65,13 @@ hg_status hg_api_find_model(hg_http_exchange *exchange, const hg_served_model **
                        version, served->version);
     return served->model ? HG_OK : hg_fail(err, HG_INVALID, "model \"%s\" did not load: %s", name, served->failure);
 }
+
+const hg_served_model *hg_api_find_model_or_refuse(hg_http_exchange *exchange) {
+    const hg_served_model *served;
+    const char *message;
+    hg_error err;
+    hg_status status = hg_api_find_model(exchange, &served, &message, &err);
+    if (status == HG_OK) return served;
+    hg_http_send_error(exchange, hg_api_http_status(status), message);
+    return NULL;
+}

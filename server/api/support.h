@@ -18,5 +18,7 @@ void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *
  * HG_INVALID says why the model did not load. The message is in the exchange's arena or `err`. */
 HG_MUST_CHECK hg_status hg_api_find_model(hg_http_exchange *exchange, const hg_served_model **out, const char **message,
                                           hg_error *err);
+/* The same, but NULL once it has sent the error. */
+const hg_served_model *hg_api_find_model_or_refuse(hg_http_exchange *exchange);
 /* "PROBLEM; the models served are ...". The list may be too long for an hg_error, so it is in the exchange's arena. */
 const char *hg_api_list_models(hg_http_exchange *exchange, const char *problem);

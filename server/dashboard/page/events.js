@@ -1,0 +1,20 @@
+// What happened to the server: the list beside the power chart.
+import { empty, fill, find, make, name } from './dom.js';
+import * as format from './format.js';
+
+export const isTrouble = (event) => /crash|fail|fault|gap|down/.test(event.kind);
+
+export function describe(event) {
+  const subject = event.model ?? event.device ?? event.tenant;
+  return make(`span.event${isTrouble(event) ? '.trouble' : ''}`, null,
+    make('strong', null, event.kind.replaceAll('_', ' ')), subject && name(subject));
+}
+
+export function showEvents({ rows, more_rows: moreCount }) {
+  const items = rows.map((event) =>
+    make('li', null, describe(event), make('time.hint', { datetime: event.time }, format.moment(event.time)),
+      make('p.hint', { title: event.detail }, event.detail)));
+  if (moreCount) items.push(make('li.hint', null, 'Earlier ones are not shown.'));
+  fill(find('#events .body'), rows.length ? make('ol', null, items)
+    : empty('No events', 'Restarts, loads, plan changes and faults are listed here.'));
+}
