@@ -132,22 +132,21 @@ void hg_metrics_count_request(hg_metrics *metrics, const hg_ledger_row *row, int
 }
 
 void hg_metrics_count_closing(hg_metrics *metrics, const hg_meter_identity *meter, const hg_closing *closing) {
-    const hg_meter_window *window = &closing->window;
     const struct {
         const char *name;
         int64_t uj;
-    } parts[] = {{"requests", window->requests_uj},
-                 {"idle", window->idle_uj},
-                 {"server", window->server_uj},
-                 {"other", window->other_uj}};
+    } parts[] = {{"requests", closing->window.requests_uj},
+                 {"idle", closing->window.idle_uj},
+                 {"server", closing->window.server_uj},
+                 {"other", closing->window.other_uj}};
     hg_series_table *table = &metrics->table;
     pthread_mutex_lock(&metrics->mutex);
     const hg_label *name = hg_label_make(table, meter->name), *device = hg_label_make(table, meter->device),
-                   *source = hg_label_make(table, window->is_gap ? HG_SOURCE_MODEL : meter->source);
+                   *source = hg_label_make(table, closing->window.is_gap ? HG_SOURCE_MODEL : meter->source);
     for (size_t i = 0; i < HG_COUNT(parts); i++)
         add(metrics, (hg_series_key){METER_ENERGY, {name, device, source, hg_label_make(table, parts[i].name)}},
             parts[i].uj);
-    add(metrics, (hg_series_key){METER_GAPS, {name, device}}, window->is_gap ? window->duration_us : 0);
+    add(metrics, (hg_series_key){METER_GAPS, {name, device}}, closing->window.is_gap ? closing->window.duration_us : 0);
     for (size_t i = 0; i < closing->settlement_count; i++) {
         const hg_settlement *each = &closing->settlements[i];
         if (!each->window_uj) continue;
