@@ -15,6 +15,7 @@ typedef struct hg_device hg_device;
 /* Both are the first member of the device's own type. */
 typedef struct {
     hg_device *device;
+    uint64_t host_ns; /* the CPU's time in doing part of another device's steps; whoever waits may take it */
 } hg_queue;
 
 typedef struct {
@@ -30,7 +31,8 @@ typedef struct {
     hg_status (*allocate)(hg_device *device, size_t bytes, void **out, hg_error *err);
     void (*release)(hg_device *device, void *memory, size_t bytes);
 
-    /* Packs in `precision`, one of the device's, or in a wider one if this layer cannot take it. Keeps no pointer. */
+    /* Packs in `precision`, one of the device's, or in a wider one if this layer cannot take it. Keeps no pointer.
+     * A device that has `only_layers` may decline with HG_UNSUPPORTED. */
     hg_status (*pack)(hg_device *device, const hg_weights *weights, hg_precision precision, hg_packed **out,
                       hg_error *err);
     void (*release_packed)(hg_device *device, hg_packed *packed);
@@ -66,6 +68,7 @@ struct hg_device {
     bool is_host;            /* its addresses are the host's, and its work is done when `submit` returns */
     bool narrow_activations; /* steps take HG_F16 and HG_BF16 operands, and gain by it */
     bool packs_halves;       /* `pack` takes HG_F16 and HG_BF16 weights */
+    bool only_layers;        /* it runs packed GEMMs alone, on operands in host memory, and only when it is named */
     size_t memory_bytes;     /* free when it was opened */
     hg_meter *meter;
 };

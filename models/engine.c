@@ -10,12 +10,16 @@
 #include "models/passes/statics.h"
 #include "models/run/tied.h"
 
-/* A node that is no layer runs where the layer before it does, or if there is none, where the first one does. */
+enum { CPU = 0 };
+
+/* A node that is no layer runs where the layer before it does, or if there is none, where the first one does. The CPU
+ * stands in for a device that runs only layers. */
 static void place_nodes(const hg_engine *engine, const hg_graph *graph, size_t *node_devices) {
     size_t device = engine->model->layer_count ? engine->plan.layers[0].device : engine->plan.home_device;
     for (size_t n = 0; n < graph->node_count; n++) {
         if (graph->nodes[n].layer >= 0) device = engine->plan.layers[graph->nodes[n].layer].device;
-        node_devices[n] = device;
+        const bool is_lacking = engine->devices.devices[device]->only_layers && graph->nodes[n].layer < 0;
+        node_devices[n] = is_lacking ? CPU : device;
     }
 }
 
@@ -65,6 +69,7 @@ static hg_status hold_resident(hg_engine *engine, hg_statics *statics, hg_value_
     if (!value->is_static || hg_static_is_known(value) || resident->data || hg_shape_elements(&value->shape) == 0 ||
         try_to_tie(engine, id))
         return HG_OK;
+    if (engine->devices.devices[index]->only_layers) index = CPU;
     hg_device *device = engine->devices.devices[index];
     const size_t bytes = hg_shape_elements(&value->shape) * hg_type_bytes(value->type);
     void *memory = NULL;
@@ -119,8 +124,14 @@ static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_nod
     hg_weights weights;
     hg_packed *packed = NULL;
     hg_status status = read_weights(statics, node, device->packs_halves, &weights, err);
+    const bool is_read = status == HG_OK;
     weights.value_outputs = engine->model->layers[node->layer].value_outputs;
-    if (status == HG_OK) status = device->ops->pack(device, &weights, placement.precision, &packed, err);
+    if (is_read) status = device->ops->pack(device, &weights, placement.precision, &packed, err);
+    if (is_read && status == HG_UNSUPPORTED && device->only_layers) {
+        placement.device = engine->plan.layers[node->layer].device = CPU;
+        device = engine->devices.devices[CPU];
+        status = device->ops->pack(device, &weights, placement.precision, &packed, err);
+    }
     hg_statics_clear(statics);
     if (status != HG_OK) return hg_context(err, status, "layer %s on %s", node->name, device->name);
     engine->packed[node->layer] = packed;
@@ -161,6 +172,9 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     for (const hg_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++)
         if (node->stays_f32 && node->layer >= 0) engine->plan.layers[node->layer].precision = HG_PRECISION_F32;
     HG_TRY(pack_layers(engine, statics, err));
+    for (size_t i = 0; i < model->layer_count; i++)
+        if (!engine->packed[i] && engine->devices.devices[engine->plan.layers[i].device]->only_layers)
+            engine->plan.layers[i].device = CPU;
     HG_TRY(hold_residents(engine, statics, &engine->node_devices[0], err));
     hg_statics_fini(statics);
     HG_TRY(hg_statics_init(statics, &model->recognised, err));

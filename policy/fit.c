@@ -4,6 +4,7 @@
 enum { HEADROOM_SHARE = 8, MAX_HEADROOM_BYTES = 256 << 20 };
 
 static size_t headroom_bytes(const hg_device *card) {
+    if (card->only_layers) return 1; /* its operands are in host memory */
     return hg_min((int64_t)card->memory_bytes / HEADROOM_SHARE + 1, MAX_HEADROOM_BYTES);
 }
 

@@ -37,7 +37,7 @@ static size_t roomiest_card(const hg_machine *machine, hg_precision precision) {
     for (size_t card = HG_CPU_DEVICE + 1; card < machine->devices->count; card++) {
         const hg_device *device = machine->devices->devices[card];
         int64_t free_bytes = (int64_t)device->memory_bytes - (int64_t)machine->taken_bytes[card];
-        if (!hg_device_has(device, precision) || free_bytes <= best_bytes) continue;
+        if (device->only_layers || !hg_device_has(device, precision) || free_bytes <= best_bytes) continue;
         best = card;
         best_bytes = free_bytes;
     }

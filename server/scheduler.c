@@ -105,6 +105,7 @@ static void want_copy_if_busy(hg_scheduler *scheduler, hg_lane *lane) {
         hg_replica *replica = &lane->replicas[card];
         if (replica->state == HG_REPLICA_WANTED || replica->state == HG_REPLICA_BUILDING) return;
         if (!chosen && replica->state == HG_REPLICA_ABSENT && !(scheduler->failed_devices >> card & 1) &&
+            !scheduler->devices->devices[card]->only_layers &&
             hg_device_has(scheduler->devices->devices[card], lane->draft.plan.layers[0].precision))
             chosen = replica;
     }

@@ -273,6 +273,7 @@ static const hg_device_ops ops = {
 static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error *err) {
     HG_TRY(hg_cpu_detect(options->max_isa, &self->cpu, err));
     self->cpu.shelf = &self->shelf;
+    self->cpu.keeps_int8 = options->keeps_int8;
     HG_TRY(hg_pool_create(options->threads, &self->cpu.pool, err));
     int threads = hg_pool_threads(self->cpu.pool);
     unsigned features_used = 0;

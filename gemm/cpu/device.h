@@ -10,6 +10,7 @@ typedef struct {
     hg_memory_budget *budget; /* charged for allocations, packed weights and programs; may be NULL */
     const char *max_isa;      /* "portable", "avx2", "avx512", "avx512_vnni" or "avx512_bf16"; NULL: HELMGEMM_MAX_ISA */
     double idle_watts, full_watts; /* a thread's, for the modelled meter; 0: by the CPU's family */
+    bool keeps_int8;               /* a layer that is asked for in int8 gets it, even where w8 is faster */
 } hg_cpu_options;
 
 HG_MUST_CHECK hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *err);

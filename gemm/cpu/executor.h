@@ -20,6 +20,7 @@ typedef struct {
     size_t l1_bytes, l2_bytes;
     hg_pool *pool;
     hg_cpu_shelf *shelf; /* for packed weights; may be NULL */
+    bool keeps_int8;     /* even where w8 is faster */
 } hg_cpu;
 
 typedef struct {

@@ -156,13 +156,21 @@ hg_status hg_binding_upload(const hg_binding *binding, hg_workspace *workspace, 
     return HG_OK;
 }
 
+static hg_status wait_for(hg_workspace *workspace, size_t device, uint64_t *busy_ns, hg_error *err) {
+    hg_queue *queue = workspace->queues[device];
+    hg_status status = workspace->devices->devices[device]->ops->wait(queue, &busy_ns[device], err);
+    busy_ns[0] += queue->host_ns;
+    queue->host_ns = 0;
+    return status;
+}
+
 hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns, hg_error *err) {
     const hg_device_ops *ops = hg_workspace_use(workspace, stage->device)->ops;
     hg_queue *queue = workspace->queues[stage->device];
     if (stage->program) return ops->submit(stage->program, 0, stage->step_count, err);
     if (stage->is_upload) return ops->upload(queue, stage->device_data, stage->host_data, stage->bytes, err);
     HG_TRY(ops->download(queue, stage->host_data, stage->device_data, stage->bytes, err));
-    return ops->wait(queue, &busy_ns[stage->device], err);
+    return wait_for(workspace, stage->device, busy_ns, err);
 }
 
 hg_status hg_workspace_finish(hg_workspace *workspace, hg_status started, uint64_t *busy_ns, hg_error *err) {
@@ -170,8 +178,7 @@ hg_status hg_workspace_finish(hg_workspace *workspace, hg_status started, uint64
     hg_error later;
     for (size_t i = 0; i < workspace->devices->count; i++) {
         if (!workspace->queues[i]) continue;
-        hg_status status =
-            workspace->devices->devices[i]->ops->wait(workspace->queues[i], &busy_ns[i], first == HG_OK ? err : &later);
+        hg_status status = wait_for(workspace, i, busy_ns, first == HG_OK ? err : &later);
         if (status == HG_OK || first != HG_OK) continue;
         first = status;
         workspace->last_device = i;

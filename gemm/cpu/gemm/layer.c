@@ -65,7 +65,8 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
 hg_status hg_layer_choose_kernel(const hg_cpu *cpu, const hg_weights *weights, hg_precision wanted,
                                  const hg_kernel **out, hg_error *err) {
     /* Without VNNI, int8 has to widen its bytes, and the blocks of w8 do not. */
-    if (wanted == HG_PRECISION_INT8 && !(cpu->features & HG_CPU_AVX512_VNNI) && hg_blocks_suit(weights))
+    if (wanted == HG_PRECISION_INT8 && !cpu->keeps_int8 && !(cpu->features & HG_CPU_AVX512_VNNI) &&
+        hg_blocks_suit(weights))
         wanted = HG_PRECISION_W8;
     return hg_kernel_find(cpu, hg_layer_precision(weights, wanted), out, err);
 }
@@ -225,20 +226,27 @@ void hg_layer_release(hg_packed *packed, hg_memory_budget *budget) {
     hg_cpu_release_weights(budget, packed, packed->bytes - value_bytes);
 }
 
-/* The weight as it was rounded, before any centring is undone. */
-static float packed_weight(const hg_packed_layer *layer, int64_t output, int64_t channel) {
+hg_rounded_weight hg_layer_weight(const hg_packed_layer *layer, int64_t column, int64_t tap, int64_t channel) {
+    if (layer->is_blocked) return hg_blocks_weight(layer, column, channel);
     const hg_kernel *kernel = layer->kernel;
-    const int64_t column = output % kernel->columns, first = output - column;
-    const int64_t width = hg_min(kernel->columns, layer->padded_outputs - first), word = channel / kernel->depth;
-    const char *block = layer->panels + first * layer->column_bytes +
-                        word / layer->block_words * hg_segment_bytes(kernel, layer->block_words) * width;
+    const int64_t output = column % layer->padded_outputs, in_panel = output % kernel->columns;
+    const int64_t width = hg_min(kernel->columns, layer->padded_outputs - (output - in_panel));
+    const int64_t word = channel / kernel->depth, at = channel % kernel->depth;
+    const char *block =
+        layer->panels + (column - in_panel) * layer->column_bytes +
+        (tap * layer->blocks + word / layer->block_words) * hg_segment_bytes(kernel, layer->block_words) * width;
     const char *lane =
-        block + hg_segment_bytes(kernel, word % layer->block_words) * width + column * kernel->lane_bytes;
-    const int64_t at = channel % kernel->depth;
-    if (kernel->precision == HG_PRECISION_INT8) return (float)(int8_t)lane[at] * layer->column_scales[output];
+        block + hg_segment_bytes(kernel, word % layer->block_words) * width + in_panel * kernel->lane_bytes;
+    if (kernel->precision == HG_PRECISION_INT8)
+        return (hg_rounded_weight){(int8_t)lane[at], layer->column_scales[column]};
     if (kernel->precision == HG_PRECISION_W8)
-        return (float)(int8_t)lane[at] * hg_real_at(block, HG_BF16, 2 * column + 1);
-    return hg_real_at(lane, kernel->precision == HG_PRECISION_F32 ? HG_F32 : HG_BF16, at);
+        return (hg_rounded_weight){(int8_t)lane[at], hg_real_at(block, HG_BF16, 2 * in_panel + 1)};
+    return (hg_rounded_weight){1, hg_real_at(lane, kernel->precision == HG_PRECISION_F32 ? HG_F32 : HG_BF16, at)};
+}
+
+static float packed_weight(const hg_packed_layer *layer, int64_t output, int64_t channel) {
+    const hg_rounded_weight weight = hg_layer_weight(layer, output, 0, channel);
+    return (float)weight.steps * weight.scale;
 }
 
 void hg_layer_read_output(const hg_packed *packed, int64_t output, float *to) {

@@ -44,6 +44,16 @@ void hg_layer_release(hg_packed *packed, hg_memory_budget *budget);
 /* One output's weights, as they were rounded, from a layer that is not windowed. Safe from any thread. */
 void hg_layer_read_output(const hg_packed *packed, int64_t output, float *to);
 
+/* It stands for steps * scale, before any centring is undone. A float is one step. A blocked layer's is still rotated,
+ * and its scale is a whole number that counts in the column's. */
+typedef struct {
+    int steps;
+    float scale;
+} hg_rounded_weight;
+
+/* `column` is group * padded_outputs + output. Not for Winograd's layers. */
+hg_rounded_weight hg_layer_weight(const hg_packed_layer *layer, int64_t column, int64_t tap, int64_t channel);
+
 /* The bytes of one column's weights for a segment. */
 static inline int64_t hg_segment_bytes(const hg_kernel *kernel, int64_t words) {
     return words * kernel->lane_bytes + (kernel->precision == HG_PRECISION_W8 ? HG_WORD_BYTES : 0);

@@ -39,7 +39,10 @@ hg_status hg_packed_init(hg_packed_runner *runner, const hg_engine *engine, size
                                  .frames = frames};
     runner->staged.arena.budget = runner->downloaded.arena.budget = engine->arena.budget;
     hg_cache_init(&runner->cache, engine, hg_model_sequence_graph(model), &runner->packing);
-    for (size_t i = 0; i < model->layer_count; i++) runner->uses_card |= engine->plan.layers[i].device != 0;
+    for (size_t i = 0; i < model->layer_count; i++) {
+        const hg_device *device = engine->devices.devices[engine->plan.layers[i].device];
+        runner->uses_card |= !device->is_host && !device->only_layers;
+    }
     const int64_t affordable = hg_max(HOST_BINDING_STEPS / (2 * model->layer_count + 1), FEWEST_BINDINGS);
     if (!runner->uses_card) runner->cache.capacity = hg_min(runner->cache.capacity, affordable);
     HG_TRY(

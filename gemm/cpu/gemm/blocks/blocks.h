@@ -9,6 +9,10 @@ bool hg_blocks_suit(const hg_weights *weights);
 /* The sizes of such a layer, with no memory. */
 hg_packed_layer hg_blocks_describe(const hg_kernel *kernel, int64_t outputs, int64_t channels);
 
+/* As hg_layer_weight. Channels run on to the end of the last span. */
+hg_rounded_weight hg_blocks_weight(const hg_packed_layer *layer, int64_t output, int64_t channel);
+float hg_blocks_column_scale(const hg_packed_layer *layer, int64_t output);
+
 /* One output's weights as they were rounded, before any centring is undone. */
 void hg_blocks_read_output(const hg_packed_layer *layer, int64_t output, float *to);
 

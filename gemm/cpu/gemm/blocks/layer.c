@@ -32,9 +32,15 @@ bool hg_blocks_can_gate(const hg_packed_layer *layer) {
     return !layer->values && layer->outputs % (2 * layer->kernel->blocks->columns) == 0;
 }
 
-/* In units of its column's scale. */
-static float weight_at(const hg_packed_layer *layer, const char *panel, int column, int64_t channel) {
+float hg_blocks_column_scale(const hg_packed_layer *layer, int64_t output) {
+    const int64_t column = output % layer->kernel->blocks->columns;
+    return ((const float *)(layer->panels + (output - column) * layer->column_bytes))[column];
+}
+
+hg_rounded_weight hg_blocks_weight(const hg_packed_layer *layer, int64_t output, int64_t channel) {
     const hg_block_kernel *k = layer->kernel->blocks;
+    const int column = (int)(output % k->columns);
+    const char *panel = layer->panels + (output - column) * layer->column_bytes;
     const int64_t block = channel / k->block;
     const int in_block = (int)(channel % k->block), byte = hg_block_byte(k->block, in_block), lanes = k->columns / 2;
     const char *scale = panel + k->columns * sizeof(float) + (block * k->columns + column) * k->block_scales +
@@ -42,9 +48,10 @@ static float weight_at(const hg_packed_layer *layer, const char *panel, int colu
     const uint8_t *word =
         (const uint8_t *)panel + head_bytes(k, layer->blocks * k->block) + byte % HG_WORD_BYTES +
         hg_panel_weight_bytes(k->precision, k->columns, block * k->block + byte - byte % HG_WORD_BYTES);
-    if (k->precision == HG_PRECISION_W8) return (float)((word[column * HG_WORD_BYTES] - HG_W8_ZERO) * (uint8_t)*scale);
+    if (k->precision == HG_PRECISION_W8)
+        return (hg_rounded_weight){word[column * HG_WORD_BYTES] - HG_W8_ZERO, (uint8_t)*scale};
     const int nibble = word[column % lanes * HG_WORD_BYTES] >> column / lanes * 4 & 0xf;
-    return (float)((hg_w4_levels[nibble] - HG_W4_ZERO) * (int8_t)*scale);
+    return (hg_rounded_weight){hg_w4_levels[nibble] - HG_W4_ZERO, (int8_t)*scale};
 }
 
 static void rotate_back(float span[HG_SPAN]) {
@@ -59,12 +66,13 @@ static void rotate_back(float span[HG_SPAN]) {
 }
 
 void hg_blocks_read_output(const hg_packed_layer *layer, int64_t output, float *to) {
-    const int column = (int)(output % layer->kernel->blocks->columns);
-    const char *panel = layer->panels + (output - column) * layer->column_bytes;
-    const float unit = ((const float *)panel)[column];
+    const float unit = hg_blocks_column_scale(layer, output);
     for (int64_t first = 0; first < layer->channels; first += HG_SPAN) {
         float span[HG_SPAN];
-        for (int i = 0; i < HG_SPAN; i++) span[i] = weight_at(layer, panel, column, first + i);
+        for (int i = 0; i < HG_SPAN; i++) {
+            const hg_rounded_weight weight = hg_blocks_weight(layer, output, first + i);
+            span[i] = (float)weight.steps * weight.scale;
+        }
         if (layer->base.precision == HG_PRECISION_W8) rotate_back(span);
         for (int64_t i = 0; i < hg_min(HG_SPAN, layer->channels - first); i++) to[first + i] = span[i] * unit;
     }
