@@ -1,6 +1,8 @@
 /* What the ledger is told when one meter's window closes. It is committed whole or not at all. */
 #pragma once
 
+#include <string.h>
+
 #include "store/row.h"
 
 #define HG_SOURCE_MODEL "model"         /* no counter stands behind the figure */
@@ -14,6 +16,10 @@ typedef struct {
     const char *source; /* "rapl", "nvml", "hwmon", HG_SOURCE_MODEL or HG_SOURCE_SIMULATED */
 } hg_meter_identity;
 
+static inline bool hg_meter_has_counter(const hg_meter_identity *meter) {
+    return strcmp(meter->source, HG_SOURCE_MODEL) != 0 && strcmp(meter->source, HG_SOURCE_SIMULATED) != 0;
+}
+
 /* meter_uj = requests_uj + idle_uj + server_uj + other_uj, and none is negative. A meter's windows follow one another
  * with nothing between them, though `started_us` jumps when the clock does. */
 typedef struct {
@@ -22,7 +28,7 @@ typedef struct {
     int64_t duration_us; /* by the monotonic clock */
     int64_t meter_uj, requests_uj, idle_uj, server_uj, other_uj;
     bool is_gap; /* the counter could not be read, so all of it has the source "model" */
-} hg_window;
+} hg_meter_window;
 
 /* A request's figures over all the windows that have closed so far, on every meter. */
 typedef struct {
@@ -45,7 +51,7 @@ typedef struct {
 
 /* Both the settlements' `window_uj` and the layers' `energy_uj` add up to the window's `requests_uj`. */
 typedef struct {
-    hg_window window;
+    hg_meter_window window;
     size_t settlement_count, layer_count;
     const hg_settlement *settlements;
     const hg_layer_share *layers;
