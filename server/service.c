@@ -13,7 +13,7 @@
 #include "server/log.h"
 #include "store/ledger.h"
 
-enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_MAX_HELD_ROWS = 20000 };
+enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_STALL_MS = 3000, LEDGER_MAX_HELD_ENTRIES = 20000 };
 
 /* Waiting inputs get a quarter of what the weights leave. Running them, and their replies, need the rest. */
 enum { WAITING_SHARE = 4 };
@@ -41,7 +41,8 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     HG_TRY(hg_metrics_create(&service->metrics, err));
     hg_ledger_options ledger = {.path = options->ledger_path,
                                 .lock_wait_ms = LEDGER_LOCK_WAIT_MS,
-                                .max_held_rows = LEDGER_MAX_HELD_ROWS,
+                                .stall_ms = LEDGER_STALL_MS,
+                                .max_held_entries = LEDGER_MAX_HELD_ENTRIES,
                                 .on_news = log_ledger_news};
     HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
     hg_registry_options registry = options->registry;

@@ -10,12 +10,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/schema.h"
+#include "store/checkpointer.h"
+#include "store/retention.h"
+#include "store/run.h"
+
+enum { DEFAULT_MAX_LOG_BYTES = 64 << 20 };
 
 struct hg_ledger_file {
     int lock_descriptor; /* closed last: closing any descriptor of the file drops SQLite's own locks */
-    sqlite3 *db;
-    sqlite3_stmt *insert;
+    hg_sql sql;
+    hg_checkpointer *checkpointer;
+    bool has_run;
+    hg_retention retention, committed_retention;
+    hg_books books;
 };
 
 static hg_status make_folders(const char *path, hg_error *err) {
@@ -43,34 +50,55 @@ static hg_status lock(hg_ledger_file *file, const char *path, hg_error *err) {
     return hg_fail(err, HG_IO, "it cannot be locked: %s", strerror(errno));
 }
 
-static hg_status open_connection(hg_ledger_file *file, const char *path, int lock_wait_ms, hg_error *err) {
-    /* A commit that fails may still have reached the disk, so its rows replace themselves when tried again. */
-    static const char insert[] =
-        "INSERT OR REPLACE INTO request_rows (id, started_us, model, route, status, plan, queue_us, compute_us,"
-        " energy_uj, energy_source, batch_size, caller_id, audio_us, tokens_in, tokens_out, tokens_cached, decode_uj)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?, ?, ?, ?)";
-    /* SQLite gives a meaning to names like ":memory:" and "file:...", but not to an absolute path. */
-    char absolute[PATH_MAX];
-    if (!realpath(path, absolute)) return hg_fail(err, HG_IO, "%s", strerror(errno));
-    if (sqlite3_open_v2(absolute, &file->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK)
-        return hg_sql_fail(file->db, err);
-    sqlite3_busy_timeout(file->db, lock_wait_ms);
-
-    int version;
-    HG_TRY(hg_schema_read_version(file->db, hg_schema_current(), &version, err));
-    HG_TRY(hg_sql_run(file->db, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL", err));
-    HG_TRY(hg_schema_migrate(file->db, hg_schema_current(), err));
-    if (sqlite3_prepare_v2(file->db, insert, -1, &file->insert, NULL) != SQLITE_OK) return hg_sql_fail(file->db, err);
+static hg_status begin(hg_ledger_file *file, hg_error *err) {
+    HG_TRY(hg_checkpointer_enter(file->checkpointer, err));
+    hg_sql_begin(&file->sql);
+    file->committed_retention = file->retention;
     return HG_OK;
 }
 
-hg_status hg_ledger_file_open(const char *path, int lock_wait_ms, hg_ledger_file **out, hg_error *err) {
+static hg_status end(hg_ledger_file *file, hg_error *err) {
+    hg_books_flush(&file->books);
+    hg_status status = hg_sql_end(&file->sql, err);
+    hg_checkpointer_leave(file->checkpointer);
+    if (status != HG_OK) file->retention = file->committed_retention;
+    return status;
+}
+
+static hg_status open_connection(hg_ledger_file *file, const hg_ledger_options *options, hg_error *err) {
+    int version;
+    HG_TRY(hg_sql_open(&file->sql, options->path, options->lock_wait_ms, err));
+    sqlite3 *db = file->sql.db;
+    HG_TRY(hg_schema_read_version(db, hg_schema_current(), &version, err));
+    /* Debian's SQLite would write every pruned page again, as zeros. */
+    HG_TRY(hg_sql_run(db, "PRAGMA journal_mode = WAL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -16384", err));
+    HG_TRY(hg_sql_run(db, options->syncs_commits ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL", err));
+    HG_TRY(hg_schema_migrate(db, hg_schema_current(), err));
+    HG_TRY(hg_sql_run(db, "PRAGMA temp_store = MEMORY", err)); /* not before: a migration may sort much */
+    return hg_checkpointer_create(db, options->max_log_bytes ? options->max_log_bytes : DEFAULT_MAX_LOG_BYTES,
+                                  &file->checkpointer, err);
+}
+
+static hg_status begin_run(hg_ledger_file *file, const hg_ledger_options *options, hg_error *err) {
+    hg_books_init(&file->books, &file->sql);
+    file->retention = (hg_retention){.rows_us = options->keep_rows_us, .totals_us = options->keep_totals_us};
+    HG_TRY(begin(file, err));
+    hg_instant now = hg_instant_now();
+    hg_run_begin(&file->books, options->meters, options->meter_count, now.wall_us);
+    hg_retention_start(&file->retention, &file->sql, now);
+    HG_TRY(end(file, err));
+    file->has_run = true;
+    return HG_OK;
+}
+
+hg_status hg_ledger_file_open(const hg_ledger_options *options, hg_ledger_file **out, hg_error *err) {
     *out = NULL;
     hg_ledger_file *file = calloc(1, sizeof *file);
     if (!file) return hg_fail(err, HG_NO_MEMORY, "no memory to open it");
     file->lock_descriptor = -1;
-    hg_status status = lock(file, path, err);
-    if (status == HG_OK) status = open_connection(file, path, lock_wait_ms, err);
+    hg_status status = lock(file, options->path, err);
+    if (status == HG_OK) status = open_connection(file, options, err);
+    if (status == HG_OK) status = begin_run(file, options, err);
     if (status == HG_OK)
         *out = file;
     else
@@ -80,55 +108,52 @@ hg_status hg_ledger_file_open(const char *path, int lock_wait_ms, hg_ledger_file
 
 bool hg_ledger_file_has_moved(hg_ledger_file *file) {
     int has_moved = 0;
-    sqlite3_file_control(file->db, NULL, SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    sqlite3_file_control(file->sql.db, NULL, SQLITE_FCNTL_HAS_MOVED, &has_moved);
     return has_moved;
 }
 
-void hg_ledger_file_checkpoint(hg_ledger_file *file) { sqlite3_wal_checkpoint(file->db, NULL); }
+/* If it fails, the next start recovers the run. */
+static hg_status end_run(hg_ledger_file *file, hg_error *err) {
+    HG_TRY(begin(file, err));
+    hg_instant now = hg_instant_now();
+    hg_retention_watch(&file->retention, &file->sql, now);
+    hg_run_end(&file->books, hg_ledger_file_has_moved(file) ? "this file was moved" : "the server stopped",
+               now.wall_us);
+    return end(file, err);
+}
 
 void hg_ledger_file_close(hg_ledger_file *file) {
     if (!file) return;
+    bool has_ended = file->has_run && end_run(file, &(hg_error){""}) == HG_OK;
+    hg_checkpointer_destroy(file->checkpointer);
     /* SQLite does not checkpoint a renamed file as it closes, which would leave the last rows under the old name. */
-    if (file->insert) sqlite3_wal_checkpoint_v2(file->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
-    sqlite3_finalize(file->insert);
-    sqlite3_close(file->db);
+    if (has_ended || (file->has_run && hg_ledger_file_has_moved(file)))
+        sqlite3_wal_checkpoint_v2(file->sql.db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    hg_sql_close(&file->sql);
     if (file->lock_descriptor >= 0) close(file->lock_descriptor);
     free(file);
 }
 
-static hg_status insert_row(hg_ledger_file *file, const hg_ledger_row *row, hg_error *err) {
-    sqlite3_stmt *insert = file->insert;
-    int column = 0;
-    sqlite3_bind_text(insert, ++column, row->id, -1, SQLITE_STATIC);
-    sqlite3_bind_int64(insert, ++column, row->started_us);
-    sqlite3_bind_text(insert, ++column, row->model, -1, SQLITE_STATIC);
-    sqlite3_bind_text(insert, ++column, row->route, -1, SQLITE_STATIC);
-    sqlite3_bind_int(insert, ++column, row->status);
-    sqlite3_bind_text(insert, ++column, row->plan, -1, SQLITE_STATIC);
-    sqlite3_bind_int64(insert, ++column, row->queue_us);
-    sqlite3_bind_int64(insert, ++column, row->compute_us);
-    sqlite3_bind_int64(insert, ++column, row->energy_uj);
-    sqlite3_bind_text(insert, ++column, row->energy_source, -1, SQLITE_STATIC);
-    sqlite3_bind_int64(insert, ++column, row->batch_size);
-    sqlite3_bind_text(insert, ++column, row->caller_id, -1, SQLITE_STATIC);
-    sqlite3_bind_int64(insert, ++column, row->audio_us);
-    const int64_t of_text[] = {row->tokens_in, row->tokens_out, row->tokens_cached, row->decode_uj};
-    for (size_t i = 0; i < HG_COUNT(of_text); i++) {
-        if (row->has_tokens)
-            sqlite3_bind_int64(insert, ++column, of_text[i]);
-        else
-            sqlite3_bind_null(insert, ++column);
+hg_status hg_ledger_file_commit(hg_ledger_file *file, const hg_entry *entries, hg_error *err) {
+    HG_TRY(begin(file, err));
+    bool has_window = false;
+    for (const hg_entry *each = entries; each; each = each->next) {
+        switch (each->kind) {
+        case HG_ENTRY_ROW: hg_books_add_row(&file->books, &each->row); break;
+        case HG_ENTRY_REFUSAL: hg_books_change_status(&file->books, each->row.id, each->row.status); break;
+        case HG_ENTRY_CLOSING: hg_books_close_window(&file->books, &each->closing); break;
+        case HG_ENTRY_EVENT: hg_books_note(&file->books, &each->event); break;
+        }
+        has_window |= each->kind == HG_ENTRY_CLOSING;
     }
-    hg_status status = sqlite3_step(insert) == SQLITE_DONE ? HG_OK : hg_sql_fail(file->db, err);
-    sqlite3_reset(insert);
-    return status;
+    hg_instant now = hg_instant_now();
+    if (has_window || hg_retention_sees_jump(&file->retention, now))
+        hg_retention_watch(&file->retention, &file->sql, now);
+    return end(file, err);
 }
 
-hg_status hg_ledger_file_commit(hg_ledger_file *file, const hg_ledger_entry *entries, hg_error *err) {
-    if (!entries->next) return insert_row(file, &entries->row, err); /* a transaction by itself */
-    HG_TRY(hg_sql_run(file->db, "BEGIN IMMEDIATE", err));
-    hg_status status = HG_OK;
-    for (const hg_ledger_entry *each = entries; each && status == HG_OK; each = each->next)
-        status = insert_row(file, &each->row, err);
-    return hg_sql_finish(file->db, status, err);
+hg_status hg_ledger_file_prune(hg_ledger_file *file, bool *has_more, hg_error *err) {
+    HG_TRY(begin(file, err));
+    *has_more = hg_retention_prune(&file->retention, &file->sql, hg_instant_now());
+    return end(file, err);
 }

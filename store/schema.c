@@ -2,54 +2,6 @@
 
 #include <stdio.h>
 
-/* A released migration is never edited: a change is a new one at the end. Views may gain columns but lose none. */
-static const char *const migrations[] = {
-    /* Ids rise with time, so as the key they make each commit an append to one tree. */
-    "CREATE TABLE request_rows (\n"
-    "  id TEXT PRIMARY KEY, started_us INTEGER NOT NULL, tenant TEXT NOT NULL DEFAULT 'default',\n"
-    "  model TEXT, route TEXT, status INTEGER NOT NULL, plan TEXT NOT NULL,\n"
-    "  queue_us INTEGER NOT NULL, compute_us INTEGER NOT NULL, tokens_in INTEGER, tokens_out INTEGER,\n"
-    "  energy_uj INTEGER NOT NULL, energy_source TEXT NOT NULL, settled INTEGER NOT NULL DEFAULT 0,\n"
-    "  batch_size INTEGER NOT NULL, caller_id TEXT\n"
-    ") WITHOUT ROWID;\n"
-    "CREATE VIEW requests AS SELECT\n"
-    "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n"
-    "  tenant, model, route, status, plan, queue_us, compute_us, tokens_in, tokens_out,\n"
-    "  energy_uj, energy_source, settled, batch_size, caller_id, started_us\n"
-    "FROM request_rows;",
-
-    "ALTER TABLE request_rows ADD COLUMN tokens_cached INTEGER;\n"
-    "ALTER TABLE request_rows ADD COLUMN decode_uj INTEGER;\n"
-    "ALTER TABLE request_rows ADD COLUMN audio_us INTEGER;\n"
-    "DROP VIEW requests;\n"
-    "CREATE VIEW requests AS SELECT\n"
-    "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n"
-    "  tenant, model, route, status, plan, queue_us, compute_us, tokens_in, tokens_out,\n"
-    "  energy_uj, energy_source, settled, batch_size, caller_id, started_us,\n"
-    "  tokens_cached, energy_uj - decode_uj AS prefill_uj, decode_uj, audio_us / 1e6 AS audio_seconds\n"
-    "FROM request_rows;",
-};
-
-hg_schema hg_schema_current(void) { return (hg_schema){migrations, HG_COUNT(migrations)}; }
-
-hg_status hg_sql_fail(sqlite3 *db, hg_error *err) {
-    switch (sqlite3_errcode(db)) {
-    case SQLITE_BUSY: return hg_fail(err, HG_BUSY, "another program has it locked");
-    case SQLITE_NOTADB: return hg_fail(err, HG_INVALID, "it is not a helmgemm ledger, nor any SQLite file");
-    default: return hg_fail(err, HG_IO, "%s", sqlite3_errmsg(db));
-    }
-}
-
-hg_status hg_sql_run(sqlite3 *db, const char *sql, hg_error *err) {
-    return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK ? HG_OK : hg_sql_fail(db, err);
-}
-
-hg_status hg_sql_finish(sqlite3 *db, hg_status status, hg_error *err) {
-    if (status == HG_OK) status = hg_sql_run(db, "COMMIT", err);
-    if (!sqlite3_get_autocommit(db)) sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
-    return status;
-}
-
 static hg_status check_stamp(sqlite3_stmt *stamp, hg_schema schema, int *version, hg_error *err) {
     int application = sqlite3_column_int(stamp, 0), object_count = sqlite3_column_int(stamp, 2);
     *version = sqlite3_column_int(stamp, 1);

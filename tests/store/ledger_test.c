@@ -42,7 +42,11 @@ static void count_outcome(void *context, const hg_error *failure) {
 
 static hg_status try_open(book *self, const char *folder, const char *name, int lock_wait_ms, hg_error *err) {
     *self = (book){.path = scratch_join(folder, name), .mutex = PTHREAD_MUTEX_INITIALIZER};
-    hg_ledger_options options = {self->path.text, lock_wait_ms, MAX_HELD_ROWS, keep_news, self};
+    hg_ledger_options options = {.path = self->path.text,
+                                 .lock_wait_ms = lock_wait_ms,
+                                 .max_held_entries = MAX_HELD_ROWS + 1,
+                                 .on_news = keep_news,
+                                 .context = self};
     return hg_ledger_open(&options, &self->ledger, err);
 }
 
@@ -73,14 +77,14 @@ static void a_row_can_be_read_as_soon_as_its_caller_is_told(void **state) {
     book self;
     hg_error err;
     expect_ok(try_open(&self, *state, "new/folders/ledger.db", LOCK_WAIT_MS, &err), &err);
-    append_and_wait(&self, (hg_ledger_row){"id", "mine", "/route", "bert", 200, 1700000000999999, "cpu-f32", 11, 22, 3,
-                                           5000000000, .energy_source = "rapl+nvml"});
+    append_and_wait(&self, (hg_ledger_row){"id", "mine", NULL, "/route", "bert", 200, 1700000000999999, "cpu-f32", 11,
+                                           22, 3, 5000000000, .energy_source = "rapl+nvml"});
     expect_rows(self.path.text,
                 "SELECT id, started_at, tenant, model, route, status, plan, queue_us, compute_us, tokens_in,"
                 " tokens_out, energy_uj, energy_source, settled, batch_size, caller_id, started_us FROM requests",
-                "id|2023-11-14 22:13:20.999|default|bert|/route|200|cpu-f32|11|22|NULL|NULL|5000000000|rapl+nvml|0|3|"
+                "id|2023-11-14 22:13:20.999|default|bert|/route|200|cpu-f32|11|22|NULL|NULL|5000000000|rapl+nvml|1|3|"
                 "mine|1700000000999999");
-    expect_rows(self.path.text, "PRAGMA journal_mode; PRAGMA user_version", "wal;2");
+    expect_rows(self.path.text, "PRAGMA journal_mode; PRAGMA user_version", "wal;3");
     append_and_wait(&self, (hg_ledger_row){"text", .energy_uj = 70, .has_tokens = true, .tokens_in = 40,
                                            .tokens_out = 5, .tokens_cached = 32, .decode_uj = 60, .audio_us = 1500000});
     expect_rows(self.path.text,
@@ -193,7 +197,7 @@ static void a_full_disk_loses_nothing_and_is_recovered_from(void **state) {
     struct rlimit usual;
     getrlimit(RLIMIT_FSIZE, &usual);
     signal(SIGXFSZ, SIG_IGN);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){64 << 10, usual.rlim_max});
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){512 << 10, usual.rlim_max});
     for (int i = 0; i < 1000 && !self.refused; i++) append_and_wait(&self, answered("m", 1));
     setrlimit(RLIMIT_FSIZE, &usual);
     assert_true(self.committed > 0 && self.refused == 1);

@@ -1,0 +1,37 @@
+/* Writes one run's rows, windows and events, and keeps the sums in step with them. All of it happens in the caller's
+ * transaction, and failures stick to the connection. For store/ only. */
+#pragma once
+
+#include "store/closing.h"
+#include "store/event.h"
+#include "store/schema.h"
+#include "store/tally.h"
+
+typedef struct {
+    int64_t number;
+    int64_t first_meter; /* the ledger's number for `meters[0]`; the others follow */
+    const hg_meter_identity *meters;
+    size_t meter_count;
+} hg_run;
+
+typedef struct {
+    hg_sql *sql;
+    hg_run run;
+    hg_tally requests, charges;
+} hg_books;
+
+/* Takes zeroed storage. The caller then sets `run`. */
+void hg_books_init(hg_books *books, hg_sql *sql);
+
+/* Tenants are not NULL here, nor are the models, plans, layers and precisions of closings. */
+void hg_books_add_row(hg_books *books, const hg_ledger_row *row);
+void hg_books_close_window(hg_books *books, const hg_closing *closing);
+void hg_books_note(hg_books *books, const hg_event *event);
+
+/* Gives a provisional row its last figures, or makes a row for a request that has only been charged. False if the
+ * ledger knows nothing of the request. */
+bool hg_books_settle(hg_books *books, const hg_settlement *settlement, hg_row_state state);
+void hg_books_change_status(hg_books *books, const char *id, int status);
+
+/* Call it before the transaction ends, even one that has failed. */
+void hg_books_flush(hg_books *books);
