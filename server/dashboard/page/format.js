@@ -28,7 +28,7 @@ export function percent(part, whole) {
 
 export function duration(seconds) {
   if (seconds == null) return UNKNOWN;
-  const long = [[86400, 'days', 2], [3600, 'h', 1], [60, 'min', 1]].find(([unit, , least]) => seconds >= unit * least);
+  const long = [[86400, 'days'], [3600, 'h'], [60, 'min']].find(([unit]) => seconds >= 2 * unit);
   return long ? `${brief(seconds / long[0])}\u00a0${long[1]}` : scaled(seconds, 's');
 }
 

@@ -32,13 +32,12 @@ function describeLayer(layer, used, totalUj) {
     used && [' · ', format.marked(format.energy(used.energy_uj), used), ` (${format.percent(used.energy_uj, totalUj)})`])];
 }
 
-function countPlacements(layers) {
+/** "on cpu", or "30 on cuda:0, 4 on cpu". */
+function tally(layers, field, word) {
   const counts = new Map();
-  for (const { device, precision } of layers) {
-    const place = `${device} ${precision}`;
-    counts.set(place, (counts.get(place) ?? 0) + 1);
-  }
-  return [...counts].map(([place, count]) => `${format.counted(count, 'layer')} on ${place}`).join(', ');
+  for (const layer of layers) counts.set(layer[field], (counts.get(layer[field]) ?? 0) + 1);
+  return [...counts].sort((a, b) => b[1] - a[1])
+    .map(([value, count]) => `${counts.size > 1 ? `${count} ` : ''}${word} ${value}`).join(', ');
 }
 
 /** A slider to assistive software and the keyboard: the arrow keys walk its layers. */
@@ -48,7 +47,8 @@ function layerMap(model, layers, energyRows) {
   const totalUj = [...sums.values()].reduce((sum, each) => sum + each.energy_uj, 0);
   const mostUj = layers.reduce((most, layer) => Math.max(most, energyOf(layer)), 0);
   const unused = energyRows ? 'no energy in this range' : 'its energy could not be read';
-  const overview = () => make('span', null, countPlacements(layers), ' · ',
+  const overview = () => make('span', null,
+    `${format.counted(layers.length, 'layer')} · ${tally(layers, 'device', 'on')} · ${tally(layers, 'precision', 'in')} · `,
     mostUj ? ['the tallest is ', format.marked(format.energy(mostUj), ...sums.values())] : unused);
   const caption = make('div.caption.hint', null, overview());
   const cells = layers.map((layer) => make('i', {

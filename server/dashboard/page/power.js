@@ -3,8 +3,9 @@ import { empty, failure, fill, find, make, swatch } from './dom.js';
 import { describe, isTrouble } from './events.js';
 import * as format from './format.js';
 
-const PARTS = [['idle', 'Idle'], ['other', 'Other programs'], ['server', 'Server'], ['requests', 'Requests']];
+const PARTS = [['idle', 'Idle'], ['other', 'Other'], ['server', 'Server'], ['requests', 'Requests']];
 const TICK_SECONDS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
+const TOP_OPACITY = '8c'; // in hex, to follow a colour
 const DAY_MS = 86400e3;
 const LEAST_DRAG_PIXELS = 8;
 const MOST_TIP_EVENTS = 4;
@@ -53,7 +54,7 @@ function drawGaps({ ctx, chartArea: area, scales }) {
       ctx.moveTo(x, area.bottom);
       ctx.lineTo(x + area.height, area.top);
     }
-    ctx.strokeStyle = colour('line');
+    ctx.strokeStyle = colour('hatch');
     ctx.stroke();
     ctx.restore();
   }
@@ -73,19 +74,20 @@ function drawEvents({ ctx, chartArea: area, scales }) {
 }
 
 /** Each step is a level from its start to its end, so that one between two gaps is still seen. */
-function dataset([part]) {
+function dataset([part], index) {
   const data = shown.steps.flatMap((step) => {
-    const y = step[`${part}_w`];
+    const y = step.watts == null ? null : PARTS.slice(0, index + 1).reduce((sum, [each]) => sum + step[`${each}_w`], 0);
     return [{ x: step.start, y }, { x: step.start + shown.stepMs - 1, y }];
   });
-  return { data, fill: 'stack', backgroundColor: colour(part), borderWidth: 0, pointRadius: 0, showLine: true };
+  const isTop = index === PARTS.length - 1;
+  const backgroundColor = colour(part) + (isTop ? TOP_OPACITY : '');
+  return { data, fill: 'origin', backgroundColor, borderColor: colour(part), borderWidth: isTop ? 1.25 : 0, pointRadius: 0 };
 }
 
 function draw() {
   const ticks = { color: colour('muted'), font: { family: getComputedStyle(card).fontFamily, size: 12 } };
-  chart ??= new Chart(canvas, { type: 'line', plugins: [{ beforeDatasetsDraw: drawGaps, afterDatasetsDraw: drawEvents }] });
-  chart.data.datasets = PARTS.map(dataset);
-  chart.options = {
+  const data = { datasets: PARTS.map(dataset) };
+  const options = {
     animation: false,
     maintainAspectRatio: false,
     events: [],
@@ -98,12 +100,14 @@ function draw() {
         ticks: { ...ticks, maxRotation: 0, callback: (value, index, all) => all[index].text },
       },
       y: {
-        stacked: true, min: 0, grid: { color: colour('line'), drawBorder: false, drawTicks: false },
+        min: 0, grid: { color: colour('line'), drawBorder: false, drawTicks: false },
         ticks: { ...ticks, padding: 8, maxTicksLimit: 6, callback: format.power },
       },
     },
   };
-  chart.update();
+  const plugins = [{ id: 'marks', beforeDatasetsDraw: drawGaps, afterDatasetsDraw: drawEvents }];
+  if (chart) Object.assign(chart, { data, options }).update();
+  else chart = new Chart(canvas, { type: 'line', data, options, plugins });
 }
 
 function timeAt(pointer) {

@@ -3,7 +3,7 @@ import { fill, find, make } from './dom.js';
 import * as format from './format.js';
 
 const MEANINGS = {
-  modelled: 'No energy counter was read for it: it is busy time multiplied by typical watts.',
+  modelled: 'No energy counter was read for it: it is time multiplied by assumed watts.',
   simulated: 'The device itself is a simulation: no hardware drew this energy.',
 };
 
@@ -31,8 +31,7 @@ function energyTile(meters) {
   return tile('Energy', format.marked(format.energy(total.energy_uj), total),
     format.scaled(total.energy_uj / 3.6e9, 'Wh'),
     total.cost != null && `cost ${format.brief(total.cost)}`,
-    total.co2_g != null && `${format.scaled(total.co2_g, 'g')} CO₂`,
-    `${format.percent(total.requests_uj, total.energy_uj)} on requests`);
+    total.co2_g != null && `${format.scaled(total.co2_g, 'g')} CO₂`);
 }
 
 function powerTile(meters, power) {
@@ -53,7 +52,7 @@ function requestTiles(usage) {
     tile('Requests', format.count(total.requests), total.failed ? `${format.count(total.failed)} failed` : 'none failed',
       tokens && format.counted(tokens, 'token'), total.audio_seconds && `${format.duration(total.audio_seconds)} of audio`),
     tile('Energy per request', format.marked(format.scaled(total.joules_per_request, 'J'), total),
-      `${format.energy(total.energy_uj)} in all`,
+      `${format.energy(total.energy_uj)} on requests in all`,
       total.estimated_saving_percent >= 1 && `an estimated ${Math.round(total.estimated_saving_percent)}% below f32`),
   ];
 }
