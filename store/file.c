@@ -74,12 +74,12 @@ static hg_status open_connection(hg_ledger_file *file, const hg_ledger_options *
     HG_TRY(hg_sql_run(db, "PRAGMA journal_mode = WAL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -16384", err));
     HG_TRY(hg_sql_run(db, options->syncs_commits ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL", err));
     HG_TRY(hg_schema_migrate(db, hg_schema_current(), err));
-    HG_TRY(hg_sql_run(db, "PRAGMA temp_store = MEMORY", err)); /* not before: a migration may sort much */
-    return hg_checkpointer_create(db, options->max_log_bytes ? options->max_log_bytes : DEFAULT_MAX_LOG_BYTES,
-                                  &file->checkpointer, err);
+    return hg_sql_run(db, "PRAGMA temp_store = MEMORY", err); /* not before: a migration may sort much */
 }
 
 static hg_status begin_run(hg_ledger_file *file, const hg_ledger_options *options, hg_error *err) {
+    HG_TRY(hg_checkpointer_create(file->sql.db, options->max_log_bytes ? options->max_log_bytes : DEFAULT_MAX_LOG_BYTES,
+                                  &file->checkpointer, err));
     hg_books_init(&file->books, &file->sql);
     file->retention = (hg_retention){.rows_us = options->keep_rows_us, .totals_us = options->keep_totals_us};
     HG_TRY(begin(file, err));
@@ -91,19 +91,34 @@ static hg_status begin_run(hg_ledger_file *file, const hg_ledger_options *option
     return HG_OK;
 }
 
-hg_status hg_ledger_file_open(const hg_ledger_options *options, hg_ledger_file **out, hg_error *err) {
+static hg_status open_migrated(const hg_ledger_options *options, hg_ledger_file **out, hg_error *err) {
     *out = NULL;
     hg_ledger_file *file = calloc(1, sizeof *file);
     if (!file) return hg_fail(err, HG_NO_MEMORY, "no memory to open it");
     file->lock_descriptor = -1;
     hg_status status = lock(file, options->path, err);
     if (status == HG_OK) status = open_connection(file, options, err);
-    if (status == HG_OK) status = begin_run(file, options, err);
     if (status == HG_OK)
         *out = file;
     else
         hg_ledger_file_close(file);
     return status;
+}
+
+hg_status hg_ledger_file_open(const hg_ledger_options *options, hg_ledger_file **out, hg_error *err) {
+    HG_TRY(open_migrated(options, out, err));
+    hg_status status = begin_run(*out, options, err);
+    if (status == HG_OK) return HG_OK;
+    hg_ledger_file_close(*out);
+    *out = NULL;
+    return status;
+}
+
+hg_status hg_ledger_file_prepare(const hg_ledger_options *options, hg_error *err) {
+    hg_ledger_file *file;
+    HG_TRY(open_migrated(options, &file, err));
+    hg_ledger_file_close(file);
+    return HG_OK;
 }
 
 bool hg_ledger_file_has_moved(hg_ledger_file *file) {

@@ -9,6 +9,8 @@ typedef struct hg_ledger_file hg_ledger_file;
  */
 HG_MUST_CHECK hg_status hg_ledger_file_open(const hg_ledger_options *options, hg_ledger_file **out, hg_error *err);
 void hg_ledger_file_close(hg_ledger_file *file);
+/* Makes or migrates it likewise, but begins no run. */
+HG_MUST_CHECK hg_status hg_ledger_file_prepare(const hg_ledger_options *options, hg_error *err);
 
 /* Whether it has been deleted or renamed, so that what is written to it would not be found at its path. */
 bool hg_ledger_file_has_moved(hg_ledger_file *file);

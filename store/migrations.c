@@ -101,6 +101,9 @@ static const char *const migrations[] = {
     "  id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, at_us INTEGER NOT NULL, kind TEXT NOT NULL,\n"
     "  tenant TEXT, model TEXT, device TEXT, detail TEXT);\n"
     "CREATE INDEX events_by_time ON event_rows (at_us);\n"
+    "CREATE TABLE shelf (\n"
+    "  kind TEXT, key TEXT, version INTEGER, stored_s INTEGER NOT NULL, data BLOB NOT NULL,\n"
+    "  PRIMARY KEY (kind, key, version));\n"
 
     /* Each sum is kept at every span. Quarter hours add up to the days and months of any time zone. */
     "CREATE TABLE spans (span_s INTEGER PRIMARY KEY);\n"
