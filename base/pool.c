@@ -167,6 +167,14 @@ void hg_pool_destroy(hg_pool *pool) {
 int hg_pool_threads(const hg_pool *pool) { return pool->threads; }
 uint64_t hg_pool_shared_jobs(const hg_pool *pool) { return pool->shared_jobs; }
 
+uint64_t hg_pool_worker_time_ns(const hg_pool *pool) {
+    uint64_t total_ns = 0;
+    clockid_t clock;
+    for (int thread = 1; thread <= pool->started; thread++)
+        if (pthread_getcpuclockid(pool->members[thread].handle, &clock) == 0) total_ns += hg_clock_ns(clock);
+    return total_ns;
+}
+
 static void run_shared(hg_pool *pool, int64_t first_item, int64_t count, hg_pool_work *work, void *context) {
     int sharers = (int)hg_min(count, pool->threads);
     for (int thread = 0; thread < sharers; thread++) {

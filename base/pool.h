@@ -12,6 +12,8 @@ typedef void hg_pool_work(void *context, int64_t item, int thread);
 HG_MUST_CHECK hg_status hg_pool_create(int threads, hg_pool **out, hg_error *err);
 void hg_pool_destroy(hg_pool *pool);
 int hg_pool_threads(const hg_pool *pool);
+/* The CPU time of all its threads but the caller. Safe from any thread. */
+uint64_t hg_pool_worker_time_ns(const hg_pool *pool);
 /* How many jobs have woken the workers. Only for the caller of the moment. */
 uint64_t hg_pool_shared_jobs(const hg_pool *pool);
 

@@ -162,6 +162,7 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     const hg_model *model = engine->model;
     hg_arena *arena = &engine->arena;
     HG_TRY(hg_statics_init(statics, &model->graph, err));
+    HG_TRY(hg_tally_create(model->layer_count, &engine->tally, err));
     engine->plan.layers = hg_arena_array(arena, model->layer_count, sizeof *plan->layers, err);
     engine->packed = hg_arena_array(arena, model->layer_count, sizeof *engine->packed, err);
     engine->resident_count = hg_max(model->graph.value_count, model->recognised.value_count);
@@ -212,10 +213,13 @@ void hg_engine_destroy(hg_engine *engine) {
         hg_device *device = engine->devices.devices[resident->device];
         if (resident->data) device->ops->release(device, resident->data, resident->bytes);
     }
+    hg_tally_destroy(engine->tally);
     hg_arena_fini(&engine->arena);
     free(engine);
 }
 
 const hg_plan *hg_engine_plan(const hg_engine *engine) { return &engine->plan; }
+
+hg_tally *hg_engine_tally(const hg_engine *engine) { return engine->tally; }
 
 size_t hg_engine_resident_bytes(const hg_engine *engine, size_t device) { return engine->resident_bytes[device]; }

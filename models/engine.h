@@ -4,6 +4,7 @@
 
 #include "models/model.h"
 #include "models/plan.h"
+#include "models/run/tally.h"
 
 typedef struct hg_engine hg_engine;
 
@@ -15,6 +16,8 @@ HG_MUST_CHECK hg_status hg_engine_create(const hg_model *model, const hg_plan *p
 void hg_engine_destroy(hg_engine *engine);
 
 const hg_plan *hg_engine_plan(const hg_engine *engine);
+/* What all its runners have done. */
+hg_tally *hg_engine_tally(const hg_engine *engine);
 /* Packed weights and constants on one device of the list. */
 size_t hg_engine_resident_bytes(const hg_engine *engine, size_t device);
 

@@ -26,37 +26,52 @@ static void run_jobs(const hg_batch *batch, hg_job *const *jobs, size_t count) {
     for (size_t i = 0; i < count && status != HG_OK; i++) fail_job(jobs[i], status, batch->device, &err);
 }
 
-static void run_and_charge(const hg_batch *batch, hg_request *const *requests, size_t count, hg_meters *meters) {
-    const hg_replica *replica = &batch->lane->replicas[batch->device];
+/* Each job holds a part of the time of the run that it was in. */
+static void charge(hg_charger *charger, const hg_run *run, hg_request *const *requests, size_t count) {
+    for (size_t first = 0, together; first < count; first += together) {
+        together = requests[first]->job.batch_jobs == count ? count : 1;
+        hg_member members[HG_MAX_BATCH];
+        uint64_t busy_ns[HG_MAX_DEVICES] = {0};
+        for (size_t i = 0; i < together; i++) {
+            hg_request *request = requests[first + i];
+            members[i] = (hg_member){request, .prefill_work = hg_max(request->input_bytes, 1)};
+            for (size_t device = 0; device < HG_MAX_DEVICES; device++) busy_ns[device] += request->job.busy_ns[device];
+        }
+        hg_charger_charge(charger, run, busy_ns, members, together);
+    }
+}
+
+static void run_and_charge(const hg_batch *batch, hg_request *const *requests, size_t count) {
+    hg_replica *replica = &batch->lane->replicas[batch->device];
     hg_job *jobs[HG_MAX_BATCH];
     for (size_t i = 0; i < count; i++) clear_results(jobs[i] = &requests[i]->job);
 
-    hg_meters_count_runs(meters, replica->devices, 1);
-    uint64_t start_ns = hg_now_ns();
+    hg_run run;
+    hg_charger_begin(&replica->charger, &run);
     run_jobs(batch, jobs, count);
-    uint64_t end_ns = hg_now_ns();
+    run.end_ns = hg_now_ns();
+    charge(&replica->charger, &run, requests, count);
+    hg_charger_end(&replica->charger, &run);
     for (size_t i = 0; i < count; i++) {
         hg_request *request = requests[i];
         hg_ledger_row *row = &request->row;
         row->batch_size = hg_max(request->job.batch_jobs, 1);
-        int64_t compute_ns = (end_ns - start_ns) * row->batch_size / count; /* a share, if they ran in turn */
+        int64_t compute_ns = (run.end_ns - run.start_ns) * row->batch_size / count; /* a share, if they ran in turn */
         row->compute_us += hg_divide_up(compute_ns, 1000);
-        row->queue_us += (end_ns - request->queued_ns - compute_ns) / 1000;
-        request->queued_ns = end_ns;
+        row->queue_us += (run.end_ns - request->queued_ns - compute_ns) / 1000;
+        request->queued_ns = run.end_ns;
         memcpy(row->plan, hg_engine_plan(replica->engine)->id, sizeof row->plan);
-        hg_meters_charge(meters, request->job.busy_ns, row);
     }
-    hg_meters_count_runs(meters, replica->devices, -1);
 }
 
-void hg_batch_run(const hg_batch *batch, const hg_registry *registry, hg_meters *meters) {
-    run_and_charge(batch, batch->requests, batch->count, meters);
+void hg_batch_run(const hg_batch *batch, const hg_registry *registry) {
+    run_and_charge(batch, batch->requests, batch->count);
     bool has_trimmed = false;
     for (size_t i = 0; i < batch->count; i++) {
         if (batch->requests[i]->job.status != HG_NO_MEMORY) continue;
         if (!has_trimmed) hg_registry_trim(registry);
         has_trimmed = true;
-        run_and_charge(batch, &batch->requests[i], 1, meters);
+        run_and_charge(batch, &batch->requests[i], 1);
     }
 }
 

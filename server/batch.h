@@ -1,10 +1,7 @@
 /* One turn of a worker: some requests of one model, run on one of its replicas and charged for it. */
 #pragma once
 
-#include "server/meters.h"
 #include "server/registry.h"
-
-enum { HG_MAX_BATCH = 256 };
 
 typedef struct {
     hg_lane *lane;
@@ -15,7 +12,7 @@ typedef struct {
 
 /* Sets each job's results, and adds to each row. A job that lacks memory is tried once more, alone, after the idle
  * runners of the registry have given theirs back. Holds no lock of the scheduler's. */
-void hg_batch_run(const hg_batch *batch, const hg_registry *registry, hg_meters *meters);
+void hg_batch_run(const hg_batch *batch, const hg_registry *registry);
 
 /* Fails every job without running it. */
 void hg_batch_fail(const hg_batch *batch, hg_status status, const hg_error *cause);

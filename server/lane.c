@@ -5,8 +5,8 @@
 
 #include "server/log.h"
 
-void hg_lane_init(hg_lane *lane) {
-    *lane = (hg_lane){.version = "1"};
+void hg_lane_init(hg_lane *lane, hg_accounts *accounts) {
+    *lane = (hg_lane){.accounts = accounts, .version = "1"};
     lane->served = (hg_served_model){
         .name = lane->location.name, .version = lane->version, .plan = lane->draft.plan.id, .draft = &lane->draft};
     for (size_t device = 0; device < HG_MAX_DEVICES; device++)
@@ -36,6 +36,13 @@ void hg_lane_unload(hg_lane *lane) {
     lane->served.model = lane->model = NULL;
 }
 
+static void open_replica(hg_lane *lane, hg_replica *replica, hg_engine *engine, uint32_t devices) {
+    replica->engine = engine;
+    replica->devices = devices;
+    if (lane->accounts)
+        hg_charger_init(&replica->charger, lane->accounts, lane->served.name, lane->model, engine, devices);
+}
+
 hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine, hg_error *err) {
     size_t layer_count;
     const hg_layer *layers = hg_model_layers(lane->model, &layer_count);
@@ -51,8 +58,7 @@ hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine,
     size_t first_card = lane->home_device = cards ? (size_t)ffs((int)cards) - 1 : HG_CPU_DEVICE;
     hg_replica *replica = &lane->replicas[first_card];
     replica->state = HG_REPLICA_READY;
-    replica->engine = engine;
-    replica->devices = devices;
+    open_replica(lane, replica, engine, devices);
 
     for (size_t i = 0; i < layer_count; i++)
         if (lane->draft.plan.layers[i].precision != HG_PRECISION_F32) lane->served.plan_error = NAN;
@@ -65,8 +71,9 @@ hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine,
 hg_status hg_lane_build_replica(hg_lane *lane, size_t device, hg_error *err) {
     hg_draft moved;
     HG_TRY(hg_draft_init_moved(&moved, &lane->draft, device, err));
-    hg_status status = hg_fit_engine_whole(lane->model, &moved, &lane->replicas[device].engine, err);
-    lane->replicas[device].devices = 1u << device;
+    hg_engine *engine;
+    hg_status status = hg_fit_engine_whole(lane->model, &moved, &engine, err);
+    if (status == HG_OK) open_replica(lane, &lane->replicas[device], engine, 1u << device);
     hg_draft_fini(&moved);
     return status;
 }

@@ -33,6 +33,7 @@ typedef struct {
     hg_replica_state state;
     hg_engine *engine;
     uint32_t devices; /* a bit for each that the plan uses */
+    hg_charger charger;
     hg_seat seats[HG_SEATS];
 } hg_replica;
 
@@ -42,6 +43,7 @@ typedef enum { HG_WORK_TENSORS, HG_WORK_STEPS, HG_WORK_KINDS } hg_work_kind;
 /* The first part is fixed once loaded; the rest is under the scheduler's mutex. */
 typedef struct hg_lane {
     hg_served_model served; /* first, so that a route's pointer leads here */
+    hg_accounts *accounts;  /* NULL if nothing is served */
     hg_model_location location;
     char version[24];
     hg_error failure, text_failure, picture_failure;
@@ -65,7 +67,7 @@ typedef struct hg_lane {
     bool has_warned_of_reruns;
 } hg_lane;
 
-void hg_lane_init(hg_lane *lane);
+void hg_lane_init(hg_lane *lane, hg_accounts *accounts);
 
 /* Makes the first replica, under the plan that `pins` give, and logs a warning if layers had to move to the CPU. */
 HG_MUST_CHECK hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine, hg_error *err);

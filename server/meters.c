@@ -1,169 +1,234 @@
 #include "server/meters.h"
 
+#include <assert.h>
 #include <errno.h>
-#include <limits.h>
-#include <math.h>
 #include <pthread.h>
 #include <semaphore.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "server/log.h"
-#include "store/tariff.h"
+#include "gemm/cpu/device.h"
+#include "policy/pins.h"
+#include "server/events.h"
+#include "server/host.h"
 
-enum { WINDOW_NS = 1000 * 1000 * 1000 };
+_Static_assert((int)HG_ROW_MAX_SHARES == (int)HG_MAX_DEVICES, "each device has one meter");
 
+enum {
+    WINDOW_NS = 1000 * 1000 * 1000,
+    /* NVML's counter steps every 100 ms, and a window that ended between steps would miss its last work. */
+    STEP_POLL_US = 10000,
+    STEP_POLLS = 25,
+    MAX_WORKERS = 4 * HG_MAX_DEVICES,
+};
+
+/* Each counts from some moment of its own. */
 typedef struct {
-    uint64_t time_ns, energy_uj, own_busy_ns, host_busy_ns;
-} reading;
+    bool has_energy;
+    uint64_t energy_uj, process_ns, compute_ns, host_ns;
+} totals;
 
 typedef struct {
     hg_device *device;
-    hg_tariff tariff; /* under the mutex, as is the next */
-    uint64_t own_busy_ns;
-    atomic_int run_count;
-    reading window_start; /* the sampler's, as are the rest */
-    bool has_window, is_failing;
-} account;
+    char name[sizeof(hg_meter){0}.name];
+    totals last;
+} gauge;
 
 struct hg_meters {
-    pthread_mutex_t mutex;
+    const char *root;
+    hg_host host;
     size_t count;
-    account accounts[HG_MAX_DEVICES];
-    char stat_path[PATH_MAX];
+    gauge gauges[HG_MAX_DEVICES];
+    hg_meter_identity identities[HG_MAX_DEVICES];
+    hg_tariff tariffs[HG_MAX_DEVICES];
+    hg_ledger *ledger;
+    hg_accounts *accounts;
+
     pthread_t sampler;
     bool has_sampler;
     sem_t stop;
+
+    pthread_mutex_t mutex; /* guards the rest */
+    size_t worker_count;
+    clockid_t worker_clocks[MAX_WORKERS];
+    uint64_t past_workers_ns;
 };
 
-static bool has_counter(const account *each) { return strcmp(each->device->meter->source, HG_MODELLED_SOURCE) != 0; }
-
-/* RAPL counts the whole host, so its joules are spread over every process's CPU time, not ours alone. */
-static uint64_t read_host_busy_ns(const char *stat_path) {
-    enum { IDLE = 3, WAITING_FOR_IO = 4, FIELDS = 7 }; /* of "cpu user nice system idle iowait irq softirq" */
-    char line[256];
-    FILE *file = fopen(stat_path, "re");
-    if (!file) return 0;
-    char *at = fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
-    fclose(file);
-    uint64_t ticks = 0;
-    for (int field = 0; at && field < FIELDS; field++) {
-        uint64_t number = strtoull(at, &at, 10);
-        if (field != IDLE && field != WAITING_FOR_IO) ticks += number;
-    }
-    return ticks * (1000000000 / sysconf(_SC_CLK_TCK));
-}
-
-static void note_gap(hg_meters *meters, account *each, const hg_error *cause) {
-    if (!each->is_failing)
-        hg_log(HG_LOG_WARNING, "%s: %s; its energy is modelled until the meter reads again", each->device->name,
-               cause->text);
-    each->is_failing = true;
-    each->has_window = false;
+void hg_meters_add_worker(hg_meters *meters) {
     pthread_mutex_lock(&meters->mutex);
-    each->tariff.is_metered = false;
+    assert(meters->worker_count < MAX_WORKERS);
+    pthread_getcpuclockid(pthread_self(), &meters->worker_clocks[meters->worker_count++]);
     pthread_mutex_unlock(&meters->mutex);
 }
 
-static void sample_account(hg_meters *meters, account *each, uint64_t now_ns) {
-    reading now = {.time_ns = now_ns}, start = each->window_start;
-    hg_error err;
-    if (each->device->meter->read(each->device->meter, &now.energy_uj, &err) != HG_OK) {
-        note_gap(meters, each, &err);
-        return;
-    }
-    each->is_failing = false;
-    if (each->device->is_host) now.host_busy_ns = read_host_busy_ns(meters->stat_path);
-
+void hg_meters_remove_worker(hg_meters *meters) {
+    clockid_t own, *each = meters->worker_clocks;
+    pthread_getcpuclockid(pthread_self(), &own);
     pthread_mutex_lock(&meters->mutex);
-    now.own_busy_ns = each->own_busy_ns;
-    hg_meter_window window = {
-        .duration_ns = now.time_ns - start.time_ns,
-        .energy_uj = now.energy_uj - start.energy_uj,
-        .busy_ns = hg_max(now.own_busy_ns - start.own_busy_ns, now.host_busy_ns - start.host_busy_ns),
+    while (*each != own) each++;
+    *each = meters->worker_clocks[--meters->worker_count];
+    meters->past_workers_ns += hg_clock_ns(own);
+    pthread_mutex_unlock(&meters->mutex);
+}
+
+static uint64_t read_compute_ns(hg_meters *meters, const hg_device *cpu) {
+    pthread_mutex_lock(&meters->mutex);
+    uint64_t total_ns = meters->past_workers_ns;
+    for (size_t i = 0; i < meters->worker_count; i++) total_ns += hg_clock_ns(meters->worker_clocks[i]);
+    pthread_mutex_unlock(&meters->mutex);
+    return total_ns + hg_cpu_worker_time_ns(cpu);
+}
+
+static hg_status read_at_step(hg_meter *meter, uint64_t *total_uj, hg_error *err) {
+    HG_TRY(meter->read(meter, total_uj, err));
+    if (!meter->is_stepped) return HG_OK;
+    uint64_t first_uj = *total_uj;
+    for (int poll = 0; poll < STEP_POLLS && *total_uj == first_uj; poll++) {
+        usleep(STEP_POLL_US);
+        HG_TRY(meter->read(meter, total_uj, err));
+    }
+    return *total_uj == first_uj ? hg_fail(err, HG_DEVICE, "its energy counter has stopped") : HG_OK;
+}
+
+static totals read_totals(hg_meters *meters, size_t index, hg_error *failure) {
+    hg_device *device = meters->gauges[index].device;
+    totals now = {0};
+    bool has_counter = hg_meter_has_counter(&meters->identities[index]);
+    now.has_energy = has_counter && read_at_step(device->meter, &now.energy_uj, failure) == HG_OK;
+    if (!device->is_host) return now;
+    now.compute_ns = read_compute_ns(meters, device);
+    now.process_ns = hg_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    /* RAPL covers the whole host, while the model covers only this process. */
+    if (has_counter) now.host_ns = hg_host_busy_ns(meters->root);
+    return now;
+}
+
+static void announce_change(hg_meters *meters, const char *device, bool has_energy, const hg_error *failure) {
+    if (has_energy)
+        hg_announce(meters->ledger, HG_LOG_INFO, (hg_event){.kind = "meter_back", .device = device},
+                    "%s: its meter reads again", device);
+    else
+        hg_announce(meters->ledger, HG_LOG_WARNING, (hg_event){.kind = "meter_gap", .device = device},
+                    "%s: %s; its energy is modelled until the meter reads again", device, failure->text);
+}
+
+static int64_t wall_clock_us(void) { return (int64_t)(hg_clock_ns(CLOCK_REALTIME) / 1000); }
+
+static void sample(hg_meters *meters, size_t index) {
+    gauge *each = &meters->gauges[index];
+    hg_error failure;
+    totals now = read_totals(meters, index, &failure), last = each->last;
+    hg_reading reading = {
+        .time_ns = hg_now_ns(),
+        .time_us = wall_clock_us(),
+        .has_energy = last.has_energy && now.has_energy && now.energy_uj > last.energy_uj,
+        .energy_uj = (int64_t)(now.energy_uj - last.energy_uj),
+        .has_cpu_times = each->device->is_host,
+        .process_ns = now.process_ns - last.process_ns,
+        .compute_ns = now.compute_ns - last.compute_ns,
     };
-    bool awaits_run = each->has_window && each->run_count > 0 && hg_window_is_quiet(&window);
-    if (each->has_window && !awaits_run) hg_tariff_learn(&each->tariff, &window);
-    pthread_mutex_unlock(&meters->mutex);
-
-    if (!awaits_run) each->window_start = now;
-    each->has_window = true;
+    if (last.host_ns && now.host_ns > last.host_ns + reading.process_ns)
+        reading.others_ns = now.host_ns - last.host_ns - reading.process_ns;
+    if (!hg_accounts_read(meters->accounts, index, &reading)) return;
+    each->last = now;
+    if (now.has_energy != last.has_energy) announce_change(meters, each->device->name, now.has_energy, &failure);
 }
 
-void hg_meters_sample(hg_meters *meters, uint64_t now_ns) {
-    for (size_t i = 0; i < meters->count; i++)
-        if (has_counter(&meters->accounts[i])) sample_account(meters, &meters->accounts[i], now_ns);
+void hg_meters_sample(hg_meters *meters) {
+    for (size_t i = 0; i < meters->count; i++) sample(meters, i);
 }
 
 static void *keep_sampling(void *context) {
     hg_meters *meters = context;
     pthread_setname_np(pthread_self(), "hg-meters");
     for (;;) {
-        uint64_t now_ns = hg_now_ns();
-        hg_meters_sample(meters, now_ns);
-        struct timespec next = hg_timespec(now_ns + WINDOW_NS);
+        struct timespec next = hg_timespec(hg_now_ns() + WINDOW_NS);
         int result;
         do result = sem_clockwait(&meters->stop, CLOCK_MONOTONIC, &next);
         while (result != 0 && errno == EINTR);
         if (result == 0) return NULL;
+        hg_meters_sample(meters);
     }
 }
 
 hg_status hg_meters_start(hg_meters *meters, hg_error *err) {
-    bool needs_sampler = false;
-    for (size_t i = 0; i < meters->count; i++) needs_sampler |= has_counter(&meters->accounts[i]);
-    if (needs_sampler && pthread_create(&meters->sampler, NULL, keep_sampling, meters) != 0)
-        return hg_fail(err, HG_NO_MEMORY, "the meters' thread cannot be started");
-    meters->has_sampler = needs_sampler;
+    meters->has_sampler = pthread_create(&meters->sampler, NULL, keep_sampling, meters) == 0;
+    return meters->has_sampler ? HG_OK : hg_fail(err, HG_NO_MEMORY, "the meters' thread cannot be started");
+}
+
+hg_status hg_meters_open(hg_meters *meters, hg_ledger *ledger,
+                         void (*on_closing)(void *context, const hg_closing *closing), void *context, hg_error *err) {
+    meters->ledger = ledger;
+    for (size_t i = 0; i < meters->count; i++) {
+        gauge *each = &meters->gauges[i];
+        hg_error failure;
+        each->last = read_totals(meters, i, &failure);
+        if (hg_meter_has_counter(&meters->identities[i]) && !each->last.has_energy)
+            announce_change(meters, each->device->name, false, &failure);
+    }
+    hg_accounts_options options = {meters->identities, meters->tariffs, meters->count, hg_now_ns(),
+                                   wall_clock_us(),    on_closing,      context};
+    return hg_accounts_create(&options, &meters->accounts, err);
+}
+
+static void describe_meter(hg_meters *meters, size_t index, hg_device *device) {
+    const hg_meter *meter = device->meter;
+    gauge *each = &meters->gauges[index];
+    each->device = device;
+    if (meter->name[0])
+        memcpy(each->name, meter->name, sizeof each->name);
+    else
+        snprintf(each->name, sizeof each->name, "%s:%s", meter->source, device->name);
+    meters->identities[index] =
+        (hg_meter_identity){meters->host.id, meters->host.name, each->name, device->name, meter->source};
+    meters->tariffs[index] =
+        (hg_tariff){meter->idle_watts, meter->busy_watts, .max_busy_watts = device->is_host ? 0 : meter->busy_watts};
+}
+
+static void describe_meters(hg_meters *meters, const hg_device_list *devices, const hg_meter_options *options) {
+    hg_host_identify(meters->root, &meters->host);
+    for (size_t i = 0; i < devices->count; i++) describe_meter(meters, i, devices->devices[i]);
+    for (const hg_idle_watts *idle = options->idle; idle < options->idle + options->idle_count; idle++) {
+        size_t index = hg_device_index(devices, idle->device);
+        if (index == devices->count) {
+            hg_log(HG_LOG_WARNING, "--idle-watts names %s, which is not open", idle->device);
+            continue;
+        }
+        meters->tariffs[index].idle_watts = idle->watts;
+        meters->tariffs[index].is_rest_given = true;
+    }
+}
+
+hg_status hg_meters_create(const hg_device_list *devices, const hg_meter_options *options, hg_meters **out,
+                           hg_error *err) {
+    hg_meters *meters = *out = malloc(sizeof *meters);
+    if (!meters) return hg_fail(err, HG_NO_MEMORY, "no memory for the meters");
+    *meters = (hg_meters){
+        .root = options->root ? options->root : "", .count = devices->count, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    sem_init(&meters->stop, 0, 0);
+    describe_meters(meters, devices, options);
     return HG_OK;
 }
 
-hg_status hg_meters_create(const hg_device_list *devices, const char *root, hg_meters **out, hg_error *err) {
-    hg_meters *meters = *out = malloc(sizeof *meters);
-    if (!meters) return hg_fail(err, HG_NO_MEMORY, "no memory for the meters");
-    *meters = (hg_meters){.mutex = PTHREAD_MUTEX_INITIALIZER, .count = devices->count};
-    sem_init(&meters->stop, 0, 0);
-    snprintf(meters->stat_path, sizeof meters->stat_path, "%s/proc/stat", root);
-    for (size_t i = 0; i < devices->count; i++) {
-        const hg_meter *meter = devices->devices[i]->meter;
-        meters->accounts[i].device = devices->devices[i];
-        meters->accounts[i].tariff = (hg_tariff){.idle_watts = meter->idle_watts, .busy_watts = meter->busy_watts};
-    }
-    return HG_OK;
+const hg_meter_identity *hg_meters_identities(const hg_meters *meters) { return meters->identities; }
+
+hg_accounts *hg_meters_accounts(const hg_meters *meters) { return meters->accounts; }
+
+void hg_meters_stop(hg_meters *meters) {
+    if (!meters || !meters->accounts) return;
+    sem_post(&meters->stop);
+    if (meters->has_sampler) pthread_join(meters->sampler, NULL);
+    hg_meters_sample(meters);
+    hg_accounts_destroy(meters->accounts);
+    meters->accounts = NULL;
 }
 
 void hg_meters_destroy(hg_meters *meters) {
     if (!meters) return;
-    sem_post(&meters->stop);
-    if (meters->has_sampler) pthread_join(meters->sampler, NULL);
+    hg_meters_stop(meters);
     sem_destroy(&meters->stop);
     free(meters);
-}
-
-void hg_meters_count_runs(hg_meters *meters, uint32_t devices, int change) {
-    for (size_t i = 0; i < meters->count; i++)
-        if (devices >> i & 1) meters->accounts[i].run_count += change;
-}
-
-static void add_source(hg_ledger_row *row, const char *source) {
-    if (strstr(row->energy_source, source)) return;
-    size_t used = strlen(row->energy_source);
-    snprintf(row->energy_source + used, sizeof row->energy_source - used, "%s%s", used ? "+" : "", source);
-}
-
-void hg_meters_charge(hg_meters *meters, const uint64_t busy_ns[HG_MAX_DEVICES], hg_ledger_row *row) {
-    pthread_mutex_lock(&meters->mutex);
-    for (size_t i = 0; i < meters->count; i++) {
-        account *each = &meters->accounts[i];
-        if (!busy_ns[i]) continue;
-        if (!row->energy_uj) row->energy_source[0] = '\0';
-        each->own_busy_ns += busy_ns[i];
-        row->energy_uj += (int64_t)ceil(each->tariff.busy_watts * (double)busy_ns[i] / 1000);
-        add_source(row, each->tariff.is_metered ? each->device->meter->source : HG_MODELLED_SOURCE);
-    }
-    pthread_mutex_unlock(&meters->mutex);
 }

@@ -1,28 +1,45 @@
-/* Turns a request's busy time into its energy, at rates that a sampler keeps in line with the devices' meters.
- * Safe from any thread; only hg_meters_sample ever reads a meter. */
+/* Reads each device's meter about once a second, on a thread of its own, and gives the readings to the accounts. */
 #pragma once
 
 #include "models/plan.h"
-#include "store/row.h"
-
-/* The source of a figure that no counter stands behind. */
-#define HG_MODELLED_SOURCE "model"
+#include "store/accounts/accounts.h"
+#include "store/ledger.h"
 
 typedef struct hg_meters hg_meters;
 
-/* `root` is put before /proc; it is "" outside tests. The devices outlive the result. */
-HG_MUST_CHECK hg_status hg_meters_create(const hg_device_list *devices, const char *root, hg_meters **out,
-                                         hg_error *err);
+/* One --idle-watts. */
+typedef struct {
+    char device[16];
+    double watts;
+} hg_idle_watts;
+
+typedef struct {
+    const char *root; /* put before /proc; NULL outside tests */
+    hg_idle_watts idle[HG_MAX_DEVICES];
+    size_t idle_count;
+} hg_meter_options;
+
+/* The devices outlive the result. */
+HG_MUST_CHECK hg_status hg_meters_create(const hg_device_list *devices, const hg_meter_options *options,
+                                         hg_meters **out, hg_error *err);
+/* One for each device. */
+const hg_meter_identity *hg_meters_identities(const hg_meters *meters);
+
+/* Opens the first windows. Each that closes goes to `on_closing`, and news of the meters to the ledger, if any. */
+HG_MUST_CHECK hg_status hg_meters_open(hg_meters *meters, hg_ledger *ledger,
+                                       void (*on_closing)(void *context, const hg_closing *closing), void *context,
+                                       hg_error *err);
+hg_accounts *hg_meters_accounts(const hg_meters *meters);
+
+/* Ends each meter's window. One thread at a time. */
+void hg_meters_sample(hg_meters *meters);
+/* Has a thread do that every second. */
+HG_MUST_CHECK hg_status hg_meters_start(hg_meters *meters, hg_error *err);
+/* Closes the last windows, and so settles every request. No run is under way. */
+void hg_meters_stop(hg_meters *meters);
 void hg_meters_destroy(hg_meters *meters);
 
-/* Reads each counter, and learns from the time since the last call. One thread at a time. */
-void hg_meters_sample(hg_meters *meters, uint64_t now_ns);
-/* Has a thread sample every second, if any device has a counter. */
-HG_MUST_CHECK hg_status hg_meters_start(hg_meters *meters, hg_error *err);
-
-/* Adds `change`, 1 or -1, to the runs that are under way on each device in the set. Their time is told only when they
- * end, and until then the device must not be thought at rest. */
-void hg_meters_count_runs(hg_meters *meters, uint32_t devices, int change);
-
-/* Adds a run's energy and its sources to the row. */
-void hg_meters_charge(hg_meters *meters, const uint64_t busy_ns[HG_MAX_DEVICES], hg_ledger_row *row);
+/* A thread that runs models calls these first and last. Requests are never charged more CPU time than such threads
+ * have had. */
+void hg_meters_add_worker(hg_meters *meters);
+void hg_meters_remove_worker(hg_meters *meters);

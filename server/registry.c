@@ -5,14 +5,15 @@
 #include <string.h>
 
 #include "server/cache_size.h"
-#include "server/log.h"
+#include "server/events.h"
 
-static void mark_if_failed(hg_lane *lane, hg_status status) {
+static void mark_if_failed(const hg_registry *registry, hg_lane *lane, hg_status status) {
     if (status == HG_OK) return;
     if (status == HG_NO_MEMORY) hg_error_prefix(&lane->failure, "it does not fit in --max-memory");
     hg_lane_unload(lane);
     lane->served.failure = lane->failure.text;
-    hg_log(HG_LOG_ERROR, "%s did not load: %s", lane->served.name, lane->failure.text);
+    hg_announce(registry->ledger, HG_LOG_ERROR, (hg_event){.kind = "load_failed", .model = lane->served.name},
+                "%s did not load: %s", lane->served.name, lane->failure.text);
 }
 
 /* For a source that cannot be found, and so has no default name: its last part, less any ending. */
@@ -35,7 +36,8 @@ static const char *version_in_path(const char *folder, const char *path) {
     return digits > 0 && digits <= HG_MAX_VERSION_DIGITS && below[digits] == '/' ? below : NULL;
 }
 
-static void locate(hg_lane *lane, const hg_source *source, const hg_registry_options *options) {
+static void locate(const hg_registry *registry, hg_lane *lane, const hg_source *source,
+                   const hg_registry_options *options) {
     hg_status status = hg_model_locate(source->location, options->progress, options->progress_context, &lane->location,
                                        &lane->failure);
     if (source->name)
@@ -47,7 +49,7 @@ static void locate(hg_lane *lane, const hg_source *source, const hg_registry_opt
     if (version) snprintf(lane->version, sizeof lane->version, "%lld", strtoll(version, NULL, 10));
     if (status == HG_NOT_FOUND && hg_is_repository(source->location))
         hg_error_set(&lane->failure, "%s is a model repository; give it with --model-repository", source->location);
-    mark_if_failed(lane, status);
+    mark_if_failed(registry, lane, status);
     if (status == HG_OK && strcmp(source->location, lane->location.path) != 0)
         hg_log(HG_LOG_INFO, "%s is read from %s", lane->served.name, lane->location.path);
     if (status == HG_OK && lane->location.warning.text[0]) hg_log(HG_LOG_WARNING, "%s", lane->location.warning.text);
@@ -59,8 +61,8 @@ static hg_status locate_all(hg_registry *registry, const hg_sources *sources, co
     if (!registry->lanes) return hg_fail(err, HG_NO_MEMORY, "no memory to list %zu models", sources->count);
     for (size_t i = 0; i < sources->count; i++) {
         hg_lane *lane = &registry->lanes[registry->count++];
-        hg_lane_init(lane);
-        locate(lane, &sources->items[i], options);
+        hg_lane_init(lane, options->accounts);
+        locate(registry, lane, &sources->items[i], options);
         const hg_lane *first = hg_registry_find(registry, lane->served.name);
         if (first != lane)
             return hg_fail(err, HG_INVALID, "%s and %s are both named '%s'; rename one with NAME=MODEL",
@@ -92,7 +94,7 @@ static hg_status check_any_loaded(const hg_registry *registry, hg_error *err) {
     return hg_fail(err, HG_INVALID, "no model loaded");
 }
 
-static void log_placement(const hg_lane *lane) {
+static void announce_placement(const hg_registry *registry, const hg_lane *lane) {
     const hg_draft *draft = &lane->draft;
     char places[HG_MAX_DEVICES * 48];
     size_t used = 0, weight_bytes = 0;
@@ -102,8 +104,9 @@ static void log_placement(const hg_lane *lane) {
         if (hg_draft_devices(draft) >> device & 1)
             used += snprintf(places + used, sizeof places - used, "%s%s (%zu layers)", used ? " and " : "",
                              draft->devices->devices[device]->name, hg_draft_layers_on(draft, device));
-    hg_log(HG_LOG_INFO, "%s runs on %.*s, as plan %s, with %.1f MB of weights", lane->served.name, (int)used, places,
-           draft->plan.id, weight_bytes / 1e6);
+    hg_announce(registry->ledger, HG_LOG_INFO, (hg_event){.kind = "load", .model = lane->served.name},
+                "%s runs on %.*s, as plan %s, with %.1f MB of weights", lane->served.name, (int)used, places,
+                draft->plan.id, weight_bytes / 1e6);
 }
 
 static bool is_onnx(const hg_lane *lane) {
@@ -162,7 +165,7 @@ static void add_caches(hg_registry *registry, const hg_registry_options *options
         for (size_t device = 0; is_decoder(lane) && device < HG_MAX_DEVICES; device++)
             room.decoder_counts[device] += hg_draft_devices(&lane->draft) >> device & 1;
     for (hg_lane *lane = registry->lanes; lane < end; lane++)
-        if (is_decoder(lane)) mark_if_failed(lane, hg_lane_add_cache(lane, &room, &lane->failure));
+        if (is_decoder(lane)) mark_if_failed(registry, lane, hg_lane_add_cache(lane, &room, &lane->failure));
 }
 
 static hg_status load_all(hg_registry *registry, const hg_registry_options *options, const hg_device_list *devices,
@@ -170,14 +173,14 @@ static hg_status load_all(hg_registry *registry, const hg_registry_options *opti
     const hg_pins *pins = &options->pins;
     hg_lane *end = registry->lanes + registry->count;
     for (hg_lane *lane = registry->lanes; lane < end; lane++)
-        if (!lane->served.failure) mark_if_failed(lane, read_model(lane, budget, &lane->failure));
+        if (!lane->served.failure) mark_if_failed(registry, lane, read_model(lane, budget, &lane->failure));
     HG_TRY(check_any_loaded(registry, err));
     for (size_t i = 0; i < pins->pin_count; i++) HG_TRY(check_pin_matches(registry, &pins->pins[i], err));
 
     hg_machine machine = {.devices = devices, .host_budget = budget};
     for (hg_lane *lane = registry->lanes; lane < end; lane++) {
-        if (lane->model) mark_if_failed(lane, hg_lane_place(lane, pins, &machine, &lane->failure));
-        if (lane->model) log_placement(lane);
+        if (lane->model) mark_if_failed(registry, lane, hg_lane_place(lane, pins, &machine, &lane->failure));
+        if (lane->model) announce_placement(registry, lane);
         lane->served.model = lane->model;
         lane->served.text = lane->text;
         lane->served.speech = lane->speech;
@@ -188,7 +191,7 @@ static hg_status load_all(hg_registry *registry, const hg_registry_options *opti
 
 hg_status hg_registry_load(hg_registry *registry, const hg_registry_options *options, const hg_device_list *devices,
                            hg_memory_budget *budget, hg_error *err) {
-    *registry = (hg_registry){0};
+    *registry = (hg_registry){.ledger = options->ledger};
     HG_TRY(hg_pins_check(&options->pins, devices, err));
     hg_sources sources;
     hg_status status = hg_sources_list(&sources, &options->sources, err);

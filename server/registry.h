@@ -3,6 +3,7 @@
 
 #include "server/lane.h"
 #include "server/sources.h"
+#include "store/ledger.h"
 
 typedef struct {
     hg_source_options sources;
@@ -11,11 +12,14 @@ typedef struct {
     size_t max_sequences;           /* that a decoder runs at once; the service sets it. With 0 no cache is made */
     hg_download_progress *progress; /* or NULL */
     void *progress_context;
+    hg_accounts *accounts; /* the service sets these two */
+    hg_ledger *ledger;
 } hg_registry_options;
 
 typedef struct {
     hg_lane *lanes;
     size_t count;
+    hg_ledger *ledger; /* for events; or NULL */
 } hg_registry;
 
 /* Logs where each model runs. One that does not load is listed with its reason. It is a failure if none loads, if two

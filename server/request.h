@@ -11,7 +11,7 @@
 #include "models/runner.h"
 #include "models/speech/transcriber.h"
 #include "models/text/generate/generator.h"
-#include "store/row.h"
+#include "store/accounts/accounts.h"
 
 typedef struct hg_request hg_request;
 
@@ -28,9 +28,9 @@ struct hg_request {
     /* Charged to the server's memory budget. The route keeps its parsed inputs here, and the outputs arrive here. */
     hg_arena arena;
 
-    /* Init fills `id`, for X-Request-Id. The route fills `route`, `model` and `caller_id`. The service fills `plan`,
-     * `energy_uj` and `energy_source`, for the reply's other headers: init gives them the values of a request that
-     * never ran. */
+    /* Init fills `id`, for X-Request-Id. The route fills `route`, `tenant`, `model` and `caller_id`. The service fills
+     * `plan`, `energy_uj` and `energy_source`, for the reply's other headers: init gives them the values of a request
+     * that never ran. */
     hg_ledger_row row;
 
     /* The route fills `inputs` and `wanted`; the results are there for `on_computed`. */
@@ -56,6 +56,7 @@ struct hg_request {
 
     /* The scheduler's. */
     hg_request *next;
+    hg_tab *tab;
     struct hg_lane *lane;
     uint64_t queued_ns;
     size_t input_bytes;

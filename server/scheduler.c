@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "server/log.h"
+#include "server/events.h"
 
 enum {
     MAX_WORKERS = HG_MAX_DEVICES * HG_SEATS,
@@ -123,7 +123,9 @@ static void build_copy(hg_scheduler *scheduler, hg_lane *lane, size_t card) {
     pthread_mutex_lock(&scheduler->mutex);
     lane->replicas[card].state = status == HG_OK ? HG_REPLICA_READY : HG_REPLICA_REFUSED;
     if (status == HG_OK)
-        hg_log(HG_LOG_INFO, "%s is busy, and now runs on %s too", name, card_name);
+        hg_announce(scheduler->registry->ledger, HG_LOG_INFO,
+                    (hg_event){.kind = "plan", .model = name, .device = card_name},
+                    "%s is busy, and now runs on %s too", name, card_name);
     else
         hg_log(HG_LOG_WARNING, "%s is busy, but cannot be copied to %s: %s", name, card_name, err.text);
 }
@@ -151,12 +153,15 @@ static void note_card_failure(hg_scheduler *scheduler, hg_lane *lane, size_t car
         scheduler->devices->devices[job->status == HG_UNSUPPORTED ? card : job->failed_device]->name;
     if (job->status != HG_DEVICE) {
         if (!lane->has_warned_of_reruns)
-            hg_log(HG_LOG_WARNING, "%s: requests that do not fit on %s run on the CPU: %s", lane->served.name,
-                   card_name, job->error.text);
+            hg_announce(scheduler->registry->ledger, HG_LOG_WARNING,
+                        (hg_event){.kind = "plan", .model = lane->served.name, .device = card_name},
+                        "%s: requests that do not fit on %s run on the CPU: %s", lane->served.name, card_name,
+                        job->error.text);
         lane->has_warned_of_reruns = true;
     } else if (!(scheduler->failed_devices >> job->failed_device & 1)) {
-        hg_log(HG_LOG_ERROR, "%s is out of service, and its requests run again on the CPU: %s", card_name,
-               job->error.text);
+        hg_announce(scheduler->registry->ledger, HG_LOG_ERROR,
+                    (hg_event){.kind = "device_fault", .model = lane->served.name, .device = card_name},
+                    "%s is out of service, and its requests run again on the CPU: %s", card_name, job->error.text);
         scheduler->failed_devices |= 1u << job->failed_device;
     }
 }
@@ -221,7 +226,7 @@ static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
     pthread_mutex_unlock(&scheduler->mutex);
 
     if (status == HG_OK)
-        hg_batch_run(&batch, scheduler->registry, scheduler->meters);
+        hg_batch_run(&batch, scheduler->registry);
     else
         hg_batch_fail(&batch, status, &err);
     bool ran_in_turn = hg_batch_ran_in_turn(&batch);
@@ -246,7 +251,7 @@ static void run_step(worker *self, hg_lane *lane) {
     pthread_mutex_lock(&seat->mutex);
     if (status == HG_OK) status = hg_stepper_prepare(&seat->stepper, lane->task, &setting, &err);
     bool lacks_memory =
-        status == HG_OK && !hg_stepper_turn(&seat->stepper, &setting, scheduler->meters, &arrivals, &ended);
+        status == HG_OK && !hg_stepper_turn(&seat->stepper, &lane->replicas[self->device].charger, &arrivals, &ended);
     hg_cache_load cache_load = hg_stepper_cache_load(&seat->stepper);
     pthread_mutex_unlock(&seat->mutex);
     for (hg_request *request; (request = hg_request_queue_pop(&arrivals));) {
@@ -289,6 +294,7 @@ static void *work(void *context) {
     worker *self = context;
     hg_scheduler *scheduler = self->scheduler;
     pthread_setname_np(pthread_self(), "hg-run");
+    hg_meters_add_worker(scheduler->meters);
     pthread_mutex_lock(&scheduler->mutex);
     while (!scheduler->is_stopping) {
         if (take_turn(self)) continue;
@@ -297,6 +303,7 @@ static void *work(void *context) {
         self->is_idle = false;
     }
     pthread_mutex_unlock(&scheduler->mutex);
+    hg_meters_remove_worker(scheduler->meters);
     return NULL;
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "server/batch.h"
+#include "server/meters.h"
 
 typedef struct hg_scheduler hg_scheduler;
 

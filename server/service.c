@@ -33,27 +33,44 @@ static void log_ledger_news(void *context, const char *text) {
     hg_log(HG_LOG_WARNING, "%s", text);
 }
 
+static void take_closing(void *context, const hg_closing *closing) {
+    hg_service *service = context;
+    hg_metrics_count_closing(service->metrics, &hg_meters_identities(service->meters)[closing->window.meter], closing);
+    hg_ledger_close_window(service->ledger, closing);
+}
+
+/* Before any model loads, so that loading is on the books. */
+static hg_status open_books(hg_service *service, const hg_service_options *options, const hg_device_list *devices,
+                            hg_error *err) {
+    HG_TRY(hg_meters_create(devices, &options->meters, &service->meters, err));
+    hg_ledger_options ledger = {.path = options->ledger_path,
+                                .meters = hg_meters_identities(service->meters),
+                                .meter_count = devices->count,
+                                .lock_wait_ms = LEDGER_LOCK_WAIT_MS,
+                                .stall_ms = LEDGER_STALL_MS,
+                                .max_held_entries = LEDGER_MAX_HELD_ENTRIES,
+                                .on_news = log_ledger_news};
+    HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
+    HG_TRY(hg_meters_open(service->meters, service->ledger, take_closing, service, err));
+    return hg_meters_start(service->meters, err);
+}
+
 static hg_status start(hg_service *service, const hg_service_options *options, const hg_device_list *devices,
                        hg_error *err) {
     uint64_t seed;
     if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return hg_fail(err, HG_IO, "the kernel gives no random bytes");
     service->id_state = seed;
     HG_TRY(hg_metrics_create(&service->metrics, err));
-    hg_ledger_options ledger = {.path = options->ledger_path,
-                                .lock_wait_ms = LEDGER_LOCK_WAIT_MS,
-                                .stall_ms = LEDGER_STALL_MS,
-                                .max_held_entries = LEDGER_MAX_HELD_ENTRIES,
-                                .on_news = log_ledger_news};
-    HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
+    HG_TRY(open_books(service, options, devices, err));
     hg_registry_options registry = options->registry;
+    registry.accounts = hg_meters_accounts(service->meters);
+    registry.ledger = service->ledger;
     registry.max_sequences = options->limits.max_batch;
     HG_TRY(hg_registry_load(&service->registry, &registry, devices, service->budget, err));
     for (size_t i = 0; i < service->registry.count; i++)
         hg_metrics_add_model(service->metrics, service->registry.lanes[i].served.name);
     hg_registry_add_standbys(&service->registry, service->budget);
     malloc_trim(0); /* loading leaves the heap full of holes */
-    HG_TRY(hg_meters_create(devices, "", &service->meters, err));
-    HG_TRY(hg_meters_start(service->meters, err));
     hg_scheduler_limits limits = options->limits;
     limits.max_waiting_bytes = (service->budget->limit_bytes - hg_memory_used_bytes(service->budget)) / WAITING_SHARE;
     return hg_scheduler_create(&service->registry, devices, service->meters, service->budget, limits,
@@ -77,6 +94,7 @@ hg_status hg_service_create(const hg_service_options *options, const hg_device_l
 void hg_service_destroy(hg_service *service) {
     if (!service) return;
     hg_scheduler_destroy(service->scheduler);
+    hg_meters_stop(service->meters);
     hg_ledger_close(service->ledger);
     hg_meters_destroy(service->meters);
     hg_registry_fini(&service->registry);
@@ -131,7 +149,7 @@ static void format_id(char id[HG_ROW_ID_BYTES], uint64_t time_us, uint64_t bits)
 void hg_request_init(hg_request *request, hg_service *service) {
     *request = (hg_request){
         .arena.budget = service->budget,
-        .row = {.started_us = hg_clock_ns(CLOCK_REALTIME) / 1000, .plan = "none", .energy_source = HG_MODELLED_SOURCE},
+        .row = {.started_us = hg_clock_ns(CLOCK_REALTIME) / 1000, .plan = "none", .energy_source = HG_SOURCE_MODEL},
         .job.arena = &request->arena,
         .service = service,
         .started_ns = hg_now_ns(),
@@ -168,5 +186,7 @@ static void tell_recorded(void *context, const hg_error *failure) {
 
 void hg_service_record(hg_service *service, hg_request *request, int http_status) {
     request->row.status = http_status;
+    hg_tab *tab = request->tab; /* the request may be gone by the time the append returns */
     hg_ledger_append(service->ledger, &request->row, tell_recorded, request);
+    hg_accounts_release(hg_meters_accounts(service->meters), tab);
 }

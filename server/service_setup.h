@@ -6,6 +6,7 @@
 typedef struct {
     hg_registry_options registry;
     hg_scheduler_limits limits;
+    hg_meter_options meters;
     const char *ledger_path;
 } hg_service_options;
 

@@ -44,35 +44,25 @@ static void let_ended_go(hg_stepper *stepper, hg_request_queue *ended) {
     }
 }
 
-static void charge_share(hg_meters *meters, const hg_forward_result *run, size_t share, size_t whole,
-                         hg_ledger_row *row) {
-    uint64_t busy_ns[HG_MAX_DEVICES];
-    for (size_t i = 0; i < HG_MAX_DEVICES; i++) busy_ns[i] = run->busy_ns[i] * share / whole;
-    hg_meters_charge(meters, busy_ns, row);
-}
-
-static size_t share_of(const hg_request *request) { return request->step.prefill_share + request->step.decode_share; }
-
-static void charge(const hg_request_queue *taken, const hg_plan *plan, hg_meters *meters, const hg_forward_result *run,
-                   uint64_t start_ns) {
-    uint64_t end_ns = hg_now_ns();
-    size_t member_count = 0, whole = 0;
-    for (const hg_request *each = taken->first; each; each = each->next) {
-        member_count += share_of(each) > 0;
-        whole += share_of(each);
+/* A step that failed says nothing of its members, so all who waited for it share it. */
+static void charge(const hg_request_queue *taken, hg_charger *charger, const hg_run *run, const uint64_t *busy_ns,
+                   bool has_failed) {
+    hg_member members[HG_MAX_BATCH];
+    size_t count = 0;
+    for (hg_request *each = taken->first; each; each = each->next) {
+        hg_step_part part = has_failed ? (hg_step_part){.prefill_share = 1} : each->step;
+        if (part.prefill_share || part.decode_share)
+            members[count++] = (hg_member){each, part.prefill_share, part.decode_share};
     }
-    for (hg_request *each = taken->first; each && whole; each = each->next) {
-        hg_ledger_row *row = &each->row;
-        if (!share_of(each)) continue;
-        charge_share(meters, run, each->step.prefill_share, whole, row);
-        int64_t before_uj = row->energy_uj;
-        charge_share(meters, run, each->step.decode_share, whole, row);
-        row->decode_uj += row->energy_uj - before_uj;
-        row->batch_size = hg_max(row->batch_size, (int64_t)member_count);
-        row->compute_us += hg_divide_up((int64_t)(end_ns - start_ns), 1000);
-        row->queue_us += (int64_t)(start_ns - each->queued_ns) / 1000;
-        each->queued_ns = end_ns;
-        memcpy(row->plan, plan->id, sizeof row->plan);
+    hg_charger_charge(charger, run, busy_ns, members, count);
+    for (size_t i = 0; i < count; i++) {
+        hg_request *request = members[i].request;
+        hg_ledger_row *row = &request->row;
+        row->batch_size = hg_max(row->batch_size, (int64_t)count);
+        row->compute_us += hg_divide_up((int64_t)(run->end_ns - run->start_ns), 1000);
+        row->queue_us += (int64_t)(run->start_ns - request->queued_ns) / 1000;
+        request->queued_ns = run->end_ns;
+        memcpy(row->plan, hg_engine_plan(charger->engine)->id, sizeof row->plan);
     }
 }
 
@@ -82,27 +72,33 @@ static bool may_wait_for_memory(hg_stepper *stepper) {
 }
 
 /* A lasting lack of memory costs only the newest request, for a start. */
-static bool run_step(hg_stepper *stepper, const hg_task_setting *setting, hg_meters *meters) {
-    hg_forward_result run = {0};
-    hg_error err;
-    hg_meters_count_runs(meters, setting->devices, 1);
-    uint64_t start_ns = hg_now_ns();
-    hg_status status = stepper->task->step(stepper->worker, &stepper->taken, &run, &err);
-    if (status == HG_OK) charge(&stepper->taken, hg_engine_plan(setting->engine), meters, &run, start_ns);
-    hg_meters_count_runs(meters, setting->devices, -1);
-    if (status == HG_OK) stepper->short_since_ns = 0;
-    if (status == HG_NO_MEMORY && may_wait_for_memory(stepper)) return false;
+static void fail_step(hg_stepper *stepper, hg_status status, size_t failed_device, const hg_error *cause) {
     if (status == HG_NO_MEMORY) stepper->short_since_ns = hg_now_ns() - MAX_SHORTAGE_NS + RELIEF_NS;
     hg_request *first_failed = status == HG_NO_MEMORY ? stepper->taken.last : stepper->taken.first;
-    for (hg_request *each = first_failed; each && status != HG_OK; each = each->next) {
-        hg_task_report(each, (hg_step_part){0}, status, &err);
-        each->job.failed_device = run.failed_device;
+    for (hg_request *each = first_failed; each; each = each->next) {
+        hg_task_report(each, (hg_step_part){0}, status, cause);
+        each->job.failed_device = failed_device;
     }
-    return true;
 }
 
-bool hg_stepper_turn(hg_stepper *stepper, const hg_task_setting *setting, hg_meters *meters, hg_request_queue *arrivals,
-                     hg_request_queue *ended) {
+static bool run_step(hg_stepper *stepper, hg_charger *charger) {
+    hg_forward_result result = {0};
+    hg_error err;
+    hg_run run;
+    hg_charger_begin(charger, &run);
+    hg_status status = stepper->task->step(stepper->worker, &stepper->taken, &result, &err);
+    run.end_ns = hg_now_ns();
+    bool must_wait = status == HG_NO_MEMORY && may_wait_for_memory(stepper);
+    if (status == HG_OK)
+        stepper->short_since_ns = 0;
+    else if (!must_wait)
+        fail_step(stepper, status, result.failed_device, &err);
+    if (status != HG_NO_MEMORY) charge(&stepper->taken, charger, &run, result.busy_ns, status != HG_OK);
+    hg_charger_end(charger, &run);
+    return !must_wait;
+}
+
+bool hg_stepper_turn(hg_stepper *stepper, hg_charger *charger, hg_request_queue *arrivals, hg_request_queue *ended) {
     if (!stepper->taken.count) stepper->short_since_ns = 0;
     for (hg_request *each; (each = hg_request_queue_pop(arrivals));) {
         each->job.status = HG_OK;
@@ -111,7 +107,7 @@ bool hg_stepper_turn(hg_stepper *stepper, const hg_task_setting *setting, hg_met
         stepper->task->add(stepper->worker, each);
     }
     let_ended_go(stepper, ended);
-    bool has_run = !stepper->taken.count || run_step(stepper, setting, meters);
+    bool has_run = !stepper->taken.count || run_step(stepper, charger);
     let_ended_go(stepper, ended);
     return has_run;
 }

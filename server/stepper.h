@@ -2,7 +2,7 @@
  * one run of the model. */
 #pragma once
 
-#include "server/meters.h"
+#include "server/charging.h"
 #include "server/tasks/task.h"
 
 /* Zeroed, it is idle. One thread at a time. */
@@ -23,5 +23,4 @@ void hg_stepper_fini(hg_stepper *stepper);
 /* For a prepared stepper. Takes the `arrivals`, runs once, and charges each request its share. A request that is done,
  * cancelled or failed moves to `ended`, with its `job.status`. False if nothing could run for lack of memory: the
  * caller should free some, and wait a little. */
-bool hg_stepper_turn(hg_stepper *stepper, const hg_task_setting *setting, hg_meters *meters, hg_request_queue *arrivals,
-                     hg_request_queue *ended);
+bool hg_stepper_turn(hg_stepper *stepper, hg_charger *charger, hg_request_queue *arrivals, hg_request_queue *ended);

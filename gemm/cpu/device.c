@@ -284,9 +284,15 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
     }
     snprintf(self->base.description, sizeof self->base.description, "%s, %d thread%s, %s kernels",
              hg_cpu_read_brand().text, threads, threads == 1 ? "" : "s", hg_cpu_isa_name(features_used));
-    hg_cpu_meter_options meter = {
-        .threads = threads, .idle_watts = options->idle_watts, .full_watts = options->full_watts};
+    hg_cpu_meter_options meter = {.powercap_folder = options->powercap_folder,
+                                  .threads = threads,
+                                  .idle_watts = options->idle_watts,
+                                  .full_watts = options->full_watts};
     return hg_cpu_meter_create(&meter, &self->base.meter, err);
+}
+
+uint64_t hg_cpu_worker_time_ns(const hg_device *device) {
+    return hg_pool_worker_time_ns(((const cpu_device *)device)->cpu.pool);
 }
 
 hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *err) {

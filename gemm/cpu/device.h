@@ -11,6 +11,9 @@ typedef struct {
     const char *max_isa;      /* "portable", "avx2", "avx512", "avx512_vnni" or "avx512_bf16"; NULL: HELMGEMM_MAX_ISA */
     double idle_watts, full_watts; /* a thread's, for the modelled meter; 0: by the CPU's family */
     bool keeps_int8;               /* a layer that is asked for in int8 gets it, even where w8 is faster */
+    const char *powercap_folder;   /* NULL: the kernel's */
 } hg_cpu_options;
 
 HG_MUST_CHECK hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *err);
+/* The CPU time of the device's own threads. The thread that submits a step works on it too. */
+uint64_t hg_cpu_worker_time_ns(const hg_device *device);

@@ -7,8 +7,9 @@ enum { HG_RAPL_ZONES = 64 };
 
 typedef struct {
     char name[32];
-    int file;
-    uint64_t range_uj, last_uj, last_ns;
+    char *folder;
+    uint64_t range_uj, last_uj;
+    uint64_t moved_ns; /* when it was last seen to change */
 } hg_rapl_zone;
 
 typedef struct {
@@ -19,7 +20,7 @@ typedef struct {
 
 /* Fails unless every zone that counts can be read, and says why in words for the operator. */
 HG_MUST_CHECK hg_status hg_rapl_init(hg_rapl *rapl, const char *folder, hg_error *err);
-/* Microjoules since init. Counters wrap within minutes, so call it every few seconds. A counter that was reset fails
- * one call, and counts on from its new value. */
+/* Microjoules since init. Counters wrap within minutes, so call it every few seconds. It fails while any counter is
+ * unreadable or stands still. One that was reset fails one call, and counts on from its new value. */
 HG_MUST_CHECK hg_status hg_rapl_read(hg_rapl *rapl, uint64_t *total_uj, hg_error *err);
 void hg_rapl_fini(hg_rapl *rapl);

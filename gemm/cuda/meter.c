@@ -100,8 +100,10 @@ hg_status hg_cuda_meter_create(const char *pci_bus_id, hg_meter **out, hg_error 
     hg_meter *base = &meter->base;
     base->read = has_counter ? read_counter : read_model;
     base->source = has_counter ? "nvml" : "model";
+    base->is_stepped = has_counter;
     base->idle_watts = meter->limit_watts / LIMIT_OVER_IDLE;
     base->busy_watts = meter->limit_watts - base->idle_watts;
+    snprintf(base->name, sizeof base->name, "%s:%s", base->source, pci_bus_id);
     if (has_counter)
         snprintf(base->note, sizeof base->note, "NVML's energy counter, for the whole board at %s", pci_bus_id);
     else

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "models/run/parts.h"
+#include "models/run/profile.h"
 
 typedef struct {
     hg_binding *binding;
@@ -85,11 +86,20 @@ static hg_stage transfer_stage(const binder *b, const hg_action *action) {
                       .is_upload = is_upload};
 }
 
+static hg_status find_tally(const binder *b, const hg_traced *traced, const hg_step *step, hg_step_tally *out) {
+    hg_step_report report = hg_step_describe(step, traced->device, 1);
+    int32_t layer = traced->node && (report.is_layer || step->kind == HG_STEP_DEPTHWISE) ? traced->node->layer : -1;
+    out->line = hg_tally_find(b->engine->tally, layer, traced->device, layer < 0 ? HG_PRECISION_F32 : step->precision);
+    out->operations = (uint64_t)report.operations;
+    return out->line ? HG_OK : hg_fail(b->err, HG_NO_MEMORY, "out of memory for a layer's tally");
+}
+
 static hg_status list_stages(binder *b, const hg_schedule *schedule) {
     hg_binding *binding = b->binding;
     binding->stages = hg_arena_array(&binding->arena, schedule->action_count, sizeof *binding->stages, b->err);
     hg_step *steps = hg_arena_array(&binding->arena, schedule->action_count, sizeof *steps, b->err);
-    if (!binding->stages || !steps) return HG_NO_MEMORY;
+    hg_step_tally *tallies = hg_arena_array(&binding->arena, schedule->action_count, sizeof *tallies, b->err);
+    if (!binding->stages || !steps || !tallies) return HG_NO_MEMORY;
     hg_stage *open = NULL;
     for (const hg_action *action = schedule->actions; action; action = action->next) {
         if (!action->step) {
@@ -99,9 +109,10 @@ static hg_status list_stages(binder *b, const hg_schedule *schedule) {
         }
         if (!open || open->device != action->step->device) {
             open = &binding->stages[binding->stage_count++];
-            *open = (hg_stage){.device = action->step->device, .steps = steps};
+            *open = (hg_stage){.device = action->step->device, .steps = steps, .tallies = tallies};
         }
-        *steps++ = resolve(b, action->step);
+        *steps = resolve(b, action->step);
+        HG_TRY(find_tally(b, action->step, steps++, tallies++));
         open->step_count++;
     }
     return HG_OK;
@@ -164,9 +175,24 @@ static hg_status wait_for(hg_workspace *workspace, size_t device, uint64_t *busy
     return status;
 }
 
+/* The host's work is done when `submit` returns, so each step's time comes free. */
+static hg_status run_on_host(const hg_stage *stage, hg_queue *queue, uint64_t *busy_ns, hg_error *err) {
+    const hg_device_ops *ops = queue->device->ops;
+    HG_TRY(ops->wait(queue, busy_ns, err));
+    for (size_t i = 0; i < stage->step_count; i++) {
+        uint64_t before_ns = *busy_ns;
+        HG_TRY(ops->submit(stage->program, i, 1, err));
+        HG_TRY(ops->wait(queue, busy_ns, err));
+        stage->tallies[i].line->work += *busy_ns - before_ns;
+    }
+    return HG_OK;
+}
+
 hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns, hg_error *err) {
     const hg_device_ops *ops = hg_workspace_use(workspace, stage->device)->ops;
     hg_queue *queue = workspace->queues[stage->device];
+    if (stage->program && queue->device->is_host) return run_on_host(stage, queue, &busy_ns[stage->device], err);
+    for (size_t i = 0; i < stage->step_count; i++) stage->tallies[i].line->work += stage->tallies[i].operations;
     if (stage->program) return ops->submit(stage->program, 0, stage->step_count, err);
     if (stage->is_upload) return ops->upload(queue, stage->device_data, stage->host_data, stage->bytes, err);
     HG_TRY(ops->download(queue, stage->host_data, stage->device_data, stage->bytes, err));

@@ -21,11 +21,18 @@ static inline hg_device *hg_workspace_use(hg_workspace *workspace, size_t device
     return workspace->devices->devices[device];
 }
 
+/* Where a step's work is counted. */
+typedef struct {
+    hg_tally_line *line;
+    uint64_t operations;
+} hg_step_tally;
+
 /* A run of steps on one device, or with no program a transfer between that device and the CPU. */
 typedef struct {
     size_t device;
     hg_program *program;
     hg_step *steps;
+    hg_step_tally *tallies; /* for each step */
     size_t step_count;
     void *device_data, *host_data;
     size_t bytes;
@@ -55,7 +62,8 @@ void hg_binding_fini(hg_binding *binding, hg_workspace *workspace);
 /* Puts one set of inputs in place. Each may be shorter than it was bound. */
 HG_MUST_CHECK hg_status hg_binding_upload(const hg_binding *binding, hg_workspace *workspace, const hg_tensor *inputs,
                                           hg_error *err);
-/* Starts the stage. A download also waits, and adds to `busy_ns`, which has a sum for each device. */
+/* Starts the stage. A download, and steps on the host, also wait, and add to `busy_ns`, which has a sum for each
+ * device. */
 HG_MUST_CHECK hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns,
                                        hg_error *err);
 /* Ends a run that was started with that status. It waits on every queue, after a failure too, so that nothing is still

@@ -40,6 +40,7 @@ struct hg_engine {
     hg_arena arena;
     hg_plan plan;
     hg_device_list devices;
+    hg_tally *tally;
     hg_packed **packed;      /* for each layer; NULL if it has no weights */
     size_t *node_devices[2]; /* for each node of the model's graph, and of its recognised one */
     hg_resident *residents;  /* for each value */

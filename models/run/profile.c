@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-static hg_step_report describe(const hg_step *step, size_t device, int64_t sequence_tokens) {
+hg_step_report hg_step_describe(const hg_step *step, size_t device, int64_t sequence_tokens) {
     static const char *const kinds[HG_STEP_KIND_COUNT] = {
         [HG_STEP_GEMM] = "gemm",
         [HG_STEP_DEPTHWISE] = "depthwise",
@@ -55,7 +55,7 @@ static hg_step_report *describe_all(const hg_binding *binding, int64_t sequence_
     hg_step_report *reports = hg_arena_array(arena, *count, sizeof *reports, err), *next = reports;
     for (const hg_stage *stage = binding->stages; reports && stage < binding->stages + binding->stage_count; stage++) {
         for (size_t i = 0; i < stage->step_count; i++)
-            *next++ = describe(&stage->steps[i], stage->device, sequence_tokens);
+            *next++ = hg_step_describe(&stage->steps[i], stage->device, sequence_tokens);
         if (stage->program) continue;
         *next++ = (hg_step_report){stage->is_upload ? "upload" : "download", "transfer",
                                    .placement.device = stage->device, .time_ns = UINT64_MAX};

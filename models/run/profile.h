@@ -15,3 +15,6 @@ typedef struct {
 /* Gives, in `arena`, one report for each step and transfer, with its best time. */
 HG_MUST_CHECK hg_status hg_profile_binding(const hg_profiled_run *run, hg_arena *arena, hg_step_report **reports,
                                            size_t *count, hg_error *err);
+
+/* All of a report but its time. */
+hg_step_report hg_step_describe(const hg_step *step, size_t device, int64_t sequence_tokens);

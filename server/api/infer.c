@@ -193,6 +193,7 @@ static inference *begin_inference(hg_http_exchange *exchange, hg_error *err) {
     hg_request_init(request, exchange->context);
     request->row.route = "/v2/models/{model}/infer";
     request->row.model = exchange->arguments[0];
+    request->row.tenant = hg_http_tenant(exchange);
     request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
     request->job.arena = &request->arena;
     request->on_computed = on_computed;

@@ -103,6 +103,18 @@ static hg_status set_watts(hg_options *options, const char *text, hg_error *err)
     return hg_fail(err, HG_INVALID, "expected IDLE:FULL, such as 0.7:2.3, with 0 < IDLE < FULL <= 1000");
 }
 
+static hg_status add_idle_watts(hg_options *options, const char *text, hg_error *err) {
+    hg_meter_options *meters = &options->service.meters;
+    if (meters->idle_count == HG_MAX_DEVICES) return hg_fail(err, HG_INVALID, "there are not so many devices");
+    hg_idle_watts *idle = &meters->idle[meters->idle_count++];
+    size_t length = strcspn(text, "=");
+    snprintf(idle->device, sizeof idle->device, "%.*s", (int)length, text);
+    char *end = NULL;
+    if (text[length]) idle->watts = strtod(text + length + 1, &end);
+    if (end && !*end && idle->watts > 0 && idle->watts <= 100000) return HG_OK;
+    return hg_fail(err, HG_INVALID, "expected DEVICE=WATTS, such as cpu=45 or cuda:0=70");
+}
+
 static hg_status set_precision(hg_options *options, const char *text, hg_error *err) {
     return hg_pins_parse_precision(text, &options->service.registry.pins.precision, err);
 }
@@ -111,6 +123,10 @@ static hg_status add_repository(hg_options *options, const char *text, hg_error 
     (void)err;
     options->repositories[options->service.registry.sources.repository_count++] = text;
     return HG_OK;
+}
+
+static hg_status add_gateway(hg_options *options, const char *text, hg_error *err) {
+    return hg_network_parse(text, &options->gateways[options->http.gateway_count++], err);
 }
 
 static hg_status add_pin(hg_options *options, const char *text, hg_error *err) {
@@ -146,6 +162,10 @@ static const flag flags[] = {
     {"--model-repository", "DIR", SERVE, add_repository, 0,
      "also serve each NAME/VERSION/model.onnx in DIR; repeatable"},
     {"--listen", "HOST:PORT", SERVE, STORED(http.listen), "default: 127.0.0.1:8000"},
+    {"--gateway", "ADDRESS[/BITS]", SERVE, add_gateway, 0,
+     "believe the tenant that requests from there name; repeatable"},
+    {"--tenant-header", "NAME", SERVE, STORED(http.tenant_header),
+     "where a gateway names it; default: Helmgemm-Tenant"},
     {"--db", "FILE", SERVE | HG_COMMAND_ENERGY, STORED(service.ledger_path),
      "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
     {"--shape", "INPUT=1x128", EXPLAIN, add_shape, 0, "an input's shape; repeatable"},
@@ -169,6 +189,10 @@ static const flag flags[] = {
     {"--max-batch", "N", SERVE, set_max_batch, 0, "requests, or generated texts, that run together; default: 32"},
     {"--cpu-watts", "IDLE:FULL", SERVE | HG_COMMAND_DEVICES, set_watts, 0,
      "one thread's draw, for modelled energy; default: by CPU family"},
+    {"--idle-watts", "DEVICE=WATTS", SERVE, add_idle_watts, 0,
+     "a device's whole draw at rest; repeatable; default: learnt"},
+    {"--powercap", "DIR", SERVE | HG_COMMAND_DEVICES, STORED(cpu.powercap_folder),
+     "RAPL's counters; default: /sys/class/powercap"},
     {"--help", NULL, ~0u, STORED(wants_help), "print this"},
 };
 
@@ -222,7 +246,9 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
     registry->sources.repositories = options->repositories = hg_arena_array(&options->arena, argc, sizeof *models, err);
     registry->pins.pins = options->pins = hg_arena_array(&options->arena, argc, sizeof *options->pins, err);
     options->sizes = hg_arena_array(&options->arena, argc, sizeof *options->sizes, err);
-    if (!models || !options->repositories || !options->pins || !options->sizes) return HG_NO_MEMORY;
+    options->http.gateways = options->gateways = hg_arena_array(&options->arena, argc, sizeof *options->gateways, err);
+    if (!models || !options->gateways || !options->repositories || !options->pins || !options->sizes)
+        return HG_NO_MEMORY;
 
     bool takes_flags = true;
     for (char **words = argv + 1; *words; words++) {

@@ -23,6 +23,7 @@ typedef struct {
     hg_cpu_options cpu;
     hg_memory_budget budget;
     hg_pin *pins;
+    hg_network *gateways;
     const char **repositories;
 
     hg_size_choice *sizes;

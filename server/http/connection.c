@@ -81,6 +81,15 @@ bool hg_http_has_hung_up(const hg_http_exchange *exchange) {
     return ((const hg_http_call *)exchange)->connection->socket < 0;
 }
 
+/* The last, since a gateway may add its header after one that its caller forged. */
+const char *hg_http_tenant(const hg_http_exchange *exchange) {
+    const hg_http_connection *connection = ((const hg_http_call *)exchange)->connection;
+    const char *name = connection->server->site.options.tenant_header, *last = NULL;
+    if (!connection->is_from_gateway) return NULL;
+    for (const char *each = NULL; (each = hg_http_next_header(exchange, name, each));) last = each;
+    return last && *last ? last : NULL;
+}
+
 static void send_comment(hg_http_connection *connection) {
     if (hg_http_stream_add_comment(connection->call)) hg_http_connection_flush(connection);
 }
@@ -364,6 +373,15 @@ static void on_timer(evutil_socket_t socket, short what, void *context) {
         abandon_request(connection, 408, "the client stalled");
 }
 
+static bool is_gateway(const hg_http_options *options, int socket) {
+    struct sockaddr_storage peer = {0};
+    if (!options->gateway_count || getpeername(socket, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}))
+        return false;
+    for (size_t i = 0; i < options->gateway_count; i++)
+        if (hg_network_has(&options->gateways[i], &peer)) return true;
+    return false;
+}
+
 void hg_http_connection_open(hg_http_server *server, int socket) {
     hg_http_connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -373,6 +391,7 @@ void hg_http_connection_open(hg_http_server *server, int socket) {
     memset(connection, 0, offsetof(hg_http_connection, input));
     connection->server = server;
     connection->socket = socket;
+    connection->is_from_gateway = is_gateway(&server->site.options, socket);
     connection->waiting_since_ns = hg_now_ns();
     connection->readable = event_new(server->base, socket, EV_READ | EV_PERSIST, on_readable, connection);
     connection->writable = event_new(server->base, socket, EV_WRITE, on_writable, connection);

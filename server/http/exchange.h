@@ -50,12 +50,16 @@ struct hg_http_exchange {
 
 /* The first header of that name, in any case, or NULL. */
 const char *hg_http_header(const hg_http_exchange *exchange, const char *name);
+/* The next after `previous`, which one of these two gave. */
+const char *hg_http_next_header(const hg_http_exchange *exchange, const char *name, const char *previous);
 /* False unless the text is digits alone, and fits. */
 bool hg_http_parse_size(const char *text, size_t *out);
 /* The body, wherever it lies. */
 hg_byte_source hg_http_upload(const hg_http_exchange *exchange);
 /* Gives the body's memory back early. */
 void hg_http_free_body(hg_http_exchange *exchange);
+/* The tenant that a trusted gateway names, or NULL. */
+const char *hg_http_tenant(const hg_http_exchange *exchange);
 /* On the event loop only. */
 bool hg_http_has_hung_up(const hg_http_exchange *exchange);
 

@@ -16,9 +16,13 @@ bool hg_http_parse_size(const char *text, size_t *out) {
 }
 
 const char *hg_http_header(const hg_http_exchange *exchange, const char *name) {
+    return hg_http_next_header(exchange, name, NULL);
+}
+
+const char *hg_http_next_header(const hg_http_exchange *exchange, const char *name, const char *previous) {
     const hg_http_reader *reader = (const hg_http_reader *)exchange;
     const char *end = reader->head + reader->head_bytes;
-    for (const char *at = strchr(reader->head, 0) + 1; at < end;) {
+    for (const char *at = strchr(previous ? previous : reader->head, 0) + 1; at < end;) {
         const char *value = strchr(at, 0) + 1;
         if (strcasecmp(at, name) == 0) return value;
         at = strchr(value, 0) + 1;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory_budget.h"
+#include "server/http/network.h"
 
 typedef struct hg_http_server hg_http_server;
 typedef struct hg_http_route hg_http_route;
@@ -18,6 +19,9 @@ typedef struct {
     uint32_t idle_timeout_ms;  /* between requests */
     uint32_t stall_timeout_ms; /* for a whole header, for each 64 KiB of a body or a reply, and for a silent stream */
     uint32_t drain_timeout_ms;
+    const hg_network *gateways; /* whose `tenant_header` is believed; both outlive the server */
+    size_t gateway_count;
+    const char *tenant_header;
 } hg_http_options;
 
 hg_http_options hg_http_default_options(void);

@@ -1,2 +1,1 @@
 hg_test(store_ledger SOURCES ledger_test.c LINKS hg_store hg_test_support hg_test_client)
-hg_test(store_tariff SOURCES tariff_test.c LINKS hg_store)

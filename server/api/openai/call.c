@@ -172,6 +172,7 @@ void hg_openai_serve(hg_http_exchange *exchange, const hg_openai_route *route) {
     hg_request_init(request, exchange->context);
     request->row.route = route->path;
     request->row.model = "";
+    request->row.tenant = hg_http_tenant(exchange);
     request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
     request->on_computed = on_computed;
     request->on_recorded = on_recorded;

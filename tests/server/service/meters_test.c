@@ -1,129 +1,120 @@
-/* Pricing busy time, with counters and a /proc/stat that the test moves by hand. */
+/* From meters to windows, with counters and a /proc/stat that the test moves by hand. */
 #include <unistd.h>
 
+#include "gemm/cpu/device.h"
 #include "server/meters.h"
 #include "tests/scratch.h"
 
-enum { CPU, CARD, SECOND_NS = 1000000000 };
+enum { CPU, CARD };
 
 typedef struct {
     hg_meter base;
     uint64_t total_uj;
+    int reads_to_step; /* it gains 1 J after so many */
     bool is_broken;
-    int read_count;
 } counter;
 
 typedef struct {
-    const char *root;
-    counter counters[2];
-    hg_device devices[2];
+    counter card_counter;
+    hg_device card;
     hg_device_list list;
     hg_meters *meters;
-    uint64_t now_ns;
-    long host_busy_seconds;
+    hg_meter_window metered[2], gaps[2];
 } rig;
 
 static hg_status read_counter(hg_meter *meter, uint64_t *total_uj, hg_error *err) {
     counter *self = (counter *)meter;
-    self->read_count++;
+    if (--self->reads_to_step == 0) self->total_uj += 1000000;
     *total_uj = self->total_uj;
     return self->is_broken ? hg_fail(err, HG_DEVICE, "the counter is gone") : HG_OK;
 }
 
-static void pass_second(rig *self, int cpu_joules, int card_joules, int host_busy_seconds) {
-    self->counters[CPU].total_uj += cpu_joules * UINT64_C(1000000);
-    self->counters[CARD].total_uj += card_joules * UINT64_C(1000000);
-    self->host_busy_seconds += host_busy_seconds;
-    self->now_ns += SECOND_NS;
-    char stat[128];
-    long half_ticks = self->host_busy_seconds * sysconf(_SC_CLK_TCK) / 2, idle_ticks = (long)(self->now_ns / 1000);
-    snprintf(stat, sizeof stat, "cpu  %ld 0 %ld %ld %ld 0 0 0 0 0\n", half_ticks, half_ticks, idle_ticks, idle_ticks);
-    scratch_write(self->root, "proc/stat", stat);
-    hg_meters_sample(self->meters, self->now_ns);
+static void add_up(void *context, const hg_closing *closing) {
+    rig *self = context;
+    const hg_meter_window *window = &closing->window;
+    hg_meter_window *total = &(window->is_gap ? self->gaps : self->metered)[window->meter];
+    total->duration_us += window->duration_us;
+    total->meter_uj += window->meter_uj;
+    total->server_uj += window->server_uj;
+    total->other_uj += window->other_uj;
 }
 
-/* Both have been at rest for a while: the CPU at 20 W and the card at 100 W. */
-static void rig_init(rig *self, const char *root, const char *cpu_source) {
-    *self = (rig){
-        .root = root,
-        .counters = {{.base = {read_counter, cpu_source, 10, 2, ""}}, {.base = {read_counter, "nvml", 50, 250, ""}}},
-        .devices = {{.name = "cpu", .is_host = true, .meter = &self->counters[CPU].base},
-                    {.name = "cuda:0", .meter = &self->counters[CARD].base}},
-        .list = {2, {&self->devices[CPU], &self->devices[CARD]}},
-    };
+static void set_host(const char *root, const char *energy_uj, const char *stat) {
+    scratch_write(root, "intel-rapl:0/energy_uj", energy_uj);
+    scratch_write(root, "proc/stat", stat);
+}
+
+static void rig_init(rig *self, const char *root) {
+    *self = (rig){.card_counter = {{read_counter, "nvml", 50, 250, .is_stepped = true}, .reads_to_step = 2},
+                  .card = {.name = "cuda:0", .meter = &self->card_counter.base},
+                  .list = {2, {NULL, &self->card}}};
+    scratch_write(root, "intel-rapl:0/name", "package-0\n");
+    scratch_write(root, "intel-rapl:0/max_energy_range_uj", "262143328850\n");
+    scratch_write(root, "proc/sys/kernel/random/boot_id", "b007\n");
+    set_host(root, "1\n", "cpu  1 0 0 0 0 0 0 0 0 0\n");
     hg_error err;
-    expect_ok(hg_meters_create(&self->list, root, &self->meters, &err), &err);
-    for (int i = 0; i < 3; i++) pass_second(self, 20, 100, 0);
+    expect_ok(hg_cpu_open(&(hg_cpu_options){.threads = 1, .powercap_folder = root}, &self->list.devices[CPU], &err),
+              &err);
+    hg_meter_options options = {root, {{"cpu", 1e-9}}, 1};
+    expect_ok(hg_meters_create(&self->list, &options, &self->meters, &err), &err);
+    expect_ok(hg_meters_open(self->meters, NULL, add_up, self, &err), &err);
 }
 
-static hg_ledger_row charge(rig *self, uint64_t cpu_ms, uint64_t card_ms) {
-    hg_ledger_row row = {.energy_source = HG_MODELLED_SOURCE};
-    hg_meters_charge(self->meters, (uint64_t[HG_MAX_DEVICES]){cpu_ms * 1000000, card_ms * 1000000}, &row);
-    return row;
+static void rig_fini(rig *self) {
+    hg_meters_destroy(self->meters);
+    self->list.devices[CPU]->ops->destroy(self->list.devices[CPU]);
 }
 
-static void expect_charge(hg_ledger_row row, int64_t energy_uj, const char *source) {
-    assert_in_range(row.energy_uj, energy_uj, energy_uj + 2); /* each device's part is rounded up */
-    assert_string_equal(row.energy_source, source);
-}
-
-static void a_figure_is_modelled_until_the_counter_has_seen_work(void **state) {
+static void other_processes_keep_their_part_of_the_host(void **state) {
     rig self;
-    rig_init(&self, *state, "model");
-    expect_charge(charge(&self, 3, 0), 6000, "model");
-    expect_charge(charge(&self, 0, 500), 125000000, "model");
-    pass_second(&self, 20, 300, 0);
-    int read_count = self.counters[CARD].read_count;
-    expect_charge(charge(&self, 0, 1), 400000, "nvml");
-    expect_charge(charge(&self, 1, 1), 402000, "model+nvml");
-    assert_int_equal(self.counters[CARD].read_count, read_count);
-    assert_int_equal(self.counters[CPU].read_count, 0);
-    hg_meters_destroy(self.meters);
+    rig_init(&self, *state);
+    const hg_meter_identity *identities = hg_meters_identities(self.meters);
+    assert_string_equal(identities[CPU].host_id, "b007");
+    assert_string_equal(identities[CPU].name, "rapl:cpu");
+    set_host(*state, "100000001\n", "cpu  50001 0 50000 9999999 9999999 0 0 0 0 0\n");
+    self.card_counter.reads_to_step = 2;
+    rig_fini(&self);
+    assert_int_equal(self.metered[CPU].meter_uj, 100000000);
+    assert_in_range(self.metered[CPU].other_uj, 99900000, 99999999); /* they had 1,000 s, and we under one */
 }
 
-static void the_neighbours_energy_is_not_claimed(void **state) {
+static void a_stepped_counter_is_read_as_it_steps(void **state) {
     rig self;
-    rig_init(&self, *state, "rapl");
-    charge(&self, 1000, 0);
-    pass_second(&self, 20 + 8 * 5, 100, 8);
-    expect_charge(charge(&self, 1000, 0), 5000000, "rapl");
-    hg_meters_destroy(self.meters);
+    rig_init(&self, *state);
+    self.card_counter.reads_to_step = 5;
+    rig_fini(&self);
+    assert_int_equal(self.metered[CARD].meter_uj, 1000000);
+    assert_int_equal(self.gaps[CARD].duration_us, 0);
 }
 
-static void a_long_run_is_not_taken_for_rest(void **state) {
-    rig self;
-    rig_init(&self, *state, "model");
-    hg_meters_count_runs(self.meters, 1 << CARD, 1);
-    for (int i = 0; i < 3; i++) pass_second(&self, 20, 500, 0);
-    charge(&self, 0, 3000);
-    hg_meters_count_runs(self.meters, 1 << CARD, -1);
-    pass_second(&self, 20, 100, 0);
-    expect_charge(charge(&self, 0, 1), 400000, "nvml");
-    hg_meters_destroy(self.meters);
+static void expect_only_modelled_gaps(rig *self) {
+    rig_fini(self);
+    assert_int_equal(self->metered[CARD].duration_us, 0);
+    assert_true(self->gaps[CARD].duration_us > 0);
+    assert_float_equal((double)self->gaps[CARD].meter_uj / self->gaps[CARD].duration_us, 50, 0.5);
 }
 
-static void a_failed_read_is_a_gap_and_never_a_zero(void **state) {
+static void a_counter_that_stops_is_a_gap(void **state) {
     rig self;
-    rig_init(&self, *state, "model");
-    charge(&self, 0, 1000);
-    pass_second(&self, 20, 500, 0);
-    self.counters[CARD].is_broken = true;
-    pass_second(&self, 20, 9999, 0);
-    expect_charge(charge(&self, 0, 1000), 400000000, "model");
-    self.counters[CARD].is_broken = false;
-    pass_second(&self, 20, 9999, 0);
-    charge(&self, 0, 1000);
-    pass_second(&self, 20, 500, 0);
-    expect_charge(charge(&self, 0, 1), 400000, "nvml");
-    hg_meters_destroy(self.meters);
+    rig_init(&self, *state);
+    expect_only_modelled_gaps(&self);
+}
+
+static void a_failed_read_is_a_gap_and_so_is_the_window_after_it(void **state) {
+    rig self;
+    rig_init(&self, *state);
+    self.card_counter.is_broken = true;
+    hg_meters_sample(self.meters);
+    self.card_counter = (counter){self.card_counter.base, .total_uj = 999000000, .reads_to_step = 2};
+    expect_only_modelled_gaps(&self);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        scratch_test(a_figure_is_modelled_until_the_counter_has_seen_work),
-        scratch_test(the_neighbours_energy_is_not_claimed),
-        scratch_test(a_long_run_is_not_taken_for_rest),
-        scratch_test(a_failed_read_is_a_gap_and_never_a_zero),
+        scratch_test(other_processes_keep_their_part_of_the_host),
+        scratch_test(a_stepped_counter_is_read_as_it_steps),
+        scratch_test(a_counter_that_stops_is_a_gap),
+        scratch_test(a_failed_read_is_a_gap_and_so_is_the_window_after_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -137,7 +137,7 @@ static void stopping_finishes_and_records_what_was_taken(void **state) {
     }
     rig_release(self);
     rig_stop(self);
-    expect_rows("ledger.db", "SELECT count(*) FROM requests WHERE energy_uj > 0", "200");
+    expect_rows("ledger.db", "SELECT count(*) FROM requests WHERE status = 200 AND energy_uj > 0", "200");
 }
 
 static void while_the_ledger_is_locked_nothing_is_taken(void **state) {

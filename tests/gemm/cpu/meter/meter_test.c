@@ -91,13 +91,15 @@ static void dies_count_unless_they_repeat_their_socket(void **state) {
 }
 
 static void the_total_goes_on_across_wraps(void **state) {
-    add_zone(*state, "intel-rapl:0", "package-0\n", RANGE_UJ - 30);
+    enum { SHORT_RANGE_UJ = 1000 };
+    add_zone(*state, "intel-rapl:0", "package-0\n", SHORT_RANGE_UJ - 30);
+    write_number(*state, "intel-rapl:0", "max_energy_range_uj", SHORT_RANGE_UJ);
     hg_meter *meter = open_folder(*state, "rapl");
     for (uint64_t lap = 0; lap < 3; lap++) {
         set_counter(*state, "intel-rapl:0", 70);
-        assert_int_equal(read_uj(meter), lap * RANGE_UJ + 100);
-        set_counter(*state, "intel-rapl:0", RANGE_UJ - 30);
-        assert_int_equal(read_uj(meter), (lap + 1) * RANGE_UJ);
+        assert_int_equal(read_uj(meter), lap * SHORT_RANGE_UJ + 100);
+        set_counter(*state, "intel-rapl:0", SHORT_RANGE_UJ - 30);
+        assert_int_equal(read_uj(meter), (lap + 1) * SHORT_RANGE_UJ);
     }
     hg_cpu_meter_destroy(meter);
 }
@@ -115,6 +117,16 @@ static void a_reset_or_a_failed_read_is_a_gap(void **state) {
     expect_gap(meter, "dram cannot be read");
     set_counter(*state, "intel-rapl:0:0", 401);
     assert_int_equal(read_uj(meter), 321);
+    set_counter(*state, "intel-rapl:0", RANGE_UJ / 2);
+    expect_gap(meter, "package-0 was reset");
+    assert_int_equal(unlink(scratch_join(*state, "intel-rapl:0/energy_uj").text), 0);
+    expect_gap(meter, "package-0 cannot be read");
+    set_counter(*state, "intel-rapl:0", RANGE_UJ / 2 + 4);
+    set_counter(*state, "intel-rapl:0:0", 402);
+    assert_int_equal(read_uj(meter), 326);
+    usleep(600000);
+    set_counter(*state, "intel-rapl:0", RANGE_UJ / 2 + 5);
+    expect_gap(meter, "dram has stopped");
     hg_cpu_meter_destroy(meter);
 }
 

@@ -1,0 +1,2 @@
+hg_test(store_tariff SOURCES tariff_test.c LINKS hg_store)
+hg_test(store_accounts SOURCES accounts_test.c LINKS hg_store)
