@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <pthread.h>
-#include <semaphore.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,7 +49,8 @@ struct hg_meters {
 
     pthread_t sampler;
     bool has_sampler;
-    sem_t stop;
+    sem_t wake;
+    atomic_bool is_stopping;
 
     pthread_mutex_t mutex; /* guards the rest */
     size_t worker_count;
@@ -147,9 +148,9 @@ static void *keep_sampling(void *context) {
     for (;;) {
         struct timespec next = hg_timespec(hg_now_ns() + WINDOW_NS);
         int result;
-        do result = sem_clockwait(&meters->stop, CLOCK_MONOTONIC, &next);
+        do result = sem_clockwait(&meters->wake, CLOCK_MONOTONIC, &next);
         while (result != 0 && errno == EINTR);
-        if (result == 0) return NULL;
+        if (meters->is_stopping) return NULL;
         hg_meters_sample(meters);
     }
 }
@@ -170,7 +171,7 @@ hg_status hg_meters_open(hg_meters *meters, hg_ledger *ledger,
             announce_change(meters, each->device->name, false, &failure);
     }
     hg_accounts_options options = {meters->identities, meters->tariffs, meters->count, hg_now_ns(),
-                                   wall_clock_us(),    on_closing,      context};
+                                   wall_clock_us(),    on_closing,      context,       &meters->wake};
     return hg_accounts_create(&options, &meters->accounts, err);
 }
 
@@ -208,7 +209,7 @@ hg_status hg_meters_create(const hg_device_list *devices, const hg_meter_options
     if (!meters) return hg_fail(err, HG_NO_MEMORY, "no memory for the meters");
     *meters = (hg_meters){
         .root = options->root ? options->root : "", .count = devices->count, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    sem_init(&meters->stop, 0, 0);
+    sem_init(&meters->wake, 0, 0);
     describe_meters(meters, devices, options);
     return HG_OK;
 }
@@ -219,7 +220,8 @@ hg_accounts *hg_meters_accounts(const hg_meters *meters) { return meters->accoun
 
 void hg_meters_stop(hg_meters *meters) {
     if (!meters || !meters->accounts) return;
-    sem_post(&meters->stop);
+    meters->is_stopping = true;
+    sem_post(&meters->wake);
     if (meters->has_sampler) pthread_join(meters->sampler, NULL);
     hg_meters_sample(meters);
     hg_accounts_destroy(meters->accounts);
@@ -229,6 +231,6 @@ void hg_meters_stop(hg_meters *meters) {
 void hg_meters_destroy(hg_meters *meters) {
     if (!meters) return;
     hg_meters_stop(meters);
-    sem_destroy(&meters->stop);
+    sem_destroy(&meters->wake);
     free(meters);
 }

@@ -3,6 +3,8 @@
  * Times are monotonic unless they are in microseconds. */
 #pragma once
 
+#include <semaphore.h>
+
 #include "base/status.h"
 #include "store/accounts/tariff.h"
 
@@ -21,6 +23,8 @@ typedef struct {
     /* Called on the thread that gives readings, with no lock held. What it is given lasts only for the call. */
     void (*on_closing)(void *context, const hg_closing *closing);
     void *context;
+    /* Posted when a window has so many requests that settling more at once would hold up replies; or NULL. */
+    sem_t *is_crowded;
 } hg_accounts_options;
 
 HG_MUST_CHECK hg_status hg_accounts_create(const hg_accounts_options *options, hg_accounts **out, hg_error *err);

@@ -7,6 +7,8 @@
 #include "base/utf8.h"
 #include "store/accounts/books.h"
 
+enum { CROWD = 4096 };
+
 static size_t text_bytes(const char *text) { return (text ? strnlen(text, HG_ROW_MAX_TEXT_BYTES) : 0) + 1; }
 
 static const char *keep_text(const char *text, char **space) {
@@ -174,7 +176,11 @@ void hg_accounts_charge(hg_accounts *accounts, const hg_run *run, const hg_charg
     if (tab) tab->plan = run->deployment->plan;
     for (size_t meter = 0; meter < meter_count; meter++) {
         if (!charge->busy_ns[meter]) continue;
-        enter(&accounts->accounts[meter], run, tab, charge, meter);
+        hg_account *account = &accounts->accounts[meter];
+        bool had_room = account->open->entry_count < CROWD;
+        enter(account, run, tab, charge, meter);
+        if (had_room && account->open->entry_count >= CROWD && accounts->options.is_crowded)
+            sem_post(accounts->options.is_crowded);
         if (tab) add_provisional(accounts, charge, meter);
     }
     pthread_mutex_unlock(&accounts->mutex);

@@ -82,7 +82,7 @@ static int world_create(void **state) {
         {20, 5, .is_rest_given = true}, {70, 500, 500, .is_rest_given = true}, {0, 40, .max_busy_watts = 40}};
     world *self = *state = calloc(1, sizeof *self);
     hg_error err;
-    expect_ok(hg_accounts_create(&(hg_accounts_options){meters, tariffs, METERS, 0, 0, take_closing, self},
+    expect_ok(hg_accounts_create(&(hg_accounts_options){meters, tariffs, METERS, 0, 0, take_closing, .context = self},
                                  &self->accounts, &err),
               &err);
     for (int i = 0; i < DEPLOYMENTS; i++) self->deployments[i] = hg_accounts_add_deployment(self->accounts, "m", "p");
