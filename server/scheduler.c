@@ -11,6 +11,7 @@ enum {
     COPY_AT_WAITING = 4, /* requests that wait while all of a model's workers are busy */
     SOLO_TURNS = 64,     /* after a batch that ran in turn, which only held back its first replies */
     SHORTAGE_PAUSE_US = 10000,
+    MAX_STEPS_TURN_NS = 50 * 1000 * 1000,
 };
 
 typedef struct {
@@ -19,7 +20,8 @@ typedef struct {
     pthread_t thread;
     pthread_cond_t has_work;
     bool is_idle;
-    size_t next_turn; /* each model has one for each kind of work */
+    size_t next_turn;                             /* each model has one for each kind of work */
+    uint64_t longest_run_ns, last_longest_run_ns; /* of this round of turns, and of the one before */
 } worker;
 
 struct hg_scheduler {
@@ -211,6 +213,10 @@ static hg_status make_replica_ready(worker *self, hg_lane *lane, hg_error *err) 
     return build_late_standby(self->scheduler, lane, err);
 }
 
+static void note_run(worker *self, uint64_t start_ns) {
+    self->longest_run_ns = hg_max(self->longest_run_ns, hg_now_ns() - start_ns);
+}
+
 static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
     hg_scheduler *scheduler = self->scheduler;
     hg_batch batch;
@@ -225,10 +231,12 @@ static void run_batch(worker *self, hg_lane *lane, hg_request_queue *queue) {
     hg_status status = make_replica_ready(self, lane, &err);
     pthread_mutex_unlock(&scheduler->mutex);
 
+    uint64_t start_ns = hg_now_ns();
     if (status == HG_OK)
         hg_batch_run(&batch, scheduler->registry);
     else
         hg_batch_fail(&batch, status, &err);
+    note_run(self, start_ns);
     bool ran_in_turn = hg_batch_ran_in_turn(&batch);
     hg_request_queue ended = {0};
     for (size_t i = 0; i < batch.count; i++) hg_request_queue_push(&ended, batch.requests[i]);
@@ -269,6 +277,19 @@ static void run_step(worker *self, hg_lane *lane) {
     seat->cache_load = cache_load;
 }
 
+/* Short steps go on for as long as another model's run has just taken. Stopping after each would starve them, and have
+ * them fetch their weights into the caches again every time. */
+static void run_steps(worker *self, hg_lane *lane) {
+    uint64_t until_ns =
+        hg_now_ns() + hg_min(hg_max(self->longest_run_ns, self->last_longest_run_ns), MAX_STEPS_TURN_NS);
+    uint64_t start_ns;
+    do {
+        start_ns = hg_now_ns();
+        run_step(self, lane);
+        note_run(self, start_ns);
+    } while (seat_of(self, lane)->stepped_count && 2 * hg_now_ns() - start_ns < until_ns);
+}
+
 static bool take_turn(worker *self) {
     hg_scheduler *scheduler = self->scheduler;
     size_t turn_count = scheduler->registry->count * HG_WORK_KINDS;
@@ -276,9 +297,13 @@ static bool take_turn(worker *self) {
         hg_lane *lane = &scheduler->registry->lanes[self->next_turn / HG_WORK_KINDS];
         hg_work_kind kind = self->next_turn % HG_WORK_KINDS;
         self->next_turn = (self->next_turn + 1) % turn_count;
+        if (lane == scheduler->registry->lanes && kind == 0) {
+            self->last_longest_run_ns = self->longest_run_ns;
+            self->longest_run_ns = 0;
+        }
         hg_request_queue *queue = queue_for(self, lane, kind);
         if (kind == HG_WORK_STEPS && (queue || seat_of(self, lane)->stepped_count))
-            run_step(self, lane);
+            run_steps(self, lane);
         else if (queue)
             run_batch(self, lane, queue);
         else if (lane->replicas[self->device].state == HG_REPLICA_WANTED)

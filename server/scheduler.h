@@ -1,6 +1,6 @@
 /* Queues requests and runs them: one worker for the CPU and two for each card. A free worker starts at once, and a
  * batch is whatever came while the workers were busy, so batching never adds a wait. Models take turns,
- * and a turn of text is one step.
+ * and a turn of text is a step, or a few short ones.
  * Safe from any thread. */
 #pragma once
 

@@ -108,11 +108,11 @@ def decode_reply(body: bytes, offset: int) -> Tensors:
 class Server(Engine):
     """Its compute time is its ledger's: the clock around one whole run, from input tensors to output tensors."""
 
-    def __init__(self, build: Path, path: Path, precision: str, threads: int) -> None:
+    def __init__(self, build: Path, path: Path | str, precision: str, threads: int, *more: str) -> None:
         self.precision = precision
         self.folder = tempfile.TemporaryDirectory()
         self.ledger, self.log = Path(self.folder.name, "ledger.db"), Path(self.folder.name, "log")
-        options = ["--listen", "127.0.0.1:0", "--db", str(self.ledger), "--max-body", "1G"]
+        options = ["--listen", "127.0.0.1:0", "--db", str(self.ledger), "--max-body", "1G", *more]
         plan = ["--device", "cpu", "--precision", precision, "--threads", str(threads)]
         with self.log.open("wb") as log:
             super().__init__(
