@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include <stdbool.h>
+
 /* By table 3-7 of the Unicode standard. */
 size_t hg_utf8_character_bytes(const char *text) {
     const unsigned char *at = (const unsigned char *)text;
@@ -12,6 +14,14 @@ size_t hg_utf8_character_bytes(const char *text) {
     for (size_t i = 2; i < bytes; i++)
         if ((at[i] & 0xc0) != 0x80) return 0;
     return bytes;
+}
+
+size_t hg_utf8_printable_bytes(const char *text) {
+    const unsigned char *at = (const unsigned char *)text;
+    const size_t bytes = hg_utf8_character_bytes(text);
+    const bool is_control = at[0] < ' ' || at[0] == 0x7f || (bytes == 2 && at[0] == 0xc2 && at[1] < 0xa0);
+    const unsigned code = bytes == 3 ? (at[0] & 0xfu) << 12 | (at[1] & 0x3fu) << 6 | (at[2] & 0x3fu) : 0;
+    return is_control || (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069) ? 0 : bytes;
 }
 
 void hg_utf8_repair(char *text) {

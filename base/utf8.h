@@ -5,5 +5,7 @@
 
 /* The length of the well-formed character at the start of terminated `text`, or zero. */
 size_t hg_utf8_character_bytes(const char *text);
+/* The same, but zero too for a character that would command a terminal, or turn the text after it around. */
+size_t hg_utf8_printable_bytes(const char *text);
 /* Overwrites with '?' each byte that is not part of a well-formed character. */
 void hg_utf8_repair(char *text);

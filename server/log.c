@@ -2,16 +2,17 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+
+#include "base/utf8.h"
 
 enum { MAX_MESSAGE_BYTES = 2048 };
 
 void hg_escape_controls(char *out, const char *text) {
-    for (; *text; text++) {
-        unsigned char byte = (unsigned char)*text;
-        if (byte < ' ' || byte == 0x7f)
-            out += sprintf(out, "\\x%02x", byte);
-        else
-            *out++ = *text;
+    while (*text) {
+        const size_t bytes = hg_utf8_printable_bytes(text);
+        out = bytes ? mempcpy(out, text, bytes) : out + sprintf(out, "\\x%02x", (unsigned char)*text);
+        text += hg_max(bytes, 1);
     }
     *out = '\0';
 }

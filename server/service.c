@@ -14,6 +14,7 @@
 #include "store/ledger.h"
 
 enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_STALL_MS = 3000, LEDGER_MAX_HELD_ENTRIES = 20000 };
+enum { MAX_WAITING_REPORTS = 32 };
 
 /* Waiting inputs get a quarter of what the weights leave. Running them, and their replies, need the rest. */
 enum { WAITING_SHARE = 4 };
@@ -25,6 +26,7 @@ struct hg_service {
     hg_meters *meters;
     hg_scheduler *scheduler;
     hg_metrics *metrics;
+    hg_service_reports reports;
     _Atomic uint64_t id_state;
 };
 
@@ -60,6 +62,8 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     uint64_t seed;
     if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return hg_fail(err, HG_IO, "the kernel gives no random bytes");
     service->id_state = seed;
+    service->reports = (hg_service_reports){.ledger_path = options->ledger_path, .factors = options->factors};
+    HG_TRY(hg_desk_create(MAX_WAITING_REPORTS, &service->reports.desk, err));
     HG_TRY(hg_metrics_create(&service->metrics, err));
     HG_TRY(open_books(service, options, devices, err));
     hg_registry_options registry = options->registry;
@@ -93,6 +97,7 @@ hg_status hg_service_create(const hg_service_options *options, const hg_device_l
 
 void hg_service_destroy(hg_service *service) {
     if (!service) return;
+    hg_desk_destroy(service->reports.desk);
     hg_scheduler_destroy(service->scheduler);
     hg_meters_stop(service->meters);
     hg_ledger_close(service->ledger);
@@ -129,6 +134,8 @@ hg_workload hg_service_workload(hg_service *service, const hg_served_model *mode
 }
 
 hg_metrics *hg_service_metrics(hg_service *service) { return service->metrics; }
+
+const hg_service_reports *hg_service_get_reports(const hg_service *service) { return &service->reports; }
 
 hg_memory_budget *hg_service_budget(hg_service *service) { return service->budget; }
 

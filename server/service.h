@@ -7,6 +7,8 @@
 #include "policy/planner.h"
 #include "server/metrics/metrics.h"
 #include "server/request.h"
+#include "store/query/desk.h"
+#include "store/query/question.h"
 
 typedef struct hg_service hg_service;
 
@@ -48,6 +50,15 @@ typedef struct {
 
 hg_workload hg_service_workload(hg_service *service, const hg_served_model *model);
 hg_metrics *hg_service_metrics(hg_service *service);
+
+/* Where reports are made, and from what. */
+typedef struct {
+    hg_desk *desk;
+    const char *ledger_path;
+    hg_energy_factors factors;
+} hg_service_reports;
+
+const hg_service_reports *hg_service_get_reports(const hg_service *service);
 
 /* To charge bodies and replies to, while they are held. */
 hg_memory_budget *hg_service_budget(hg_service *service);

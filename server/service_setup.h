@@ -7,7 +7,8 @@ typedef struct {
     hg_registry_options registry;
     hg_scheduler_limits limits;
     hg_meter_options meters;
-    const char *ledger_path;
+    const char *ledger_path; /* it outlives the service */
+    hg_energy_factors factors;
 } hg_service_options;
 
 /* Opens the ledger, loads the models and starts the workers. The devices and the budget outlive the service. */

@@ -66,8 +66,9 @@ static const char *const migrations[] = {
      * may have been pruned; before `minutes_from_us`, sums by the minute; before `totals_from_us`, anything. */
     "CREATE TABLE ledger (\n"
     "  id TEXT NOT NULL, rows_from_us INTEGER NOT NULL, minutes_from_us INTEGER NOT NULL,\n"
-    "  totals_from_us INTEGER NOT NULL);\n"
-    "INSERT INTO ledger SELECT coalesce(min(id), lower(hex(randomblob(16)))), 0, 0, 0 FROM request_rows;\n"
+    "  totals_from_us INTEGER NOT NULL, layer_minutes_from_us INTEGER NOT NULL,\n"
+    "  layer_quarters_from_us INTEGER NOT NULL);\n"
+    "INSERT INTO ledger SELECT coalesce(min(id), lower(hex(randomblob(16)))), 0, 0, 0, 0, 0 FROM request_rows;\n"
     /* A run is one start of a server. Run 0 and meter -1 stand for the releases that kept neither. */
     "CREATE TABLE run_rows (run INTEGER PRIMARY KEY, id TEXT NOT NULL, started_us INTEGER, ended_us INTEGER);\n"
     "INSERT INTO run_rows SELECT 0, id, started_us, (SELECT max(started_us) FROM request_rows)\n"

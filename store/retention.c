@@ -93,14 +93,14 @@ bool hg_retention_prune(hg_retention *retention, hg_sql *sql, hg_instant now) {
     int64_t rows_us = horizon_us(sql, age_us, retention->rows_us, SECOND_US);
     int64_t minutes_from_us = horizon_us(sql, age_us, keep_minutes_us, DAY_US);
     int64_t totals_us = horizon_us(sql, age_us, keep_totals_us, DAY_US);
+    int64_t layer_minutes_from_us = horizon_us(sql, age_us, shorter(layer_minutes_us, keep_totals_us), DAY_US);
+    int64_t layer_quarters_from_us = horizon_us(sql, age_us, shorter(layer_quarters_us, keep_totals_us), DAY_US);
     hg_sql_do(sql,
               "UPDATE ledger SET rows_from_us = max(rows_from_us, ?), minutes_from_us = max(minutes_from_us, ?),"
-              " totals_from_us = max(totals_from_us, ?)",
-              "iii", rows_us, minutes_from_us, totals_us);
-    return prune_rows(sql, rows_us) ||
-           prune_sums(sql, 60, minutes_from_us,
-                      horizon_us(sql, age_us, shorter(layer_minutes_us, keep_totals_us), DAY_US)) ||
-           prune_sums(sql, 900, totals_us,
-                      horizon_us(sql, age_us, shorter(layer_quarters_us, keep_totals_us), DAY_US)) ||
-           prune_sums(sql, 86400, totals_us, totals_us) || delete_slice(sql, events, totals_us, 0);
+              " totals_from_us = max(totals_from_us, ?), layer_minutes_from_us = max(layer_minutes_from_us, ?),"
+              " layer_quarters_from_us = max(layer_quarters_from_us, ?)",
+              "iiiii", rows_us, minutes_from_us, totals_us, layer_minutes_from_us, layer_quarters_from_us);
+    return prune_rows(sql, rows_us) || prune_sums(sql, 60, minutes_from_us, layer_minutes_from_us) ||
+           prune_sums(sql, 900, totals_us, layer_quarters_from_us) || prune_sums(sql, 86400, totals_us, totals_us) ||
+           delete_slice(sql, events, totals_us, 0);
 }

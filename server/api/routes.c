@@ -1,6 +1,7 @@
 #include "server/api/routes.h"
 
 #include "base/wire/infer_request.h"
+#include "server/api/energy.h"
 #include "server/api/infer.h"
 #include "server/api/metadata.h"
 #include "server/api/models.h"
@@ -43,6 +44,9 @@ static const hg_http_route routes[] = {
     {"GET", "/v1/models/{owner}/{name}", .handle = hg_openai_model},
     {NULL, "/v1*", hg_openai_unknown_route, .refuse = hg_openai_unknown_route},
     {"GET", "/metrics", .handle = hg_metrics_scrape},
+    {"GET", "/api/energy", .handle = hg_api_energy},
+    {"GET", "/api/energy/{report}", .handle = hg_api_energy},
+    {"GET", "/api/energy/{report}/{id}", .handle = hg_api_energy},
     {"GET", "/api/models", .handle = hg_api_models},
     {"GET", "/api/models/{model}/plan", .handle = hg_api_model_plan},
     {"GET", "/", .handle = hg_dashboard_send_file},

@@ -1,54 +1,35 @@
 /* `helmgemm energy` */
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "server/cli/commands.h"
-#include "server/cli/table.h"
-#include "store/totals.h"
+#include "server/cli/energy_table.h"
+#include "server/log.h"
+#include "store/query/encode.h"
+#include "store/query/query.h"
 
-typedef struct {
-    hg_table table;
-    hg_model_totals sum;
-    size_t row_count;
-} report;
+enum { MAX_ROWS = 1000000 };
 
-static void add_row(hg_table *table, const char *name, const hg_model_totals *totals) {
-    hg_table_add(table, "%s", name);
-    hg_table_add(table, "%" PRId64, totals->requests);
-    hg_table_add(table, "%" PRId64, totals->failed);
-    hg_table_add(table, "%.6f", totals->energy_uj / 1e6);
-    if (totals->ran)
-        hg_table_add(table, "%.6f", totals->energy_uj / 1e6 / totals->ran);
-    else
-        hg_table_skip(table, 1);
-    hg_table_add(table, "%s", totals->sources ? totals->sources : "");
-}
-
-static void add_model(void *context, const hg_model_totals *totals) {
-    report *self = context;
-    add_row(&self->table, totals->model ? totals->model : "(not served)", totals);
-    self->sum.requests += totals->requests;
-    self->sum.failed += totals->failed;
-    self->sum.ran += totals->ran;
-    self->sum.energy_uj += totals->energy_uj;
-    self->sum.modelled_uj += totals->modelled_uj;
-    self->row_count++;
+static hg_status print_report(const hg_report *report, const char *ledger_name) {
+    const hg_format format = report->question->format;
+    if (format == HG_FORMAT_TABLE) return hg_energy_print_table(report, ledger_name);
+    hg_text text = {.arena = report->arena, .err = report->err};
+    (format == HG_FORMAT_CSV ? hg_report_write_csv : hg_report_write_json)(report, &text);
+    HG_TRY(hg_text_status(&text));
+    fwrite(text.data, 1, text.bytes, stdout);
+    for (const char *note = NULL; format == HG_FORMAT_CSV && (note = hg_report_next_note(report, note));)
+        hg_log(HG_LOG_INFO, "%s", note);
+    return HG_OK;
 }
 
 hg_status hg_command_energy(hg_options *options, hg_error *err) {
-    static const char *const headings[] = {"model", "requests", "failed", "joules", "joules/run", "source"};
-    report self = {0};
-    hg_table_init(&self.table, "lrrrrl", headings, &options->arena, err);
-    HG_TRY(hg_ledger_totals(options->service.ledger_path, add_model, &self, err));
-    if (!self.row_count) {
-        printf("There is no request in %s yet.\n", options->service.ledger_path);
-        return HG_OK;
-    }
-    if (self.row_count > 1) add_row(&self.table, "(all)", &self.sum);
-    HG_TRY(hg_table_print(&self.table));
-    puts("\nJoules are those that requests added to the draw at rest.");
-    if (self.sum.modelled_uj)
-        printf("%.3g%% of them are modelled from busy time, with no energy counter behind them.\n",
-               100.0 * self.sum.modelled_uj / self.sum.energy_uj);
-    return HG_OK;
+    hg_energy_options *energy = &options->energy;
+    if (!energy->ledger_count) energy->ledgers[energy->ledger_count++] = options->service.ledger_path;
+    if (energy->export_path) return hg_query_export(energy->ledgers[0], energy->export_path, err);
+    const hg_query_scope scope = {energy->ledgers, energy->ledger_count, .max_rows = MAX_ROWS};
+    hg_arena arena = {.budget = &options->budget};
+    hg_report report;
+    hg_status status = hg_query_answer(&scope, &energy->question, &arena, &report, err);
+    if (status == HG_OK) status = print_report(&report, energy->ledger_count == 1 ? energy->ledgers[0] : "the ledgers");
+    hg_arena_fini(&arena);
+    return status;
 }

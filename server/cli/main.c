@@ -22,13 +22,25 @@ static const command commands[] = {
      "Serve models over HTTP, with an energy row for each request"},
     {"explain", "MODEL", HG_COMMAND_EXPLAIN, 1, 1, hg_command_explain,
      "Time each layer's GEMM against its device's measured peak"},
-    {"energy", "", HG_COMMAND_ENERGY, 0, 0, hg_command_energy, "Print the ledger's totals by model"},
+    {"energy", "[REPORT]", HG_COMMAND_ENERGY, 0, 2, hg_command_energy,
+     "Report on the ledger: totals, bills, power and events"},
     {"devices", "", HG_COMMAND_DEVICES, 0, 0, hg_command_devices, "List the devices, their precisions and meters"},
     {"pull", "MODEL...", HG_COMMAND_PULL, 1, SIZE_MAX, hg_command_pull, "Download models, and print their paths"},
 };
 
 static const char model_help[] =
     "MODEL is an .onnx file, a folder with one or with a checkpoint, or hf:OWNER/NAME[@REVISION][:FILE].\n";
+
+static const char report_help[] = "\nREPORT is one of:\n"
+                                  "  totals        of requests, filtered and grouped; the default\n"
+                                  "  bill          all that the meters read, shared among the tenants\n"
+                                  "  meters        the same by meter: requests, idle, server and other\n"
+                                  "  power         watts over time; by default the last hour\n"
+                                  "  events        restarts, loads, plan changes and faults\n"
+                                  "  layers        by model, layer, device and precision\n"
+                                  "  requests      the newest, or those with the most energy\n"
+                                  "  request ID    one, with its devices\n"
+                                  "  export FILE   no report, but a snapshot of the ledger\n";
 
 static void print_overview(FILE *stream) {
     fputs("Usage: helmgemm COMMAND [FLAG...]\n\n", stream);
@@ -42,7 +54,10 @@ static void print_overview(FILE *stream) {
 
 static void print_help(const command *chosen) {
     printf("Usage: helmgemm %s [FLAG...]%s%s\n\n%s.\n%s\n", chosen->name, chosen->most_models ? " " : "",
-           chosen->operands, chosen->summary, chosen->most_models ? model_help : "");
+           chosen->operands, chosen->summary,
+           chosen->id == HG_COMMAND_ENERGY ? report_help
+           : chosen->most_models           ? model_help
+                                           : "");
     hg_options_print_help(chosen->id);
 }
 
@@ -56,7 +71,8 @@ static hg_status check_operands(const command *chosen, const hg_source_options *
 
 static hg_status run(const command *chosen, hg_options *options, hg_error *err) {
     hg_ledger_path default_ledger;
-    if (!options->service.ledger_path && chosen->id & (HG_COMMAND_SERVE | HG_COMMAND_ENERGY)) {
+    if (!options->service.ledger_path && !options->energy.ledger_count &&
+        chosen->id & (HG_COMMAND_SERVE | HG_COMMAND_ENERGY)) {
         HG_TRY(hg_ledger_default_path(&default_ledger, err));
         options->service.ledger_path =
             hg_arena_text(&options->arena, default_ledger.text, strlen(default_ledger.text), err);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory_limit.h"
 
 enum {
@@ -141,6 +142,18 @@ static hg_status add_dim(hg_options *options, const char *text, hg_error *err) {
     return hg_size_choice_parse(text, true, &options->sizes[options->size_count++], err);
 }
 
+static hg_status add_ledger(hg_options *options, const char *text, hg_error *err) {
+    (void)err;
+    options->energy.ledgers[options->energy.ledger_count++] = text;
+    return HG_OK;
+}
+
+static hg_status ask(hg_options *options, const char *text, hg_error *err) {
+    HG_TRY(hg_question_set(&options->energy.question, options->flag_name + strlen("--"), text, err));
+    options->service.factors = options->energy.question.factors;
+    return HG_OK;
+}
+
 /* With no `parse`, the text itself is stored at `offset`; or true is, if the flag takes no value. */
 typedef struct {
     const char *name, *value_name;
@@ -153,6 +166,7 @@ typedef struct {
 enum {
     SERVE = HG_COMMAND_SERVE,
     EXPLAIN = HG_COMMAND_EXPLAIN,
+    ENERGY = HG_COMMAND_ENERGY,
     RUN_MODELS = SERVE | EXPLAIN,
 };
 
@@ -166,8 +180,7 @@ static const flag flags[] = {
      "believe the tenant that requests from there name; repeatable"},
     {"--tenant-header", "NAME", SERVE, STORED(http.tenant_header),
      "where a gateway names it; default: Helmgemm-Tenant"},
-    {"--db", "FILE", SERVE | HG_COMMAND_ENERGY, STORED(service.ledger_path),
-     "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
+    {"--db", "FILE", SERVE, STORED(service.ledger_path), "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
     {"--shape", "INPUT=1x128", EXPLAIN, add_shape, 0, "an input's shape; repeatable"},
     {"--dim", "SYMBOL=N", EXPLAIN, add_dim, 0, "a free dimension, as in batch_size=8; repeatable"},
     {"--tokens", "N", EXPLAIN, set_tokens, 0, "in a language model's prompt; default: 128"},
@@ -193,6 +206,24 @@ static const flag flags[] = {
      "a device's whole draw at rest; repeatable; default: learnt"},
     {"--powercap", "DIR", SERVE | HG_COMMAND_DEVICES, STORED(cpu.powercap_folder),
      "RAPL's counters; default: /sys/class/powercap"},
+    {"--db", "FILE", ENERGY, add_ledger, 0, "repeat it to add up a fleet; default: ~/.local/state/helmgemm/ledger.db"},
+    {"--since", "TIME", ENERGY, ask, 0, "2h, 7d, today, 14:05, 2026-03-01 or 2026-03-01T14:05:30+01:00"},
+    {"--until", "TIME", ENERGY, ask, 0, "the same; it is the first time that is left out"},
+    {"--month", "YYYY-MM|this|last", ENERGY, ask, 0, "in place of both; with --by tenant, it gives the bill"},
+    {"--tz", "ZONE", ENERGY, ask, 0, "UTC (the default), local, Europe/Berlin or +05:30"},
+    {"--by", "GROUP,...", ENERGY, ask, 0, "tenant, model (the default), device, plan; minute, hour or day"},
+    {"--tenant", "NAME", ENERGY, ask, 0, "only this tenant"},
+    {"--model", "NAME", ENERGY, ask, 0, "only this model"},
+    {"--device", "NAME", ENERGY, ask, 0, "only this device"},
+    {"--plan", "ID", ENERGY, ask, 0, "only this plan"},
+    {"--top", "N", ENERGY, ask, 0, "only the N rows with the most energy"},
+    {"--last", "N", ENERGY, ask, 0, "the newest N requests or events; default: 50"},
+    {"--points", "N", ENERGY, ask, 0, "of power, at most; default: 60"},
+    {"--percentiles", NULL, ENERGY, ask, 0, "add p50, p95 and p99 of a request's joules and latency"},
+    {"--format", "table|json|csv", ENERGY, ask, 0, "default: table"},
+    {"--price-per-kwh", "N", SERVE | ENERGY, ask, 0, "to give the cost of energy"},
+    {"--currency", "CODE", SERVE | ENERGY, ask, 0, "of that price"},
+    {"--co2-per-kwh", "GRAMS", SERVE | ENERGY, ask, 0, "to give its emissions"},
     {"--help", NULL, ~0u, STORED(wants_help), "print this"},
 };
 
@@ -219,9 +250,12 @@ static hg_status parse_flag(hg_options *options, hg_command_id command, char ***
     const flag *found = find_flag(command, word, length);
     if (!found) return hg_fail(err, HG_INVALID, "this command has no flag %.*s", (int)hg_min(length, 64), word);
     void *stored = (char *)options + found->offset;
+    options->flag_name = found->name;
     if (!found->value_name) {
-        *(bool *)stored = true;
-        return word[length] ? hg_fail(err, HG_INVALID, "%s takes no value", found->name) : HG_OK;
+        if (!found->parse) *(bool *)stored = true;
+        if (word[length]) return hg_fail(err, HG_INVALID, "%s takes no value", found->name);
+        const hg_status status = found->parse ? found->parse(options, "", err) : HG_OK;
+        return status == HG_OK ? HG_OK : hg_context(err, status, "%s", found->name);
     }
     const char *value = word[length] ? word + length + 1 : *++*words;
     if (!value || !*value || strncmp(value, "--", 2) == 0)
@@ -229,6 +263,17 @@ static hg_status parse_flag(hg_options *options, hg_command_id command, char ***
     if (!found->parse) *(const char **)stored = value;
     hg_status status = found->parse ? found->parse(options, value, err) : HG_OK;
     return status == HG_OK ? HG_OK : hg_context(err, status, "%s %s", found->name, value);
+}
+
+/* The words are a report and an id, or `export` and a file. */
+static hg_status finish_energy(hg_energy_options *energy, const char *const *words, size_t count, hg_error *err) {
+    if (!count || strcmp(words[0], "export") != 0)
+        return hg_question_finish(&energy->question, count ? words[0] : NULL, count > 1 ? words[1] : NULL,
+                                  (int64_t)hg_clock_ns(CLOCK_REALTIME) / 1000, err);
+    if (count < 2 || !*words[1] || energy->question.given || energy->ledger_count > 1)
+        return hg_fail(err, HG_INVALID, "expected `export NEW_FILE [--db FILE]`, which copies one whole ledger");
+    energy->export_path = words[1];
+    return HG_OK;
 }
 
 hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc, char **argv, hg_error *err) {
@@ -247,6 +292,8 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
     registry->pins.pins = options->pins = hg_arena_array(&options->arena, argc, sizeof *options->pins, err);
     options->sizes = hg_arena_array(&options->arena, argc, sizeof *options->sizes, err);
     options->http.gateways = options->gateways = hg_arena_array(&options->arena, argc, sizeof *options->gateways, err);
+    options->energy.ledgers = hg_arena_array(&options->arena, argc, sizeof *options->energy.ledgers, err);
+    if (!options->energy.ledgers) return HG_NO_MEMORY;
     if (!models || !options->gateways || !options->repositories || !options->pins || !options->sizes)
         return HG_NO_MEMORY;
 
@@ -259,5 +306,6 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
         else
             models[registry->sources.model_count++] = *words;
     }
-    return HG_OK;
+    return command == HG_COMMAND_ENERGY ? finish_energy(&options->energy, models, registry->sources.model_count, err)
+                                        : HG_OK;
 }

@@ -14,10 +14,19 @@ typedef enum {
     HG_COMMAND_PULL = 1 << 4,
 } hg_command_id;
 
+typedef struct {
+    const char **ledgers;
+    size_t ledger_count;
+    hg_question question;
+    const char *export_path; /* if it is set, there is no question */
+} hg_energy_options;
+
 /* It points into itself and into `argv`. The words that are not flags are in `service.registry.sources`. */
 typedef struct {
     hg_arena arena;
     bool wants_help;
+    const char *flag_name; /* of the one being read */
+    hg_energy_options energy;
     hg_service_options service;
     hg_http_options http;
     hg_cpu_options cpu;

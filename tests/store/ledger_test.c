@@ -1,4 +1,4 @@
-/* The ledger's writer, schema and totals, on real files. */
+/* The ledger's writer and schema, on real files. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -9,7 +9,6 @@
 #include "store/ledger.h"
 #include "store/place.h"
 #include "store/schema.h"
-#include "store/totals.h"
 #include "tests/scratch.h"
 #include "tests/server/http/client.h"
 #include "tests/store/query.h"
@@ -240,8 +239,6 @@ static void after_a_pause_the_file_holds_the_rows_without_its_log(void **state) 
     hg_ledger_close(self.ledger);
 }
 
-static void ignore_totals(void *context, const hg_model_totals *totals) { (void)context, (void)totals; }
-
 static void expect_refused_untouched(const char *folder, const char *name, hg_status wanted, const char *words) {
     size_t bytes, bytes_after;
     char *before = test_file_read(scratch_join(folder, name).text, &bytes);
@@ -249,7 +246,6 @@ static void expect_refused_untouched(const char *folder, const char *name, hg_st
     hg_error err;
     expect_error(try_open(&self, folder, name, LOCK_WAIT_MS, &err), wanted, &err, words);
     assert_non_null(strstr(err.text, name));
-    expect_error(hg_ledger_totals(self.path.text, ignore_totals, NULL, &err), wanted, &err, words);
     char *after = test_file_read(self.path.text, &bytes_after);
     assert_int_equal(bytes_after, bytes);
     assert_memory_equal(after, before, bytes);
@@ -327,36 +323,6 @@ static void migrations_apply_all_or_none(void **state) {
     expect_rows(self.path.text, "SELECT model, energy_uj, decode_uj FROM requests", "old|3|NULL");
 }
 
-static void print_totals(void *context, const hg_model_totals *totals) {
-    fprintf(context, "%s %d %d %d %d %d %s;", totals->model ? totals->model : "-", (int)totals->requests,
-            (int)totals->failed, (int)totals->ran, (int)totals->energy_uj, (int)totals->modelled_uj,
-            totals->sources ? totals->sources : "-");
-}
-
-static void totals_are_by_model_beside_a_live_writer(void **state) {
-    hg_error err;
-    scratch_path path = scratch_join(*state, "ledger.db");
-    expect_error(hg_ledger_totals(path.text, ignore_totals, NULL, &err), HG_NOT_FOUND, &err, "no such file");
-    assert_int_not_equal(access(path.text, F_OK), 0);
-
-    book self;
-    open_book(&self, *state);
-    append(&self, answered("small", 5));
-    append(&self, (hg_ledger_row){.model = "small", .status = 400, .energy_source = "model"});
-    append(&self, answered("large", 100));
-    append(&self,
-           (hg_ledger_row){.model = "large", .status = 200, .batch_size = 2, .energy_uj = 30, .energy_source = "nvml"});
-    append(&self, (hg_ledger_row){.model = "typo", .status = 404, .energy_source = "model"});
-    append(&self, (hg_ledger_row){.model = "other typo", .status = 404, .energy_source = "model"});
-    test_wait_until(self.committed == 6);
-    char text[256];
-    FILE *printed = fmemopen(text, sizeof text, "w");
-    expect_ok(hg_ledger_totals(path.text, print_totals, printed, &err), &err);
-    fclose(printed);
-    assert_string_equal(text, "large 2 0 2 130 100 model,nvml;small 2 1 1 5 5 model;- 2 2 0 0 0 -;");
-    hg_ledger_close(self.ledger);
-}
-
 static void the_default_place_follows_the_xdg_specification(void **state) {
     (void)state;
     hg_ledger_path path;
@@ -387,7 +353,6 @@ int main(void) {
         scratch_test(foreign_newer_and_broken_files_are_refused_untouched),
         scratch_test(places_that_cannot_be_written_are_refused),
         scratch_test(migrations_apply_all_or_none),
-        scratch_test(totals_are_by_model_beside_a_live_writer),
         cmocka_unit_test(the_default_place_follows_the_xdg_specification),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
