@@ -20,11 +20,13 @@ static double value_of(hg_cell cell) {
     return cell.type == HG_CELL_COUNT ? cell.integer : cell.type == HG_CELL_MILLIONTHS ? cell.integer / 1e6 : cell.real;
 }
 
+static bool is_named(const hg_column *column, const char *name) { return column->name && strcmp(column->name, name) == 0; }
+
 /* A column has the decimals that its least figure needs, unless its largest would then be long. A bill has them all,
- * so that it can be added up. False if it is all blank or zero. */
+ * so that it can be added up. False if it is all blank or zero, or kWh that are too few to matter. */
 static bool measure_column(const hg_report *report, const hg_sheet *sheet, shown_column *column) {
     const hg_column *names = &sheet->columns[column->index];
-    bool has_content = names->name && strcmp(names->name, "joules") == 0;
+    bool has_content = is_named(names, "joules");
     double least = INFINITY, largest = 0;
     for (const hg_line *line = sheet->first; line; line = line->next) {
         const hg_cell cell = line->cells[column->index];
@@ -33,13 +35,18 @@ static bool measure_column(const hg_report *report, const hg_sheet *sheet, shown
         if (size > 0) least = fmin(least, size);
         largest = fmax(largest, size);
     }
-    const double decimals =
-        largest > 0 ? fmin(LEAST_DIGITS - 1 - floor(log10(least)), MOST_DIGITS - 1 - floor(log10(largest))) : 0;
-    column->decimals = (int)fmax(decimals, 0);
+    const int most = largest > 0 ? MOST_DIGITS - 1 - (int)floor(log10(largest)) : 0;
+    column->decimals = (int)hg_max(largest > 0 ? hg_min(LEAST_DIGITS - 1 - (int)floor(log10(least)), most) : 0, 0);
     if (sheet->first->cells[column->index].type == HG_CELL_MILLIONTHS)
-        column->decimals = report->question->kind == HG_REPORT_BILL ? 6 : (int)hg_min(column->decimals, 6);
-    if (names->name && strcmp(names->name, "cost") == 0) column->decimals = (int)hg_max(column->decimals, 2);
-    return has_content;
+        column->decimals = report->question->kind == HG_REPORT_BILL ? 6 : (int)hg_min(hg_max(most, 0), 6);
+    if (is_named(names, "cost")) column->decimals = (int)hg_max(column->decimals, 2);
+    const hg_energy_factors *factors = &report->question->factors;
+    return has_content && (!is_named(names, "kwh") || largest >= 0.001 || factors->has_price || factors->has_co2);
+}
+
+/* A step of power that no server covered. */
+static bool is_blank(const hg_report *report, const hg_line *line) {
+    return report->question->kind == HG_REPORT_POWER && line && !line->cells[1].is_known;
 }
 
 static void add_cell(hg_table *table, const hg_report *report, hg_cell cell, int decimals) {
@@ -76,12 +83,15 @@ static hg_status print_sheet(const hg_report *report, const hg_sheet *sheet) {
     }
     hg_table table;
     hg_table_init(&table, alignments, headings, report->arena, report->err);
-    for (const hg_line *line = sheet->first; line; line = line->next) {
-        if (line->role == HG_LINE_TOTAL && sheet->first->next == line) continue;
+    for (const hg_line *line = sheet->first, *before = NULL; line; before = line, line = line->next) {
+        if (line->role == HG_LINE_TOTAL && before == sheet->first) continue;
+        if (is_blank(report, line) && is_blank(report, before)) continue;
         if (line->role == HG_LINE_REST) hg_table_add(&table, "(%" PRId64 " more)", report->more_rows);
         if (line->role == HG_LINE_TOTAL) hg_table_add(&table, "(all)");
-        for (size_t i = line->role != HG_LINE_ROW; i < count; i++)
-            add_cell(&table, report, line->cells[columns[i].index], columns[i].decimals);
+        for (size_t i = line->role != HG_LINE_ROW; i < count; i++) {
+            const bool says_why = is_blank(report, line) && i + 1 == count;
+            add_cell(&table, report, says_why ? hg_cell_text("(no server ran)") : line->cells[columns[i].index], columns[i].decimals);
+        }
     }
     return hg_table_print(&table);
 }

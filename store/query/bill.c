@@ -55,6 +55,14 @@ static void note_coverage(const readings *self) {
                        (double)self->total.gap_us / HG_HOUR_US);
 }
 
+static void note_unmetered(hg_fleet *fleet) {
+    static const char select[] =
+        "SELECT ended_us FROM run_rows WHERE run = 0 AND started_us < ?3 AND ended_us >= ?2 AND counted(run, 0)";
+    for (hg_scan scan = {fleet, select, .range = fleet->report->range}; hg_scan_next(&scan);)
+        hg_report_note(fleet->report, "An older release, which kept no meter readings, served until %s. Its requests are "
+                       "only in the totals.", hg_time_write(&fleet->question->zone, hg_scan_integer(&scan, 0)).text);
+}
+
 static hg_status read_meters(hg_fleet *fleet, hg_grain finest, readings *out) {
     *out = (readings){fleet, .coverages = hg_fleet_groups(fleet, sizeof(coverage)), .first_us = HG_END_OF_TIME_US};
     hg_fleet_round_range(fleet, finest);
@@ -70,6 +78,7 @@ static hg_status read_meters(hg_fleet *fleet, hg_grain finest, readings *out) {
     }
     hg_groups_sort(&out->meters.meters, false);
     note_coverage(out);
+    note_unmetered(fleet);
     hg_report_note_sources(fleet->report, out->total.energy);
     return HG_OK;
 }

@@ -53,7 +53,7 @@ static void is_counted(sqlite3_context *context, int count, sqlite3_value **argu
 static hg_status open_member(hg_fleet *fleet, hg_member *member, const char *path) {
     static const char select[] =
         "SELECT id, rows_from_us, iif(?1, layer_minutes_from_us, minutes_from_us), iif(?1, layer_quarters_from_us, 0),"
-        " totals_from_us FROM ledger";
+        " totals_from_us, (SELECT min(started_us) FROM run_rows) FROM ledger";
     HG_TRY(hg_reader_open(&member->reader, path, fleet->err));
     hg_sql *sql = &member->reader.sql;
     sqlite3_progress_handler(sql->db, STEPS_BETWEEN_CHECKS, should_stop, fleet);
@@ -61,9 +61,11 @@ static hg_status open_member(hg_fleet *fleet, hg_member *member, const char *pat
     const char *id = hg_sql_step(sql, row) ? hg_sql_text(row, 0) : NULL;
     if (!id) return hg_fail(fleet->err, HG_IO, "the ledger %s is damaged: it has no id", path);
     member->id = hg_arena_text(fleet->report->arena, id, strlen(id), fleet->err);
+    const int64_t first_us = sqlite3_column_int64(row, 1 + HG_GRAIN_COUNT);
     int64_t from_us = 0;
     for (int grain = HG_GRAIN_COUNT; grain--;) {
-        from_us = hg_max(from_us, hg_min(sqlite3_column_int64(row, 1 + grain), HG_END_OF_TIME_US));
+        const int64_t limit_us = hg_min(sqlite3_column_int64(row, 1 + grain), HG_END_OF_TIME_US);
+        if (limit_us > first_us) from_us = hg_max(from_us, limit_us); /* or else it has pruned nothing yet */
         member->kept_from_us[grain] = hg_round_up(from_us, grain_us[hg_min(grain + 1, HG_GRAIN_DAYS)]);
         fleet->kept_from_us[grain] = hg_max(fleet->kept_from_us[grain], member->kept_from_us[grain]);
     }

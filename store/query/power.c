@@ -1,9 +1,13 @@
 /* The power report: watts over time, in equal steps. */
+#include <math.h>
+
 #include "store/query/reports.h"
 #include "store/query/windows.h"
 
 /* No window starts earlier than this before a time that it holds. */
 #define LONGEST_WINDOW_US HG_MINUTE_US
+
+enum { BAR_COLUMNS = 30 };
 
 typedef struct {
     hg_group group; /* a meter's key, and the step's start */
@@ -85,7 +89,9 @@ static void add_watts(watts *sum, hg_balance *balance) {
     sum->simulated += balance->energy.simulated_uj / duration_us;
 }
 
-static void add_line(hg_report *report, hg_line_role role, int64_t at_us, const watts *power) {
+static void add_line(hg_report *report, hg_line_role role, int64_t at_us, const watts *power, double peak_w) {
+    char bar[BAR_COLUMNS + 1] = "";
+    memset(bar, '#', peak_w > 0 ? (size_t)(BAR_COLUMNS * fmax(power->all, 0) / peak_w + 0.5) : 0);
     const bool is_known = power->is_covered;
     hg_report_begin(report, &report->rows, role);
     hg_report_add(report, "time", "time", hg_cell_time(at_us));
@@ -98,6 +104,28 @@ static void add_line(hg_report *report, hg_line_role role, int64_t at_us, const 
     hg_report_add(report, NULL, "modelled", hg_cell_percent(power->modelled, power->all));
     hg_report_add(report, "simulated_w", NULL, hg_cell_if(is_known, hg_cell_real(power->simulated)));
     hg_report_add(report, NULL, "simulated", hg_cell_percent(power->simulated, power->all));
+    hg_report_add(report, NULL, "", hg_cell_text(is_known ? bar : NULL));
+}
+
+static hg_status add_lines(const chart *self) {
+    hg_report *report = self->fleet->report;
+    const size_t count = (self->range.until_us - self->range.since_us) / self->step_us;
+    watts *points = hg_arena_array(report->arena, count, sizeof *points, report->err);
+    if (!points) return HG_NO_MEMORY;
+    hg_energy total = {0};
+    double peak_w = 0;
+    for (size_t i = 0; i < self->steps.count; i++) {
+        meter_step *step = (meter_step *)self->steps.all[i];
+        watts *point = &points[(step->group.key.at_us - self->range.since_us) / self->step_us];
+        add_watts(point, &step->balance);
+        hg_energy_add(&total, step->balance.energy);
+        peak_w = fmax(peak_w, point->all);
+    }
+    add_line(report, HG_LINE_HEAD, 0, points, peak_w);
+    for (size_t i = 0; i < count; i++)
+        add_line(report, HG_LINE_ROW, self->range.since_us + (int64_t)i * self->step_us, &points[i], peak_w);
+    hg_report_note_sources(report, total);
+    return HG_OK;
 }
 
 hg_status hg_make_power(hg_fleet *fleet) {
@@ -112,24 +140,9 @@ hg_status hg_make_power(hg_fleet *fleet) {
     HG_TRY(hg_fleet_meters_read(fleet, &meters));
     const hg_range starts = {self.range.since_us - LONGEST_WINDOW_US, hg_min(self.range.until_us, HG_END_OF_TIME_US)};
     HG_TRY(hg_fleet_meters_visit(&meters, starts, coarsest, add_windows, &self));
-    hg_groups_sort(&self.steps, true);
-
-    hg_energy total = {0};
-    add_line(report, HG_LINE_HEAD, 0, &(watts){0});
-    size_t next = 0;
-    for (int64_t at_us = self.range.since_us; at_us < self.range.until_us; at_us += self.step_us) {
-        watts power = {0};
-        for (; next < self.steps.count && self.steps.all[next]->key.at_us == at_us; next++) {
-            hg_balance *balance = &((meter_step *)self.steps.all[next])->balance;
-            add_watts(&power, balance);
-            hg_energy_add(&total, balance->energy);
-        }
-        add_line(report, HG_LINE_ROW, at_us, &power);
-    }
     report->is_blank = !self.steps.count;
     report->time_unit_us = hg_min(self.step_us, HG_MINUTE_US);
     hg_report_add_fact(report, "step_seconds", (double)self.step_us / HG_SECOND_US);
     hg_fleet_note_pruning(fleet, HG_GRAIN_DAYS, "Totals");
-    hg_report_note_sources(report, total);
-    return HG_OK;
+    return add_lines(&self);
 }

@@ -22,23 +22,22 @@ typedef struct {
 } meter_number;
 
 static int64_t scale(int64_t amount, int64_t part, int64_t whole) {
-    return part == whole ? amount : (int64_t)((__int128)amount * part / whole);
-}
-
-static void work_out_other(hg_balance *balance) {
-    balance->other_uj = balance->energy.uj - balance->requests_uj - balance->idle_uj - balance->server_uj;
+    return part == whole || !whole ? amount : (int64_t)((__int128)amount * part / whole);
 }
 
 void hg_balance_add(hg_balance *sum, const hg_balance *more, int64_t part, int64_t whole) {
+    const int64_t requests_uj = scale(more->requests_uj, part, whole), idle_uj = scale(more->idle_uj, part, whole);
+    const int64_t server_uj = scale(more->server_uj, part, whole), other_uj = scale(more->other_uj, part, whole);
+    const int64_t all_uj = requests_uj + idle_uj + server_uj + other_uj;
     sum->duration_us += scale(more->duration_us, part, whole);
     sum->gap_us += scale(more->gap_us, part, whole);
-    sum->energy.modelled_uj += scale(more->energy.modelled_uj, part, whole);
-    sum->energy.simulated_uj += scale(more->energy.simulated_uj, part, whole);
-    sum->energy.uj += scale(more->energy.uj, part, whole);
-    sum->requests_uj += scale(more->requests_uj, part, whole);
-    sum->idle_uj += scale(more->idle_uj, part, whole);
-    sum->server_uj += scale(more->server_uj, part, whole);
-    work_out_other(sum);
+    sum->requests_uj += requests_uj;
+    sum->idle_uj += idle_uj;
+    sum->server_uj += server_uj;
+    sum->other_uj += other_uj;
+    sum->energy.uj += all_uj;
+    sum->energy.modelled_uj += scale(more->energy.modelled_uj, all_uj, more->energy.uj);
+    sum->energy.simulated_uj += scale(more->energy.simulated_uj, all_uj, more->energy.uj);
 }
 
 bool hg_balance_settle(hg_balance *balance) {
@@ -153,7 +152,7 @@ static void give_up(hg_balance *balance, bool is_counter, int64_t covered_us, in
             (hg_energy){was.uj - idle_uj, hg_max(was.modelled_uj - idle_uj, 0), hg_max(was.simulated_uj - idle_uj, 0)};
     kept.requests_uj = balance->requests_uj;
     kept.server_uj = balance->server_uj;
-    work_out_other(&kept);
+    kept.other_uj = kept.energy.uj - kept.requests_uj - kept.idle_uj - kept.server_uj;
     *balance = kept;
 }
 
