@@ -20,7 +20,9 @@ static double value_of(hg_cell cell) {
     return cell.type == HG_CELL_COUNT ? cell.integer : cell.type == HG_CELL_MILLIONTHS ? cell.integer / 1e6 : cell.real;
 }
 
-static bool is_named(const hg_column *column, const char *name) { return column->name && strcmp(column->name, name) == 0; }
+static bool is_named(const hg_column *column, const char *name) {
+    return column->name && strcmp(column->name, name) == 0;
+}
 
 /* A column has the decimals that its least figure needs, unless its largest would then be long. A bill has them all,
  * so that it can be added up. False if it is all blank or zero, or kWh that are too few to matter. */
@@ -61,7 +63,7 @@ static void add_cell(hg_table *table, const hg_report *report, hg_cell cell, int
     else if (cell.type == HG_CELL_COUNT)
         hg_table_add(table, "%" PRId64, cell.integer);
     else if (cell.type == HG_CELL_PERCENT)
-        hg_table_add(table, "%.*f%%", cell.real != 0 && cell.real != 100, cell.real);
+        hg_table_add(table, "%.*f%%", cell.real != 0 && fabs(cell.real - 100) > 1e-9, cell.real);
     else if (cell.type == HG_CELL_MILLIONTHS && decimals == 6)
         hg_table_add(table, "%" PRId64 ".%06" PRId64, cell.integer / 1000000, cell.integer % 1000000);
     else if (decimals > MOST_DECIMALS)
@@ -90,7 +92,8 @@ static hg_status print_sheet(const hg_report *report, const hg_sheet *sheet) {
         if (line->role == HG_LINE_TOTAL) hg_table_add(&table, "(all)");
         for (size_t i = line->role != HG_LINE_ROW; i < count; i++) {
             const bool says_why = is_blank(report, line) && i + 1 == count;
-            add_cell(&table, report, says_why ? hg_cell_text("(no server ran)") : line->cells[columns[i].index], columns[i].decimals);
+            add_cell(&table, report, says_why ? hg_cell_text("(no server ran)") : line->cells[columns[i].index],
+                     columns[i].decimals);
         }
     }
     return hg_table_print(&table);

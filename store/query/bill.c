@@ -12,13 +12,14 @@ typedef struct {
     hg_fleet_meters meters;
     hg_groups coverages;
     hg_balance total;
-    int64_t first_us;
+    hg_range time; /* from the first window to the last */
 } readings;
 
 static hg_status add_windows(void *context, const hg_windows *windows) {
     readings *self = context;
     hg_balance_add(&windows->meter->balance, &windows->balance, 1, 1);
-    self->first_us = hg_min(self->first_us, windows->time.since_us);
+    self->time.since_us = hg_min(self->time.since_us, windows->time.since_us);
+    self->time.until_us = hg_max(self->time.until_us, windows->time.until_us);
     const hg_group_key key = {.names = {windows->member->id, windows->meter->group.key.names[HG_METER_DEVICE]}};
     coverage *covered;
     HG_TRY(hg_groups_add(&self->coverages, &key, &covered, self->fleet->err));
@@ -30,8 +31,11 @@ static hg_status add_windows(void *context, const hg_windows *windows) {
 static void note_coverage(const readings *self) {
     const hg_fleet *fleet = self->fleet;
     hg_report *report = fleet->report;
-    const int64_t since_us = report->range.since_us ? report->range.since_us : self->first_us;
-    const int64_t period_us = hg_max(hg_min(report->range.until_us, fleet->question->now_us) - since_us, 0);
+    const int64_t since_us = report->range.since_us ? report->range.since_us : self->time.since_us;
+    const int64_t until_us = report->range.since_us || report->range.until_us < HG_END_OF_TIME_US
+                                 ? report->range.until_us
+                                 : self->time.until_us;
+    const int64_t period_us = hg_max(hg_min(until_us, fleet->question->now_us) - since_us, 0);
     int64_t worst_us = 0;
     for (const hg_member *member = fleet->members; member < fleet->members + fleet->member_count; member++) {
         if (member > fleet->members && strcmp(member->id, member[-1].id) == 0) continue;
@@ -43,9 +47,9 @@ static void note_coverage(const readings *self) {
         }
         worst_us = hg_max(worst_us, missing_us);
         if (missing_us >= HG_MINUTE_US)
-            hg_report_note(report, "%.2f of the period's %.2f hours%s are not covered: no server was writing %s.",
+            hg_report_note(report, "%.3f of the period's %.3f hours%s are not covered: no server was writing %s.",
                            (double)missing_us / HG_HOUR_US, (double)period_us / HG_HOUR_US,
-                           report->range.until_us > fleet->question->now_us ? " so far" : "",
+                           until_us > fleet->question->now_us ? " so far" : "",
                            fleet->member_count > 1 ? member->reader.path : "the ledger");
     }
     hg_report_add_fact(report, "hours", (double)period_us / HG_HOUR_US);
@@ -59,12 +63,14 @@ static void note_unmetered(hg_fleet *fleet) {
     static const char select[] =
         "SELECT ended_us FROM run_rows WHERE run = 0 AND started_us < ?3 AND ended_us >= ?2 AND counted(run, 0)";
     for (hg_scan scan = {fleet, select, .range = fleet->report->range}; hg_scan_next(&scan);)
-        hg_report_note(fleet->report, "An older release, which kept no meter readings, served until %s. Its requests are "
-                       "only in the totals.", hg_time_write(&fleet->question->zone, hg_scan_integer(&scan, 0)).text);
+        hg_report_note(fleet->report,
+                       "An older release, which kept no meter readings, served until %s. Its requests are "
+                       "only in the totals.",
+                       hg_time_write(&fleet->question->zone, hg_scan_integer(&scan, 0)).text);
 }
 
 static hg_status read_meters(hg_fleet *fleet, hg_grain finest, readings *out) {
-    *out = (readings){fleet, .coverages = hg_fleet_groups(fleet, sizeof(coverage)), .first_us = HG_END_OF_TIME_US};
+    *out = (readings){fleet, .coverages = hg_fleet_groups(fleet, sizeof(coverage)), .time.since_us = HG_END_OF_TIME_US};
     hg_fleet_round_range(fleet, finest);
     HG_TRY(hg_fleet_meters_read(fleet, &out->meters));
     HG_TRY(hg_fleet_meters_visit(&out->meters, fleet->report->range, HG_GRAIN_DAYS, add_windows, out));

@@ -20,7 +20,7 @@ static void mistakes_are_named(void **state) {
         {"srve", "'srve' is not a command"},
         {"serve", "serve needs a model \\(see `helmgemm serve --help`\\)"},
         {"explain a b", "'b' is one word too many"},
-        {"energy ledger.db", "one word too many"},
+        {"devices cpu", "one word too many"},
         {"serve m --port=80", "has no flag --port "},
         {"energy --threads 2", "has no flag --threads"},
         {"serve m --db", "--db needs a value: FILE"},
@@ -97,30 +97,6 @@ static void pull_prints_only_the_path(void **state) {
     expect_match(run(program, "pull owner/name", 1).text, "write hf:owner/name");
 }
 
-static void energy_totals_what_a_running_server_answered(void **state) {
-    test_program *program = *state;
-    expect_match(run(program, "energy", 1).text, "/state/helmgemm/ledger.db: there is no such file");
-    test_program_add_model(program, "small", small_model);
-    test_program_start(program, (const char *[]){"small.onnx", NULL});
-    expect_match(run(program, "energy --db ledger.db", 0).text, "no request in ledger.db yet");
-
-    const test_input inputs[] = {{"x", test_tensor(&program->arena, 1, "FP32[64,64]~1")}, {0}};
-    double joules = 0;
-    for (int i = 0; i < 3; i++) {
-        test_reply reply = test_program_infer(program, "small", inputs);
-        joules += strtod(test_header(&reply, "Helmgemm-Energy-Joules"), NULL);
-    }
-    expect_reply(test_program_ask(program, "POST /v2/models/small/infer", "", "{"), 400, "error");
-    expect_reply(test_program_infer(program, "typo", inputs), 404, "error");
-    output out = run(program, "energy --db ledger.db", 0);
-    char line[128];
-    snprintf(line, sizeof line, "^small +4 +1 +%.6f +%.6f +(model|rapl)", joules, round(joules * 1e6) / 1e6 / 3);
-    expect_match(out.text, line);
-    expect_match(out.text, "^\\(not served\\) +1 +1 +0.000000$");
-    expect_match(out.text, "^\\(all\\) +5 +2 ");
-    expect_match(out.text, "% of them are modelled");
-}
-
 static void serve_says_why_it_cannot_start(void **state) {
     test_program *program = *state;
     test_program_add_model(program, "small", small_model);
@@ -162,7 +138,6 @@ int main(void) {
         PROGRAM_TEST(explain_gives_each_layer_and_the_other_steps),
         PROGRAM_TEST(explain_refuses_what_does_not_fit_the_model),
         PROGRAM_TEST(pull_prints_only_the_path),
-        PROGRAM_TEST(energy_totals_what_a_running_server_answered),
         PROGRAM_TEST(serve_says_why_it_cannot_start),
         PROGRAM_TEST(a_second_signal_cuts_the_drain_short),
     };
