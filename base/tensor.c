@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/half.h"
+
 static const struct {
     const char *name;
     size_t bytes;
@@ -54,4 +56,23 @@ hg_shape_text hg_shape_format(const hg_shape *shape) {
 
 size_t hg_tensor_bytes(const hg_tensor *tensor) {
     return hg_shape_elements(&tensor->shape) * hg_type_bytes(tensor->type);
+}
+
+double hg_tensor_value(const hg_tensor *tensor, int64_t index) {
+    const void *data = tensor->data;
+    switch (tensor->type) {
+    case HG_F32: return ((const float *)data)[index];
+    case HG_F16: return hg_f16_widen(((const uint16_t *)data)[index]);
+    case HG_BF16: return hg_bf16_widen(((const uint16_t *)data)[index]);
+    case HG_F64: return ((const double *)data)[index];
+    case HG_I8: return ((const int8_t *)data)[index];
+    case HG_I16: return ((const int16_t *)data)[index];
+    case HG_I32: return ((const int32_t *)data)[index];
+    case HG_I64: return (double)((const int64_t *)data)[index];
+    case HG_U8: return ((const uint8_t *)data)[index];
+    case HG_U16: return ((const uint16_t *)data)[index];
+    case HG_U32: return ((const uint32_t *)data)[index];
+    case HG_U64: return (double)((const uint64_t *)data)[index];
+    default: return ((const uint8_t *)data)[index] != 0;
+    }
 }

@@ -55,3 +55,5 @@ bool hg_shape_equal(const hg_shape *a, const hg_shape *b);
 hg_shape_text hg_shape_format(const hg_shape *shape);
 /* The shape must be valid. */
 size_t hg_tensor_bytes(const hg_tensor *tensor);
+/* One element, of any type. */
+double hg_tensor_value(const hg_tensor *tensor, int64_t index);

@@ -119,6 +119,13 @@ const hg_port *hg_model_outputs(const hg_model *model, size_t *count) {
     return model->graph.outputs;
 }
 
+const char *hg_model_output_operation(const hg_model *model, size_t output) {
+    const int32_t producer = model->graph.values[model->graph.output_values[output]].producer;
+    return producer < 0 ? "" : model->graph.nodes[producer].operation;
+}
+
+const hg_weight_file *hg_model_files(const hg_model *model) { return model->graph.files; }
+
 const hg_layer *hg_model_layers(const hg_model *model, size_t *count) {
     *count = model->layer_count;
     return model->layers;

@@ -21,6 +21,10 @@ void hg_model_destroy(hg_model *model);
 
 const hg_port *hg_model_inputs(const hg_model *model, size_t *count);
 const hg_port *hg_model_outputs(const hg_model *model, size_t *count);
+/* That of the node which makes an output, such as "Softmax"; or "" if none does. */
+const char *hg_model_output_operation(const hg_model *model, size_t output);
+/* The files that its graph and weights were read from. */
+const struct hg_weight_file *hg_model_files(const hg_model *model);
 /* In running order. */
 const hg_layer *hg_model_layers(const hg_model *model, size_t *count);
 

@@ -75,6 +75,8 @@ void hg_weight_files_close(hg_weight_file *files) {
     }
 }
 
+const hg_weight_file *hg_weight_file_next(const hg_weight_file *file) { return file->next; }
+
 uint64_t hg_weight_file_bytes(const hg_weight_file *file) { return file->bytes; }
 
 hg_status hg_weight_file_read(const hg_weight_file *file, uint64_t offset, size_t bytes, void *out, hg_error *err) {

@@ -10,6 +10,8 @@ typedef struct hg_weight_file hg_weight_file;
 HG_MUST_CHECK hg_status hg_weight_file_open(hg_weight_file **files, const char *path, hg_weight_file **out,
                                             hg_error *err);
 void hg_weight_files_close(hg_weight_file *files);
+/* The next of its chain, or NULL. */
+const hg_weight_file *hg_weight_file_next(const hg_weight_file *file);
 uint64_t hg_weight_file_bytes(const hg_weight_file *file);
 
 /* Fails with HG_IO, naming the file, if it has changed since it was opened. Safe from any thread. */

@@ -1,1 +1,1 @@
-hg_library(hg_policy LINKS hg_models)
+hg_library(hg_policy FOLDERS calibrate cost error samples search solve LINKS hg_speech hg_vision)

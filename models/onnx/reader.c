@@ -335,3 +335,22 @@ hg_status hg_onnx_external_files(const char *path, hg_arena *arena, const char *
     hg_weight_files_close(files);
     return status == HG_OK ? hg_onnx_list_external(model->graph, arena, names, count, err) : status;
 }
+
+static hg_status read_constant(const char *path, hg_graph *owner, hg_constant *out, hg_error *err) {
+    hg_weight_file *file;
+    ProtobufCMessage *message;
+    HG_TRY(hg_weight_file_open(&owner->files, path, &file, err));
+    HG_TRY(hg_onnx_parse(file, &onnx__tensor_proto__descriptor, &owner->arena, &message, err));
+    hg_onnx_source source = {.graph = owner, .path = path, .file = file};
+    return hg_onnx_tensor_in_memory(&source, (const Onnx__TensorProto *)message, out, err);
+}
+
+hg_status hg_onnx_read_tensor(const char *path, hg_arena *arena, hg_tensor *out, hg_error *err) {
+    hg_graph owner = {.arena = *arena};
+    hg_constant constant = {0};
+    hg_status status = read_constant(path, &owner, &constant, err);
+    hg_weight_files_close(owner.files);
+    *arena = owner.arena;
+    *out = constant.tensor;
+    return status;
+}

@@ -12,3 +12,7 @@ HG_MUST_CHECK hg_status hg_onnx_read(const char *path, hg_graph *graph, hg_error
 /* The files that a model keeps external data in, as it names them, each once. The list lives in `arena`. */
 HG_MUST_CHECK hg_status hg_onnx_external_files(const char *path, hg_arena *arena, const char ***names, size_t *count,
                                                hg_error *err);
+
+/* Reads a file that is one TensorProto, such as the .pb files of ONNX's test data. A type that we lack is
+ * HG_UNSUPPORTED. */
+HG_MUST_CHECK hg_status hg_onnx_read_tensor(const char *path, hg_arena *arena, hg_tensor *out, hg_error *err);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "models/speech/parts.h"
+#include "models/speech/trial.h"
 
 enum { MARGIN_PARTS = 12, SHORTEST_INPUT_PARTS = 10 }; /* of a window, and of a second */
 static const double pause_seconds = 0.6, longest_segment_seconds = 10, variance_floor = 1e-7;
@@ -119,19 +120,16 @@ static void normalise(float *samples, size_t count) {
     for (size_t i = 0; i < count; i++) samples[i] = (float)((samples[i] - mean) * scale);
 }
 
-/* A clip shorter than the model's first convolutions is padded. */
-static hg_status make_inputs(hg_listener *listener, hg_tensor inputs[2], hg_error *err) {
-    const hg_ctc_setup *setup = listener->speech->ctc;
-    const size_t count = hg_window_count(listener),
-                 padded = hg_max(count, listener->speech->sample_rate / SHORTEST_INPUT_PARTS);
-    inputs[0] =
-        (hg_tensor){HG_F32, {2, {1, (int64_t)padded}}, hg_arena_array(&listener->scratch, padded, sizeof(float), err)};
+hg_status hg_ctc_make_inputs(const hg_speech_model *speech, const float *samples, size_t count, hg_arena *arena,
+                             hg_tensor inputs[2], hg_error *err) {
+    const hg_ctc_setup *setup = speech->ctc;
+    const size_t padded = hg_max(count, speech->sample_rate / SHORTEST_INPUT_PARTS);
+    inputs[0] = (hg_tensor){HG_F32, {2, {1, (int64_t)padded}}, hg_arena_array(arena, padded, sizeof(float), err)};
     if (!inputs[0].data) return HG_NO_MEMORY;
-    memcpy(inputs[0].data, listener->samples, count * sizeof(float));
+    memcpy(inputs[0].data, samples, count * sizeof(float));
     if (setup->normalises) normalise(inputs[0].data, count);
     if (!setup->mask) return HG_OK;
-    inputs[1] = (hg_tensor){setup->mask->type, inputs[0].shape,
-                            hg_arena_bytes(&listener->scratch, padded * sizeof(int64_t), err)};
+    inputs[1] = (hg_tensor){setup->mask->type, inputs[0].shape, hg_arena_bytes(arena, padded * sizeof(int64_t), err)};
     if (!inputs[1].data) return HG_NO_MEMORY;
     for (size_t i = 0; i < padded; i++) {
         if (inputs[1].type == HG_I64)
@@ -145,7 +143,8 @@ static hg_status make_inputs(hg_listener *listener, hg_tensor inputs[2], hg_erro
 hg_status hg_ctc_step(hg_listener *listener, hg_runner *runner, hg_forward_result *result, hg_error *err) {
     hg_speech_job *job = listener->job;
     hg_tensor inputs[2];
-    HG_TRY(make_inputs(listener, inputs, err));
+    HG_TRY(hg_ctc_make_inputs(listener->speech, listener->samples, hg_window_count(listener), &listener->scratch,
+                              inputs, err));
     hg_job run = {.inputs = inputs, .arena = &listener->scratch};
     hg_runner_run(runner, &(hg_job *){&run}, 1);
     memcpy(result->busy_ns, run.busy_ns, sizeof run.busy_ns);

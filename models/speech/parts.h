@@ -115,6 +115,8 @@ bool hg_listener_hears_nothing(hg_listener *listener);
 HG_MUST_CHECK hg_status hg_reading_begin(hg_listener *listener);
 HG_MUST_CHECK hg_status hg_reading_piece(hg_listener *listener, hg_whisper_piece *out);
 HG_MUST_CHECK hg_status hg_reading_use(hg_listener *listener, hg_sampler *sampler, float *rows);
+/* From the logits of a multilingual model's start token. */
+const hg_language *hg_likeliest_language(const hg_whisper_setup *setup, const float *logits);
 /* Sets to -INFINITY the logits of tokens that cannot follow the reading so far. */
 void hg_reading_mask(const hg_whisper_setup *setup, const hg_reading *reading, bool has_times, float *logits,
                      float *spare);

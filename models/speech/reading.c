@@ -85,13 +85,18 @@ static float logprob_of(hg_sampler *sampler, const float *logits, int32_t id) {
     return event.logprob;
 }
 
-static void detect_language(hg_listener *listener, const float *logits) {
-    const int32_t *tokens = setup_of(listener)->language_tokens;
+const hg_language *hg_likeliest_language(const hg_whisper_setup *setup, const float *logits) {
+    const int32_t *tokens = setup->language_tokens;
     int best = -1;
     for (int i = 0; hg_languages[i].code; i++)
         if (tokens[i] >= 0 && (best < 0 || logits[tokens[i]] > logits[tokens[best]])) best = i;
-    listener->job->transcription->known_language = &hg_languages[best];
-    listener->job->transcription->language_name = hg_languages[best].name;
+    return &hg_languages[best];
+}
+
+static void detect_language(hg_listener *listener, const float *logits) {
+    hg_transcription *transcription = listener->job->transcription;
+    transcription->known_language = hg_likeliest_language(setup_of(listener), logits);
+    transcription->language_name = transcription->known_language->name;
     begin_attempt(listener, 0);
 }
 

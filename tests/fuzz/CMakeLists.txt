@@ -28,6 +28,7 @@ hg_fuzzer(tokenizer SOURCES tokenizer.c LINKS hg_tokenizer)
 hg_fuzzer(jinja SOURCES jinja.c LINKS hg_jinja)
 hg_fuzzer(reply SOURCES reply.c LINKS hg_chat)
 hg_fuzzer(schema SOURCES schema.c LINKS hg_test_walk)
+hg_fuzzer(npy SOURCES npy.c LINKS hg_policy)
 
 add_executable(write_seed_models write_seed_models.c)
 target_link_libraries(write_seed_models PRIVATE hg_test_support)

@@ -1,4 +1,4 @@
-/* Tensors for tests, from a short text or from a file:
+/* Tensors for tests, from a short text:
  *
  *     3   0.5   [0,-1]   [1.0,2]     a scalar or a vector: FP32 if any number has a point, and otherwise INT64
  *     INT32[2,2]{1,2,3,4}            any type and shape; one value fills it, and `nan` and `inf` are numbers
@@ -13,9 +13,8 @@
 /* Random values follow from `seed` alone. A mistake in the text aborts. */
 hg_tensor test_tensor(hg_arena *arena, uint64_t seed, const char *format, ...) HG_PRINTF(3, 4);
 
-/* Reads a TensorProto, such as the .pb files of ONNX's test data. A type that we lack is HG_UNSUPPORTED. */
-HG_MUST_CHECK hg_status test_tensor_read(const char *path, hg_arena *arena, hg_tensor *out, hg_error *err);
-
-double test_tensor_value(const hg_tensor *tensor, int64_t index);
+static inline double test_tensor_value(const hg_tensor *tensor, int64_t index) {
+    return hg_tensor_value(tensor, index);
+}
 /* The L2 norm of the difference over that of `expected`; infinite if types or shapes differ, or only one has a NaN. */
 double test_tensor_error(const hg_tensor *actual, const hg_tensor *expected);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "gemm/cpu/device.h"
+#include "models/onnx/reader.h"
 #include "models/runner.h"
 #include "tests/models/allocation/failing.h"
 #include "tests/scratch.h"
@@ -143,7 +144,7 @@ static bool sweep_onnx_case(const char *folder) {
         snprintf(name, sizeof name, "test_data_set_0/input_%d.pb", i);
         const scratch_path path = scratch_join(folder, name);
         if (access(path.text, F_OK) != 0) break;
-        is_readable = test_tensor_read(path.text, &arena, &inputs[i], &err) == HG_OK;
+        is_readable = hg_onnx_read_tensor(path.text, &arena, &inputs[i], &err) == HG_OK;
     }
     const scratch_path path = scratch_join(folder, "model.onnx");
     const bool has_run = is_readable && sweep(&(trial){path.text, inputs, HG_PRECISION_F32}) > 0;

@@ -1,6 +1,7 @@
 /* What a well-formed file's graph becomes, and which graphs are refused. */
 #include <glob.h>
 
+#include "models/onnx/reader.h"
 #include "tests/models/onnx/reading.h"
 
 #define TEST_DATA "/usr/share/libonnx-testdata/data"
@@ -204,7 +205,7 @@ static void reads_a_tensor_file(void **state) {
     hg_arena arena = {0};
     hg_error err;
     hg_tensor tensor;
-    expect_ok(test_tensor_read(TEST_DATA "/node/test_abs/test_data_set_0/input_0.pb", &arena, &tensor, &err), &err);
+    expect_ok(hg_onnx_read_tensor(TEST_DATA "/node/test_abs/test_data_set_0/input_0.pb", &arena, &tensor, &err), &err);
     assert_string_equal(hg_shape_format(&tensor.shape).text, "[3,4,5]");
     assert_float_equal(test_tensor_value(&tensor, 0), 1.7640524f, 1e-7f);
     hg_arena_fini(&arena);

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <onnx.pb-c.h>
 
+#include "models/onnx/reader.h"
 #include "models/ops/op.h"
 #include "tests/models/run/subject.h"
 #include "tests/support/files.h"
@@ -34,7 +35,7 @@ static scratch_path tensor_path(const test_case *c, const char *kind, size_t ind
 static hg_status read_tensors(test_case *c, const char *kind, hg_tensor *tensors, size_t *count, hg_error *err) {
     for (struct stat status; stat(tensor_path(c, kind, *count).text, &status) == 0; ++*count) {
         assert_true(*count < MOST_TENSORS);
-        HG_TRY(test_tensor_read(tensor_path(c, kind, *count).text, &c->arena, &tensors[*count], err));
+        HG_TRY(hg_onnx_read_tensor(tensor_path(c, kind, *count).text, &c->arena, &tensors[*count], err));
     }
     return HG_OK;
 }
