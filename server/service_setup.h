@@ -1,12 +1,14 @@
 /* Starting and stopping the service. The routes see only server/service.h. */
 #pragma once
 
+#include "server/planning/options.h"
 #include "server/scheduler.h"
 
 typedef struct {
     hg_registry_options registry;
     hg_scheduler_limits limits;
     hg_meter_options meters;
+    hg_planning_options planning;
     const char *ledger_path; /* it outlives the service */
     hg_energy_factors factors;
 } hg_service_options;
