@@ -1,6 +1,7 @@
 #include "server/devices.h"
 
 #include "base/module.h"
+#include "fpga/host/module.h"
 
 static hg_status open_cards(hg_device_list *list, hg_error *err) {
     static const hg_module module = {"libhelmgemm_cuda.so", "HELMGEMM_CUDA_MODULE", "the CUDA Toolkit is",
@@ -20,6 +21,18 @@ hg_status hg_devices_open(hg_devices *devices, const hg_cpu_options *cpu, bool w
     devices->list.count = 1;
     if (wants_cards) (void)open_cards(&devices->list, &devices->cuda_absence);
     return HG_OK;
+}
+
+void hg_devices_add_fpgas(hg_devices *devices, const char *xclbin, hg_memory_budget *budget) {
+    static const hg_module module = {"libhelmgemm_fpga.so", "HELMGEMM_FPGA_MODULE", "XRT is", HG_FPGA_ENTRY};
+    void *entry;
+    if (hg_module_load(&module, &entry, &devices->fpga_absence) != HG_OK) return;
+    hg_fpga_open_function *open_module = entry;
+    hg_device_list *list = &devices->list;
+    size_t count = 0;
+    (void)open_module(&(hg_fpga_options){.xclbin = xclbin, .budget = budget}, list->devices + list->count,
+                      HG_MAX_DEVICES - list->count, &count, &devices->fpga_absence);
+    list->count += count;
 }
 
 void hg_devices_close(hg_devices *devices) {

@@ -1,4 +1,4 @@
-/* Opening this machine's devices: the CPU, and the cards that the CUDA module finds. */
+/* Opening this machine's devices: the CPU, the cards that the CUDA module finds, and FPGAs if they are asked for. */
 #pragma once
 
 #include "gemm/cpu/device.h"
@@ -7,9 +7,12 @@
 typedef struct {
     hg_device_list list;
     hg_error cuda_absence; /* why there is no card, or why some did not open; otherwise empty */
+    hg_error fpga_absence; /* likewise */
 } hg_devices;
 
 /* The module is HELMGEMM_CUDA_MODULE, or else beside the program. Having no card is not a failure. */
 HG_MUST_CHECK hg_status hg_devices_open(hg_devices *devices, const hg_cpu_options *cpu, bool wants_cards,
                                         hg_error *err);
+/* `xclbin` is a file or "sim". The module is HELMGEMM_FPGA_MODULE, or else beside the program. */
+void hg_devices_add_fpgas(hg_devices *devices, const char *xclbin, hg_memory_budget *budget);
 void hg_devices_close(hg_devices *devices);

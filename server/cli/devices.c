@@ -1,20 +1,55 @@
 /* `helmgemm devices`, and opening them for the other commands. */
 #include <stdio.h>
+#include <string.h>
 
 #include "server/cli/commands.h"
 #include "server/log.h"
 
-hg_status hg_command_open_devices(const hg_options *options, hg_devices *devices, hg_error *err) {
+/* "fpga" is the first card. Any other name is left as it is. */
+static const char *resolve_fpga(const hg_options *options, const hg_devices *devices, const char *name) {
+    const char *whole = strcmp(name, "fpga") == 0 ? "fpga:0" : name;
+    if (strncmp(whole, "fpga:", strlen("fpga:")) != 0 || hg_device_index(&devices->list, whole) < devices->list.count)
+        return whole;
+    hg_log(HG_LOG_WARNING, "there is no %s%s, so the layers placed on it run on the CPU", whole,
+           options->fpga ? "" : " without --fpga");
+    return "cpu";
+}
+
+static void open_fpgas(hg_options *options, hg_devices *devices) {
+    const size_t others = devices->list.count;
+    if (options->fpga) hg_devices_add_fpgas(devices, options->fpga, &options->budget);
+    if (*devices->fpga_absence.text)
+        hg_log(HG_LOG_WARNING, "%s: %s", devices->list.count == others ? "no FPGA" : "not every FPGA is used",
+               devices->fpga_absence.text);
+    hg_pins *pins = &options->service.registry.pins;
+    if (pins->device) pins->device = resolve_fpga(options, devices, pins->device);
+    for (hg_pin *pin = options->pins; pin < options->pins + pins->pin_count; pin++) {
+        const char *name = resolve_fpga(options, devices, pin->device);
+        if (name != pin->device) snprintf(pin->device, sizeof pin->device, "%s", name);
+    }
+}
+
+/* The CPU's int8 is then the same as an FPGA's, for which it may have to stand in. */
+static bool insists_on_int8(const hg_options *options) {
+    for (size_t i = 0; i < options->service.registry.pins.pin_count; i++)
+        if (options->pins[i].has_precision && options->pins[i].precision == HG_PRECISION_INT8) return true;
+    return options->fpga;
+}
+
+hg_status hg_command_open_devices(hg_options *options, hg_devices *devices, hg_error *err) {
+    options->cpu.keeps_int8 = insists_on_int8(options);
     HG_TRY(hg_devices_open(devices, &options->cpu, hg_pins_allow_cards(&options->service.registry.pins), err));
     const char *absence = devices->cuda_absence.text;
     if (*absence && devices->list.count == 1) hg_log(HG_LOG_INFO, "no GPU: %s", absence);
     if (*absence && devices->list.count > 1) hg_log(HG_LOG_WARNING, "not every GPU is used: %s", absence);
+    open_fpgas(options, devices);
     return HG_OK;
 }
 
 hg_status hg_command_devices(hg_options *options, hg_error *err) {
     hg_devices devices;
     HG_TRY(hg_devices_open(&devices, &options->cpu, true, err));
+    if (options->fpga) hg_devices_add_fpgas(&devices, options->fpga, &options->budget);
     for (size_t i = 0; i < devices.list.count; i++) {
         const hg_device *device = devices.list.devices[i];
         size_t memory_bytes = device->is_host ? options->budget.limit_bytes : device->memory_bytes;
@@ -24,6 +59,8 @@ hg_status hg_command_devices(hg_options *options, hg_error *err) {
         printf("        meter       %s: %s\n", device->meter->source, device->meter->note);
     }
     if (devices.cuda_absence.text[0]) printf("%-8sabsent: %s\n", "cuda", devices.cuda_absence.text);
+    if (devices.fpga_absence.text[0]) printf("%-8sabsent: %s\n", "fpga", devices.fpga_absence.text);
+    if (!options->fpga) printf("%-8s%s\n", "fpga", "not looked for without --fpga");
     hg_devices_close(&devices);
     return HG_OK;
 }

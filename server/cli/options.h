@@ -30,6 +30,7 @@ typedef struct {
     hg_service_options service;
     hg_http_options http;
     hg_cpu_options cpu;
+    const char *fpga;
     hg_memory_budget budget;
     hg_pin *pins;
     hg_network *gateways;

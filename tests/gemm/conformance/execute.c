@@ -122,7 +122,9 @@ static hg_status read_back(execution *e, hg_error *err) {
 static hg_status execute(execution *e, hg_error *err) {
     const hg_device_ops *ops = e->device->ops;
     if (e->trial->weights) {
-        HG_TRY(ops->pack(e->device, e->trial->weights, e->trial->precision, &e->packed, err));
+        hg_status status = ops->pack(e->device, e->trial->weights, e->trial->precision, &e->packed, err);
+        e->trial->is_declined = status == HG_UNSUPPORTED && e->device->only_layers;
+        HG_TRY(status);
         e->step.gemm.packed = e->packed;
         e->step.precision = e->packed->precision;
     }

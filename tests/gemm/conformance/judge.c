@@ -95,6 +95,6 @@ void trial_judge_again(trial *t, hg_device *device, const char *what) {
 }
 
 void trial_judge_part(trial *t, hg_step *part) {
-    trial_judge_again(t, t->twin, "on another count of threads");
+    trial_judge_again(t, t->twin, t->device->is_host ? "on another count of threads" : "on the CPU");
     if (t->twin) judge_bits(t, t->twin, part, "in a part of the step run alone");
 }

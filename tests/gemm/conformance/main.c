@@ -6,11 +6,13 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "fpga/host/module.h"
 #include "gemm/cpu/device.h"
 #include "gemm/cpu/features.h"
 #include "tests/gemm/conformance/trial.h"
 
-static const char usage[] = "usage: conformance [--module FILE | --isa NAME] [--size small|full] [--kind LIST]\n"
+static const char usage[] = "usage: conformance [--module FILE [--fpga FILE.xclbin|sim] | --isa NAME]\n"
+                            "                   [--size small|full] [--kind LIST]\n"
                             "                   [--precision LIST] [--seed N] [--case N] [--shard I/N] [--verbose]\n"
                             "Checks the CPU, or each device of a module. A LIST has commas, and names kinds\n"
                             "(transfer, program, gemm, depthwise, pool, attention, self_attention, norm, softmax,\n"
@@ -51,7 +53,7 @@ static const group groups[] = {
 };
 
 typedef struct {
-    const char *module, *isa, *kinds, *precisions;
+    const char *module, *xclbin, *isa, *kinds, *precisions;
     bool is_small, is_verbose;
     long seed, only_case, shard, shard_count;
 } options;
@@ -80,7 +82,7 @@ static void run_group(const options *o, const group *g, const trial *blank, tall
         t.random = (uint64_t)o->seed << 40 | (uint64_t)(g - groups) << 32 | (uint64_t)t.precision << 24 | number;
         if (o->is_verbose) printf("  %s %s case %d\n", g->name, precision, number);
         g->run(&t);
-        if (t.is_declined && t.twin && !is_optional) trial_fail(&t, "declined");
+        if (t.is_declined && t.device->is_host && !is_optional) trial_fail(&t, "declined");
         if (*t.failure.text)
             printf("FAILED %s --kind %s --precision %s --case %d:%s\n    %s\n", t.device->name, g->name, precision,
                    number, t.label, t.failure.text);
@@ -100,14 +102,21 @@ static void run_group(const options *o, const group *g, const trial *blank, tall
     total->declined += own.declined;
 }
 
+static bool is_offered(const hg_device *device, const group *g) {
+    return !device->only_layers || g->run == case_transfer || g->run == case_layer || g->run == case_convolution;
+}
+
+/* For a device that has only layers, the twin is the CPU. Only their whole numbers are summed alike. */
 static void check_device(const options *o, hg_device *device, hg_device *twin, tally *total) {
     printf("%s: %s\n", device->name, device->description);
     long line = 0;
     for (const group *g = groups; g < groups + HG_COUNT(groups); g++) {
-        if (!is_listed(o->kinds, g->kind) && !is_listed(o->kinds, g->name)) continue;
+        if (!is_offered(device, g) || (!is_listed(o->kinds, g->kind) && !is_listed(o->kinds, g->name))) continue;
         for (hg_precision p = 0; p < (g->has_precisions ? HG_PRECISION_COUNT : 1); p++) {
-            const trial blank = {.device = device, .twin = twin, .is_full = !o->is_small, .precision = p};
-            if (hg_device_has(device, p) && is_listed(o->precisions, hg_precision_name(p)) &&
+            const bool has_twin = !device->only_layers || p != HG_PRECISION_BF16;
+            const trial blank = {
+                .device = device, .twin = has_twin ? twin : NULL, .is_full = !o->is_small, .precision = p};
+            if ((!g->has_precisions || hg_device_has(device, p)) && is_listed(o->precisions, hg_precision_name(p)) &&
                 line++ % o->shard_count == o->shard - 1)
                 run_group(o, g, &blank, total);
         }
@@ -115,14 +124,19 @@ static void check_device(const options *o, hg_device *device, hg_device *twin, t
 }
 
 static hg_status check_module(const options *o, tally *total, hg_error *err) {
-    void *module = dlopen(o->module, RTLD_NOW | RTLD_LOCAL), *entry = module ? dlsym(module, HG_MODULE_ENTRY) : NULL;
+    void *module = dlopen(o->module, RTLD_NOW | RTLD_LOCAL);
+    void *entry = module ? dlsym(module, o->xclbin ? HG_FPGA_ENTRY : HG_MODULE_ENTRY) : NULL;
     if (!entry) return hg_fail(err, HG_NOT_FOUND, "%s", dlerror());
-    hg_device *devices[HG_MAX_DEVICES];
+    hg_device *devices[HG_MAX_DEVICES], *cpu = NULL;
     size_t count = 0;
-    HG_TRY(((hg_module_open_function *)entry)(devices, HG_MAX_DEVICES, &count, err));
-    for (size_t i = 0; i < count; i++) check_device(o, devices[i], NULL, total);
+    const hg_fpga_options fpga = {.xclbin = o->xclbin};
+    HG_TRY(o->xclbin ? ((hg_fpga_open_function *)entry)(&fpga, devices, HG_MAX_DEVICES, &count, err)
+                     : ((hg_module_open_function *)entry)(devices, HG_MAX_DEVICES, &count, err));
+    hg_status status = o->xclbin ? hg_cpu_open(&(hg_cpu_options){.threads = 1, .keeps_int8 = true}, &cpu, err) : HG_OK;
+    for (size_t i = 0; i < count && status == HG_OK; i++) check_device(o, devices[i], cpu, total);
+    if (cpu) cpu->ops->destroy(cpu);
     for (size_t i = 0; i < count; i++) devices[i]->ops->destroy(devices[i]);
-    return HG_OK;
+    return status;
 }
 
 static hg_status check_cpu(const options *o, tally *total, hg_error *err) {
@@ -142,15 +156,22 @@ static hg_status check_cpu(const options *o, tally *total, hg_error *err) {
 }
 
 static bool parse_options(int count, char **words, options *o) {
-    static const struct option known[] = {{"module", 1, 0, 'm'},    {"isa", 1, 0, 'i'},
-                                          {"size", 1, 0, 'z'},      {"kind", 1, 0, 'k'},
-                                          {"precision", 1, 0, 'p'}, {"seed", 1, 0, 's'},
-                                          {"case", 1, 0, 'c'},      {"verbose", 0, 0, 'v'},
-                                          {"shard", 1, 0, 'h'},     {0}};
+    static const struct option known[] = {{"module", 1, 0, 'm'},
+                                          {"isa", 1, 0, 'i'},
+                                          {"size", 1, 0, 'z'},
+                                          {"kind", 1, 0, 'k'},
+                                          {"precision", 1, 0, 'p'},
+                                          {"seed", 1, 0, 's'},
+                                          {"case", 1, 0, 'c'},
+                                          {"verbose", 0, 0, 'v'},
+                                          {"shard", 1, 0, 'h'},
+                                          {"fpga", 1, 0, 'f'},
+                                          {0}};
     char *rest;
     for (int letter; (letter = getopt_long(count, words, "", known, NULL)) != -1;) {
         switch (letter) {
         case 'm': o->module = optarg; break;
+        case 'f': o->xclbin = optarg; break;
         case 'i': o->isa = optarg; break;
         case 'k': o->kinds = optarg; break;
         case 'p': o->precisions = optarg; break;

@@ -127,6 +127,8 @@ void case_convolution(trial *t) {
     int64_t taps = window->kernel[0] * window->kernel[1];
     hg_weights weights = {.groups = g->groups, .is_windowed = true};
     weights.channels = affordable(t, draw_size(t, 32, 136), g->m * taps * g->groups * 8);
+    /* It leaves thin layers to the CPU. */
+    if (t->device->only_layers && !draw_one_in(t, 8)) weights.channels += 8 + 64 / taps;
     weights.outputs = affordable(t, draw_size(t, 40, 136), g->m * taps * g->groups * weights.channels);
     for (int axis = 0; axis < 2; axis++) {
         weights.kernel[axis] = window->kernel[axis];

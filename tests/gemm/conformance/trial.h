@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     hg_device *device;
-    hg_device *twin; /* the same with other threads, if it promises the same bits; or NULL */
+    hg_device *twin; /* one that promises the same bits: the CPU, with other threads; or NULL */
     bool is_full;
     hg_precision precision;
     int number;

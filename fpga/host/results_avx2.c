@@ -1,0 +1,5 @@
+#include "gemm/cpu/vec/avx2.h"
+
+#include "fpga/host/results_kernel.h"
+
+void hg_results_finish_avx2(const hg_results *results) { finish_results(results); }
