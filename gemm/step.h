@@ -9,6 +9,7 @@
 
 #include "base/status.h"
 #include "base/tensor.h"
+#include "gemm/moments.h"
 #include "gemm/precision.h"
 
 enum { HG_STEP_INPUTS = 7, HG_MAP_LINKS = 8, HG_PAGE_TOKENS = 16, HG_LARGEST_F16 = 65504 };
@@ -82,6 +83,7 @@ typedef struct {
 typedef struct {
     hg_precision precision; /* what the layer really runs in */
     size_t bytes;
+    bool is_calibrated; /* the weights' `moments` were used */
 } hg_packed;
 
 /* out[m, n] = activation((alpha * a[m, k] b[k, n] + bias[n]) + residual[m, n]), for each of batch[0] x batch[1].
@@ -286,4 +288,5 @@ typedef struct {
     int64_t kernel[2], stride[2], dilation[2]; /* all 1 unless windowed */
     hg_type type;          /* of `data`: HG_F32, or HG_F16 or HG_BF16 on a device that `packs_halves` */
     int64_t value_outputs; /* so many of the last outputs are an attention's values, which a device may keep wider */
+    const hg_moments *moments; /* of its inputs, with these channels and taps, or NULL. A device need not use them */
 } hg_weights;

@@ -50,16 +50,29 @@ static bool try_to_tie(hg_engine *engine, hg_value_id id) {
     return true;
 }
 
-static hg_status fill_resident(hg_device *device, hg_statics *statics, hg_value_id id, const hg_resident *resident,
+static hg_status fill_resident(hg_device *device, hg_statics *statics, hg_value_id id, void *memory, size_t bytes,
                                hg_error *err) {
     const hg_value *value = &statics->trace.graph->values[id];
     const hg_constant *constant = value->constant;
     if (device->is_host && constant && !constant->tensor.data)
-        return hg_weight_file_read(constant->file, constant->file_offset, resident->bytes, resident->data, err);
+        return hg_weight_file_read(constant->file, constant->file_offset, bytes, memory, err);
     hg_tensor tensor;
     hg_status status = hg_statics_tensor(statics, id, value->type, &tensor, err);
-    if (status == HG_OK) status = upload(device, resident->data, &tensor, err);
+    if (status == HG_OK) status = upload(device, memory, &tensor, err);
     hg_statics_clear(statics);
+    return status;
+}
+
+static hg_status make_resident(hg_engine *engine, hg_statics *statics, hg_holding_key key, hg_holding **out,
+                               hg_error *err) {
+    const hg_value *value = &statics->trace.graph->values[key.index];
+    const size_t bytes = hg_shape_elements(&value->shape) * hg_type_bytes(value->type);
+    void *memory = NULL;
+    engine->has_read = true;
+    HG_TRY(key.device->ops->allocate(key.device, bytes, &memory, err));
+    hg_status status = fill_resident(key.device, statics, key.index, memory, bytes, err);
+    if (status == HG_OK) return hg_holdings_add(engine->model->holdings, key, memory, bytes, out, err);
+    key.device->ops->release(key.device, memory, bytes);
     return status;
 }
 
@@ -70,16 +83,14 @@ static hg_status hold_resident(hg_engine *engine, hg_statics *statics, hg_value_
         try_to_tie(engine, id))
         return HG_OK;
     if (engine->devices.devices[index]->only_layers) index = CPU;
-    hg_device *device = engine->devices.devices[index];
-    const size_t bytes = hg_shape_elements(&value->shape) * hg_type_bytes(value->type);
-    void *memory = NULL;
-    hg_status status = device->ops->allocate(device, bytes, &memory, err);
-    if (status == HG_OK) {
-        *resident = (hg_resident){index, bytes, memory};
-        engine->resident_bytes[index] += bytes;
-        status = fill_resident(device, statics, id, resident, err);
-    }
-    return status == HG_OK ? HG_OK : hg_context(err, status, "%s on %s", value->name, device->name);
+    const hg_holding_key key = {engine->devices.devices[index], .index = id};
+    hg_holding **held = &engine->held[engine->model->layer_count + id];
+    *held = hg_holdings_share(engine->model->holdings, key);
+    hg_status status = *held ? HG_OK : make_resident(engine, statics, key, held, err);
+    if (status != HG_OK) return hg_context(err, status, "%s on %s", value->name, key.device->name);
+    *resident = (hg_resident){index, (*held)->bytes, (*held)->data};
+    engine->resident_bytes[index] += resident->bytes;
+    return HG_OK;
 }
 
 static hg_status hold_residents(hg_engine *engine, hg_statics *statics, size_t **node_devices, hg_error *err) {
@@ -118,25 +129,56 @@ static hg_status read_weights(hg_statics *statics, const hg_node *node, bool kee
     return HG_OK;
 }
 
-static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_error *err) {
-    hg_placement placement = engine->plan.layers[node->layer];
-    hg_device *device = engine->devices.devices[placement.device];
+/* NULL if the plan has none that this layer's precision could use. */
+static const hg_moments *moments_of(const hg_plan *plan, int32_t layer) {
+    const bool is_rounded = plan->layers[layer].precision >= HG_PRECISION_INT8;
+    return is_rounded && plan->calibration && plan->calibration->layers[layer].channels
+               ? &plan->calibration->layers[layer]
+               : NULL;
+}
+
+static hg_holding_key layer_key(const hg_engine *engine, int32_t layer) {
+    const hg_plan *plan = &engine->plan;
+    return (hg_holding_key){engine->devices.devices[plan->layers[layer].device], true, layer,
+                            plan->layers[layer].precision, moments_of(plan, layer) ? plan->calibration->id : 0};
+}
+
+static hg_status pack_weights(hg_engine *engine, hg_statics *statics, const hg_node *node, bool *is_declined,
+                              hg_error *err) {
+    const hg_holding_key key = layer_key(engine, node->layer);
     hg_weights weights;
-    hg_packed *packed = NULL;
-    hg_status status = read_weights(statics, node, device->packs_halves, &weights, err);
-    const bool is_read = status == HG_OK;
+    engine->has_read = true;
+    HG_TRY(read_weights(statics, node, key.device->packs_halves, &weights, err));
     weights.value_outputs = engine->model->layers[node->layer].value_outputs;
-    if (is_read) status = device->ops->pack(device, &weights, placement.precision, &packed, err);
-    if (is_read && status == HG_UNSUPPORTED && device->only_layers) {
-        placement.device = engine->plan.layers[node->layer].device = CPU;
-        device = engine->devices.devices[CPU];
-        status = device->ops->pack(device, &weights, placement.precision, &packed, err);
-    }
+    const hg_moments *moments = weights.moments = moments_of(&engine->plan, node->layer);
+    if (moments && (moments->channels != weights.channels || moments->taps != weights.kernel[0] * weights.kernel[1]))
+        return hg_fail(err, HG_INVALID, "the calibration is for a layer of another shape");
+    hg_packed *packed = NULL;
+    hg_status status = key.device->ops->pack(key.device, &weights, key.precision, &packed, err);
+    *is_declined = status == HG_UNSUPPORTED && key.device->only_layers;
+    if (status != HG_OK) return status;
+    return hg_holdings_add(engine->model->holdings, key, packed, packed->bytes, &engine->held[node->layer], err);
+}
+
+static hg_status hold_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, bool *is_declined,
+                            hg_error *err) {
+    const hg_holding_key key = layer_key(engine, node->layer);
+    hg_holding **held = &engine->held[node->layer];
+    *held = hg_holdings_share(engine->model->holdings, key);
+    hg_status status = *held ? HG_OK : pack_weights(engine, statics, node, is_declined, err);
     hg_statics_clear(statics);
-    if (status != HG_OK) return hg_context(err, status, "layer %s on %s", node->name, device->name);
-    engine->packed[node->layer] = packed;
-    engine->resident_bytes[placement.device] += packed->bytes;
+    if (status != HG_OK) return hg_context(err, status, "layer %s on %s", node->name, key.device->name);
+    engine->packed[node->layer] = (*held)->data;
+    engine->resident_bytes[engine->plan.layers[node->layer].device] += (*held)->bytes;
     return HG_OK;
+}
+
+static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_error *err) {
+    bool is_declined = false;
+    hg_status status = hold_layer(engine, statics, node, &is_declined, err);
+    if (!is_declined) return status;
+    engine->plan.layers[node->layer].device = CPU;
+    return hold_layer(engine, statics, node, &is_declined, err);
 }
 
 static int larger_first(const void *a, const void *b, void *layers) {
@@ -162,14 +204,13 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     const hg_model *model = engine->model;
     hg_arena *arena = &engine->arena;
     HG_TRY(hg_statics_init(statics, &model->graph, err));
-    HG_TRY(hg_tally_create(model->layer_count, &engine->tally, err));
-    engine->plan.layers = hg_arena_array(arena, model->layer_count, sizeof *plan->layers, err);
+    HG_TRY(hg_plan_copy(plan, model->layer_count, arena, &engine->plan, err));
     engine->packed = hg_arena_array(arena, model->layer_count, sizeof *engine->packed, err);
     engine->resident_count = hg_max(model->graph.value_count, model->recognised.value_count);
     engine->residents = hg_arena_array(arena, engine->resident_count, sizeof *engine->residents, err);
     engine->tied = hg_arena_array(arena, engine->resident_count, sizeof *engine->tied, err);
-    if (!engine->plan.layers || !engine->packed || !engine->residents || !engine->tied) return HG_NO_MEMORY;
-    for (size_t i = 0; i < model->layer_count; i++) engine->plan.layers[i] = plan->layers[i];
+    engine->held = hg_arena_array(arena, model->layer_count + engine->resident_count, sizeof(hg_holding *), err);
+    if (!engine->packed || !engine->residents || !engine->tied || !engine->held) return HG_NO_MEMORY;
     for (const hg_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++)
         if (node->stays_f32 && node->layer >= 0) engine->plan.layers[node->layer].precision = HG_PRECISION_F32;
     HG_TRY(pack_layers(engine, statics, err));
@@ -182,40 +223,74 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     return hold_residents(engine, statics, &engine->node_devices[1], err);
 }
 
-hg_status hg_engine_create(const hg_model *model, const hg_plan *plan, const hg_device_list *devices, hg_engine **out,
-                           hg_error *err) {
-    *out = NULL;
-    hg_engine *engine = malloc(sizeof *engine);
+/* Makes one phase's engine. Sets `*out` as soon as there is something to destroy. */
+static hg_status create_phase(const hg_model *model, const hg_plan *plan, const hg_device_list *devices,
+                              hg_engine **out, hg_error *err) {
+    hg_engine *engine = *out = malloc(sizeof *engine);
     if (!engine) return hg_fail(err, HG_NO_MEMORY, "out of memory for an engine");
-    *engine =
-        (hg_engine){.model = model, .arena.budget = model->graph.arena.budget, .plan = *plan, .devices = *devices};
+    *engine = (hg_engine){.model = model, .arena.budget = model->graph.arena.budget, .devices = *devices};
     hg_statics statics;
     hg_status status = fill(engine, plan, &statics, err);
     hg_statics_fini(&statics);
     /* Or the allocator would keep the pages that the source weights passed through. */
-    malloc_trim(0);
-    if (status == HG_OK)
-        *out = engine;
-    else
-        hg_engine_destroy(engine);
+    if (engine->has_read) malloc_trim(0);
+    return status;
+}
+
+static void destroy_phase(hg_engine *engine) {
+    if (!engine) return;
+    for (size_t i = 0; engine->held && i < engine->model->layer_count + engine->resident_count; i++)
+        hg_holdings_leave(engine->model->holdings, engine->held[i]);
+    hg_arena_fini(&engine->arena);
+    free(engine);
+}
+
+static hg_status add_decode(hg_engine *engine, hg_error *err) {
+    const hg_model *model = engine->model;
+    hg_plan *plan = &engine->plan;
+    if (!hg_model_has_phases(model))
+        return hg_fail(err, HG_INVALID, "the plan places decoding apart, which only a packed text decoder can do");
+    for (size_t i = 0; i < model->layer_count; i++)
+        if (model->attentions[i].heads) plan->decode_layers[i] = plan->layers[i];
+    const hg_plan alone = {.layers = plan->decode_layers, .calibration = plan->calibration};
+    HG_TRY(create_phase(model, &alone, &engine->devices, &engine->decode, err));
+    hg_engine *decode = engine->decode;
+    decode->tally = engine->tally;
+    plan->decode_layers = decode->plan.layers;
+    for (size_t i = 0; i < model->layer_count + engine->resident_count; i++) {
+        if (!decode->held[i] || decode->held[i] == engine->held[i]) continue;
+        const size_t device =
+            i < model->layer_count ? decode->plan.layers[i].device : decode->residents[i - model->layer_count].device;
+        engine->resident_bytes[device] += decode->held[i]->bytes;
+    }
+    return HG_OK;
+}
+
+hg_status hg_engine_create(const hg_model *model, const hg_plan *plan, const hg_device_list *devices, hg_engine **out,
+                           hg_error *err) {
+    hg_status status = create_phase(model, plan, devices, out, err);
+    if (status == HG_OK) status = hg_tally_create(model->layer_count, &(*out)->tally, err);
+    if (status == HG_OK && plan->decode_layers) status = add_decode(*out, err);
+    if (status == HG_OK) return HG_OK;
+    hg_engine_destroy(*out);
+    *out = NULL;
     return status;
 }
 
 void hg_engine_destroy(hg_engine *engine) {
     if (!engine) return;
-    for (size_t i = 0; engine->packed && i < engine->model->layer_count; i++) {
-        if (!engine->packed[i]) continue;
-        hg_device *device = engine->devices.devices[engine->plan.layers[i].device];
-        device->ops->release_packed(device, engine->packed[i]);
-    }
-    for (size_t i = 0; engine->residents && i < engine->resident_count; i++) {
-        const hg_resident *resident = &engine->residents[i];
-        hg_device *device = engine->devices.devices[resident->device];
-        if (resident->data) device->ops->release(device, resident->data, resident->bytes);
-    }
     hg_tally_destroy(engine->tally);
-    hg_arena_fini(&engine->arena);
-    free(engine);
+    destroy_phase(engine->decode);
+    destroy_phase(engine);
+}
+
+const hg_packed *hg_engine_packed(const hg_engine *engine, hg_phase phase, size_t layer) {
+    return (phase == HG_PHASE_DECODE && engine->decode ? engine->decode : engine)->packed[layer];
+}
+
+void hg_engine_observe(hg_engine *engine, hg_observer observer) {
+    engine->observer = observer;
+    if (engine->decode) engine->decode->observer = observer;
 }
 
 const hg_plan *hg_engine_plan(const hg_engine *engine) { return &engine->plan; }

@@ -30,7 +30,9 @@ static void mark_values(hg_model *model, const hg_graph *graph, const hg_node *a
 static hg_status list_layers(hg_model *model, hg_error *err) {
     hg_graph *graph = &model->graph;
     model->layers = hg_arena_array(&graph->arena, model->layer_count, sizeof *model->layers, err);
-    if (!model->layers) return HG_NO_MEMORY;
+    model->holdings = hg_arena_array(&graph->arena, 1, sizeof *model->holdings, err);
+    if (!model->layers || !model->holdings) return HG_NO_MEMORY;
+    pthread_mutex_init(&model->holdings->lock, NULL);
     for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (node->layer < 0) continue;
         int64_t weight_count = node->is_packed ? hg_shape_elements(&graph->values[node->inputs[1]].shape) : 0;
@@ -129,6 +131,10 @@ const hg_weight_file *hg_model_files(const hg_model *model) { return model->grap
 const hg_layer *hg_model_layers(const hg_model *model, size_t *count) {
     *count = model->layer_count;
     return model->layers;
+}
+
+bool hg_model_has_phases(const hg_model *model) {
+    return model->traits.kind == HG_SEQUENCES_DECODER && hg_model_sequence_graph(model);
 }
 
 static bool fits(const hg_port *port, const hg_shape *shape) {

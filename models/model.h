@@ -28,6 +28,9 @@ const struct hg_weight_file *hg_model_files(const hg_model *model);
 /* In running order. */
 const hg_layer *hg_model_layers(const hg_model *model, size_t *count);
 
+/* Whether a plan may place its decoding apart: it is a text decoder that runs packed. */
+bool hg_model_has_phases(const hg_model *model);
+
 /* Checks one request's tensors, given in the order of the model's inputs, against the declared types and shapes. */
 HG_MUST_CHECK hg_status hg_model_check_inputs(const hg_model *model, const hg_tensor *inputs, hg_error *err);
 

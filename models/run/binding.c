@@ -176,10 +176,14 @@ static hg_status wait_for(hg_workspace *workspace, size_t device, uint64_t *busy
 }
 
 /* The host's work is done when `submit` returns, so each step's time comes free. */
-static hg_status run_on_host(const hg_stage *stage, hg_queue *queue, uint64_t *busy_ns, hg_error *err) {
+static hg_status run_on_host(const hg_stage *stage, hg_queue *queue, const hg_observer *observer, uint64_t *busy_ns,
+                             hg_error *err) {
     const hg_device_ops *ops = queue->device->ops;
     HG_TRY(ops->wait(queue, busy_ns, err));
     for (size_t i = 0; i < stage->step_count; i++) {
+        const hg_step *step = &stage->steps[i];
+        if (observer->see && step->kind == HG_STEP_GEMM && step->gemm.packed)
+            HG_TRY(observer->see(observer->context, stage->tallies[i].line->layer, step, err));
         uint64_t before_ns = *busy_ns;
         HG_TRY(ops->submit(stage->program, i, 1, err));
         HG_TRY(ops->wait(queue, busy_ns, err));
@@ -191,7 +195,8 @@ static hg_status run_on_host(const hg_stage *stage, hg_queue *queue, uint64_t *b
 hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns, hg_error *err) {
     const hg_device_ops *ops = hg_workspace_use(workspace, stage->device)->ops;
     hg_queue *queue = workspace->queues[stage->device];
-    if (stage->program && queue->device->is_host) return run_on_host(stage, queue, &busy_ns[stage->device], err);
+    if (stage->program && queue->device->is_host)
+        return run_on_host(stage, queue, workspace->observer, &busy_ns[stage->device], err);
     for (size_t i = 0; i < stage->step_count; i++) stage->tallies[i].line->work += stage->tallies[i].operations;
     if (stage->program) return ops->submit(stage->program, 0, stage->step_count, err);
     if (stage->is_upload) return ops->upload(queue, stage->device_data, stage->host_data, stage->bytes, err);

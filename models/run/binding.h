@@ -11,6 +11,7 @@ typedef struct {
 /* A runner's share of the devices. The queues are made when a binding first needs them. */
 typedef struct {
     const hg_device_list *devices;
+    const hg_observer *observer;
     hg_queue *queues[HG_MAX_DEVICES];
     hg_block memory[HG_MAX_DEVICES];
     size_t last_device; /* that of the latest call, and so the one to blame for a failure */

@@ -14,8 +14,7 @@ static size_t value_bytes(const hg_value *value) {
     return hg_shape_elements(&value->shape) * hg_type_bytes(value->type);
 }
 
-static size_t packed_bytes(const hg_model *model, const hg_node *node, const hg_plan *plan) {
-    const hg_placement placement = plan->layers[node->layer];
+static size_t packed_bytes(const hg_model *model, const hg_node *node, hg_placement placement) {
     const hg_value *weights = &model->graph.values[node->inputs[1]];
     if (placement.device != CPU) return 0;
     if (placement.precision == HG_PRECISION_F32 && weights->type == HG_BF16) return value_bytes(weights);
@@ -55,7 +54,11 @@ hg_engine_size hg_engine_estimate(const hg_model *model, const hg_plan *plan) {
         if (node->layer >= 0) device = plan->layers[node->layer].device;
         if (device == CPU) held += resident_bytes(model, node);
         if (!node->is_packed) continue;
-        held += packed_bytes(model, node, plan);
+        const hg_placement prefill = plan->layers[node->layer],
+                           decode = hg_plan_placement(plan, HG_PHASE_DECODE, node->layer);
+        held += packed_bytes(model, node, prefill);
+        if (decode.device != prefill.device || decode.precision != prefill.precision)
+            held += packed_bytes(model, node, decode);
         const hg_node *other = node;
         if (!largest || model->layers[node->layer].weight_count > model->layers[largest->layer].weight_count) {
             other = largest;
@@ -63,6 +66,8 @@ hg_engine_size hg_engine_estimate(const hg_model *model, const hg_plan *plan) {
         }
         if (other) other_source = hg_max(other_source, source_bytes(graph, other->inputs[1]));
     }
-    const size_t first = largest ? source_bytes(graph, largest->inputs[1]) + packed_bytes(model, largest, plan) : 0;
+    const size_t first =
+        largest ? source_bytes(graph, largest->inputs[1]) + packed_bytes(model, largest, plan->layers[largest->layer])
+                : 0;
     return (hg_engine_size){held, hg_max(first, held + other_source)};
 }

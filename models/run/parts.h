@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/passes/sequences/ports.h"
+#include "models/run/holdings.h"
 #include "models/speech/whisper.h"
 
 /* Of an attention that has a cache. Other layers have no heads. */
@@ -21,6 +22,7 @@ struct hg_model {
     hg_whisper_traits whisper;     /* zeroed for any other model */
     hg_token_ports token_ports;    /* of an ONNX graph that takes tokens */
     hg_attention_size *attentions; /* for each layer, if there is a graph in sequence form */
+    hg_holdings *holdings;
 };
 
 /* The graph that runs packed sequences, or NULL. */
@@ -46,4 +48,8 @@ struct hg_engine {
     hg_resident *residents;  /* for each value */
     const hg_packed **tied;  /* for each value: the layer in which a table is looked up, if it has no `data` */
     size_t resident_count, resident_bytes[HG_MAX_DEVICES];
+    hg_holding **held; /* for each layer, and then for each value */
+    bool has_read;     /* from the model's files, since no other engine held all that it needs */
+    hg_engine *decode; /* with `decode_layers`: an engine that has them as its `layers`, and this one's tally */
+    hg_observer observer;
 };

@@ -1,8 +1,8 @@
 /* Runs pieces of many sequences through a transformer at once, packed end to end with no padding. A decoder's keys and
  * values stay in a cache of pages, which the caller deals out. One thread at a time.
  *
- * On one CPU plan, a token's outputs and cached keys depend, bit for bit, on nothing but its sequence's tokens: not on
- * its neighbours, its pages, or how the sequence was cut into pieces. */
+ * On one CPU plan, a token's outputs and cached keys depend, bit for bit, on nothing but its sequence's tokens and
+ * their phases: not on its neighbours, its pages, or how the sequence was cut into pieces. */
 #pragma once
 
 #include "models/runner.h"
@@ -33,6 +33,7 @@ typedef struct {
     int32_t count, first_position;
     const int32_t *pages; /* enough for first_position + count tokens. Only those of this piece's tokens are written */
     int32_t wanted_count; /* outputs are made for the last so many tokens; a classifier's is 1 */
+    hg_phase phase;       /* whose placements it runs in, however many tokens it has */
 } hg_piece;
 
 /* What one page takes on each device of the engine's list. */
@@ -61,7 +62,7 @@ typedef struct {
 HG_MUST_CHECK hg_status hg_forward_run(hg_forward *forward, const hg_piece *pieces, size_t count,
                                        hg_forward_result *out, hg_error *err);
 
-/* Runs the pieces `repeats` times and reports, in `arena`, each step with its best time. */
+/* Runs the pieces, which are of one phase, `repeats` times and reports, in `arena`, each step with its best time. */
 HG_MUST_CHECK hg_status hg_forward_profile(hg_forward *forward, const hg_piece *pieces, size_t count, int repeats,
                                            hg_arena *arena, hg_step_report **reports, size_t *report_count,
                                            hg_error *err);

@@ -216,7 +216,7 @@ static hg_status explain_phases(explanation *self, hg_forward *forward, int32_t 
         hg_piece prompt = {tokens, .count = length, .pages = pages + i * stream_pages, .wanted_count = 1};
         hg_forward_result result;
         HG_TRY(i ? hg_forward_run(forward, &prompt, 1, &result, err) : explain_pieces(self, forward, &prompt, 1, err));
-        pieces[i] = (hg_piece){tokens + length, NULL, 1, length, prompt.pages, 1};
+        pieces[i] = (hg_piece){tokens + length, NULL, 1, length, prompt.pages, 1, HG_PHASE_DECODE};
     }
     printf("\nDecode: the next token of %zu stream%s\n", streams, streams > 1 ? "s" : "");
     return explain_pieces(self, forward, pieces, streams, err);

@@ -141,8 +141,8 @@ static hg_packed_batch batch_of(hg_whisper *whisper, const hg_whisper_piece *pie
         const hg_whisper_piece *piece = &pieces[i];
         assert(piece->slot < whisper->slot_count);
         const int32_t *pages = whisper->pages + piece->slot * hg_pages_for(whisper->traits->max_positions);
-        whisper->pieces[i] =
-            (hg_piece){piece->tokens, NULL, piece->count, piece->first_position, pages, piece->wanted_count};
+        whisper->pieces[i] = (hg_piece){piece->tokens,         NULL,  piece->count,
+                                        piece->first_position, pages, .wanted_count = piece->wanted_count};
         whisper->sources[i] = piece->slot;
     }
     return (hg_packed_batch){whisper->pieces, count, .sources = whisper->sources};

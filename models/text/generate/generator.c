@@ -16,6 +16,7 @@ struct hg_generator {
     const hg_text_model *text;
     hg_generator_limits limits;
     hg_forward *forward;
+    bool has_phases; /* the plan places decoding apart */
     hg_pages *pages;
     hg_sampler sampler;
     float *spare_row;
@@ -40,6 +41,7 @@ static hg_status fill(hg_generator *generator, hg_engine *engine, hg_error *err)
     hg_generator_limits limits = generator->limits;
     int64_t max_positions = hg_min(text->context_tokens, limits.pages * HG_PAGE_TOKENS);
     HG_TRY(hg_forward_create(engine, limits.pages, max_positions, &generator->forward, err));
+    generator->has_phases = hg_engine_plan(engine)->decode_layers != NULL;
     size_t page_bytes[HG_MAX_DEVICES];
     hg_forward_page_bytes(engine, page_bytes);
     generator->page_bytes = page_bytes[0];
@@ -160,17 +162,26 @@ static hg_status extend_running(hg_generator *generator, hg_error *err) {
 
 static bool has_room(const hg_generator *generator) { return generator->tokens_left && generator->rows_left; }
 
+/* How many of the first `count` tokens run as a prompt does. Only their pages are shared, since the keys of any other
+ * depend on who computed them. */
+static size_t prefilled(const hg_generator *generator, const hg_continuation *continuation, size_t count) {
+    return generator->has_phases ? (size_t)hg_min(count, continuation->sequence->prompt_count) : count;
+}
+
 static void add_piece(hg_generator *generator, hg_continuation *continuation) {
     size_t first = continuation->computed_count;
     size_t end = hg_min(hg_continuation_row_end(continuation),
                         hg_min(first + generator->tokens_left, continuation->next_row + generator->rows_left));
+    const hg_phase phase = first < continuation->sequence->prompt_count ? HG_PHASE_PREFILL : HG_PHASE_DECODE;
+    if (phase == HG_PHASE_PREFILL) end = prefilled(generator, continuation, end);
     size_t wanted = hg_max((int64_t)end - (int64_t)continuation->next_row, 0);
     generator->members[generator->piece_count] = continuation;
     generator->pieces[generator->piece_count++] = (hg_piece){.tokens = continuation->tokens + first,
                                                              .count = (int32_t)(end - first),
                                                              .first_position = (int32_t)first,
                                                              .pages = continuation->pages,
-                                                             .wanted_count = (int32_t)wanted};
+                                                             .wanted_count = (int32_t)wanted,
+                                                             .phase = phase};
     generator->tokens_left -= end - first;
     generator->rows_left -= wanted;
 }
@@ -251,7 +262,7 @@ static bool is_being_computed(const hg_generator *generator, const hg_continuati
 
 /* HG_BUSY if it had better wait: for a page that another sequence is about to publish, or for room to grow in. */
 static hg_status find_pages(hg_generator *generator, hg_continuation *continuation, hg_error *err) {
-    size_t shareable = continuation->next_row / HG_PAGE_TOKENS, shared = 0;
+    size_t shareable = prefilled(generator, continuation, continuation->next_row) / HG_PAGE_TOKENS, shared = 0;
     for (; shared < shareable; continuation->page_count = ++shared) {
         continuation->pages[shared] = hg_pages_share(generator->pages, &continuation->digests[shared + 1]);
         if (continuation->pages[shared] == HG_NO_PAGE) break;
@@ -309,8 +320,8 @@ static void use_piece(hg_generator *generator, hg_continuation *continuation, co
     hg_sequence *sequence = continuation->sequence;
     *(hg_continuation_is_decoding(continuation) ? &job->step_new_tokens : &job->step_prompt_tokens) += piece->count;
     continuation->computed_count += piece->count;
-    for (size_t page = piece->first_position / HG_PAGE_TOKENS; page < continuation->computed_count / HG_PAGE_TOKENS;
-         page++)
+    const size_t shareable = prefilled(generator, continuation, continuation->computed_count) / HG_PAGE_TOKENS;
+    for (size_t page = piece->first_position / HG_PAGE_TOKENS; page < shareable; page++)
         hg_pages_publish(generator->pages, continuation->pages[page], &continuation->digests[page + 1]);
     for (size_t row = 0; row < (size_t)piece->wanted_count && !sequence->finish && job->status == HG_OK; row++)
         job->status =

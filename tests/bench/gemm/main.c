@@ -42,9 +42,19 @@ static hg_status parse_shape(const char *text, trial *t, hg_error *err) {
     int64_t side = size[0], n = size[1], channels = size[2], kernel = size[3], stride = size[4], taps = kernel * kernel;
     int64_t output = (side - 1) / stride + 1, pad = kernel / 2;
     bool is_windowed = count == 5;
-    t->weights = (hg_weights){
-        NULL,   NULL,   1, n, channels, channels * taps, taps, 1, is_windowed, {kernel, kernel}, {stride, stride},
-        {1, 1}, HG_F32, 0};
+    t->weights = (hg_weights){NULL,
+                              NULL,
+                              1,
+                              n,
+                              channels,
+                              channels * taps,
+                              taps,
+                              1,
+                              is_windowed,
+                              {kernel, kernel},
+                              {stride, stride},
+                              {1, 1},
+                              .type = HG_F32};
     t->step = (hg_step){.kind = HG_STEP_GEMM, .name = text};
     t->step.gemm = (hg_gemm_step){
         .batch = {1, 1},

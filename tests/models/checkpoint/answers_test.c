@@ -88,14 +88,14 @@ static void expect_packed(subject *s, const char *name, const json_t *output, co
     expect_ok(hg_forward_create(s->engine, greedy ? PAGES : 0, (int64_t)PAGES * HG_PAGE_TOKENS, &forward, &s->err),
               &s->err);
     if (greedy) expect_ok(hg_forward_resize(forward, PAGES, &s->err), &s->err);
-    hg_piece piece = {tokens, types, TOKENS, 0, greedy ? (int32_t[PAGES]){2, 0, 3, 1} : NULL, wanted};
+    hg_piece piece = {tokens, types, TOKENS, 0, greedy ? (int32_t[PAGES]){2, 0, 3, 1} : NULL, .wanted_count = wanted};
     hg_forward_result result;
     expect_ok(hg_forward_run(forward, &piece, 1, &result, &s->err), &s->err);
     expect_samples(name, output, result.rows, wanted * traits->row_width);
     for (size_t i = 0; i < json_array_size(greedy); i++) {
         tokens[0] = likeliest(result.rows + (ptrdiff_t)(piece.wanted_count - 1) * TEST_VOCABULARY);
         if (tokens[0] != json_integer_value(json_array_get(greedy, i))) fail_msg("%s: greedy token %zu", name, i);
-        piece = (hg_piece){tokens, NULL, 1, piece.first_position + piece.count, piece.pages, 1};
+        piece = (hg_piece){tokens, NULL, 1, piece.first_position + piece.count, piece.pages, 1, HG_PHASE_DECODE};
         expect_ok(hg_forward_run(forward, &piece, 1, &result, &s->err), &s->err);
     }
     hg_forward_destroy(forward);

@@ -158,8 +158,12 @@ hg_status export_answers(exported *e, const int64_t counts[2], hg_tensor out[2])
             const int32_t size =
                 (int32_t)hg_min(counts[s] - done[s], is_decoder ? sizes[(turn + s) % HG_COUNT(sizes)] : EXPORT_TOKENS);
             if (size > 0)
-                pieces[count++] = (hg_piece){
-                    tokens[s] + done[s], is_decoder ? NULL : types, size, done[s], pages[s], is_classifier ? 1 : size};
+                pieces[count++] = (hg_piece){tokens[s] + done[s],
+                                             is_decoder ? NULL : types,
+                                             size,
+                                             done[s],
+                                             pages[s],
+                                             .wanted_count = is_classifier ? 1 : size};
             done[s] += size;
         }
         hg_forward_result result;

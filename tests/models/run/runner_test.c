@@ -99,8 +99,10 @@ static void a_changed_file_stops_new_engines_only(void **state) {
     assert_int_equal(truncate(scratch_join(*state, "model.onnx").text, 10), 0);
     expect_sums(&s, 2);
     hg_engine *second;
-    expect_error(hg_engine_create(s.model, hg_engine_plan(s.engine), &s.devices, &second, &s.err), HG_IO, &s.err,
-                 "model.onnx");
+    expect_ok(hg_engine_create(s.model, hg_engine_plan(s.engine), &s.devices, &second, &s.err), &s.err);
+    hg_engine_destroy(second);
+    const hg_plan narrower = {.layers = &(hg_placement){0, HG_PRECISION_BF16}};
+    expect_error(hg_engine_create(s.model, &narrower, &s.devices, &second, &s.err), HG_IO, &s.err, "model.onnx");
     subject_close(&s);
 }
 

@@ -125,7 +125,7 @@ sample sample_make(int slot, int32_t count) {
 }
 
 hg_piece sample_piece(const sample *s, int32_t first, int32_t count, int32_t wanted_count) {
-    return (hg_piece){s->tokens + first, s->type_ids + first, count, first, s->pages, wanted_count};
+    return (hg_piece){s->tokens + first, s->type_ids + first, count, first, s->pages, .wanted_count = wanted_count};
 }
 
 const float *transformer_dense(transformer *t, const sample *s) {

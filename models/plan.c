@@ -1,0 +1,16 @@
+#include "models/plan.h"
+
+static hg_placement *copy_placements(const hg_placement *from, size_t count, hg_arena *arena, hg_error *err) {
+    hg_placement *to = hg_arena_array(arena, count, sizeof *to, err);
+    for (size_t i = 0; to && i < count; i++) to[i] = from[i];
+    return to;
+}
+
+hg_status hg_plan_copy(const hg_plan *plan, size_t layer_count, hg_arena *arena, hg_plan *out, hg_error *err) {
+    hg_plan copy = *plan;
+    copy.layers = copy_placements(plan->layers, layer_count, arena, err);
+    if (plan->decode_layers) copy.decode_layers = copy_placements(plan->decode_layers, layer_count, arena, err);
+    if (!copy.layers || (plan->decode_layers && !copy.decode_layers)) return HG_NO_MEMORY;
+    *out = copy;
+    return HG_OK;
+}
