@@ -9,9 +9,9 @@ execute_process(COMMAND ${VERILATOR} --getenv VERILATOR_ROOT OUTPUT_VARIABLE roo
 # Code that is not ours gets neither warnings nor sanitizers.
 set(HELMGEMM_VERILATED_FLAGS -w -fno-sanitize=all -g0 CACHE INTERNAL "")
 
-add_library(hg_verilated STATIC ${root}/include/verilated.cpp ${root}/include/verilated_threads.cpp ../sim/axi_memory.cpp)
-set_source_files_properties(${root}/include/verilated.cpp ${root}/include/verilated_threads.cpp
-    PROPERTIES COMPILE_OPTIONS "${HELMGEMM_VERILATED_FLAGS};-O0")
+set(runtime ${root}/include/verilated.cpp ${root}/include/verilated_threads.cpp)
+add_library(hg_verilated STATIC ${runtime} ../sim/axi_memory.cpp)
+set_source_files_properties(${runtime} PROPERTIES COMPILE_OPTIONS "${HELMGEMM_VERILATED_FLAGS};-O0")
 target_include_directories(hg_verilated SYSTEM PUBLIC ${root}/include ${root}/include/vltstd)
 target_link_libraries(hg_verilated PUBLIC Threads::Threads)
 
@@ -19,12 +19,13 @@ target_link_libraries(hg_verilated PUBLIC Threads::Threads)
 function(hg_core_model name level)
     set(rtl ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
     set(made ${CMAKE_CURRENT_BINARY_DIR}/${name})
-    file(GLOB sources CONFIGURE_DEPENDS ${rtl}/*.vlt ${rtl}/*.sv)
+    file(GLOB sources CONFIGURE_DEPENDS ${rtl}/*.sv ${rtl}/*.v)
     list(TRANSFORM ARGN PREPEND -G)
     # Verilator names its files by hashes, so they are joined: those that run in each cycle, and those that run once.
     add_custom_command(OUTPUT ${made}/clocked.cc ${made}/once.cc ${made}/Vcore.h DEPENDS ${sources}
         COMMAND rm -rf ${made}
-        COMMAND ${VERILATOR} --cc --prefix Vcore --top-module helmgemm_core --Mdir ${made} ${ARGN} ${sources}
+        COMMAND ${VERILATOR} --cc --prefix Vcore --top-module helmgemm_core --Mdir ${made} --output-split-cfuncs 1000
+            ${ARGN} ${sources}
         COMMAND sh -c "cd \"$0\" && cat *__Slow.cpp >once.cc && rm *__Slow.cpp && cat *.cpp >clocked.cc" ${made}
         COMMENT "Verilating ${name}" VERBATIM)
     set_source_files_properties(${made}/clocked.cc PROPERTIES COMPILE_OPTIONS "${HELMGEMM_VERILATED_FLAGS};-O${level}")

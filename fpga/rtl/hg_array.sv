@@ -1,5 +1,5 @@
-// The weight-stationary systolic array: cell (i, j) holds the weight of depth i and column j. Inputs are skewed and sums
-// straightened here, so a row enters whole and its sums leave whole, 2 * SIZE + 2 cycles later.
+// The weight-stationary systolic array: cell (i, j) holds the weight of depth i and column j. Inputs are skewed and
+// sums straightened here, so a row enters whole and its sums leave whole, 2 * SIZE + 2 cycles later.
 //
 // The weights of depth i enter in cycle i of a pass, and reach each cell just as the pass's first row does. So a cell
 // needs no second register for the next weight.

@@ -21,19 +21,11 @@ module hg_cell #(
     output logic signed [31:0] sum_below
 );
     logic [EXPONENT_BITS+WEIGHT_BITS:0] weight;
-    wire signed [ACTIVATION_BITS-1:0] a = right[ACTIVATION_BITS-1:0];
-    wire signed [WEIGHT_BITS-1:0] w = weight[WEIGHT_BITS-1:0];
-    wire [EXPONENT_BITS-1:0] a_exponent = right[ACTIVATION_BITS+:EXPONENT_BITS];
-    wire [EXPONENT_BITS-1:0] w_exponent = weight[WEIGHT_BITS+:EXPONENT_BITS];
-    wire is_special = right[ACTIVATION_BITS+EXPONENT_BITS] || weight[WEIGHT_BITS+EXPONENT_BITS];
-    wire has_zero = a_exponent == 0 || w_exponent == 0;
-    wire is_negative = a[ACTIVATION_BITS-1] != w[WEIGHT_BITS-1];
-
     logic signed [31:0] early_product, product;
     always_ff @(posedge clk) begin
         right <= left;
         if (left[EXPONENT_BITS+ACTIVATION_BITS+1]) weight <= next_weight;
-        early_product <= a * w;
+        early_product <= $signed(right[ACTIVATION_BITS-1:0]) * $signed(weight[WEIGHT_BITS-1:0]);
         product <= early_product;
     end
 
@@ -41,22 +33,26 @@ module hg_cell #(
     logic [1:0] infinities;
     logic [4:0] shift;
     logic is_larger;
-    wire [EXPONENT_BITS:0] largest = range_above[EXPONENT_BITS:0];
-
-    function automatic logic [4:0] clamped(input logic [EXPONENT_BITS:0] distance);
-        clamped = 32'(distance) > 31 ? 5'd31 : 5'(distance);
-    endfunction
-
-    always_ff @(posedge clk) begin
+    always_ff @(posedge clk) begin : stages
+        logic [EXPONENT_BITS-1:0] a, w;
+        logic [EXPONENT_BITS:0] largest, distance;
+        logic is_special, is_negative, has_zero;
         if (is_float) begin
-            exponent <= has_zero ? '0 : {1'b0, a_exponent} + {1'b0, w_exponent};
+            a = right[ACTIVATION_BITS+:EXPONENT_BITS];
+            w = weight[WEIGHT_BITS+:EXPONENT_BITS];
+            has_zero = a == 0 || w == 0;
+            is_special = right[ACTIVATION_BITS+EXPONENT_BITS] || weight[WEIGHT_BITS+EXPONENT_BITS];
+            is_negative = right[ACTIVATION_BITS-1] != weight[WEIGHT_BITS-1];
+            exponent <= has_zero ? '0 : {1'b0, a} + {1'b0, w};
             infinities <= !is_special ? 2'b00 : has_zero ? 2'b11 : {is_negative, !is_negative};
+
+            largest = range_above[EXPONENT_BITS:0];
+            distance = exponent > largest ? exponent - largest : largest - exponent;
             is_larger <= exponent > largest;
-            shift <= exponent > largest ? clamped(exponent - largest) : clamped(largest - exponent);
+            shift <= 32'(distance) > 31 ? 5'd31 : 5'(distance);
             range_below <= {range_above[EXPONENT_BITS+1+:2] | infinities, exponent > largest ? exponent : largest};
         end else begin
-            is_larger <= 1'b0;
-            shift <= '0;
+            {is_larger, shift} <= '0;
         end
         sum_below <= (is_larger ? product : sum_above) + ((is_larger ? sum_above : product) >>> shift);
     end

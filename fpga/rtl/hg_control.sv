@@ -1,7 +1,10 @@
 // The AXI4-Lite registers of fpga/core.h, and Vitis's ap_ctrl_hs handshake.
 module hg_control #(
-    parameter logic [31:0] BUILD = 0,
-    parameter bit HAS_WIDE_FLOAT = 1
+    parameter int SIZE = 16,
+    parameter bit HAS_FLOAT = 1,
+    parameter int EXPONENT_BITS = 8,
+    parameter int MANTISSA_BITS = 7,
+    parameter bit HAS_INFINITY = 1
 ) (
     input logic clk,
     input logic reset,
@@ -33,7 +36,8 @@ module hg_control #(
     input logic write_error
 );
     localparam logic [31:0] VERSION = 32'h4847_0001;
-    localparam logic [7:0] MODES = BUILD[15:8];
+    localparam logic [7:0] MODES = {3'b0, HAS_FLOAT, 4'b1111};
+    localparam logic [31:0] BUILD = {7'b0, HAS_INFINITY, 4'(MANTISSA_BITS), 4'(EXPONENT_BITS), MODES, 8'(SIZE)};
     localparam logic [11:0] CONTROL = 'h00, GLOBAL_INTERRUPT = 'h04, INTERRUPT_ENABLE = 'h08, INTERRUPT_STATUS = 'h0c;
     localparam logic [11:0] ARGUMENTS = 'h10, IDENTITY = 'h80, BUILD_WORD = 'h84, STATUS = 'h88;
     localparam logic [11:0] CYCLES = 'h90, BUSY_CYCLES = 'h98;
@@ -83,7 +87,7 @@ module hg_control #(
     wire [31:0] rows = arguments[320+:32], columns = arguments[384+:32], depth = arguments[448+:32];
     wire [31:0] mode = arguments[512+:32], block = arguments[576+:32];
     wire has_scales = mode[2:0] == W8 || mode[2:0] == W4;
-    wire is_float = MODES[FLOAT] && mode[2:0] == FLOAT;
+    wire is_float = HAS_FLOAT && mode[2:0] == FLOAT;
 
     function automatic logic is_side(input logic [31:0] side);
         is_side = side != 0 && side[31:24] == 0;
@@ -108,7 +112,7 @@ module hg_control #(
             format.has_scales <= has_scales;
             format.has_long_blocks <= block[6];
             format.is_float <= is_float;
-            format.is_wide <= is_float && HAS_WIDE_FLOAT;
+            format.is_wide <= is_float && 1 + EXPONENT_BITS + MANTISSA_BITS > 8;
             levels <= arguments[192+:128];
             is_acceptable <= is_side(rows) && is_side(columns) && is_side(depth)
                 && mode[31:3] == 0 && MODES[mode[2:0]] && (!has_scales || block == 32 || block == 64)
@@ -140,6 +144,7 @@ module hg_control #(
     end
 
     wire [11:0] argument_offset = read_offset - ARGUMENTS;
+    wire is_argument = argument_offset < 12'(4 * ARGUMENT_WORDS);
     always_ff @(posedge clk) begin
         if (has_read) begin
             case (read_offset)
@@ -154,7 +159,7 @@ module hg_control #(
                 CYCLES + 12'd4: rdata <= cycles[63:32];
                 BUSY_CYCLES: rdata <= busy_cycles[31:0];
                 BUSY_CYCLES + 12'd4: rdata <= busy_cycles[63:32];
-                default: rdata <= argument_offset < 12'(4 * ARGUMENT_WORDS) ? arguments[32*argument_offset[6:2]+:32] : 0;
+                default: rdata <= is_argument ? arguments[32*argument_offset[6:2]+:32] : 0;
             endcase
         end
     end

@@ -79,14 +79,15 @@ module hg_fma (
             {kept, kept_exponent, kept_signs} <= {larger, exponent, signs};
         end
         if (enable[4]) begin
-            magnitude <= kept_signs[1] == kept_signs[0] ? first + second : first > second ? first - second : second - first;
+            if (kept_signs[1] == kept_signs[0]) magnitude <= first + second;
+            else magnitude <= first > second ? first - second : second - first;
             sum_sign <= first == second ? &kept_signs : first > second ? kept_signs[1] : kept_signs[0];
             sum_exponent <= kept_exponent;
             limit <= clamped(kept_exponent);
         end
     end
 
-    // Two normalise, as far as the least exponent allows, and the last rounds. The leading bit carries into the exponent.
+    // Two normalise, as far as the least exponent allows, and one rounds. The leading bit adds one to the exponent.
     logic [55:0] normal;
     logic [5:0] shift;
     logic [10:0] late_exponent;

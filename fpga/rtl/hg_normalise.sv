@@ -1,4 +1,4 @@
-// Shifts a number left until its top bit is set, but by no more than `limit`: whole bytes in one cycle, bits in the next.
+// Shifts a number left until its top bit is set, but by no more than `limit`: bytes in one cycle, bits in the next.
 module hg_normalise #(
     parameter int BYTES = 4
 ) (

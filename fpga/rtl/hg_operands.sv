@@ -1,5 +1,5 @@
-// The double buffers of a tile's four parts. For each cycle of a pass it gives, BUFFER_CYCLES later, SIZE activations of
-// one row and SIZE weights of one depth, as they lay in memory, with their scales.
+// The double buffers of a tile's four parts. For each cycle of a pass it gives, BUFFER_CYCLES later, SIZE activations
+// of one row and SIZE weights of one depth, as they lay in memory, with their scales.
 module hg_operands #(
     parameter int SIZE = 16
 ) (

@@ -1,4 +1,4 @@
-// Writes each finished tile of results to memory, where they follow one another. The run is done with the last response.
+// Writes each finished tile of results to memory, where they follow one another. The last response ends the run.
 module hg_storer (
     input logic clk,
     input logic reset,

@@ -260,10 +260,10 @@ static void bus_errors_are_reported(void **state) {
     hg_core_model_destroy(model);
 }
 
-/* 512 x 512 x 512 on the 16 x 16 array. The model counts the cycles, from before the first argument is written. */
+/* Smaller arrays get less to do. The model counts the cycles, from before the first argument is written. */
 static void the_multipliers_are_kept_busy(void **state) {
     (void)state;
-    const int side = 32 * build.size;
+    const int side = build.size >= 16 ? 512 : 96;
     const uint64_t useful_cycles = (uint64_t)side * side * side / build.size / build.size;
     hg_core_model *model = power_up(LATENCY_CYCLES, 10);
     run_random(model, HG_CORE_INT8, side, side, side);
