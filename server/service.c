@@ -51,6 +51,9 @@ static hg_status open_books(hg_service *service, const hg_service_options *optio
                                 .lock_wait_ms = LEDGER_LOCK_WAIT_MS,
                                 .stall_ms = LEDGER_STALL_MS,
                                 .max_held_entries = LEDGER_MAX_HELD_ENTRIES,
+                                .syncs_commits = options->survives_power_loss,
+                                .keep_rows_us = options->keep_rows_us,
+                                .keep_totals_us = options->keep_totals_us,
                                 .on_news = log_ledger_news};
     HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
     HG_TRY(hg_meters_open(service->meters, service->ledger, take_closing, service, err));

@@ -11,6 +11,8 @@ typedef struct {
     hg_planning_options planning;
     const char *ledger_path; /* it outlives the service */
     hg_energy_factors factors;
+    int64_t keep_rows_us, keep_totals_us; /* 0 is for ever */
+    bool survives_power_loss;
 } hg_service_options;
 
 /* Opens the ledger, loads the models and starts the workers. The devices and the budget outlive the service. */

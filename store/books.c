@@ -63,14 +63,14 @@ typedef struct {
 void hg_books_init(hg_books *books, hg_sql *sql) {
     books->sql = books->requests.sql = books->charges.sql = sql;
     books->requests.upsert = add_requests;
-    books->requests.sum_count = HG_TALLY_MAX_SUMS;
+    books->requests.sum_count = HG_SUMS_MAX_TERMS;
     books->charges.upsert = add_charges;
     books->charges.sum_count = 2;
 }
 
 void hg_books_flush(hg_books *books) {
-    hg_tally_flush(&books->requests);
-    hg_tally_flush(&books->charges);
+    hg_sums_flush(&books->requests);
+    hg_sums_flush(&books->charges);
 }
 
 static int64_t minute_of(int64_t time_us) { return time_us / US_PER_S / MINUTE_S * MINUTE_S; }
@@ -118,11 +118,11 @@ static void work_out(const hg_books *books, const hg_share *shares, size_t count
 /* What the view `request_terms` says, without reading the row again. */
 static void count(hg_books *books, const facts *request, const figure *part) {
     const char *model = request->model && request->status != STATUS_NOT_FOUND ? request->model : "";
-    hg_tally_key key = {minute_of(request->started_us),
-                        books->run.number,
-                        part->meter,
-                        {request->tenant, model, request->plan, part->source}};
-    const int64_t terms[HG_TALLY_MAX_SUMS] = {1,
+    hg_sums_key key = {minute_of(request->started_us),
+                       books->run.number,
+                       part->meter,
+                       {request->tenant, model, request->plan, part->source}};
+    const int64_t terms[HG_SUMS_MAX_TERMS] = {1,
                                               request->status != STATUS_OK,
                                               request->batch_size > 0,
                                               request->has_tokens * request->tokens_in,
@@ -137,7 +137,7 @@ static void count(hg_books *books, const facts *request, const figure *part) {
                                               part->simulated_uj,
                                               request->has_tokens * part->energy_uj,
                                               (request->audio_us != 0) * part->energy_uj};
-    hg_tally_add(&books->requests, &key, terms);
+    hg_sums_add(&books->requests, &key, terms);
 }
 
 static const int64_t *of_text(const hg_ledger_row *row, const int64_t *value) { return row->has_tokens ? value : NULL; }
@@ -146,8 +146,8 @@ void hg_books_add_row(hg_books *books, const hg_ledger_row *row) {
     static const char insert[] =
         "INSERT OR IGNORE INTO request_rows (id, started_us, tenant, model, route, status, plan, queue_us, compute_us,"
         " batch_size, caller_id, audio_us, tokens_in, tokens_out, tokens_cached, decode_uj, energy_uj, energy_source,"
-        " modelled_uj, simulated_uj, shares, settled, run)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        " modelled_uj, simulated_uj, shares, settled, run, reply_uj)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?17)";
     figures worked;
     work_out(books, row->shares, row->share_count, row->decode_uj, &worked);
     figure *whole = &worked.whole;
@@ -241,10 +241,9 @@ static int64_t charge(hg_books *books, const hg_closing *closing, int64_t minute
         if (each->is_final && !hg_books_settle(books, each, HG_ROW_SETTLED))
             strangers_uj += each->window_uj;
         else if (each->window_uj)
-            hg_tally_add(
-                &books->charges,
-                &(hg_tally_key){minute_s, books->run.number, meter, {each->tenant, each->model, each->plan, ""}},
-                (int64_t[]){each->window_uj, closing->window.is_gap * each->window_uj});
+            hg_sums_add(&books->charges,
+                        &(hg_sums_key){minute_s, books->run.number, meter, {each->tenant, each->model, each->plan, ""}},
+                        (int64_t[]){each->window_uj, closing->window.is_gap * each->window_uj});
     }
     hg_sql_do(books->sql,
               "DELETE FROM open_requests WHERE (SELECT settled FROM request_rows r WHERE r.id = open_requests.id)", "");

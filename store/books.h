@@ -5,19 +5,19 @@
 #include "store/closing.h"
 #include "store/event.h"
 #include "store/schema.h"
-#include "store/tally.h"
+#include "store/sums.h"
 
 typedef struct {
     int64_t number;
     int64_t first_meter; /* the ledger's number for `meters[0]`; the others follow */
     const hg_meter_identity *meters;
     size_t meter_count;
-} hg_run;
+} hg_books_run;
 
 typedef struct {
     hg_sql *sql;
-    hg_run run;
-    hg_tally requests, charges;
+    hg_books_run run;
+    hg_sums requests, charges;
 } hg_books;
 
 /* Takes zeroed storage. The caller then sets `run`. */

@@ -20,8 +20,9 @@ struct hg_checkpointer {
     int max_pages;
     atomic_bool has_news, is_held_back, is_closing;
 
-    pthread_mutex_t copying; /* guards `sql` */
+    pthread_mutex_t copying; /* guards the next two */
     hg_sql sql;
+    int seen_pages; /* by the last pass */
 
     pthread_mutex_t writing; /* guards the rest, which are lengths of the log */
     int pages, wake_at, wait_at;
@@ -48,7 +49,10 @@ static int on_commit(void *context, sqlite3 *db, const char *name, int pages) {
 static hg_status copy_log(hg_checkpointer *self, hg_error *err) {
     int pages = 0, copied = 0;
     int result = sqlite3_wal_checkpoint_v2(self->sql.db, "main", SQLITE_CHECKPOINT_PASSIVE, &pages, &copied);
-    self->is_held_back = result == SQLITE_BUSY || (result == SQLITE_OK && copied < pages);
+    /* The writer too holds back a pass, but only by its last commit. */
+    self->is_held_back = result == SQLITE_BUSY || (result == SQLITE_OK && copied < hg_min(pages, self->seen_pages));
+    self->seen_pages = pages;
+    if (copied < pages) self->has_news = true;
     return result == SQLITE_OK || result == SQLITE_BUSY ? HG_OK : hg_sql_fail(self->sql.db, err);
 }
 

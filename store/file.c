@@ -84,7 +84,7 @@ static hg_status begin_run(hg_ledger_file *file, const hg_ledger_options *option
     file->retention = (hg_retention){.rows_us = options->keep_rows_us, .totals_us = options->keep_totals_us};
     HG_TRY(begin(file, err));
     hg_instant now = hg_instant_now();
-    hg_run_begin(&file->books, options->meters, options->meter_count, now.wall_us);
+    hg_books_begin_run(&file->books, options->meters, options->meter_count, now.wall_us);
     hg_retention_start(&file->retention, &file->sql, now);
     HG_TRY(end(file, err));
     file->has_run = true;
@@ -132,8 +132,8 @@ static hg_status end_run(hg_ledger_file *file, hg_error *err) {
     HG_TRY(begin(file, err));
     hg_instant now = hg_instant_now();
     hg_retention_watch(&file->retention, &file->sql, now);
-    hg_run_end(&file->books, hg_ledger_file_has_moved(file) ? "this file was moved" : "the server stopped",
-               now.wall_us);
+    hg_books_end_run(&file->books, hg_ledger_file_has_moved(file) ? "this file was moved" : "the server stopped",
+                     now.wall_us);
     return end(file, err);
 }
 

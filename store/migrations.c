@@ -86,6 +86,7 @@ static const char *const migrations[] = {
     "ALTER TABLE request_rows ADD COLUMN run INTEGER NOT NULL DEFAULT 0;\n"
     "ALTER TABLE request_rows ADD COLUMN modelled_uj INTEGER;\n"
     "ALTER TABLE request_rows ADD COLUMN simulated_uj INTEGER NOT NULL DEFAULT 0;\n"
+    "ALTER TABLE request_rows ADD COLUMN reply_uj INTEGER;\n"
     "ALTER TABLE request_rows ADD COLUMN shares TEXT;\n"
     "CREATE INDEX provisional_rows ON request_rows (id) WHERE settled = 0 AND run > 0;\n"
     /* What closed windows have charged to requests that are not settled yet. */
@@ -184,7 +185,8 @@ static const char *const migrations[] = {
     "  tokens_cached, energy_uj - decode_uj AS prefill_uj, decode_uj, audio_us / 1e6 AS audio_seconds,\n"
     "  coalesce(modelled_uj, energy_uj * (instr(energy_source, 'model') > 0)) AS modelled_uj, simulated_uj,\n"
     "  CASE settled WHEN 0 THEN iif(run > 0, 'provisional', 'estimated') WHEN 1 THEN 'settled'\n"
-    "    WHEN 2 THEN 'recovered' ELSE 'unanswered' END AS state, run\n"
+    "    WHEN 2 THEN 'recovered' ELSE 'unanswered' END AS state, run,\n"
+    "  iif(run > 0, reply_uj, energy_uj) AS reply_uj\n"
     "FROM request_rows;\n"
     "CREATE VIEW request_devices AS SELECT\n"
     "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n"

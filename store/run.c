@@ -41,7 +41,7 @@ static void read_shares(leftovers *left, size_t index, const char *replied, cons
         " FROM (SELECT value ->> 0 AS meter, value ->> 1 AS busy, value ->> 2 AS energy, value ->> 3 AS modelled,"
         " was_charged FROM (SELECT ?1 AS shares, 0 AS was_charged UNION ALL SELECT ?2, 1), json_each(shares))"
         " WHERE meter - ?3 BETWEEN 0 AND ?4 - 1 GROUP BY 1";
-    const hg_run *run = &left->books->run;
+    const hg_books_run *run = &left->books->run;
     hg_settlement *request = &left->requests[index];
     hg_share *shares = allocate(left, run->meter_count, sizeof *shares);
     request->shares = shares;
@@ -100,7 +100,7 @@ static hg_meter_window last_window(leftovers *left, size_t meter) {
     static const char select[] =
         "SELECT coalesce((SELECT iif(meter = ?1, started_us + duration_us, NULL) FROM window_rows"
         " WHERE meter = ?1 OR meter < ?2 ORDER BY sequence DESC LIMIT 1), started_us) FROM run_rows WHERE run = ?3";
-    const hg_run *run = &left->books->run;
+    const hg_books_run *run = &left->books->run;
     int64_t started_us =
         hg_sql_do(left->books->sql, select, "iii", run->first_meter + (int64_t)meter, run->first_meter, run->number);
     int64_t duration_us = left->last_work_us - started_us;
@@ -146,7 +146,7 @@ static void mark_ended(hg_books *books, const char *kind, const char *detail, in
     hg_sql_do(books->sql, "UPDATE run_rows SET ended_us = ? WHERE run = ?", "ii", at_us, books->run.number);
 }
 
-void hg_run_end(hg_books *books, const char *why, int64_t now_us) {
+void hg_books_end_run(hg_books *books, const char *why, int64_t now_us) {
     close_books(books, &(int64_t){0});
     mark_ended(books, "stop", why, now_us);
 }
@@ -158,7 +158,7 @@ static void recover(hg_books *books, int64_t run) {
         " LIMIT 1), 0))";
     hg_meter_identity meters[HG_ROW_MAX_SHARES];
     char sources[HG_ROW_MAX_SHARES][HG_ROW_SOURCE_BYTES];
-    books->run = (hg_run){.number = run, .meters = meters};
+    books->run = (hg_books_run){.number = run, .meters = meters};
     sqlite3_stmt *row = hg_sql_bind(books->sql, "SELECT meter, source FROM meter_rows WHERE run = ? ORDER BY 1 LIMIT ?",
                                     "ii", run, (int64_t)HG_ROW_MAX_SHARES);
     for (size_t i = 0; hg_sql_step(books->sql, row); books->run.meter_count = ++i) {
@@ -171,17 +171,17 @@ static void recover(hg_books *books, int64_t run) {
     snprintf(detail, sizeof detail, "the server ended without stopping, at about this time, and left %zu unsettled",
              close_books(books, &last_work_us));
     mark_ended(books, "crash", detail, hg_sql_do(books->sql, last_sign, "ii", books->run.first_meter, last_work_us));
-    books->run = (hg_run){0};
+    books->run = (hg_books_run){0};
 }
 
-void hg_run_begin(hg_books *books, const hg_meter_identity *meters, size_t meter_count, int64_t now_us) {
+void hg_books_begin_run(hg_books *books, const hg_meter_identity *meters, size_t meter_count, int64_t now_us) {
     hg_sql *sql = books->sql;
     int64_t unended = hg_sql_do(sql, "SELECT max(run) FROM run_rows WHERE ended_us IS NULL", "");
     if (unended) recover(books, unended);
 
-    hg_run *run = &books->run;
-    *run = (hg_run){hg_sql_do(sql, "SELECT max(run) FROM run_rows", "") + 1,
-                    hg_sql_do(sql, "SELECT max(max(meter), 0) FROM meter_rows", "") + 1, meters, meter_count};
+    hg_books_run *run = &books->run;
+    *run = (hg_books_run){hg_sql_do(sql, "SELECT max(run) FROM run_rows", "") + 1,
+                          hg_sql_do(sql, "SELECT max(max(meter), 0) FROM meter_rows", "") + 1, meters, meter_count};
     hg_sql_do(sql, "INSERT INTO run_rows VALUES (?, lower(hex(randomblob(16))), ?, NULL)", "ii", run->number, now_us);
     for (size_t i = 0; i < meter_count; i++)
         hg_sql_do(sql, "INSERT INTO meter_rows VALUES (?, ?, ?, ?, ?, ?, ?)", "iittttt", run->first_meter + (int64_t)i,

@@ -4,6 +4,6 @@
 #include "store/books.h"
 
 /* Recovers the last run if it never ended, and then sets `books->run`. The meters outlive it. */
-void hg_run_begin(hg_books *books, const hg_meter_identity *meters, size_t meter_count, int64_t now_us);
+void hg_books_begin_run(hg_books *books, const hg_meter_identity *meters, size_t meter_count, int64_t now_us);
 /* Leaves no row provisional. */
-void hg_run_end(hg_books *books, const char *why, int64_t now_us);
+void hg_books_end_run(hg_books *books, const char *why, int64_t now_us);

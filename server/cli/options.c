@@ -16,6 +16,8 @@ enum {
     DEFAULT_MAX_BATCH = 32,
     DEFAULT_REPEATS = 10,
     DEFAULT_MEMORY_PERCENT = 85, /* the rest is for code, stacks, sockets and the allocator's waste */
+    DAY_S = 86400,
+    DEFAULT_KEEP_TOTALS_S = 13 * 31 * DAY_S,
     HELP_COLUMN = 28,
 };
 
@@ -48,6 +50,39 @@ static hg_status parse_bytes(const char *text, size_t *out, hg_error *err) {
         return hg_fail(err, HG_INVALID, "expected a size, such as 65536, 512M or 1.5G");
     *out = (size_t)bytes;
     return HG_OK;
+}
+
+/* A bare "m" could mean minutes or months, and the mistake would delete rows. */
+static hg_status parse_age(const char *text, int64_t *out_us, hg_error *err) {
+    static const struct {
+        const char *name;
+        int seconds;
+    } units[] = {{"s", 1},         {"min", 60},        {"h", 3600},       {"d", DAY_S},
+                 {"w", 7 * DAY_S}, {"mo", 31 * DAY_S}, {"y", 366 * DAY_S}};
+    *out_us = 0;
+    if (strcmp(text, "forever") == 0) return HG_OK;
+    char *unit;
+    double count = isdigit((unsigned char)*text) ? strtod(text, &unit) : 0;
+    for (size_t i = 0; count && i < HG_COUNT(units); i++) {
+        double seconds = count * units[i].seconds;
+        if (strcmp(unit, units[i].name) == 0 && seconds >= 1 && seconds < 0x1p40) *out_us = (int64_t)(seconds * 1e6);
+    }
+    if (*out_us) return HG_OK;
+    return hg_fail(err, HG_INVALID, "expected forever, or an age such as 90s, 30min, 12h, 7d, 2w, 13mo or 5y");
+}
+
+static hg_status set_keep_rows(hg_options *options, const char *text, hg_error *err) {
+    return parse_age(text, &options->service.keep_rows_us, err);
+}
+
+static hg_status set_keep_totals(hg_options *options, const char *text, hg_error *err) {
+    return parse_age(text, &options->service.keep_totals_us, err);
+}
+
+static hg_status set_durability(hg_options *options, const char *text, hg_error *err) {
+    options->service.survives_power_loss = strcmp(text, "power") == 0;
+    if (options->service.survives_power_loss || strcmp(text, "crash") == 0) return HG_OK;
+    return hg_fail(err, HG_INVALID, "expected crash or power");
 }
 
 static hg_status set_threads(hg_options *options, const char *text, hg_error *err) {
@@ -181,6 +216,10 @@ static const flag flags[] = {
     {"--tenant-header", "NAME", SERVE, STORED(http.tenant_header),
      "where a gateway names it; default: Helmgemm-Tenant"},
     {"--db", "FILE", SERVE, STORED(service.ledger_path), "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
+    {"--durability", "crash|power", SERVE, set_durability, 0,
+     "what an answered request's row survives; default: a crash of the server"},
+    {"--keep-rows", "AGE", SERVE, set_keep_rows, 0, "prune older requests and windows, as in 30d; default: forever"},
+    {"--keep-totals", "AGE", SERVE, set_keep_totals, 0, "default: 13mo, and at least as long as their rows"},
     {"--shape", "INPUT=1x128", EXPLAIN, add_shape, 0, "an input's shape; repeatable"},
     {"--dim", "SYMBOL=N", EXPLAIN, add_dim, 0, "a free dimension, as in batch_size=8; repeatable"},
     {"--tokens", "N", EXPLAIN, set_tokens, 0, "in a language model's prompt; default: 128"},
@@ -281,6 +320,7 @@ static hg_status finish_energy(hg_energy_options *energy, const char *const *wor
 hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc, char **argv, hg_error *err) {
     *options = (hg_options){
         .service.limits = {.max_queue = DEFAULT_MAX_QUEUE, .max_batch = DEFAULT_MAX_BATCH},
+        .service.keep_totals_us = DEFAULT_KEEP_TOTALS_S * INT64_C(1000000),
         .http = hg_http_default_options(),
         .budget.limit_bytes = hg_memory_limit_bytes("") / 100 * DEFAULT_MEMORY_PERCENT,
         .repeats = DEFAULT_REPEATS,

@@ -59,7 +59,7 @@ def completions(url):
 
 def row(ledger, request_id):
     with closing(sqlite3.connect(ledger)) as db:
-        query = "SELECT status, tokens_in, tokens_out, energy_uj FROM requests WHERE id = ?"
+        query = "SELECT status, tokens_in, tokens_out, reply_uj FROM requests WHERE id = ?"
         return db.execute(query, (request_id,)).fetchone()
 
 

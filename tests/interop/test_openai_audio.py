@@ -59,7 +59,7 @@ def test_a_transcription_has_its_row(client, ledger):
     assert is_what_was_said(raw.parse().text)
     assert raw.parse().usage.seconds == 4
     with closing(sqlite3.connect(ledger)) as db:
-        row = db.execute("SELECT model, route, energy_uj FROM requests WHERE id = ?", (raw.request_id,)).fetchone()
+        row = db.execute("SELECT model, route, reply_uj FROM requests WHERE id = ?", (raw.request_id,)).fetchone()
     assert row == (MODEL, "/v1/audio/transcriptions", round(1e6 * float(raw.headers["Helmgemm-Energy-Joules"])))
 
 

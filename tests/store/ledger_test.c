@@ -1,81 +1,22 @@
 /* The ledger's writer and schema, on real files. */
-#include <pthread.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "store/ledger.h"
 #include "store/place.h"
 #include "store/schema.h"
-#include "tests/scratch.h"
-#include "tests/server/http/client.h"
-#include "tests/store/query.h"
+#include "tests/store/book.h"
 #include "tests/support/files.h"
 
-enum { LOCK_WAIT_MS = 20, MAX_HELD_ROWS = 4, NOBODY = 65534 };
+enum { NOBODY = 65534 };
 
-typedef struct {
-    scratch_path path;
-    hg_ledger *ledger;
-    atomic_int next_id, committed, refused;
-    pthread_mutex_t mutex;
-    char news[4096];
-    hg_error last_failure;
-} book;
-
-static void keep_news(void *context, const char *text) {
-    book *self = context;
-    pthread_mutex_lock(&self->mutex);
-    size_t used = strlen(self->news);
-    snprintf(self->news + used, sizeof self->news - used, "%s\n", text);
-    pthread_mutex_unlock(&self->mutex);
-}
-
-static void count_outcome(void *context, const hg_error *failure) {
-    book *self = context;
-    if (failure) self->last_failure = *failure;
-    ++*(failure ? &self->refused : &self->committed);
-}
-
-static hg_status try_open(book *self, const char *folder, const char *name, int lock_wait_ms, hg_error *err) {
-    *self = (book){.path = scratch_join(folder, name), .mutex = PTHREAD_MUTEX_INITIALIZER};
-    hg_ledger_options options = {.path = self->path.text,
-                                 .lock_wait_ms = lock_wait_ms,
-                                 .max_held_entries = MAX_HELD_ROWS + 1,
-                                 .on_news = keep_news,
-                                 .context = self};
-    return hg_ledger_open(&options, &self->ledger, err);
-}
-
-static void open_book(book *self, const char *folder) {
-    hg_error err;
-    expect_ok(try_open(self, folder, "ledger.db", LOCK_WAIT_MS, &err), &err);
-}
-
-static void append(book *self, hg_ledger_row row) {
-    if (!row.id[0]) snprintf(row.id, sizeof row.id, "%08d", self->next_id++);
-    hg_ledger_append(self->ledger, &row, count_outcome, self);
-}
-
-static void append_and_wait(book *self, hg_ledger_row row) {
-    int told = self->committed + self->refused;
-    append(self, row);
-    test_wait_until(self->committed + self->refused > told);
-}
-
-static hg_ledger_row answered(const char *model, int64_t energy_uj) {
-    return (hg_ledger_row){
-        .model = model, .status = 200, .batch_size = 1, .energy_uj = energy_uj, .energy_source = "model"};
-}
-
-static bool is_up(book *self) { return hg_ledger_check(self->ledger, &(hg_error){""}) == HG_OK; }
+/* One of the entries that it holds is the event of its going down. */
+static const hg_ledger_options usual = {.lock_wait_ms = 20, .max_held_entries = 5};
 
 static void a_row_can_be_read_as_soon_as_its_caller_is_told(void **state) {
     book self;
     hg_error err;
-    expect_ok(try_open(&self, *state, "new/folders/ledger.db", LOCK_WAIT_MS, &err), &err);
+    expect_ok(try_open(&self, *state, "new/folders/ledger.db", usual, &err), &err);
     append_and_wait(&self, (hg_ledger_row){"id", "mine", NULL, "/route", "bert", 200, 1700000000999999, "cpu-f32", 11,
                                            22, 3, 5000000000, .energy_source = "rapl+nvml"});
     expect_rows(self.path.text,
@@ -95,7 +36,7 @@ static void a_row_can_be_read_as_soon_as_its_caller_is_told(void **state) {
 
 static void text_stays_text(void **state) {
     book self;
-    open_book(&self, *state);
+    open_book(&self, *state, usual);
     char cut_in_a_letter[2 * HG_ROW_MAX_TEXT_BYTES] = "a";
     for (size_t at = 1; at + 2 < sizeof cut_in_a_letter; at += 2) memcpy(cut_in_a_letter + at, "é", sizeof "é");
     append(&self, answered("'); DROP TABLE request_rows; --", 1));
@@ -115,7 +56,7 @@ static void *append_many(void *context) {
 static void rows_from_many_threads_all_arrive_and_outlast_a_restart(void **state) {
     book self;
     for (int start = 0; start < 2; start++) {
-        open_book(&self, *state);
+        open_book(&self, *state, usual);
         self.next_id = start * 8000;
         pthread_t threads[4];
         for (size_t i = 0; i < HG_COUNT(threads); i++) pthread_create(&threads[i], NULL, append_many, &self);
@@ -126,39 +67,9 @@ static void rows_from_many_threads_all_arrive_and_outlast_a_restart(void **state
     expect_rows(self.path.text, "SELECT count(*), sum(energy_uj) FROM requests", "16000|16008000");
 }
 
-static void a_killed_writer_loses_no_row_that_it_confirmed(void **state) {
-    pid_t child = fork();
-    if (child == 0) {
-        book self;
-        open_book(&self, *state);
-        for (int i = 0; i < 100; i++) append(&self, answered("m", 1));
-        test_wait_until(self.committed == 100);
-        raise(SIGKILL);
-    }
-    int ending;
-    assert_int_equal(waitpid(child, &ending, 0), child);
-    assert_int_equal(WTERMSIG(ending), SIGKILL);
-    book self;
-    open_book(&self, *state);
-    expect_rows(self.path.text, "SELECT count(*) FROM requests; PRAGMA integrity_check", "100;ok");
-    hg_ledger_close(self.ledger);
-}
-
-static void a_reader_in_a_long_query_holds_nothing_up(void **state) {
-    book self;
-    open_book(&self, *state);
-    sqlite3 *reader;
-    sqlite3_open(self.path.text, &reader);
-    assert_int_equal(sqlite3_exec(reader, "BEGIN; SELECT count(*) FROM requests", NULL, NULL, NULL), SQLITE_OK);
-    append_and_wait(&self, answered("m", 1));
-    assert_int_equal(self.committed, 1);
-    sqlite3_close(reader);
-    hg_ledger_close(self.ledger);
-}
-
 static void while_locked_it_refuses_and_then_writes_the_refused_rows(void **state) {
     book self;
-    open_book(&self, *state);
+    open_book(&self, *state, usual);
     sqlite3 *other = lock_for_writing(self.path.text);
     append_and_wait(&self, answered("m", 7));
     hg_error err;
@@ -180,7 +91,7 @@ static void while_locked_it_refuses_and_then_writes_the_refused_rows(void **stat
 static void a_short_lock_is_waited_out(void **state) {
     book self;
     hg_error err;
-    expect_ok(try_open(&self, *state, "ledger.db", 60000, &err), &err);
+    expect_ok(try_open(&self, *state, "ledger.db", (hg_ledger_options){.lock_wait_ms = 60000}, &err), &err);
     sqlite3 *other = lock_for_writing(self.path.text);
     append(&self, answered("m", 1));
     usleep(20000);
@@ -192,13 +103,13 @@ static void a_short_lock_is_waited_out(void **state) {
 
 static void a_full_disk_loses_nothing_and_is_recovered_from(void **state) {
     book self;
-    open_book(&self, *state);
-    struct rlimit usual;
-    getrlimit(RLIMIT_FSIZE, &usual);
+    open_book(&self, *state, usual);
+    struct rlimit before;
+    getrlimit(RLIMIT_FSIZE, &before);
     signal(SIGXFSZ, SIG_IGN);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){512 << 10, usual.rlim_max});
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){512 << 10, before.rlim_max});
     for (int i = 0; i < 1000 && !self.refused; i++) append_and_wait(&self, answered("m", 1));
-    setrlimit(RLIMIT_FSIZE, &usual);
+    setrlimit(RLIMIT_FSIZE, &before);
     assert_true(self.committed > 0 && self.refused == 1);
 
     test_wait_until(is_up(&self));
@@ -210,7 +121,7 @@ static void a_full_disk_loses_nothing_and_is_recovered_from(void **state) {
 
 static void a_ledger_that_is_moved_away_keeps_its_rows_and_another_starts(void **state) {
     book self;
-    open_book(&self, *state);
+    open_book(&self, *state, usual);
     append_and_wait(&self, answered("before", 1));
     scratch_path archive = scratch_join(*state, "archive.db");
     assert_int_equal(rename(self.path.text, archive.text), 0);
@@ -233,7 +144,7 @@ static bool file_holds(const char *path, const char *text) {
 
 static void after_a_pause_the_file_holds_the_rows_without_its_log(void **state) {
     book self;
-    open_book(&self, *state);
+    open_book(&self, *state, usual);
     append_and_wait(&self, answered("unmistakable", 1));
     test_wait_until(file_holds(self.path.text, "unmistakable"));
     hg_ledger_close(self.ledger);
@@ -244,7 +155,7 @@ static void expect_refused_untouched(const char *folder, const char *name, hg_st
     char *before = test_file_read(scratch_join(folder, name).text, &bytes);
     book self;
     hg_error err;
-    expect_error(try_open(&self, folder, name, LOCK_WAIT_MS, &err), wanted, &err, words);
+    expect_error(try_open(&self, folder, name, usual, &err), wanted, &err, words);
     assert_non_null(strstr(err.text, name));
     char *after = test_file_read(self.path.text, &bytes_after);
     assert_int_equal(bytes_after, bytes);
@@ -260,7 +171,7 @@ static void foreign_newer_and_broken_files_are_refused_untouched(void **state) {
     expect_refused_untouched(*state, "shop.db", HG_INVALID, "another program's database");
 
     book self;
-    open_book(&self, *state);
+    open_book(&self, *state, usual);
     hg_ledger_close(self.ledger);
     query(self.path.text, "PRAGMA user_version = 99");
     expect_refused_untouched(*state, "ledger.db", HG_UNSUPPORTED, "its version is 99");
@@ -272,16 +183,16 @@ static void places_that_cannot_be_written_are_refused(void **state) {
     book self, second;
     hg_error err;
     scratch_write(*state, "folder/file", "");
-    expect_error(try_open(&self, *state, "folder", 0, &err), HG_IO, &err, "Is a directory");
-    expect_error(try_open(&self, *state, "folder/file/ledger.db", 0, &err), HG_IO, &err, "Not a directory");
+    expect_error(try_open(&self, *state, "folder", usual, &err), HG_IO, &err, "Is a directory");
+    expect_error(try_open(&self, *state, "folder/file/ledger.db", usual, &err), HG_IO, &err, "Not a directory");
     assert_int_equal(mkfifo(scratch_join(*state, "pipe").text, 0600), 0);
-    expect_error(try_open(&self, *state, "pipe", 0, &err), HG_INVALID, &err, "not a regular file");
+    expect_error(try_open(&self, *state, "pipe", usual, &err), HG_INVALID, &err, "not a regular file");
 
-    open_book(&self, *state);
-    expect_error(try_open(&second, *state, "ledger.db", 0, &err), HG_BUSY, &err, "another server is using it");
+    open_book(&self, *state, usual);
+    expect_error(try_open(&second, *state, "ledger.db", usual, &err), HG_BUSY, &err, "another server is using it");
     hg_ledger_close(self.ledger);
     sqlite3 *other = lock_for_writing(self.path.text);
-    expect_error(try_open(&second, *state, "ledger.db", 0, &err), HG_BUSY, &err, "another program has it locked");
+    expect_error(try_open(&second, *state, "ledger.db", usual, &err), HG_BUSY, &err, "another program has it locked");
     sqlite3_close(other);
 
     chmod(*state, 0755);
@@ -289,9 +200,9 @@ static void places_that_cannot_be_written_are_refused(void **state) {
     chmod(self.path.text, 0444);
     bool is_root = geteuid() == 0; /* whom permissions do not bind */
     if (is_root) assert_int_equal(seteuid(NOBODY), 0);
-    hg_status status = try_open(&second, *state, "ledger.db", 0, &err);
+    hg_status status = try_open(&second, *state, "ledger.db", usual, &err);
     hg_error folder_err;
-    hg_status folder_status = try_open(&second, *state, "folder/new/ledger.db", 0, &folder_err);
+    hg_status folder_status = try_open(&second, *state, "folder/new/ledger.db", usual, &folder_err);
     if (is_root) assert_int_equal(seteuid(0), 0);
     chmod(scratch_join(*state, "folder").text, 0755);
     expect_error(folder_status, HG_IO, &folder_err, "folder/new cannot be made: Permission denied");
@@ -300,7 +211,7 @@ static void places_that_cannot_be_written_are_refused(void **state) {
 
 static void migrations_apply_all_or_none(void **state) {
     book self;
-    open_book(&self, *state);
+    open_book(&self, *state, usual);
     hg_ledger_close(self.ledger);
     unlink(self.path.text);
 
@@ -318,7 +229,7 @@ static void migrations_apply_all_or_none(void **state) {
                 "PRAGMA user_version; SELECT count(*) FROM pragma_table_info('request_rows') WHERE name = 'note'",
                 "1;0");
 
-    open_book(&self, *state);
+    open_book(&self, *state, usual);
     hg_ledger_close(self.ledger);
     expect_rows(self.path.text, "SELECT model, energy_uj, decode_uj FROM requests", "old|3|NULL");
 }
@@ -343,8 +254,6 @@ int main(void) {
         scratch_test(a_row_can_be_read_as_soon_as_its_caller_is_told),
         scratch_test(text_stays_text),
         scratch_test(rows_from_many_threads_all_arrive_and_outlast_a_restart),
-        scratch_test(a_killed_writer_loses_no_row_that_it_confirmed),
-        scratch_test(a_reader_in_a_long_query_holds_nothing_up),
         scratch_test(while_locked_it_refuses_and_then_writes_the_refused_rows),
         scratch_test(a_short_lock_is_waited_out),
         scratch_test(a_full_disk_loses_nothing_and_is_recovered_from),

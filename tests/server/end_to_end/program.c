@@ -195,7 +195,7 @@ void expect_row(test_program *program, const test_reply *reply) {
     }
     assert_int_equal(test_program_query(program,
                                         "SELECT count(*) FROM requests WHERE id = '%s' AND status = %d AND plan = '%s'"
-                                        " AND energy_uj = %lld AND energy_source = '%s'",
+                                        " AND reply_uj = %lld AND energy_source = '%s'",
                                         id, reply->status, plan, llround(strtod(joules, NULL) * 1e6), source),
                      1);
 }

@@ -57,7 +57,7 @@ static void streams_side_by_side_equal_their_answers_alone(void **state) {
         assert_true(energy_uj > 0);
         assert_int_equal(
             test_program_query(program,
-                               "SELECT tokens_out FROM requests WHERE id = '%s' AND plan = '%s' AND energy_uj = %lld"
+                               "SELECT tokens_out FROM requests WHERE id = '%s' AND plan = '%s' AND reply_uj = %lld"
                                " AND status = 200 AND route = '/v1/chat/completions' AND model = 'm'",
                                test_header(&stream, "X-Request-Id"), test_header(&stream, "Helmgemm-Plan"), energy_uj),
             json_integer_value(test_at(answer, "usage.completion_tokens")));

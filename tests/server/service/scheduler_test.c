@@ -27,7 +27,7 @@ static void an_answer_gets_its_row(void **state) {
     const hg_ledger_row *row = &one->request.row;
     snprintf(wanted, sizeof wanted, "%s|chain|200|cpu-f32|1|%lld|1", row->id, (long long)row->energy_uj);
     expect_rows("ledger.db",
-                "SELECT id, model, status, plan, batch_size, energy_uj,"
+                "SELECT id, model, status, plan, batch_size, reply_uj,"
                 " abs(julianday('now') - julianday(started_at)) < 0.01 FROM requests",
                 wanted);
     double watts = self->devices.list.devices[0]->meter->busy_watts;

@@ -1,0 +1,2 @@
+add_executable(write_tiny_model tiny_model.c)
+target_link_libraries(write_tiny_model PRIVATE hg_test_support)
