@@ -8,6 +8,12 @@ static size_t headroom_bytes(const hg_device *card) {
     return hg_min((int64_t)card->memory_bytes / HEADROOM_SHARE + 1, MAX_HEADROOM_BYTES);
 }
 
+size_t hg_fit_weight_room(const hg_machine *machine, size_t device) {
+    const size_t free_bytes = hg_machine_free_bytes(machine, device);
+    if (device == HG_CPU_DEVICE) return free_bytes - free_bytes / (HEADROOM_SHARE + 1);
+    return hg_max((int64_t)free_bytes - (int64_t)headroom_bytes(machine->devices->devices[device]), 0);
+}
+
 static uint32_t cards_used(const hg_draft *draft) { return hg_draft_devices(draft) & ~(1u << HG_CPU_DEVICE); }
 
 hg_status hg_fit_engine_whole(const hg_model *model, const hg_draft *draft, hg_engine **out, hg_error *err) {
@@ -34,8 +40,7 @@ static void spill_what_cannot_fit(hg_draft *draft, const hg_machine *machine, hg
     const double mib = 1 << 20;
     for (size_t card = HG_CPU_DEVICE + 1; card < draft->devices->count; card++) {
         const hg_device *device = draft->devices->devices[card];
-        size_t spoken_for_bytes = machine->taken_bytes[card] + headroom_bytes(device);
-        size_t free_bytes = hg_max((int64_t)device->memory_bytes - (int64_t)spoken_for_bytes, 0);
+        size_t free_bytes = hg_fit_weight_room(machine, card);
         size_t weight_bytes = hg_draft_weight_bytes(draft, card);
         if (weight_bytes <= free_bytes) continue;
         hg_error_set(&report->cause, "%s has memory for %.1f MiB of weights, not %.1f MiB", device->name,
@@ -80,10 +85,10 @@ static void advise_precision(const hg_model *model, const hg_draft *draft, size_
 }
 
 /* Refuses at once what is plainly too large for the host. */
-static hg_status try_plan(const hg_model *model, const hg_draft *draft, const hg_memory_budget *budget, hg_engine **out,
+static hg_status try_plan(const hg_model *model, const hg_draft *draft, const hg_machine *machine, hg_engine **out,
                           hg_error *err) {
     const double mib = 1 << 20;
-    size_t free_bytes = budget ? budget->limit_bytes - hg_memory_used_bytes(budget) : SIZE_MAX;
+    size_t free_bytes = hg_machine_free_bytes(machine, HG_CPU_DEVICE);
     hg_engine_size size = hg_engine_estimate(model, &draft->plan);
     hg_status status =
         size.peak_host_bytes <= free_bytes
@@ -100,7 +105,7 @@ hg_status hg_fit_engine(const hg_model *model, hg_draft *draft, hg_machine *mach
     *report = (hg_fit_report){0};
     size_t cpu_layers = hg_draft_layers_on(draft, HG_CPU_DEVICE);
     spill_what_cannot_fit(draft, machine, report);
-    for (hg_status status; (status = try_plan(model, draft, machine->host_budget, out, err)) != HG_OK;) {
+    for (hg_status status; (status = try_plan(model, draft, machine, out, err)) != HG_OK;) {
         if (!cards_used(draft) || (status != HG_NO_MEMORY && status != HG_DEVICE)) return status;
         report->cause = *err;
         spill_after(draft, status);

@@ -4,6 +4,9 @@
 #include "models/engine.h"
 #include "policy/planner.h"
 
+/* What weights may take of a device's free memory, and still leave room to run. */
+size_t hg_fit_weight_room(const hg_machine *machine, size_t device);
+
 /* Why a plan was changed; `moved_layers` is 0 and the text empty if it was not. */
 typedef struct {
     size_t moved_layers;

@@ -9,22 +9,35 @@ static uint32_t hash_text(uint32_t hash, const char *text) { /* FNV-1a, with the
     return hash;
 }
 
-static void name_plan(hg_draft *draft) {
-    hg_plan *plan = &draft->plan;
-    hg_device *const *devices = draft->devices->devices;
-    hg_placement first = draft->layer_count ? plan->layers[0] : (hg_placement){plan->home_device, HG_PRECISION_F32};
+void hg_plan_name(hg_plan *plan, size_t layer_count, const hg_device_list *list) {
+    hg_device *const *devices = list->devices;
+    hg_placement first = layer_count ? plan->layers[0] : (hg_placement){plan->home_device, HG_PRECISION_F32};
     bool is_uniform = true;
     uint32_t hash = 2166136261u;
-    for (size_t i = 0; i < draft->layer_count; i++) {
-        hg_placement each = plan->layers[i];
-        is_uniform &= each.device == first.device && each.precision == first.precision;
-        hash = hash_text(hash_text(hash, devices[each.device]->name), hg_precision_name(each.precision));
+    for (hg_phase phase = 0; phase < (plan->decode_layers ? HG_PHASE_COUNT : 1); phase++) {
+        for (size_t i = 0; i < layer_count; i++) {
+            hg_placement each = hg_plan_placement(plan, phase, i);
+            is_uniform &= each.device == first.device && each.precision == first.precision;
+            hash = hash_text(hash_text(hash, devices[each.device]->name), hg_precision_name(each.precision));
+        }
     }
     plan->home_device = first.device;
+    char suffix[10] = "";
+    if (plan->calibration) hash ^= (uint32_t)(plan->calibration->id ^ plan->calibration->id >> 32);
+    if (plan->calibration || !is_uniform) snprintf(suffix, sizeof suffix, "-%08x", hash);
     if (is_uniform)
-        snprintf(plan->id, sizeof plan->id, "%s-%s", devices[first.device]->name, hg_precision_name(first.precision));
+        snprintf(plan->id, sizeof plan->id, "%s-%s%s", devices[first.device]->name, hg_precision_name(first.precision),
+                 suffix);
     else
-        snprintf(plan->id, sizeof plan->id, "mixed-%08x", hash);
+        snprintf(plan->id, sizeof plan->id, "mixed%s", suffix);
+}
+
+static void name_plan(hg_draft *draft) { hg_plan_name(&draft->plan, draft->layer_count, draft->devices); }
+
+size_t hg_machine_free_bytes(const hg_machine *machine, size_t device) {
+    const hg_memory_budget *budget = machine->host_budget;
+    if (device == HG_CPU_DEVICE) return budget ? budget->limit_bytes - hg_memory_used_bytes(budget) : SIZE_MAX;
+    return hg_max((int64_t)machine->devices->devices[device]->memory_bytes - (int64_t)machine->taken_bytes[device], 0);
 }
 
 static hg_placement place_on(const hg_device_list *devices, size_t device, hg_precision precision) {
@@ -36,7 +49,7 @@ static size_t roomiest_card(const hg_machine *machine, hg_precision precision) {
     int64_t best_bytes = INT64_MIN;
     for (size_t card = HG_CPU_DEVICE + 1; card < machine->devices->count; card++) {
         const hg_device *device = machine->devices->devices[card];
-        int64_t free_bytes = (int64_t)device->memory_bytes - (int64_t)machine->taken_bytes[card];
+        int64_t free_bytes = (int64_t)hg_machine_free_bytes(machine, card);
         if (device->only_layers || !hg_device_has(device, precision) || free_bytes <= best_bytes) continue;
         best = card;
         best_bytes = free_bytes;

@@ -1,5 +1,6 @@
 /* Makes and changes plans. A plan's id follows from what it does: "cuda:0-bf16" when all layers are placed alike, and
- * otherwise "mixed-" and a hash. Sets of devices have a bit for each index of the device list. */
+ * otherwise "mixed-" and a hash. With a calibration the first has a hash too. Sets of devices have a bit for each index
+ * of the device list. */
 #pragma once
 
 #include "policy/pins.h"
@@ -12,6 +13,12 @@ typedef struct {
     size_t taken_bytes[HG_MAX_DEVICES];  /* by the models placed so far */
     const hg_memory_budget *host_budget; /* or NULL */
 } hg_machine;
+
+/* The CPU's is what its budget has left, or SIZE_MAX if it has none. */
+size_t hg_machine_free_bytes(const hg_machine *machine, size_t device);
+
+/* Sets the plan's `id` and `home_device` from the rest of it. */
+void hg_plan_name(hg_plan *plan, size_t layer_count, const hg_device_list *devices);
 
 /* A plan with the layers that it places. */
 typedef struct {

@@ -5,13 +5,6 @@
 /* Of the memory that the weights leave. Activations, bodies and replies need the rest. */
 enum { DEFAULT_PERCENT = 50, MOST_PERCENT = 90 };
 
-static size_t free_bytes(const hg_cache_room *room, size_t device) {
-    if (device == HG_CPU_DEVICE) return room->budget->limit_bytes - hg_memory_used_bytes(room->budget);
-    return hg_max((int64_t)room->machine->devices->devices[device]->memory_bytes -
-                      (int64_t)room->machine->taken_bytes[device],
-                  0);
-}
-
 hg_status hg_lane_add_cache(hg_lane *lane, const hg_cache_room *room, hg_error *err) {
     const double mib = 1 << 20;
     size_t page_bytes[HG_MAX_DEVICES] = {0}, whole_page_bytes = 0, context_tokens = lane->text->context_tokens;
@@ -20,7 +13,8 @@ hg_status hg_lane_add_cache(hg_lane *lane, const hg_cache_room *room, hg_error *
     size_t pages = room->max_sequences * hg_divide_up((int64_t)context_tokens, HG_PAGE_TOKENS);
     for (size_t device = 0; device < room->machine->devices->count; device++) {
         if (!page_bytes[device]) continue;
-        size_t bytes = free_bytes(room, device) / 100 * (room->max_bytes ? MOST_PERCENT : DEFAULT_PERCENT);
+        size_t bytes =
+            hg_machine_free_bytes(room->machine, device) / 100 * (room->max_bytes ? MOST_PERCENT : DEFAULT_PERCENT);
         pages = hg_min(pages, bytes / hg_max(room->decoder_counts[device], 1) / page_bytes[device]);
         whole_page_bytes += page_bytes[device];
     }

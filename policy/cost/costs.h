@@ -1,10 +1,13 @@
 /* What a workload costs under any plan, from the devices' tables. All is for one typical request. */
 #pragma once
 
-#include "policy/cost/table.h"
-#include "policy/cost/workload.h"
+#include "policy/cost/flows.h"
 
 typedef struct hg_costs hg_costs;
+
+static inline bool hg_placements_equal(hg_placement a, hg_placement b) {
+    return a.device == b.device && a.precision == b.precision;
+}
 
 /* A layer in one phase and placement, with the steps that follow it but with no transfers. */
 typedef struct {
@@ -32,3 +35,15 @@ HG_MUST_CHECK hg_status hg_costs_create(const hg_workload *workload, const hg_co
 
 const hg_layer_cost *hg_costs_layer(const hg_costs *costs, hg_phase phase, size_t layer, hg_placement placement);
 hg_prediction hg_costs_predict(const hg_costs *costs, const hg_plan *plan);
+
+const hg_workload *hg_costs_workload(const hg_costs *costs);
+size_t hg_costs_device_count(const hg_costs *costs);
+const hg_flows *hg_costs_flows(const hg_costs *costs);
+/* What a layer keeps on the device of each phase. Phases that are placed alike share their weights. */
+void hg_costs_layer_bytes(const hg_costs *costs, size_t layer, const hg_placement placements[HG_PHASE_COUNT],
+                          double bytes[HG_PHASE_COUNT]);
+
+/* Corrects the host's table from one live run of a phase, in which each layer's own steps on the CPU kept it busy for
+ * `busy_ns`, as hg_engine_tally counts. `workload` describes that run, and a layer with 0 is passed over. */
+void hg_costs_correct(hg_cost_table *host, const hg_workload *workload, hg_phase phase, const hg_plan *plan,
+                      const uint64_t *busy_ns);

@@ -13,10 +13,19 @@ typedef struct {
     int64_t streams;          /* requests that run together, all of which are counted; 0 for one */
 } hg_typical_request;
 
+/* A request's runs in one phase. In each, every stream has `rows` tokens, after `past` others. */
+typedef struct {
+    double runs;
+    int64_t streams, rows, past;
+} hg_run_size;
+
+/* Of a request that has no `inputs`. Decoding's past is its mean, since time grows evenly with it. */
+HG_MUST_CHECK hg_status hg_typical_sizes(const hg_model *model, const hg_typical_request *request,
+                                         hg_run_size sizes[HG_PHASE_COUNT], hg_error *err);
+
 typedef struct {
     hg_work work;
     int32_t layer; /* the one that it is or follows; -1 if the model has none */
-    bool stays_f32;
 } hg_workload_step;
 
 /* A tensor that steps compute or the request brings. */
@@ -37,6 +46,7 @@ typedef struct {
 
 typedef struct {
     int64_t weight_count;
+    bool stays_f32;
     bool has_cache;     /* an attention whose keys and values outlast a run */
     double table_bytes; /* the constants that the steps which follow it read */
 } hg_workload_layer;
@@ -45,6 +55,7 @@ typedef struct {
     size_t layer_count;
     hg_workload_layer *layers;
     hg_workload_phase phases[HG_PHASE_COUNT];
+    bool has_phases; /* a plan may place them apart */
 } hg_workload;
 
 /* Traces the model, which reads no weights. The result lives in `arena`. */

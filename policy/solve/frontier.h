@@ -5,8 +5,13 @@
 
 typedef enum { HG_LEAST_ENERGY, HG_LEAST_LATENCY } hg_objective;
 
+static inline double hg_objective_of(hg_objective objective, hg_cost cost) {
+    return objective == HG_LEAST_ENERGY ? cost.joules : cost.ns;
+}
+
 /* What a layer adds to the output's error when it is so placed in one phase, or INFINITY to forbid that. It is asked
- * only about phases that run the layer, and placements that are possible. */
+ * only about phases that run the layer, and placements that are possible, and gives the same
+ * answer each time. */
 typedef double hg_error_source(const void *context, hg_phase phase, size_t layer, hg_placement placement);
 
 typedef struct {

@@ -1,0 +1,180 @@
+#include "policy/cost/costs.h"
+
+#include <math.h>
+
+enum { CPU = 0 };
+
+struct hg_costs {
+    const hg_workload *workload;
+    const hg_cost_table *tables[HG_MAX_DEVICES];
+    size_t device_count;
+    hg_layer_cost *layers;         /* [phase][layer][device][precision] */
+    hg_cost unled[HG_PHASE_COUNT]; /* the steps of a model that has no layers */
+    hg_flows flows;
+};
+
+static bool is_layer(const hg_workload_step *step) { return step->work.kind <= HG_WORK_LAST_LAYER; }
+
+static hg_precision precision_of(const hg_workload *workload, const hg_workload_step *step, hg_precision asked) {
+    return step->layer >= 0 && workload->layers[step->layer].stays_f32 ? HG_PRECISION_F32 : asked;
+}
+
+/* The share of a run's weights that have left the caches when it comes round again, were all in this precision. */
+static double fetched_share(const hg_cost_table *table, const hg_workload_phase *phase, hg_precision precision) {
+    double bytes = 0, activation_bytes = 0;
+    for (const hg_workload_step *step = phase->steps; step < phase->steps + phase->step_count; step++) {
+        const hg_rates *rates = hg_cost_table_rates(table, step->work.kind, precision);
+        const double *amounts = step->work.amounts;
+        if (rates) bytes += rates->weight_bytes * amounts[HG_AMOUNT_FETCHED];
+        activation_bytes =
+            fmax(activation_bytes, sizeof(float) * (amounts[HG_AMOUNT_INPUTS] + amounts[HG_AMOUNT_OUTPUTS]));
+    }
+    return 1 / (1 + pow(table->cache_bytes / (1 + bytes + activation_bytes), 2));
+}
+
+static hg_work work_with_share(const hg_workload_step *step, double share) {
+    hg_work work = step->work;
+    work.amounts[HG_AMOUNT_FETCHED] *= share;
+    return work;
+}
+
+static hg_layer_cost *layer_at(const hg_costs *costs, hg_phase phase, size_t layer, hg_placement placement) {
+    const size_t row = (phase * costs->workload->layer_count + layer) * costs->device_count + placement.device;
+    return &costs->layers[row * HG_PRECISION_COUNT + placement.precision];
+}
+
+/* A step that is no layer falls back on the CPU. */
+static void add_step(const hg_costs *costs, const hg_work *work, hg_placement placement, double runs,
+                     hg_layer_cost *to) {
+    const bool is_own = work->kind <= HG_WORK_LAST_LAYER;
+    const hg_cost_table *host = costs->tables[CPU], *table = costs->tables[placement.device];
+    if (!is_own && !hg_cost_table_rates(table, work->kind, placement.precision)) table = host;
+    const hg_rates *rates = hg_cost_table_rates(table, work->kind, placement.precision);
+    to->is_used |= is_own;
+    to->is_possible &= rates != NULL;
+    if (!rates) return;
+    hg_cost once = hg_cost_table_predict(table, work, placement.precision);
+    if (table != host) once = hg_cost_with_host(once, host);
+    to->cost = hg_cost_add(to->cost, once, runs);
+    if (!is_own) return;
+    if (once.ns * runs >= to->own.ns) {
+        to->runs_in = rates->runs_in;
+        to->is_memory_bound = hg_cost_table_is_memory_bound(table, work, placement.precision);
+    }
+    to->own = hg_cost_add(to->own, once, runs);
+    if (work->kind != HG_WORK_PRODUCT) to->bytes += rates->weight_bytes * work->amounts[HG_AMOUNT_WEIGHTS];
+}
+
+static void price_phase(hg_costs *costs, hg_phase phase, hg_placement placement) {
+    const hg_workload *workload = costs->workload;
+    const hg_workload_phase *run = &workload->phases[phase];
+    const hg_cost_table *table = costs->tables[placement.device];
+    const bool holds_tables = hg_cost_table_rates(table, HG_WORK_GATHER, HG_PRECISION_F32);
+    hg_layer_cost unled = {0};
+    for (size_t i = 0; i < workload->layer_count; i++)
+        *layer_at(costs, phase, i, placement) =
+            (hg_layer_cost){.is_possible = true,
+                            .runs_in = placement.precision,
+                            .bytes = holds_tables ? workload->layers[i].table_bytes : 0};
+    const double share = fetched_share(table, run, placement.precision);
+    for (const hg_workload_step *step = run->steps; step < run->steps + run->step_count; step++) {
+        const hg_work work = work_with_share(step, share);
+        add_step(costs, &work, (hg_placement){placement.device, precision_of(workload, step, placement.precision)},
+                 run->runs, step->layer >= 0 ? layer_at(costs, phase, step->layer, placement) : &unled);
+    }
+    if (placement.device == CPU) costs->unled[phase] = unled.cost;
+}
+
+hg_status hg_costs_create(const hg_workload *workload, const hg_cost_table *const *tables, size_t device_count,
+                          hg_arena *arena, hg_costs **out, hg_error *err) {
+    *out = NULL;
+    const uint32_t lacking = hg_workload_kinds(workload) & ~tables[CPU]->kinds & ((1u << HG_WORK_UPLOAD) - 1);
+    if (lacking)
+        return hg_fail(err, HG_INVALID, "the CPU's cost table has no %s", hg_work_kind_name(__builtin_ctz(lacking)));
+    hg_costs *costs = hg_arena_array(arena, 1, sizeof *costs, err);
+    if (!costs) return HG_NO_MEMORY;
+    *costs = (hg_costs){workload, .device_count = device_count};
+    costs->layers = hg_arena_array(arena, HG_PHASE_COUNT * workload->layer_count * device_count,
+                                   HG_PRECISION_COUNT * sizeof *costs->layers, err);
+    if (!costs->layers) return HG_NO_MEMORY;
+    for (size_t device = 0; device < device_count; device++) {
+        costs->tables[device] = tables[device];
+        for (hg_phase phase = 0; phase < HG_PHASE_COUNT && tables[device]; phase++)
+            for (hg_precision p = 0; p < HG_PRECISION_COUNT; p++) price_phase(costs, phase, (hg_placement){device, p});
+    }
+    HG_TRY(hg_flows_list(workload, tables, device_count, arena, &costs->flows, err));
+    *out = costs;
+    return HG_OK;
+}
+
+const hg_workload *hg_costs_workload(const hg_costs *costs) { return costs->workload; }
+size_t hg_costs_device_count(const hg_costs *costs) { return costs->device_count; }
+const hg_flows *hg_costs_flows(const hg_costs *costs) { return &costs->flows; }
+
+const hg_layer_cost *hg_costs_layer(const hg_costs *costs, hg_phase phase, size_t layer, hg_placement placement) {
+    return layer_at(costs, phase, layer, placement);
+}
+
+void hg_costs_layer_bytes(const hg_costs *costs, size_t layer, const hg_placement placements[HG_PHASE_COUNT],
+                          double bytes[HG_PHASE_COUNT]) {
+    for (hg_phase phase = 0; phase < HG_PHASE_COUNT; phase++)
+        bytes[phase] = layer_at(costs, phase, layer, placements[phase])->bytes;
+    if (!hg_placements_equal(placements[HG_PHASE_PREFILL], placements[HG_PHASE_DECODE])) return;
+    bytes[HG_PHASE_PREFILL] = fmax(bytes[HG_PHASE_PREFILL], bytes[HG_PHASE_DECODE]);
+    bytes[HG_PHASE_DECODE] = 0;
+}
+
+static hg_placement placement_of(const hg_workload *workload, const hg_plan *plan, hg_phase phase, size_t layer) {
+    return hg_plan_placement(plan, workload->layers[layer].has_cache ? HG_PHASE_PREFILL : phase, layer);
+}
+
+static hg_cost flow_cost(const hg_costs *costs, const hg_flow *flow, const hg_plan *plan) {
+    hg_cost cost = {0};
+    hg_holders holders = HG_UNWRITTEN;
+    for (size_t end = 0; end < flow->end_count; end++)
+        holders = hg_flow_place(
+            flow, end, placement_of(costs->workload, plan, flow->phase, flow->ends[end].layer).device, holders, &cost);
+    return cost;
+}
+
+hg_prediction hg_costs_predict(const hg_costs *costs, const hg_plan *plan) {
+    hg_prediction out = {.is_possible = true};
+    for (size_t layer = 0; layer < costs->workload->layer_count; layer++) {
+        hg_placement placements[HG_PHASE_COUNT];
+        double bytes[HG_PHASE_COUNT];
+        for (hg_phase phase = 0; phase < HG_PHASE_COUNT; phase++)
+            placements[phase] = placement_of(costs->workload, plan, phase, layer);
+        hg_costs_layer_bytes(costs, layer, placements, bytes);
+        for (hg_phase phase = 0; phase < HG_PHASE_COUNT; phase++) {
+            const hg_layer_cost *cost = layer_at(costs, phase, layer, placements[phase]);
+            out.is_possible &= cost->is_possible;
+            out.phases[phase] = hg_cost_add(out.phases[phase], cost->cost, 1);
+            out.bytes[placements[phase].device] += bytes[phase];
+        }
+    }
+    for (const hg_flow *flow = costs->flows.flows; flow && flow < costs->flows.flows + costs->flows.count; flow++) {
+        const hg_cost cost = flow_cost(costs, flow, plan);
+        out.transfers = hg_cost_add(out.transfers, cost, 1);
+        out.phases[flow->phase] = hg_cost_add(out.phases[flow->phase], cost, 1);
+    }
+    for (hg_phase phase = 0; phase < HG_PHASE_COUNT; phase++) {
+        out.phases[phase] = hg_cost_add(out.phases[phase], costs->unled[phase], 1);
+        out.total = hg_cost_add(out.total, out.phases[phase], 1);
+    }
+    return out;
+}
+
+void hg_costs_correct(hg_cost_table *host, const hg_workload *workload, hg_phase phase, const hg_plan *plan,
+                      const uint64_t *busy_ns) {
+    const hg_workload_phase *run = &workload->phases[phase];
+    double shares[HG_PRECISION_COUNT];
+    for (hg_precision p = 0; p < HG_PRECISION_COUNT; p++) shares[p] = fetched_share(host, run, p);
+    for (const hg_workload_step *step = run->steps; step < run->steps + run->step_count; step++) {
+        if (!is_layer(step)) continue;
+        const hg_placement placement = placement_of(workload, plan, phase, step->layer);
+        const hg_work work = work_with_share(step, shares[placement.precision]);
+        if (placement.device == CPU)
+            hg_cost_table_correct(host, &work, precision_of(workload, step, placement.precision),
+                                  (double)busy_ns[step->layer] / host->threads);
+    }
+}

@@ -1,0 +1,191 @@
+#include "policy/cost/workload.h"
+
+#include <inttypes.h>
+
+#include "models/bind/fuse_steps.h"
+#include "models/run/tied.h"
+#include "models/text/forward/packed.h"
+
+enum { MOST_TOKENS = 1 << 24 };
+
+typedef struct {
+    const hg_model *model;
+    hg_workload *workload;
+    hg_arena *arena;
+    hg_phase phase;
+    hg_error *err;
+} describer;
+
+/* The layer that each node is or follows, as the engine places them. */
+static int32_t *find_leaders(const describer *d, hg_trace *trace) {
+    const hg_graph *graph = trace->graph;
+    int32_t *leaders = hg_arena_array(&trace->arena, graph->node_count, sizeof *leaders, d->err);
+    int32_t layer = d->model->layer_count ? 0 : -1;
+    for (size_t n = 0; leaders && n < graph->node_count; n++)
+        leaders[n] = layer = graph->nodes[n].layer >= 0 ? graph->nodes[n].layer : layer;
+    return leaders;
+}
+
+static void note_layer(const describer *d, const hg_traced *traced, int32_t layer) {
+    hg_workload_layer *out = &d->workload->layers[layer];
+    out->has_cache |= hg_traced_state(traced) && hg_traced_state(traced)->data;
+    for (const hg_view *in = traced->in; in < traced->in + HG_STEP_INPUTS; in++) {
+        if (!in->buffer || in->buffer->role != HG_BUFFER_RESIDENT || hg_tied_layer(d->model, in->buffer->source) >= 0)
+            continue;
+        const double bytes = (double)in->buffer->elements * (double)hg_type_bytes(in->buffer->type);
+        if (bytes > out->table_bytes) out->table_bytes = bytes;
+    }
+}
+
+/* A trace that is never scheduled has no use for a buffer's `device`, so here it counts the tensors, from 1. */
+static hg_workload_tensor *tensor_of(const describer *d, hg_workload_phase *phase, hg_buffer *buffer) {
+    if (!buffer->device) {
+        buffer->device = ++phase->tensor_count;
+        phase->tensors[buffer->device - 1] =
+            (hg_workload_tensor){(double)buffer->elements * (double)hg_type_bytes(buffer->type), .writer = -1,
+                                 .is_output = buffer->is_output,
+                                 .readers = hg_arena_array(d->arena, buffer->reader_count, sizeof(int32_t), d->err)};
+    }
+    hg_workload_tensor *tensor = &phase->tensors[buffer->device - 1];
+    return tensor->readers ? tensor : NULL;
+}
+
+static hg_status add_tensors(const describer *d, hg_workload_phase *phase, const hg_traced *traced) {
+    const int32_t step = (int32_t)phase->step_count;
+    for (const hg_view *in = traced->in; in < traced->in + HG_STEP_INPUTS; in++) {
+        if (!in->buffer || (in->buffer->role != HG_BUFFER_COMPUTED && in->buffer->role != HG_BUFFER_INPUT)) continue;
+        hg_workload_tensor *read = tensor_of(d, phase, in->buffer);
+        if (!read) return HG_NO_MEMORY;
+        if (read->reader_count == 0 || read->readers[read->reader_count - 1] != step)
+            read->readers[read->reader_count++] = step;
+    }
+    hg_workload_tensor *written = tensor_of(d, phase, traced->out.buffer);
+    if (!written) return HG_NO_MEMORY;
+    written->writer = step;
+    return HG_OK;
+}
+
+static hg_status list_steps(const describer *d, hg_trace *trace, size_t input_count, hg_run_size size) {
+    hg_workload_phase *phase = &d->workload->phases[d->phase];
+    size_t count = 0;
+    for (const hg_traced *traced = trace->first; traced; traced = traced->next) count += !traced->is_dead;
+    *phase =
+        (hg_workload_phase){size.runs, .steps = hg_arena_array(d->arena, count, sizeof *phase->steps, d->err),
+                            .tensors = hg_arena_array(d->arena, count + input_count, sizeof *phase->tensors, d->err)};
+    const int32_t *leaders = find_leaders(d, trace);
+    if (!phase->steps || !phase->tensors || !leaders) return HG_NO_MEMORY;
+    int32_t layer = d->model->layer_count ? 0 : -1;
+    for (const hg_traced *traced = trace->first; traced; traced = traced->next) {
+        if (traced->is_dead) continue;
+        if (traced->node->op) layer = leaders[traced->node - trace->graph->nodes];
+        const bool has_halves = traced->is_packed && trace->graph->values[traced->node->inputs[1]].type == HG_BF16;
+        const hg_step step = hg_traced_resolve(traced, NULL);
+        if (layer >= 0) note_layer(d, traced, layer);
+        HG_TRY(add_tensors(d, phase, traced));
+        phase->steps[phase->step_count++] =
+            (hg_workload_step){hg_work_of_step(&step, (hg_step_setting){has_halves, size.rows, size.past}), layer};
+    }
+    return HG_OK;
+}
+
+static hg_status trace_run(const describer *d, const hg_graph *graph, const hg_packing *packing,
+                           const hg_tensor *inputs, hg_run_size size) {
+    hg_trace trace = {graph, packing, .arena.budget = d->arena->budget};
+    hg_status status = hg_trace_graph(&trace, inputs, d->err);
+    if (status == HG_OK) hg_trace_fuse(&trace);
+    if (status == HG_OK) status = list_steps(d, &trace, hg_input_count(graph, packing), size);
+    hg_arena_fini(&trace.arena);
+    return status;
+}
+
+static hg_status trace_packed(const describer *d, hg_run_size size) {
+    static char present;
+    const hg_model *model = d->model;
+    const int64_t frames = model->whisper.frames, tokens = size.streams * size.rows;
+    const bool keeps_keys = frames || model->traits.kind == HG_SEQUENCES_DECODER;
+    hg_layer_cache *caches = hg_arena_array(d->arena, model->layer_count, sizeof *caches, d->err);
+    if (!caches) return HG_NO_MEMORY;
+    for (size_t i = 0; i < model->layer_count; i++) {
+        const hg_attention_size *heads = &model->attentions[i];
+        caches[i] =
+            (hg_layer_cache){0, HG_F32, keeps_keys ? &present : NULL, hg_page_elements(heads->key_heads, heads->depth)};
+    }
+    const hg_packing packing = {size.past + size.rows, caches, .stores_source = frames && d->phase != HG_PHASE_DECODE,
+                                .source_pages = size.streams * hg_pages_for(frames)};
+    const hg_packed_size shapes = {
+        .tokens = tokens,
+        .pages = size.streams * hg_pages_for(packing.max_positions),
+        .picks = packing.stores_source                        ? 0
+                 : model->traits.kind == HG_SEQUENCES_ENCODER ? tokens
+                                                              : size.streams,
+        .source_rows = packing.stores_source ? frames
+                       : frames              ? tokens
+                                             : 0,
+    };
+    hg_tensor inputs[HG_MAX_PACKED_INPUTS];
+    hg_packed_shapes(hg_model_sequence_graph(model), shapes, inputs);
+    return trace_run(d, hg_model_sequence_graph(model), &packing, inputs, size);
+}
+
+/* Such a model runs one sequence at a time, and perhaps one token, or all its tokens over again. */
+static hg_status trace_own_inputs(const describer *d, hg_run_size size) {
+    const hg_token_ports *ports = &d->model->token_ports;
+    hg_token_run run = {.past = size.past, .count = size.rows};
+    size.runs *= (double)size.streams;
+    if (!ports->continues) {
+        run = (hg_token_run){.count = size.past + size.rows};
+    } else if (ports->takes_one_token) {
+        run = (hg_token_run){.past = size.past + size.rows / 2, .count = 1};
+        size.runs *= (double)size.rows;
+    }
+    hg_arena scratch = {.budget = d->arena->budget};
+    hg_tensor *inputs = NULL;
+    run.tokens = hg_arena_array(&scratch, run.count, sizeof *run.tokens, d->err);
+    hg_status status =
+        run.tokens ? hg_token_inputs(&d->model->graph, ports, &run, &scratch, &inputs, d->err) : HG_NO_MEMORY;
+    if (status == HG_OK) status = trace_run(d, &d->model->graph, NULL, inputs, size);
+    hg_arena_fini(&scratch);
+    return status;
+}
+
+hg_status hg_typical_sizes(const hg_model *model, const hg_typical_request *request, hg_run_size sizes[HG_PHASE_COUNT],
+                           hg_error *err) {
+    const bool is_whisper = model->whisper.frames, decodes = is_whisper || model->traits.kind == HG_SEQUENCES_DECODER;
+    const int64_t streams = hg_max(request->streams, 1), prompt = request->prompt_tokens;
+    const int64_t generated = decodes ? request->generated_tokens : 0;
+    if (!is_whisper && model->traits.kind == HG_SEQUENCES_NONE)
+        return hg_fail(err, HG_INVALID, "the model takes tensors, and the request has none");
+    if (prompt < !is_whisper || generated < 0 || hg_max(hg_max(prompt, generated), streams) > MOST_TOKENS)
+        return hg_fail(err, HG_INVALID, "%" PRId64 " tokens in and %" PRId64 " out are no request", prompt, generated);
+    /* A decoder's first token comes from its prompt's run. */
+    const int64_t steps = hg_max(generated - !is_whisper, 0);
+    sizes[HG_PHASE_PREFILL] =
+        decodes ? (hg_run_size){(double)streams, 1, is_whisper ? 1 : prompt, 0} : (hg_run_size){1, streams, prompt, 0};
+    sizes[HG_PHASE_DECODE] = steps ? (hg_run_size){(double)steps, streams, 1, prompt + steps / 2} : (hg_run_size){0};
+    return HG_OK;
+}
+
+hg_status hg_workload_describe(const hg_model *model, const hg_typical_request *request, hg_arena *arena,
+                               hg_workload *out, hg_error *err) {
+    *out = (hg_workload){model->layer_count,
+                         .layers = hg_arena_array(arena, model->layer_count, sizeof *out->layers, err)};
+    if (!out->layers) return HG_NO_MEMORY;
+    for (size_t i = 0; i < model->layer_count; i++) out->layers[i].weight_count = model->layers[i].weight_count;
+    for (const hg_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++)
+        if (node->layer >= 0) out->layers[node->layer].stays_f32 = node->stays_f32;
+    out->has_phases = hg_model_has_phases(model);
+    describer d = {model, out, arena, HG_PHASE_PREFILL, err};
+    if (request->inputs) return trace_run(&d, &model->graph, NULL, request->inputs, (hg_run_size){.runs = 1});
+    hg_run_size sizes[HG_PHASE_COUNT];
+    HG_TRY(hg_typical_sizes(model, request, sizes, err));
+    for (; d.phase < HG_PHASE_COUNT && sizes[d.phase].runs > 0; d.phase++)
+        HG_TRY((hg_model_sequence_graph(model) ? trace_packed : trace_own_inputs)(&d, sizes[d.phase]));
+    return HG_OK;
+}
+
+uint32_t hg_workload_kinds(const hg_workload *workload) {
+    uint32_t kinds = 1u << HG_WORK_UPLOAD | 1u << HG_WORK_DOWNLOAD;
+    for (const hg_workload_phase *phase = workload->phases; phase < workload->phases + HG_PHASE_COUNT; phase++)
+        for (size_t i = 0; i < phase->step_count; i++) kinds |= 1u << phase->steps[i].work.kind;
+    return kinds;
+}
