@@ -95,19 +95,22 @@ static series *add_series(survey *s, hg_work_kind kind, hg_precision precision) 
 /* Attention has one way for all integer formats, and with a cache, one for all that are narrow. */
 static hg_precision stand_in(const hg_device *device, hg_work_kind kind, hg_precision precision) {
     const hg_precision same = kind == HG_WORK_CACHED_ATTENTION ? HG_PRECISION_BF16 : HG_PRECISION_INT8;
-    const bool is_alike = kind > HG_WORK_LAST_PACKED && precision > same;
+    const bool is_alike = kind == HG_WORK_CACHED_ATTENTION ? precision != HG_PRECISION_F32
+                                                           : kind > HG_WORK_LAST_PACKED && precision > same;
     return is_alike && hg_device_has(device, same) ? same : precision;
 }
 
 static hg_status equip_series(survey *s, hg_work_kind kind, hg_precision asked) {
     hg_rates *all = s->table->rates[kind];
+    const hg_precision tried = stand_in(s->device, kind, asked);
     series *equipped = NULL;
     for (int shape = HG_PROBE_SHAPES - 1; shape >= 0; shape--) {
         hg_probe probe = hg_probe_make(kind, shape, 0, s->reach);
-        const hg_status status = hg_rig_equip(s->rig, &probe, stand_in(s->device, kind, asked), s->err);
+        const hg_status status = hg_rig_equip(s->rig, &probe, tried, s->err);
         if (status == HG_UNSUPPORTED) continue;
         HG_TRY(status);
-        const hg_precision real = probe.step.precision;
+        /* With a cache, it is the cache's format that decides. */
+        const hg_precision real = kind == HG_WORK_CACHED_ATTENTION ? tried : probe.step.precision;
         if (!equipped) {
             if (real != asked) all[asked] = (hg_rates){.is_known = true, .runs_in = real};
             if (all[real].is_known) return HG_OK;

@@ -18,7 +18,7 @@
 #include "policy/cost/rehearsal.h"
 #include "server/cli/samples.h"
 
-enum { TOKENS = 128, WHISPER_PROMPT = 4, WHISPER_TOKENS = 64, FEWEST_RUNS = 5, MOST_RUNS = 64, PHASE_NS = 200000000 };
+enum { TOKENS = 128, WHISPER_PROMPT = 4, WHISPER_TOKENS = 64, FEWEST_RUNS = 5, PHASE_NS = 200000000 };
 
 typedef struct {
     hg_arena arena;
@@ -83,19 +83,14 @@ static hg_plan make_plan(bench *b, const char *name) {
     return plan;
 }
 
-static int shorter_first(const void *a, const void *b) {
-    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
-static double median_ns(bench *b, hg_rehearsal *rehearsal, hg_phase phase) {
-    uint64_t times[MOST_RUNS], spent_ns = 0;
-    size_t count = 0;
-    check(b, hg_rehearsal_run(rehearsal, phase, times, &b->err));
-    for (; count < FEWEST_RUNS || (count < MOST_RUNS && spent_ns < PHASE_NS); spent_ns += times[count++])
-        check(b, hg_rehearsal_run(rehearsal, phase, &times[count], &b->err));
-    qsort(times, count, sizeof *times, shorter_first);
-    const size_t middle = count / 2;
-    return (double)times[middle];
+/* The model predicts a run that meets no other work. */
+static double best_ns(bench *b, hg_rehearsal *rehearsal, hg_phase phase) {
+    uint64_t best = UINT64_MAX, spent_ns = 0, elapsed_ns;
+    for (int run = 0; run < FEWEST_RUNS || spent_ns < PHASE_NS; run++, spent_ns += elapsed_ns) {
+        check(b, hg_rehearsal_run(rehearsal, phase, &elapsed_ns, &b->err));
+        if (elapsed_ns < best) best = elapsed_ns;
+    }
+    return (double)best;
 }
 
 /* Layers are told by their names. The other steps are taken together. */
@@ -135,7 +130,7 @@ static bool compare(bench *b, const char *name) {
     check(b, hg_rehearsal_create(engine, &b->request, NULL, &rehearsal, &b->err));
     double measured[HG_PHASE_COUNT] = {0};
     for (hg_phase phase = 0; phase < HG_PHASE_COUNT && b->workload.phases[phase].runs > 0; phase++) {
-        measured[phase] = b->workload.phases[phase].runs * median_ns(b, rehearsal, phase);
+        measured[phase] = b->workload.phases[phase].runs * best_ns(b, rehearsal, phase);
         if (b->lists_kinds) list_kinds(b, rehearsal, &plan, phase);
     }
     const double total = measured[HG_PHASE_PREFILL] + measured[HG_PHASE_DECODE], miss = prediction.total.ns / total - 1;
