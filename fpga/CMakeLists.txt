@@ -16,8 +16,10 @@ target_link_libraries(xrt INTERFACE ${XRT_xrt_coreutil})
 
 file(GLOB sources CONFIGURE_DEPENDS host/*.c)
 set_source_files_properties(host/results_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
-add_library(helmgemm_fpga MODULE ${sources})
-target_link_libraries(helmgemm_fpga PRIVATE hg_cpu xrt)
+add_library(hg_fpga OBJECT ${sources})
+target_link_libraries(hg_fpga PUBLIC hg_cpu xrt)
+add_library(helmgemm_fpga MODULE)
+target_link_libraries(helmgemm_fpga PRIVATE hg_fpga)
 target_link_options(helmgemm_fpga PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(helmgemm_fpga PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 
