@@ -33,21 +33,100 @@ static hg_status upload(hg_device *device, void *memory, const hg_tensor *tensor
     return status;
 }
 
-/* Has the table looked up in a layer's packed weights, if they are the same numbers and their device can. */
-static bool try_to_tie(hg_engine *engine, hg_value_id id) {
+static hg_status read_weights(hg_statics *statics, const hg_node *node, bool keeps_halves, hg_weights *out,
+                              hg_error *err) {
+    hg_lowering at = {.trace = &statics->trace, .node = node, .err = err};
+    hg_view view;
+    HG_TRY(hg_statics_view(statics, node->inputs[1], &view, err));
+    if (!keeps_halves || hg_view_type(&view) == HG_F64) HG_TRY(hg_emit_cast(&at, &view, HG_F32, &view));
+    HG_TRY(node->op->describe_weights(&at, &view, out));
+    HG_TRY(hg_trace_fold(at.trace, NULL, HG_FOLD_ALL, err));
+    out->data = hg_view_address(&view, 0);
+    out->type = hg_view_type(&view);
+    if (hg_node_input(node, 2) == HG_NO_VALUE) return HG_OK;
+    hg_tensor bias;
+    HG_TRY(hg_statics_tensor(statics, node->inputs[2], HG_F32, &bias, err));
+    if (!hg_shape_equal(&bias.shape, &(hg_shape){1, {out->groups * out->outputs}}))
+        return hg_fail(err, HG_INVALID, "the bias has shape %s; expected [%" PRId64 "]",
+                       hg_shape_format(&bias.shape).text, out->groups * out->outputs);
+    out->bias = bias.data;
+    return HG_OK;
+}
+
+/* NULL if the plan has none that this layer's precision could use. */
+static const hg_moments *moments_of(const hg_plan *plan, int32_t layer) {
+    const bool is_rounded = plan->layers[layer].precision >= HG_PRECISION_INT8;
+    return is_rounded && plan->calibration && plan->calibration->layers[layer].channels
+               ? &plan->calibration->layers[layer]
+               : NULL;
+}
+
+static hg_holding_key layer_key(const hg_engine *engine, int32_t layer, size_t device) {
+    const hg_plan *plan = &engine->plan;
+    return (hg_holding_key){engine->devices.devices[device], true, layer, plan->layers[layer].precision,
+                            moments_of(plan, layer) ? plan->calibration->id : 0};
+}
+
+static hg_status pack_weights(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_holding_key key,
+                              hg_holding **held, bool *is_declined, hg_error *err) {
+    hg_weights weights;
+    engine->has_read = true;
+    HG_TRY(read_weights(statics, node, key.device->packs_halves, &weights, err));
+    weights.value_outputs = engine->model->layers[node->layer].value_outputs;
+    const hg_moments *moments = weights.moments = moments_of(&engine->plan, node->layer);
+    if (moments && (moments->channels != weights.channels || moments->taps != weights.kernel[0] * weights.kernel[1]))
+        return hg_fail(err, HG_INVALID, "the calibration is for a layer of another shape");
+    hg_packed *packed = NULL;
+    hg_status status = key.device->ops->pack(key.device, &weights, key.precision, &packed, err);
+    *is_declined = status == HG_UNSUPPORTED && key.device->only_layers;
+    if (status != HG_OK) return status;
+    return hg_holdings_add(engine->model->holdings, key, packed, packed->bytes, held, err);
+}
+
+static hg_status hold_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, size_t device,
+                            hg_holding **held, bool *is_declined, hg_error *err) {
+    const hg_holding_key key = layer_key(engine, node->layer, device);
+    *held = hg_holdings_share(engine->model->holdings, key);
+    hg_status status = *held ? HG_OK : pack_weights(engine, statics, node, key, held, is_declined, err);
+    hg_statics_clear(statics);
+    if (status != HG_OK) return hg_context(err, status, "layer %s on %s", node->name, key.device->name);
+    engine->resident_bytes[device] += (*held)->bytes;
+    return HG_OK;
+}
+
+static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_error *err) {
+    bool is_declined = false;
+    size_t *device = &engine->plan.layers[node->layer].device;
+    hg_holding **held = &engine->held[node->layer];
+    hg_status status = hold_layer(engine, statics, node, *device, held, &is_declined, err);
+    if (is_declined) status = hold_layer(engine, statics, node, *device = CPU, held, &is_declined, err);
+    if (status == HG_OK) engine->packed[node->layer] = (*held)->data;
+    return status;
+}
+
+/* Has the table looked up in a layer's packed weights, if they are the same numbers and their device can. If that runs
+ * only layers, the CPU packs them too. */
+static hg_status try_to_tie(hg_engine *engine, hg_statics *statics, hg_value_id id, hg_error *err) {
     const int32_t layer = hg_tied_layer(engine->model, id);
-    if (layer < 0) return false;
+    if (layer < 0) return HG_OK;
     const int64_t *dims = engine->model->graph.values[id].shape.dims;
-    const size_t index = engine->plan.layers[layer].device;
+    size_t index = engine->plan.layers[layer].device;
+    const hg_packed *packed = engine->packed[layer];
+    if (engine->devices.devices[index]->only_layers) {
+        const hg_node *node = engine->model->graph.nodes;
+        while (node->layer != layer) node++;
+        hg_holding **held = &engine->held[engine->model->layer_count + id];
+        HG_TRY(hold_layer(engine, statics, node, index = CPU, held, &(bool){false}, err));
+        packed = (*held)->data;
+    }
     const hg_device *device = engine->devices.devices[index];
     static char present;
     const hg_step lookup = {HG_STEP_GATHER, .in[HG_GATHER_INDICES] = {&present, HG_I64, {1}},
-                            .out = {&present, HG_F32, {dims[1], 1}},
-                            .gather = {{1, dims[0], dims[1]}, 1, engine->packed[layer]}};
-    if (!device->ops->supports(device, &lookup)) return false;
-    engine->tied[id] = engine->packed[layer];
+                            .out = {&present, HG_F32, {dims[1], 1}}, .gather = {{1, dims[0], dims[1]}, 1, packed}};
+    if (!device->ops->supports(device, &lookup)) return HG_OK;
+    engine->tied[id] = packed;
     engine->residents[id].device = index;
-    return true;
+    return HG_OK;
 }
 
 static hg_status fill_resident(hg_device *device, hg_statics *statics, hg_value_id id, void *memory, size_t bytes,
@@ -80,8 +159,10 @@ static hg_status hold_resident(hg_engine *engine, hg_statics *statics, hg_value_
     const hg_value *value = &statics->trace.graph->values[id];
     hg_resident *resident = &engine->residents[id];
     if (!value->is_static || hg_static_is_known(value) || resident->data || hg_shape_elements(&value->shape) == 0 ||
-        try_to_tie(engine, id))
+        engine->tied[id])
         return HG_OK;
+    HG_TRY(try_to_tie(engine, statics, id, err));
+    if (engine->tied[id]) return HG_OK;
     if (engine->devices.devices[index]->only_layers) index = CPU;
     const hg_holding_key key = {engine->devices.devices[index], .index = id};
     hg_holding **held = &engine->held[engine->model->layer_count + id];
@@ -107,78 +188,6 @@ static hg_status hold_residents(hg_engine *engine, hg_statics *statics, size_t *
     for (size_t i = 0; i < graph->output_count; i++)
         HG_TRY(hold_resident(engine, statics, graph->output_values[i], 0, err));
     return HG_OK;
-}
-
-static hg_status read_weights(hg_statics *statics, const hg_node *node, bool keeps_halves, hg_weights *out,
-                              hg_error *err) {
-    hg_lowering at = {.trace = &statics->trace, .node = node, .err = err};
-    hg_view view;
-    HG_TRY(hg_statics_view(statics, node->inputs[1], &view, err));
-    if (!keeps_halves || hg_view_type(&view) == HG_F64) HG_TRY(hg_emit_cast(&at, &view, HG_F32, &view));
-    HG_TRY(node->op->describe_weights(&at, &view, out));
-    HG_TRY(hg_trace_fold(at.trace, NULL, HG_FOLD_ALL, err));
-    out->data = hg_view_address(&view, 0);
-    out->type = hg_view_type(&view);
-    if (hg_node_input(node, 2) == HG_NO_VALUE) return HG_OK;
-    hg_tensor bias;
-    HG_TRY(hg_statics_tensor(statics, node->inputs[2], HG_F32, &bias, err));
-    if (!hg_shape_equal(&bias.shape, &(hg_shape){1, {out->groups * out->outputs}}))
-        return hg_fail(err, HG_INVALID, "the bias has shape %s; expected [%" PRId64 "]",
-                       hg_shape_format(&bias.shape).text, out->groups * out->outputs);
-    out->bias = bias.data;
-    return HG_OK;
-}
-
-/* NULL if the plan has none that this layer's precision could use. */
-static const hg_moments *moments_of(const hg_plan *plan, int32_t layer) {
-    const bool is_rounded = plan->layers[layer].precision >= HG_PRECISION_INT8;
-    return is_rounded && plan->calibration && plan->calibration->layers[layer].channels
-               ? &plan->calibration->layers[layer]
-               : NULL;
-}
-
-static hg_holding_key layer_key(const hg_engine *engine, int32_t layer) {
-    const hg_plan *plan = &engine->plan;
-    return (hg_holding_key){engine->devices.devices[plan->layers[layer].device], true, layer,
-                            plan->layers[layer].precision, moments_of(plan, layer) ? plan->calibration->id : 0};
-}
-
-static hg_status pack_weights(hg_engine *engine, hg_statics *statics, const hg_node *node, bool *is_declined,
-                              hg_error *err) {
-    const hg_holding_key key = layer_key(engine, node->layer);
-    hg_weights weights;
-    engine->has_read = true;
-    HG_TRY(read_weights(statics, node, key.device->packs_halves, &weights, err));
-    weights.value_outputs = engine->model->layers[node->layer].value_outputs;
-    const hg_moments *moments = weights.moments = moments_of(&engine->plan, node->layer);
-    if (moments && (moments->channels != weights.channels || moments->taps != weights.kernel[0] * weights.kernel[1]))
-        return hg_fail(err, HG_INVALID, "the calibration is for a layer of another shape");
-    hg_packed *packed = NULL;
-    hg_status status = key.device->ops->pack(key.device, &weights, key.precision, &packed, err);
-    *is_declined = status == HG_UNSUPPORTED && key.device->only_layers;
-    if (status != HG_OK) return status;
-    return hg_holdings_add(engine->model->holdings, key, packed, packed->bytes, &engine->held[node->layer], err);
-}
-
-static hg_status hold_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, bool *is_declined,
-                            hg_error *err) {
-    const hg_holding_key key = layer_key(engine, node->layer);
-    hg_holding **held = &engine->held[node->layer];
-    *held = hg_holdings_share(engine->model->holdings, key);
-    hg_status status = *held ? HG_OK : pack_weights(engine, statics, node, is_declined, err);
-    hg_statics_clear(statics);
-    if (status != HG_OK) return hg_context(err, status, "layer %s on %s", node->name, key.device->name);
-    engine->packed[node->layer] = (*held)->data;
-    engine->resident_bytes[engine->plan.layers[node->layer].device] += (*held)->bytes;
-    return HG_OK;
-}
-
-static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_error *err) {
-    bool is_declined = false;
-    hg_status status = hold_layer(engine, statics, node, &is_declined, err);
-    if (!is_declined) return status;
-    engine->plan.layers[node->layer].device = CPU;
-    return hold_layer(engine, statics, node, &is_declined, err);
 }
 
 static int larger_first(const void *a, const void *b, void *layers) {

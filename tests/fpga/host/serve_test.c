@@ -8,7 +8,6 @@
 
 typedef struct {
     const char *model, *pattern, *precision;
-    const char *last_pin;     /* or NULL */
     const test_input *inputs; /* of the model `m`, or NULL to complete a text */
 } trial;
 
@@ -29,8 +28,7 @@ static test_reply serve_and_ask(test_program *program, const trial *t, const cha
     char model[2 * PATH_MAX], pin[256];
     snprintf(model, sizeof model, "m=%s", t->model);
     snprintf(pin, sizeof pin, "%s=%s:%s", t->pattern, device, t->precision);
-    test_program_start(program, (const char *[]){model, "--place", pin, "--place", t->last_pin ? t->last_pin : pin,
-                                                 xclbin ? "--fpga" : NULL, xclbin, NULL});
+    test_program_start(program, (const char *[]){model, "--place", pin, xclbin ? "--fpga" : NULL, xclbin, NULL});
     return ask(program, t);
 }
 
