@@ -16,7 +16,7 @@ static void fail_job(hg_job *job, hg_status status, size_t device, const hg_erro
 }
 
 static void run_jobs(const hg_batch *batch, hg_job *const *jobs, size_t count) {
-    hg_replica *replica = &batch->lane->replicas[batch->device];
+    hg_replica *replica = &batch->track->replicas[batch->device];
     hg_seat *seat = &replica->seats[batch->seat];
     hg_error err;
     pthread_mutex_lock(&seat->mutex);
@@ -42,7 +42,7 @@ static void charge(hg_charger *charger, const hg_run *run, hg_request *const *re
 }
 
 static void run_and_charge(const hg_batch *batch, hg_request *const *requests, size_t count) {
-    hg_replica *replica = &batch->lane->replicas[batch->device];
+    hg_replica *replica = &batch->track->replicas[batch->device];
     hg_job *jobs[HG_MAX_BATCH];
     for (size_t i = 0; i < count; i++) clear_results(jobs[i] = &requests[i]->job);
 

@@ -4,7 +4,7 @@
 #include "server/registry.h"
 
 typedef struct {
-    hg_lane *lane;
+    hg_track *track;
     size_t device, seat; /* which replica, and which of its runners */
     size_t count;
     hg_request *requests[HG_MAX_BATCH];

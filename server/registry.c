@@ -94,12 +94,12 @@ static hg_status check_any_loaded(const hg_registry *registry, hg_error *err) {
     return hg_fail(err, HG_INVALID, "no model loaded");
 }
 
-static void announce_placement(const hg_registry *registry, const hg_lane *lane) {
+static void announce_placement(const hg_registry *registry, hg_lane *lane) {
     const hg_draft *draft = &lane->draft;
     char places[HG_MAX_DEVICES * 48];
     size_t used = 0, weight_bytes = 0;
     for (size_t device = 0; device < draft->devices->count; device++)
-        weight_bytes += hg_engine_resident_bytes(lane->replicas[lane->home_device].engine, device);
+        weight_bytes += hg_engine_resident_bytes(hg_track_home(&lane->first)->engine, device);
     for (size_t device = 0; device < draft->devices->count; device++)
         if (hg_draft_devices(draft) >> device & 1)
             used += snprintf(places + used, sizeof places - used, "%s%s (%zu layers)", used ? " and " : "",
@@ -219,7 +219,7 @@ static hg_status build_standby(hg_lane *lane, hg_memory_budget *budget, hg_error
 void hg_registry_add_standbys(hg_registry *registry, hg_memory_budget *budget) {
     for (hg_lane *lane = registry->lanes; lane < registry->lanes + registry->count; lane++) {
         if (!lane->model) continue;
-        hg_replica *standby = &lane->replicas[HG_CPU_DEVICE];
+        hg_replica *standby = &lane->first.replicas[HG_CPU_DEVICE];
         hg_error err;
         if (standby->state == HG_REPLICA_READY || build_standby(lane, budget, &err) == HG_OK)
             standby->state = HG_REPLICA_READY;
@@ -236,5 +236,6 @@ hg_lane *hg_registry_find(const hg_registry *registry, const char *name) {
 }
 
 void hg_registry_trim(const hg_registry *registry) {
-    for (size_t i = 0; i < registry->count; i++) hg_lane_trim(&registry->lanes[i]);
+    for (size_t i = 0; i < registry->count; i++)
+        for (hg_track *track = &registry->lanes[i].first; track; track = track->next) hg_track_trim(track);
 }

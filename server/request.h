@@ -58,6 +58,7 @@ struct hg_request {
     hg_request *next;
     hg_tab *tab;
     struct hg_lane *lane;
+    struct hg_track *track;
     uint64_t queued_ns;
     size_t input_bytes;
     atomic_bool is_cancelled;

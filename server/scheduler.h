@@ -22,9 +22,18 @@ HG_MUST_CHECK hg_status hg_scheduler_create(hg_registry *registry, const hg_devi
 /* First finishes every request that it took. */
 void hg_scheduler_destroy(hg_scheduler *scheduler);
 
+/* Adds an open track to its lane, which takes it. */
+void hg_scheduler_add_track(hg_scheduler *scheduler, hg_track *track);
+/* From now on, tracks that may move leave these cards alone. What is running there finishes. */
+void hg_scheduler_avoid(hg_scheduler *scheduler, uint32_t devices);
+/* Those that have failed, or are avoided. */
+uint32_t hg_scheduler_barred_devices(const hg_scheduler *scheduler);
+bool hg_scheduler_is_idle(const hg_scheduler *scheduler);
+
 /* These are the functions of server/service.h with like names, but for the ledger's part. */
 HG_MUST_CHECK hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane, hg_error *err);
-HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_lane *lane, hg_request *request, hg_error *err);
+HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_track *track, hg_request *request,
+                                            hg_error *err);
 bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request);
-hg_workload hg_scheduler_workload(hg_scheduler *scheduler, hg_lane *lane);
+hg_backlog hg_scheduler_backlog(hg_scheduler *scheduler, hg_lane *lane);
 void hg_scheduler_reclaim_memory(hg_scheduler *scheduler);

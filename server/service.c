@@ -132,8 +132,8 @@ hg_status hg_service_check_model_ready(hg_service *service, const hg_served_mode
     return hg_service_check_ready(service, err);
 }
 
-hg_workload hg_service_workload(hg_service *service, const hg_served_model *model) {
-    return hg_scheduler_workload(service->scheduler, lane_of(service, model));
+hg_backlog hg_service_backlog(hg_service *service, const hg_served_model *model) {
+    return hg_scheduler_backlog(service->scheduler, lane_of(service, model));
 }
 
 hg_metrics *hg_service_metrics(hg_service *service) { return service->metrics; }
@@ -171,7 +171,7 @@ void hg_request_fini(hg_request *request) { hg_arena_fini(&request->arena); }
 
 hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request, hg_error *err) {
     HG_TRY(hg_service_check_ready(service, err));
-    return hg_scheduler_submit(service->scheduler, lane_of(service, model), request, err);
+    return hg_scheduler_submit(service->scheduler, &lane_of(service, model)->first, request, err);
 }
 
 bool hg_service_cancel(hg_service *service, hg_request *request) {

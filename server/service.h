@@ -46,9 +46,9 @@ HG_MUST_CHECK hg_status hg_service_check_model_ready(hg_service *service, const 
 typedef struct {
     size_t waiting_count, running_count;
     size_t used_pages, cache_pages; /* of a decoder's caches, as of their last steps */
-} hg_workload;
+} hg_backlog;
 
-hg_workload hg_service_workload(hg_service *service, const hg_served_model *model);
+hg_backlog hg_service_backlog(hg_service *service, const hg_served_model *model);
 hg_metrics *hg_service_metrics(hg_service *service);
 
 /* Where reports are made, and from what. */

@@ -22,7 +22,7 @@ static void print_plan_identity(hg_text *text, const hg_served_model *served) {
 
 static void print_model(hg_text *text, hg_service *service, const hg_served_model *served) {
     hg_error reason;
-    hg_workload load = hg_service_workload(service, served);
+    hg_backlog load = hg_service_backlog(service, served);
     hg_text_quote(text, "{\"name\":", served->name);
     if (hg_service_check_model_ready(service, served, &reason) == HG_OK)
         hg_text_print(text, ",\"ready\":true,\"reason\":null");

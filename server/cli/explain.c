@@ -62,7 +62,7 @@ static hg_status measure_peaks(explanation *self, hg_error *err) {
 
 static hg_status measure(explanation *self, hg_error *err) {
     hg_runner *runner;
-    HG_TRY(hg_runner_create(self->lane->replicas[self->lane->home_device].engine, &runner, err));
+    HG_TRY(hg_runner_create(self->lane->first.replicas[self->lane->first.home_device].engine, &runner, err));
     hg_status status = time_whole_runs(self, runner, err);
     if (status == HG_OK)
         status = hg_runner_profile(runner, self->inputs, self->options->repeats, &self->arena, &self->steps,
@@ -235,7 +235,7 @@ static hg_status explain_decoder(explanation *self, hg_error *err) {
     HG_TRY(choose_length(self, (int64_t)self->lane->text->context_tokens, &length, err));
     size_t stream_pages = length / HG_PAGE_TOKENS + 1;
     hg_forward *forward;
-    HG_TRY(hg_forward_create(self->lane->replicas[self->lane->home_device].engine,
+    HG_TRY(hg_forward_create(self->lane->first.replicas[self->lane->first.home_device].engine,
                              stream_pages * self->options->streams, length + 1, &forward, err));
     hg_status status = explain_phases(self, forward, length, stream_pages, err);
     hg_forward_destroy(forward);
@@ -279,8 +279,8 @@ static hg_status explain_whisper(explanation *self, hg_error *err) {
     int32_t length;
     HG_TRY(choose_length(self, hg_model_whisper_traits(self->lane->model)->max_positions, &length, err));
     hg_whisper *whisper;
-    HG_TRY(hg_whisper_create(self->lane->replicas[self->lane->home_device].engine, self->options->streams, NULL, 0,
-                             &whisper, err));
+    HG_TRY(hg_whisper_create(self->lane->first.replicas[self->lane->first.home_device].engine, self->options->streams,
+                             NULL, 0, &whisper, err));
     hg_status status = explain_whisper_phases(self, whisper, length, err);
     hg_whisper_destroy(whisper);
     return status;

@@ -8,7 +8,7 @@
 
 typedef struct {
     const hg_served_model *served;
-    hg_workload load;
+    hg_backlog load;
     bool is_ready;
 } model_state;
 
@@ -100,7 +100,7 @@ void hg_metrics_scrape(hg_http_exchange *exchange) {
     }
     for (size_t i = 0; i < count; i++) {
         const hg_served_model *served = hg_service_model(service, i);
-        models[i] = (model_state){served, hg_service_workload(service, served),
+        models[i] = (model_state){served, hg_service_backlog(service, served),
                                   hg_service_check_model_ready(service, served, &err) == HG_OK};
     }
     print_gateway_gauges(&text, models, count);

@@ -1,0 +1,53 @@
+/* What the scheduler and its workers share. All is under the scheduler's mutex. */
+#pragma once
+
+#include "server/scheduler.h"
+
+typedef struct {
+    hg_scheduler *scheduler;
+    size_t device, seat;
+    pthread_t thread;
+    pthread_cond_t has_work;
+    bool is_idle;
+    hg_track *track; /* whose turn is next: each track has one for each kind of request */
+    hg_request_kind kind;
+    uint64_t longest_run_ns, last_longest_run_ns; /* of this round of turns, and of the one before */
+} hg_worker;
+
+struct hg_scheduler {
+    hg_registry *registry;
+    const hg_device_list *devices;
+    hg_meters *meters;
+    hg_memory_budget *budget;
+    hg_scheduler_limits limits;
+
+    pthread_mutex_t mutex;
+    _Atomic uint32_t failed_devices, avoided_devices; /* these and the count may be read without the mutex */
+    _Atomic size_t unfinished_count;
+    pthread_cond_t is_drained;
+    bool is_stopping;
+    size_t worker_count;
+    hg_worker workers[HG_MAX_DEVICES * HG_SEATS]; /* every device's first seat comes before any second one */
+};
+
+static inline hg_request_kind hg_request_kind_of(const hg_request *request) {
+    return request->sequence_count || request->passage_count || request->transcription ? HG_REQUEST_STEPS
+                                                                                       : HG_REQUEST_TENSORS;
+}
+
+static inline hg_seat *hg_worker_seat(const hg_worker *worker, hg_track *track) {
+    return &track->replicas[worker->device].seats[worker->seat];
+}
+
+/* Whether new requests may go to the track's replica on that device. */
+bool hg_scheduler_finds_live(const hg_scheduler *scheduler, const hg_track *track, size_t device);
+bool hg_scheduler_finds_live_card(const hg_scheduler *scheduler, const hg_track *track);
+/* After a change of devices: gives the requests of tracks that can no longer run to their lanes' first. */
+void hg_scheduler_reroute(hg_scheduler *scheduler);
+void hg_scheduler_wake_workers(hg_scheduler *scheduler);
+/* For a request that no worker holds any more. It needs no mutex. */
+void hg_request_finish_steps(hg_request *request);
+
+/* A worker's thread. */
+void *hg_worker_run(void *worker);
+bool hg_worker_has_work(const hg_worker *worker, hg_track *track);
