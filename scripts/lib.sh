@@ -26,6 +26,18 @@ install_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
 
+# unpack_package NAME: puts a Debian package's files in the user's cache, runs none of its scripts, and prints the folder.
+unpack_package() {
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/helmgemm-tools/$1 as_root=()
+    if [[ ! -d $folder/files ]]; then
+        ((EUID == 0)) || as_root=(sudo)
+        mkdir -p "$folder"
+        (cd "$folder" && rm -f ./*.deb && "${as_root[@]}" apt-get update -qq && apt-get download -qq "$1" &&
+            dpkg-deb --extract ./*.deb part && mv part files) >&2 || return
+    fi
+    echo "$folder/files"
+}
+
 # configure FOLDER [CMAKE_OPTION...]
 configure() {
     install_packages "${build_packages[@]}"

@@ -50,15 +50,25 @@ void hg_api_models(hg_http_exchange *exchange) {
     hg_api_send_text(exchange, "application/json", &text);
 }
 
+static void print_placement(hg_text *text, const hg_draft *draft, hg_placement placement) {
+    hg_text_quote(text, "\"device\":", draft->devices->devices[placement.device]->name);
+    hg_text_quote(text, ",\"precision\":", hg_precision_name(placement.precision));
+}
+
 static void print_layers(hg_text *text, const hg_draft *draft) {
     hg_text_print(text, ",\"layers\":[");
     for (size_t i = 0; i < draft->layer_count; i++) {
-        const hg_placement *placement = &draft->plan.layers[i];
+        hg_placement prefill = hg_plan_placement(&draft->plan, HG_PHASE_PREFILL, i),
+                     decode = hg_plan_placement(&draft->plan, HG_PHASE_DECODE, i);
         hg_text_quote(text, i ? ",{\"name\":" : "{\"name\":", draft->layers[i].name);
         hg_text_quote(text, ",\"operation\":", draft->layers[i].operation);
-        hg_text_print(text, ",\"weights\":%" PRId64, draft->layers[i].weight_count);
-        hg_text_quote(text, ",\"device\":", draft->devices->devices[placement->device]->name);
-        hg_text_quote(text, ",\"precision\":", hg_precision_name(placement->precision));
+        hg_text_print(text, ",\"weights\":%" PRId64 ",", draft->layers[i].weight_count);
+        print_placement(text, draft, prefill);
+        if (decode.device != prefill.device || decode.precision != prefill.precision) {
+            hg_text_print(text, ",\"decode\":{");
+            print_placement(text, draft, decode);
+            hg_text_print(text, "}");
+        }
         hg_text_print(text, "}");
     }
     hg_text_print(text, "]");

@@ -4,6 +4,7 @@ import * as format from './format.js';
 
 const card = find('#models');
 const PRECISIONS = ['f32', 'tf32', 'f16', 'bf16', 'fp8', 'int8', 'w8', 'w4'];
+const OUTLIER_RATIO = 3;
 const MOST_SPACED_LAYERS = 400;
 
 const precisionColour = (precision) => `var(--${precision}, var(--muted))`;
@@ -13,6 +14,10 @@ function deviceColour(device) {
   const [kind, index = 0] = device.split(':');
   return `color-mix(in oklab, var(--${kind}, var(--muted)), var(--text) ${(Number(index) % 4 || 0) * 18}%)`;
 }
+
+/** A layer that decodes otherwise than it reads prompts is drawn in two halves. */
+const inPhases = (layer, colourOf) =>
+  layer.decode ? `linear-gradient(90deg, ${colourOf(layer)} 50%, ${colourOf(layer.decode)} 0)` : colourOf(layer);
 
 /** The ledger has a row for each plan, device and precision that a layer ran under. */
 function sumByLayer(rows) {
@@ -25,11 +30,15 @@ function sumByLayer(rows) {
   return sums;
 }
 
+const describeEnergy = (used, totalUj) =>
+  [format.marked(format.energy(used.energy_uj), used), ` (${format.percent(used.energy_uj, totalUj)})`];
+
 function describeLayer(layer, used, totalUj) {
   return [name(layer.name), make('span', null,
     `${layer.operation} · ${layer.device} · ${layer.precision}`,
+    layer.decode && `, decoding on ${layer.decode.device} in ${layer.decode.precision}`,
     layer.weights && ` · ${format.scaled(layer.weights, '').replace('\u00a0', '')} weights`,
-    used && [' · ', format.marked(format.energy(used.energy_uj), used), ` (${format.percent(used.energy_uj, totalUj)})`])];
+    used && [' · ', describeEnergy(used, totalUj)])];
 }
 
 /** "on cpu", or "30 on cuda:0, 4 on cpu". */
@@ -45,17 +54,23 @@ function layerMap(model, layers, energyRows) {
   const sums = sumByLayer(energyRows ?? []);
   const energyOf = (layer) => sums.get(layer.name)?.energy_uj ?? 0;
   const totalUj = [...sums.values()].reduce((sum, each) => sum + each.energy_uj, 0);
-  const mostUj = layers.reduce((most, layer) => Math.max(most, energyOf(layer)), 0);
+  const ranked = [...layers].sort((a, b) => energyOf(b) - energyOf(a));
+  const [mostUj, nextUj] = ranked.slice(0, 2).map(energyOf);
+  // A language model's head would flatten all the rest, so such a bar is drawn broken.
+  const fullUj = nextUj && mostUj > OUTLIER_RATIO * nextUj ? 1.4 * nextUj : mostUj;
   const unused = energyRows ? 'no energy in this range' : 'its energy could not be read';
   const overview = () => make('span', null,
-    `${format.counted(layers.length, 'layer')} · ${tally(layers, 'device', 'on')} · ${tally(layers, 'precision', 'in')} · `,
-    mostUj ? ['the tallest is ', format.marked(format.energy(mostUj), ...sums.values())] : unused);
+    `${format.counted(layers.length, 'layer')} · `,
+    `${tally(layers, 'device', 'on')} · ${tally(layers, 'precision', 'in')} · `,
+    !mostUj ? unused
+      : ['most in ', make('bdi', null, ranked[0].name), ': ', describeEnergy(sums.get(ranked[0].name), totalUj)]);
   const caption = make('div.caption.hint', null, overview());
-  const cells = layers.map((layer) => make('i', {
+  const cells = layers.map((layer) => make(energyOf(layer) > fullUj ? 'i.broken' : 'i', {
     style: {
-      '--precision': precisionColour(layer.precision),
+      '--precision': inPhases(layer, (each) => precisionColour(each.precision)),
+      '--strip': inPhases(layer, (each) => deviceColour(each.device)),
       '--device': deviceColour(layer.device),
-      '--part': mostUj ? (energyOf(layer) / mostUj).toFixed(3) : 0,
+      '--part': mostUj ? Math.min(energyOf(layer) / fullUj, 1).toFixed(3) : 0,
     },
   }));
   let at = -1;
@@ -102,7 +117,7 @@ function modelRow(each) {
 
 /** Each item has the `model`, its `plan` and its layers' `energy`; either of the last two may be an Error. */
 export function showLayers(items) {
-  const layers = items.flatMap((each) => each.plan?.layers ?? []);
+  const layers = items.flatMap((each) => each.plan?.layers ?? []).flatMap((layer) => [layer, layer.decode ?? layer]);
   const devices = [...new Set(layers.map((layer) => layer.device))].sort();
   const precisions = [...new Set(layers.map((layer) => layer.precision))]
     .sort((a, b) => PRECISIONS.indexOf(a) - PRECISIONS.indexOf(b));

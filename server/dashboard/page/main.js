@@ -82,9 +82,8 @@ function showOrFail(card, reply, show) {
 
 /** By the server's clock, which the reader's may not agree with. */
 function spanOf(power, view) {
-  const stepsEnd = Date.parse(power.rows.at(-1)?.time) + power.step_seconds * 1e3;
-  const until = power.until ? Date.parse(power.until) : stepsEnd;
-  return { since: Date.parse(power.since), until, settledUntil: view.until ? until : until - LONGEST_WINDOW_MS };
+  const [since, until] = [Date.parse(power.since), Date.parse(power.until)];
+  return { since, until, settledUntil: view.until ? until : until - power.step_seconds * 1e3 - LONGEST_WINDOW_MS };
 }
 
 let span = null;
@@ -115,7 +114,8 @@ function showControls(view) {
   for (const button of find('#orders').children) button.ariaPressed = button.dataset.order === (view.order ?? 'last');
   showSpanForm(!preset);
   const chips = GROUPS.filter((key) => view[key]).map((key) =>
-    make('button.plain', { title: 'Remove this filter', onclick: () => change({ [key]: null }) }, key, name(view[key]), '×'));
+    make('button.plain', { title: 'Remove this filter', onclick: () => change({ [key]: null }) },
+      key, name(view[key]), '×'));
   fill(find('#filters'), chips.length && [make('span.hint', null, 'Showing only'), chips]);
 }
 
@@ -162,7 +162,9 @@ find('#ranges').addEventListener('click', ({ target }) => {
   if (target.dataset.since) change({ since: target.dataset.since, until: null });
   if (target.matches('button')) showSpanForm(target.id === 'custom');
 });
-find('#orders').addEventListener('click', ({ target }) => target.dataset.order && change({ order: target.dataset.order }));
+find('#orders').addEventListener('click', ({ target }) => {
+  if (target.dataset.order) change({ order: target.dataset.order });
+});
 find('#span').addEventListener('submit', (event) => {
   event.preventDefault();
   zoom(Date.parse(event.target.since.value), Date.parse(event.target.until.value));

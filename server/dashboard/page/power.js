@@ -31,7 +31,7 @@ function placeTicks(axis) {
   }
 }
 
-/** The spans of the steps that have no figure, joined. The last step may only be waiting for its window to close. */
+/** The spans of the steps that have no figure, joined. The last may only be waiting for a window to close. */
 function gaps() {
   const spans = [];
   for (const { start, watts } of shown.steps) {
@@ -44,7 +44,7 @@ function gaps() {
 
 function drawGaps({ ctx, chartArea: area, scales }) {
   for (const span of gaps()) {
-    const [left, right] = span.map((time) => Math.min(Math.max(scales.x.getPixelForValue(time), area.left), area.right));
+    const [left, right] = span.map((time) => scales.x.getPixelForValue(time));
     ctx.save();
     ctx.beginPath();
     ctx.rect(left, area.top, right - left, area.height);
@@ -67,7 +67,9 @@ function drawEvents({ ctx, chartArea: area, scales }) {
   for (const event of [...shown.events].sort((a, b) => isTrouble(a) - isTrouble(b))) {
     const x = Math.round(scales.x.getPixelForValue(Date.parse(event.time))) + 0.5;
     ctx.strokeStyle = ctx.fillStyle = colour(isTrouble(event) ? 'bad' : 'muted');
+    ctx.globalAlpha = isTrouble(event) ? 1 : 0.5;
     ctx.stroke(new Path2D(`M${x} ${area.top}V${area.bottom}`));
+    ctx.globalAlpha = 1;
     ctx.fill(new Path2D(`M${x} ${area.top}l-4.5 -8h9z`));
   }
   ctx.restore();
@@ -75,13 +77,15 @@ function drawEvents({ ctx, chartArea: area, scales }) {
 
 /** Each step is a level from its start to its end, so that one between two gaps is still seen. */
 function dataset([part], index) {
+  const stacked = PARTS.slice(0, index + 1);
   const data = shown.steps.flatMap((step) => {
-    const y = step.watts == null ? null : PARTS.slice(0, index + 1).reduce((sum, [each]) => sum + step[`${each}_w`], 0);
+    const y = step.watts == null ? null : stacked.reduce((sum, [each]) => sum + step[`${each}_w`], 0);
     return [{ x: step.start, y }, { x: step.start + shown.stepMs - 1, y }];
   });
   const isTop = index === PARTS.length - 1;
   const backgroundColor = colour(part) + (isTop ? TOP_OPACITY : '');
-  return { data, fill: 'origin', backgroundColor, borderColor: colour(part), borderWidth: isTop ? 1.25 : 0, pointRadius: 0 };
+  const border = { borderColor: colour(part), borderWidth: isTop ? 1.25 : 0 };
+  return { data, fill: 'origin', backgroundColor, ...border, pointRadius: 0 };
 }
 
 function draw() {
@@ -101,7 +105,7 @@ function draw() {
       },
       y: {
         min: 0, grid: { color: colour('line'), drawBorder: false, drawTicks: false },
-        ticks: { ...ticks, padding: 8, maxTicksLimit: 6, callback: format.power },
+        ticks: { ...ticks, padding: 8, maxTicksLimit: 6, callback: (watts) => `${format.brief(watts)} W` },
       },
     },
   };

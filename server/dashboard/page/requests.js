@@ -32,7 +32,8 @@ const COLUMNS = [
 
 export function showRequests({ rows }) {
   const head = make('tr', null, COLUMNS.map(([title, classes]) => make(`th${classes}`, { scope: 'col' }, title)));
-  const lines = rows.map((row) => make('tr', null, COLUMNS.map(([, classes, cell]) => make(`td${classes}`, null, cell(row)))));
+  const lines = rows.map((row) =>
+    make('tr', null, COLUMNS.map(([, classes, cell]) => make(`td${classes}`, null, cell(row)))));
   fill(find('#requests .body'), rows.length ? make('table', null, make('thead', null, head), make('tbody', null, lines))
     : empty('No requests in this range', 'Each one is listed here as soon as it is answered.'));
 }

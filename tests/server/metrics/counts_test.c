@@ -169,7 +169,7 @@ static void *count_many(void *self) {
 static void a_scrape_sees_whole_requests_while_threads_count(void **state) {
     fixture *self = *state;
     pthread_t threads[THREADS];
-    size_t series_count;
+    size_t series_count = 0;
     for (int i = 0; i < THREADS; i++) assert_int_equal(pthread_create(&threads[i], NULL, count_many, self), 0);
     for (double seen = 0; seen < THREADS * EACH_THREAD; hg_arena_fini(&self->arena)) {
         const char *text = print(self);

@@ -125,6 +125,17 @@ static void an_error_that_is_not_measured_is_absent(void **state) {
                  "\"operation\":\"MatMul\",\"weights\":4096,\"device\":\"cpu\",\"precision\":\"int8\"},");
 }
 
+static void a_layer_that_decodes_otherwise_says_how(void **state) {
+    rig *self = *state;
+    start(self, "net.onnx");
+    hg_draft *draft = (hg_draft *)hg_service_find(self->service, "net")->draft;
+    draft->plan.decode_layers = (hg_placement[3]){[1].precision = HG_PRECISION_W4};
+    test_reply reply = get("/api/models/net/plan");
+    draft->plan.decode_layers = NULL;
+    expect_reply(reply, 200, "\"f32\"},{\"name\":\"second\"");
+    expect_reply(reply, 200, "\"f32\",\"decode\":{\"device\":\"cpu\",\"precision\":\"w4\"}},{\"name\":\"third\"");
+}
+
 static void the_dashboard_is_in_the_program(void **state) {
     start(*state, "net.onnx");
     test_reply page = get("/?from=a-link"), script = get("/dashboard/chart.min.js");
@@ -143,6 +154,7 @@ int main(void) {
         TEST(a_request_that_the_cache_has_no_room_for_is_waiting),
         TEST(an_f32_plan_has_no_error_and_a_model_that_failed_has_no_plan),
         TEST(an_error_that_is_not_measured_is_absent),
+        TEST(a_layer_that_decodes_otherwise_says_how),
         TEST(the_dashboard_is_in_the_program),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
