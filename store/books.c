@@ -1,6 +1,5 @@
 #include "store/books.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -46,7 +45,7 @@ typedef struct {
     int64_t energy_uj, decode_uj, modelled_uj, simulated_uj;
 } figure;
 
-typedef struct {
+typedef struct hg_figures {
     figure whole, parts[HG_ROW_MAX_SHARES];
     size_t part_count;
     char sources[HG_ROW_SOURCE_BYTES];
@@ -59,14 +58,6 @@ typedef struct {
     bool has_tokens;
     const char *tenant, *model, *plan;
 } facts;
-
-void hg_books_init(hg_books *books, hg_sql *sql) {
-    books->sql = books->requests.sql = books->charges.sql = sql;
-    books->requests.upsert = add_requests;
-    books->requests.sum_count = HG_SUMS_MAX_TERMS;
-    books->charges.upsert = add_charges;
-    books->charges.sum_count = 2;
-}
 
 void hg_books_flush(hg_books *books) {
     hg_sums_flush(&books->requests);
@@ -93,6 +84,15 @@ static figure figure_of(const hg_books *books, const hg_share *share) {
     return part;
 }
 
+/* With printf, this was a twentieth of the ledger's time. */
+static char *add_number(char *text, char before, uint64_t number) {
+    char digits[20], *end = digits + sizeof digits, *first = end;
+    do *--first = (char)('0' + number % 10);
+    while (number /= 10);
+    *text++ = before;
+    return mempcpy(text, first, end - first);
+}
+
 static void work_out(const hg_books *books, const hg_share *shares, size_t count, int64_t decode_uj, figures *out) {
     figure *whole = &out->whole;
     *whole = (figure){.source = out->sources, .decode_uj = decode_uj};
@@ -106,8 +106,10 @@ static void work_out(const hg_books *books, const hg_share *shares, size_t count
         whole->simulated_uj += part.simulated_uj;
         if (part.modelled_uj) name_source(out->sources, HG_SOURCE_MODEL);
         if (!part.modelled_uj || part.modelled_uj < part.energy_uj) name_source(out->sources, part.source);
-        text += snprintf(text, SHARE_TEXT_BYTES, "%s[%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 "]", i ? "," : "",
-                         part.meter, shares[i].busy_ns, part.energy_uj, part.modelled_uj);
+        const int64_t numbers[] = {part.meter, shares[i].busy_ns, part.energy_uj, part.modelled_uj};
+        if (i) *text++ = ',';
+        for (size_t n = 0; n < HG_COUNT(numbers); n++) text = add_number(text, n ? ',' : '[', numbers[n]);
+        *text++ = ']';
     }
     stpcpy(text, "]");
     if (!count) name_source(out->sources, HG_SOURCE_MODEL);
@@ -146,20 +148,20 @@ void hg_books_add_row(hg_books *books, const hg_ledger_row *row) {
     static const char insert[] =
         "INSERT OR IGNORE INTO request_rows (id, started_us, tenant, model, route, status, plan, queue_us, compute_us,"
         " batch_size, caller_id, audio_us, tokens_in, tokens_out, tokens_cached, decode_uj, energy_uj, energy_source,"
-        " modelled_uj, simulated_uj, shares, settled, run, reply_uj)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?17)";
+        " modelled_uj, simulated_uj, shares, settled, run, is_behind, reply_uj)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?17)";
     figures worked;
     work_out(books, row->shares, row->share_count, row->decode_uj, &worked);
     figure *whole = &worked.whole;
     whole->energy_uj = row->energy_uj;
     whole->source = row->energy_source;
     if (!row->share_count && strstr(row->energy_source, HG_SOURCE_MODEL)) whole->modelled_uj = row->energy_uj;
-    hg_sql_do(books->sql, insert, "titttitiiitpppppitiitii", row->id, row->started_us, row->tenant, row->model,
+    hg_sql_do(books->sql, insert, "titttitiiitpppppitiitiii", row->id, row->started_us, row->tenant, row->model,
               row->route, (int64_t)row->status, row->plan, row->queue_us, row->compute_us, row->batch_size,
               row->caller_id, row->audio_us ? &row->audio_us : NULL, of_text(row, &row->tokens_in),
               of_text(row, &row->tokens_out), of_text(row, &row->tokens_cached), of_text(row, &row->decode_uj),
               whole->energy_uj, whole->source, whole->modelled_uj, whole->simulated_uj, worked.shares,
-              (int64_t)(row->share_count ? HG_ROW_PROVISIONAL : HG_ROW_SETTLED), books->run.number);
+              (int64_t)(row->share_count ? HG_ROW_PROVISIONAL : HG_ROW_SETTLED), books->run.number, (int64_t)(strcmp(row->id, books->frontier) <= 0));
     if (row->share_count || !sqlite3_changes(books->sql->db)) return;
     count(books,
           &(facts){row->started_us, row->status, row->batch_size, row->queue_us, row->compute_us, row->audio_us,
@@ -193,36 +195,62 @@ static bool add_unanswered(hg_books *books, const char *id, const figures *worke
     return true;
 }
 
-static facts facts_of(sqlite3_stmt *row) {
-    facts read = {.has_tokens = sqlite3_column_type(row, 6) != SQLITE_NULL,
-                  .tenant = hg_sql_text(row, 9),
-                  .model = hg_sql_text(row, 10),
-                  .plan = hg_sql_text(row, 11)};
-    int64_t *const numbers[] = {&read.started_us, &read.status,     &read.batch_size,
-                                &read.queue_us,   &read.compute_us, &read.audio_us,
-                                &read.tokens_in,  &read.tokens_out, &read.tokens_cached};
-    for (size_t i = 0; i < HG_COUNT(numbers); i++) *numbers[i] = sqlite3_column_int64(row, (int)i);
-    return read;
+/* The SQL function that adds a row to the sums as it is settled, which saves finding it twice. It gives its first
+ * argument. */
+static void count_settled(sqlite3_context *context, int argument_count, sqlite3_value **arguments) {
+    (void)argument_count;
+    hg_books *books = sqlite3_user_data(context);
+    facts request = {.has_tokens = sqlite3_value_type(arguments[4]) != SQLITE_NULL,
+                     .tenant = (const char *)sqlite3_value_text(arguments[1]),
+                     .model = (const char *)sqlite3_value_text(arguments[2]),
+                     .plan = (const char *)sqlite3_value_text(arguments[3])};
+    int64_t *const numbers[] = {&request.tokens_in,  &request.tokens_out, &request.tokens_cached,
+                                &request.started_us, &request.status,     &request.batch_size,
+                                &request.queue_us,   &request.compute_us, &request.audio_us};
+    for (size_t i = 0; i < HG_COUNT(numbers); i++) *numbers[i] = sqlite3_value_int64(arguments[4 + i]);
+    if (!request.tenant || !request.plan) {
+        sqlite3_result_error_nomem(context);
+        return;
+    }
+    count(books, &request, &books->settling->whole);
+    for (size_t i = 0; i < books->settling->part_count; i++) count(books, &request, &books->settling->parts[i]);
+    sqlite3_result_value(context, arguments[0]);
+}
+
+void hg_books_init(hg_books *books, hg_sql *sql) {
+    books->sql = books->requests.sql = books->charges.sql = sql;
+    books->requests.upsert = add_requests;
+    books->requests.sum_count = HG_SUMS_MAX_TERMS;
+    books->charges.upsert = add_charges;
+    books->charges.sum_count = 2;
+    if (sqlite3_create_function(sql->db, "count_settled", -1, SQLITE_UTF8 | SQLITE_DIRECTONLY, books, count_settled, NULL,
+                                NULL) != SQLITE_OK)
+        sql->status = hg_sql_fail(sql->db, &sql->error);
 }
 
 bool hg_books_settle(hg_books *books, const hg_settlement *settlement, hg_row_state state) {
-    static const char select[] =
-        "SELECT started_us, status, batch_size, queue_us, compute_us, audio_us, tokens_in, tokens_out, tokens_cached,"
-        " tenant, model, plan FROM request_rows WHERE id = ? AND settled = 0";
-    static const char update[] = "UPDATE request_rows SET decode_uj = ?, energy_uj = ?, energy_source = ?,"
-                                 " modelled_uj = ?, simulated_uj = ?, shares = ?, settled = ? WHERE id = ?";
+    static const char update[] =
+        "UPDATE OR IGNORE request_rows SET decode_uj = iif(tokens_in NOT NULL, ?, NULL), energy_uj = ?,"
+        " energy_source = ?, modelled_uj = ?, simulated_uj = ?, shares = ?, settled = count_settled(?, tenant, model,"
+        " plan, tokens_in, tokens_out, tokens_cached, started_us, status, batch_size, queue_us, compute_us, audio_us)"
+        " WHERE id = ? AND settled = 0";
     figures worked;
     work_out(books, settlement->shares, settlement->share_count, settlement->decode_uj, &worked);
-    sqlite3_stmt *row = hg_sql_bind(books->sql, select, "t", settlement->id);
-    if (!hg_sql_step(books->sql, row)) return add_unanswered(books, settlement->id, &worked);
-    const facts request = facts_of(row);
     const figure *whole = &worked.whole;
-    count(books, &request, whole);
-    for (size_t i = 0; i < worked.part_count; i++) count(books, &request, &worked.parts[i]);
-    sqlite3_reset(row);
-    hg_sql_do(books->sql, update, "pitiitit", request.has_tokens ? &whole->decode_uj : NULL, whole->energy_uj,
-              whole->source, whole->modelled_uj, whole->simulated_uj, worked.shares, (int64_t)state, settlement->id);
-    return true;
+    hg_sums_make_room(&books->requests, 1 + worked.part_count); /* so that they are not written inside the update */
+    books->settling = &worked;
+    hg_sql_do(books->sql, update, "iitiitit", whole->decode_uj, whole->energy_uj, whole->source, whole->modelled_uj,
+              whole->simulated_uj, worked.shares, (int64_t)state, settlement->id);
+    books->settling = NULL;
+    return sqlite3_changes(books->sql->db) || add_unanswered(books, settlement->id, &worked);
+}
+
+void hg_books_move_frontier(hg_books *books, bool are_all_settled) {
+    static const char move[] =
+        "UPDATE frontier SET id = max(id, coalesce((SELECT max(id) FROM request_rows WHERE id < coalesce("
+        "(SELECT id FROM request_rows WHERE NOT ? AND id > frontier.id AND settled = 0 LIMIT 1), x'')), '')) RETURNING id";
+    sqlite3_stmt *row = hg_sql_bind(books->sql, move, "i", (int64_t)are_all_settled);
+    while (hg_sql_step(books->sql, row)) snprintf(books->frontier, sizeof books->frontier, "%s", hg_sql_text(row, 0));
 }
 
 static void keep_open(hg_books *books, const hg_settlement *open) {
@@ -247,6 +275,7 @@ static int64_t charge(hg_books *books, const hg_closing *closing, int64_t minute
     }
     hg_sql_do(books->sql,
               "DELETE FROM open_requests WHERE (SELECT settled FROM request_rows r WHERE r.id = open_requests.id)", "");
+    if (closing->settlement_count) hg_books_move_frontier(books, false);
     return strangers_uj;
 }
 

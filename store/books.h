@@ -18,6 +18,8 @@ typedef struct {
     hg_sql *sql;
     hg_books_run run;
     hg_sums requests, charges;
+    char frontier[HG_ROW_ID_BYTES];    /* never less than the stored one; see store/migrations.c */
+    const struct hg_figures *settling; /* what the row that is being updated gets */
 } hg_books;
 
 /* Takes zeroed storage. The caller then sets `run`. */
@@ -32,6 +34,9 @@ void hg_books_note(hg_books *books, const hg_event *event);
  * ledger knows nothing of the request. */
 bool hg_books_settle(hg_books *books, const hg_settlement *settlement, hg_row_state state);
 void hg_books_change_status(hg_books *books, const char *id, int status);
+
+/* Past the rows that are not provisional. It need not look at them if there is none that is. */
+void hg_books_move_frontier(hg_books *books, bool are_all_settled);
 
 /* Call it before the transaction ends, even one that has failed. */
 void hg_books_flush(hg_books *books);

@@ -11,7 +11,7 @@
 
 /* Also about as much as a power cut can take. And people copy the file without the log beside it. */
 enum { PERIOD_NS = 1000 * 1000 * 1000 };
-enum { PASSES_PER_LOG = 8, PAGE_BYTES = 4096 };
+enum { PASSES_PER_LOG = 8 };
 
 struct hg_checkpointer {
     sqlite3 *writer;
@@ -112,6 +112,10 @@ static hg_status start(hg_checkpointer *self, size_t max_log_bytes, hg_error *er
     snprintf(limit, sizeof limit, "PRAGMA journal_size_limit = %zu", 2 * max_log_bytes);
     HG_TRY(hg_sql_open(&self->sql, sqlite3_db_filename(self->writer, "main"), 0, err));
     HG_TRY(hg_sql_run(self->sql.db, "PRAGMA synchronous = NORMAL; PRAGMA user_version", err));
+    int64_t page_bytes = hg_sql_do(&self->sql, "PRAGMA page_size", "");
+    HG_TRY(hg_sql_end(&self->sql, err));
+    self->max_pages = (int)(max_log_bytes / hg_max(page_bytes, 1));
+    start_counting(self);
     HG_TRY(hg_sql_run(self->sql.db, limit, err));
     HG_TRY(hg_sql_run(self->writer, limit, err));
     if (pthread_create(&self->thread, NULL, copy_in_turns, self) != 0)
@@ -125,11 +129,9 @@ hg_status hg_checkpointer_create(sqlite3 *writer, size_t max_log_bytes, hg_check
     hg_checkpointer *self = malloc(sizeof *self);
     if (!self) return hg_fail(err, HG_NO_MEMORY, "no memory to open it");
     *self = (hg_checkpointer){.writer = writer,
-                              .max_pages = (int)(max_log_bytes / PAGE_BYTES),
                               .copying = PTHREAD_MUTEX_INITIALIZER,
                               .writing = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&self->wake, 0, 0);
-    start_counting(self);
     hg_status status = start(self, max_log_bytes, err);
     if (status == HG_OK) {
         *out = self;

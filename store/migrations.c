@@ -10,6 +10,34 @@
     "  sum(audio_us) AS audio_us, sum(queue_us) AS queue_us, sum(compute_us) AS compute_us,\n" \
     "  sum(energy_uj) AS energy_uj, sum(decode_uj) AS decode_uj, sum(modelled_uj) AS modelled_uj,\n" \
     "  sum(simulated_uj) AS simulated_uj, sum(text_uj) AS text_uj, sum(audio_uj) AS audio_uj\n"
+/* NAME_shares has the figures of each request in NAME_rows, whole and on each meter. NAME_terms has the same as terms
+ * of `request_sums`, where the names that were not found share one row, for callers choose them. */
+#define SHARES_AND_TERMS(name) \
+    "CREATE VIEW " name "_shares AS\n" \
+    "SELECT id, started_us, run, settled, tenant, model, plan, status, batch_size, tokens_in, tokens_out,\n" \
+    "  tokens_cached, audio_us, queue_us, compute_us, 0 AS meter, energy_source AS source, NULL AS busy_ns,\n" \
+    "  energy_uj, decode_uj, coalesce(modelled_uj, energy_uj * (instr(energy_source, 'model') > 0)) AS modelled_uj,\n" \
+    "  simulated_uj\n" \
+    "FROM " name "_rows\n" \
+    "UNION ALL\n" \
+    "SELECT r.id, started_us, r.run, settled, tenant, model, plan, status, batch_size, tokens_in, tokens_out,\n" \
+    "  tokens_cached, audio_us, queue_us, compute_us, meter, source, value ->> 1, value ->> 2,\n" \
+    "  CAST(1.0 * decode_uj * (value ->> 2) / energy_uj + 0.5 AS INTEGER), value ->> 3,\n" \
+    "  (value ->> 2) * (source = 'simulated')\n" \
+    "FROM " name "_rows r CROSS JOIN json_each(shares) CROSS JOIN meter_rows ON meter = value ->> 0\n" \
+    "UNION ALL\n" \
+    "SELECT id, started_us, run, settled, tenant, model, plan, status, batch_size, tokens_in, tokens_out,\n" \
+    "  tokens_cached, audio_us, queue_us, compute_us, -1, energy_source, NULL, energy_uj, decode_uj,\n" \
+    "  energy_uj * (instr(energy_source, 'model') > 0), 0\n" \
+    "FROM " name "_rows WHERE run = 0 AND (batch_size > 0 OR energy_uj > 0);\n" \
+    "CREATE VIEW " name "_terms AS SELECT\n" \
+    "  id, started_us, settled, run, meter, tenant, iif(status = 404, '', coalesce(model, '')) AS model, plan,\n" \
+    "  source, 1 AS requests, status != 200 AS failed, batch_size > 0 AS ran, coalesce(tokens_in, 0) AS tokens_in,\n" \
+    "  coalesce(tokens_out, 0) AS tokens_out, coalesce(tokens_cached, 0) AS tokens_cached,\n" \
+    "  coalesce(audio_us, 0) AS audio_us, queue_us, compute_us, energy_uj, coalesce(decode_uj, 0) AS decode_uj,\n" \
+    "  modelled_uj, simulated_uj, energy_uj * (tokens_in NOT NULL) AS text_uj,\n" \
+    "  energy_uj * (audio_us NOT NULL) AS audio_uj, settled = 0 AND run > 0 AS provisional\n" \
+    "FROM " name "_shares;\n"
 #define STARTS "datetime(start_s, 'unixepoch') AS started_at, start_s AS started_s"
 #define MARKS(energy) \
     "  sum(CASE source WHEN 'model' THEN " energy " WHEN 'simulated' THEN 0 ELSE gap_uj END) AS modelled_uj,\n" \
@@ -88,7 +116,15 @@ static const char *const migrations[] = {
     "ALTER TABLE request_rows ADD COLUMN simulated_uj INTEGER NOT NULL DEFAULT 0;\n"
     "ALTER TABLE request_rows ADD COLUMN reply_uj INTEGER;\n"
     "ALTER TABLE request_rows ADD COLUMN shares TEXT;\n"
-    "CREATE INDEX provisional_rows ON request_rows (id) WHERE settled = 0 AND run > 0;\n"
+    /* An index of the provisional rows would cost each request two more writes. Nearly all of them are the newest rows,
+     * past the frontier, so only those that come in behind it are indexed. */
+    "CREATE TABLE frontier AS SELECT '' AS id;\n"
+    "ALTER TABLE request_rows ADD COLUMN is_behind INTEGER;\n"
+    "CREATE INDEX stragglers ON request_rows (id) WHERE settled = 0 AND is_behind;\n"
+    "CREATE VIEW provisional_rows AS SELECT r.* FROM (\n"
+    "  SELECT id FROM request_rows WHERE id > (SELECT id FROM frontier) AND settled = 0 AND NOT is_behind\n"
+    "  UNION ALL SELECT id FROM request_rows INDEXED BY stragglers WHERE settled = 0 AND is_behind LIMIT -1\n"
+    ") CROSS JOIN request_rows r USING (id);\n"
     /* What closed windows have charged to requests that are not settled yet. */
     "CREATE TABLE open_requests (\n"
     "  id TEXT PRIMARY KEY, started_us INTEGER NOT NULL, tenant TEXT NOT NULL, model TEXT, route TEXT,\n"
@@ -134,33 +170,7 @@ static const char *const migrations[] = {
     "  PRIMARY KEY (span_s, start_s, meter, model, plan, layer, precision)\n"
     ") WITHOUT ROWID;\n"
 
-    /* A request's figures, whole and on each meter. */
-    "CREATE VIEW request_shares AS\n"
-    "SELECT id, started_us, run, settled, tenant, model, plan, status, batch_size, tokens_in, tokens_out,\n"
-    "  tokens_cached, audio_us, queue_us, compute_us, 0 AS meter, energy_source AS source, NULL AS busy_ns,\n"
-    "  energy_uj, decode_uj, coalesce(modelled_uj, energy_uj * (instr(energy_source, 'model') > 0)) AS modelled_uj,\n"
-    "  simulated_uj\n"
-    "FROM request_rows\n"
-    "UNION ALL\n"
-    "SELECT r.id, started_us, r.run, settled, tenant, model, plan, status, batch_size, tokens_in, tokens_out,\n"
-    "  tokens_cached, audio_us, queue_us, compute_us, meter, source, value ->> 1, value ->> 2,\n"
-    "  CAST(1.0 * decode_uj * (value ->> 2) / energy_uj + 0.5 AS INTEGER), value ->> 3,\n"
-    "  (value ->> 2) * (source = 'simulated')\n"
-    "FROM request_rows r CROSS JOIN json_each(shares) CROSS JOIN meter_rows ON meter = value ->> 0\n"
-    "UNION ALL\n"
-    "SELECT id, started_us, run, settled, tenant, model, plan, status, batch_size, tokens_in, tokens_out,\n"
-    "  tokens_cached, audio_us, queue_us, compute_us, -1, energy_source, NULL, energy_uj, decode_uj,\n"
-    "  energy_uj * (instr(energy_source, 'model') > 0), 0\n"
-    "FROM request_rows WHERE run = 0 AND (batch_size > 0 OR energy_uj > 0);\n"
-    /* The same as terms of `request_sums`. Names that were not found share one row, for callers choose them. */
-    "CREATE VIEW request_terms AS SELECT\n"
-    "  id, started_us, settled, run, meter, tenant, iif(status = 404, '', coalesce(model, '')) AS model, plan,\n"
-    "  source, 1 AS requests, status != 200 AS failed, batch_size > 0 AS ran, coalesce(tokens_in, 0) AS tokens_in,\n"
-    "  coalesce(tokens_out, 0) AS tokens_out, coalesce(tokens_cached, 0) AS tokens_cached,\n"
-    "  coalesce(audio_us, 0) AS audio_us, queue_us, compute_us, energy_uj, coalesce(decode_uj, 0) AS decode_uj,\n"
-    "  modelled_uj, simulated_uj, energy_uj * (tokens_in NOT NULL) AS text_uj,\n"
-    "  energy_uj * (audio_us NOT NULL) AS audio_uj, settled = 0 AND run > 0 AS provisional\n"
-    "FROM request_shares;\n"
+    SHARES_AND_TERMS("request") SHARES_AND_TERMS("provisional")
     "INSERT INTO request_sums SELECT\n"
     "  60, started_us / 60000000 * 60, run, meter, tenant, model, plan, source, " REQUEST_SUMS
     "FROM request_terms GROUP BY 2, 3, 4, 5, 6, 7, 8;\n"
@@ -174,7 +184,7 @@ static const char *const migrations[] = {
     "SELECT span_s, started_us / 1000000 / span_s * span_s, run, meter, tenant, model, plan, source, requests,\n"
     "  failed, ran, tokens_in, tokens_out, tokens_cached, audio_us, queue_us, compute_us, energy_uj, decode_uj,\n"
     "  modelled_uj, simulated_uj, text_uj, audio_uj, 1\n"
-    "FROM spans, request_terms WHERE settled = 0 AND run > 0;\n"
+    "FROM spans, provisional_terms;\n"
 
     /* The public views. */
     "DROP VIEW requests;\n"

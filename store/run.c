@@ -64,7 +64,7 @@ static void read_shares(leftovers *left, size_t index, const char *replied, cons
 #define LEFTOVERS                                                                                                      \
     "SELECT id, r.tenant, r.model, r.route, r.plan, r.started_us, r.started_us + queue_us + compute_us,"               \
     " 1.0 * r.decode_uj / energy_uj, o.decode_uj, r.shares, o.shares"                                                  \
-    " FROM request_rows r LEFT JOIN open_requests o USING (id) WHERE settled = 0 AND run > 0"                          \
+    " FROM provisional_rows r LEFT JOIN open_requests o USING (id)"                          \
     " UNION ALL SELECT id, tenant, model, route, plan, started_us, 0, NULL, decode_uj, NULL, shares"                   \
     " FROM open_requests o WHERE NOT EXISTS (SELECT 1 FROM request_rows r WHERE r.id = o.id)"
 
@@ -178,6 +178,7 @@ void hg_books_begin_run(hg_books *books, const hg_meter_identity *meters, size_t
     hg_sql *sql = books->sql;
     int64_t unended = hg_sql_do(sql, "SELECT max(run) FROM run_rows WHERE ended_us IS NULL", "");
     if (unended) recover(books, unended);
+    hg_books_move_frontier(books, true);
 
     hg_books_run *run = &books->run;
     *run = (hg_books_run){hg_sql_do(sql, "SELECT max(run) FROM run_rows", "") + 1,

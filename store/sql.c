@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +26,12 @@ hg_status hg_sql_finish(sqlite3 *db, hg_status status, hg_error *err) {
     return status;
 }
 
+/* Counting takes a lock for each allocation. This does nothing if SQLite is in use already. */
+static void stop_counting_memory(void) { sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0); }
+
 hg_status hg_sql_open(hg_sql *sql, const char *path, int lock_wait_ms, hg_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, stop_counting_memory);
     *sql = (hg_sql){0};
     /* SQLite gives a meaning to names like ":memory:" and "file:...", but not to an absolute path. */
     char absolute[PATH_MAX];

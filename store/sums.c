@@ -30,8 +30,12 @@ static uint64_t hash_of(const char *data, size_t bytes) {
     return hash;
 }
 
+void hg_sums_make_room(hg_sums *buffer, size_t key_count) {
+    if (buffer->key_count + key_count > HG_SUMS_MAX_KEYS) hg_sums_flush(buffer);
+}
+
 void hg_sums_add(hg_sums *buffer, const hg_sums_key *key, const int64_t *terms) {
-    if (buffer->key_count == HG_SUMS_MAX_KEYS) hg_sums_flush(buffer);
+    hg_sums_make_room(buffer, 1);
     hg_sums_packed_key *packed = &buffer->keys[buffer->key_count];
     size_t bytes = pack(key, packed), index = 0;
     uint64_t hash = buffer->hashes[buffer->key_count] = hash_of((const char *)packed, bytes);

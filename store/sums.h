@@ -25,6 +25,8 @@ typedef struct {
     hg_sums_packed_key keys[HG_SUMS_MAX_KEYS];
 } hg_sums;
 
+/* Flushes unless that many new keys would fit. */
+void hg_sums_make_room(hg_sums *buffer, size_t key_count);
 /* Flushes first if it is full. */
 void hg_sums_add(hg_sums *buffer, const hg_sums_key *key, const int64_t *terms);
 /* Writes the sums and forgets them. */

@@ -87,6 +87,8 @@ struct hg_http_server {
     LIST_HEAD(, hg_http_connection) connections;
     size_t connection_count;
     bool is_draining;
+    time_t date_s;
+    char date[32]; /* that second, as a reply's head gives it */
 
     hg_http_mailbox for_loop, for_workers; /* closing the loop's asks it to drain */
     pthread_t loop_thread, *workers;

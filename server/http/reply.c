@@ -29,16 +29,21 @@ static const char *reason_phrase(int status) {
 
 void hg_http_add_header(hg_http_exchange *exchange, const char *name, const char *format, ...) {
     hg_http_call *call = (hg_http_call *)exchange;
-    char value[HG_HTTP_ADDED_HEADER_BYTES];
+    const size_t room = sizeof call->added_headers - call->added_header_bytes, name_bytes = strlen(name);
+    if (name_bytes + strlen(": \r\n") >= room) return;
+    char *value = stpcpy(stpcpy(call->added_headers + call->added_header_bytes, name), ": ");
+    const size_t value_room = room - name_bytes - strlen(": \r\n");
     va_list args;
     va_start(args, format);
-    vsnprintf(value, sizeof value, format, args);
+    /* Most values are plain text, and these are on every reply's way. */
+    const char *plain = strcmp(format, "%s") == 0 ? va_arg(args, const char *) : NULL;
+    const size_t bytes = plain ? strlen(plain) : (size_t)vsnprintf(value, value_room, format, args);
     va_end(args);
-    for (char *at = value; *at; at++)
+    if (bytes >= value_room) return;
+    if (plain) memcpy(value, plain, bytes);
+    for (char *at = value; at < value + bytes; at++)
         if ((unsigned char)*at < ' ' || *at == 0x7f) *at = ' ';
-    size_t room = sizeof call->added_headers - call->added_header_bytes;
-    size_t bytes = snprintf(call->added_headers + call->added_header_bytes, room, "%s: %s\r\n", name, value);
-    if (bytes < room) call->added_header_bytes += bytes;
+    call->added_header_bytes = stpcpy(value + bytes, "\r\n") - call->added_headers;
 }
 
 void hg_http_send(hg_http_exchange *exchange, int status, const char *content_type, struct iovec *parts, size_t count) {
@@ -69,28 +74,32 @@ void hg_http_send_error(hg_http_exchange *exchange, int status, const char *mess
         hg_http_send_json(exchange, status, text.data, text.bytes);
 }
 
+static const char *current_date(hg_http_server *server) {
+    const time_t now_s = time(NULL);
+    struct tm now;
+    if (now_s != server->date_s)
+        strftime(server->date, sizeof server->date, "%a, %d %b %Y %H:%M:%S GMT", gmtime_r(&now_s, &now));
+    server->date_s = now_s;
+    return server->date;
+}
+
 void hg_http_format_head(hg_http_call *call, bool is_stream) {
     size_t body_bytes = 0;
     for (size_t i = 0; i < call->part_count; i++) body_bytes += call->parts[i].iov_len;
     const hg_http_reader *reader = &call->reader;
     if (reader->exchange.method && reader->parser.method == HTTP_HEAD) call->part_count = 0;
 
-    char framing[48] = "";
-    if (!is_stream)
-        snprintf(framing, sizeof framing, "Content-Length: %zu\r\n", body_bytes);
-    else if (reader->parser.http_minor)
-        snprintf(framing, sizeof framing, "Transfer-Encoding: chunked\r\n");
-
-    char date[32];
-    struct tm now;
-    strftime(date, sizeof date, "%a, %d %b %Y %H:%M:%S GMT", gmtime_r(&(time_t){time(NULL)}, &now));
-    const char *connection = !reader->keeps_alive        ? "Connection: close\r\n"
-                             : reader->parser.http_minor ? ""
-                                                         : "Connection: keep-alive\r\n";
-    call->head.iov_base = call->head_text;
-    call->head.iov_len = snprintf(call->head_text, sizeof call->head_text, "HTTP/1.1 %d %s\r\nDate: %s\r\n%s%s%.*s\r\n",
-                                  call->status, reason_phrase(call->status), date, framing, connection,
-                                  (int)call->added_header_bytes, call->added_headers);
+    char *end = call->head_text;
+    end += snprintf(end, HG_HTTP_OWN_HEADER_BYTES, is_stream ? "HTTP/1.1 %d %s\r\n" : "HTTP/1.1 %d %s\r\nContent-Length: %zu\r\n",
+                    call->status, reason_phrase(call->status), body_bytes);
+    end = stpcpy(stpcpy(stpcpy(end, "Date: "), current_date(call->connection->server)), "\r\n");
+    if (is_stream && reader->parser.http_minor) end = stpcpy(end, "Transfer-Encoding: chunked\r\n");
+    if (!reader->keeps_alive)
+        end = stpcpy(end, "Connection: close\r\n");
+    else if (!reader->parser.http_minor)
+        end = stpcpy(end, "Connection: keep-alive\r\n");
+    end = stpcpy(mempcpy(end, call->added_headers, call->added_header_bytes), "\r\n");
+    call->head = (struct iovec){call->head_text, end - call->head_text};
 }
 
 static size_t consume(struct iovec *part, size_t bytes) {
