@@ -4,7 +4,7 @@
 #include "base/wire/text.h"
 #include "store/query/question.h"
 
-enum { HG_SHEET_MAX_COLUMNS = 36, HG_REPORT_MAX_FACTS = 4 };
+enum { HG_SHEET_MAX_COLUMNS = 40, HG_REPORT_MAX_FACTS = 4 };
 
 typedef enum {
     HG_CELL_TEXT,
