@@ -3,14 +3,17 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "server/log.h"
 
 enum { MAX_CELL_BYTES = 512, GAP = 2 };
 
-static size_t count_characters(const char *text) {
+/* Of escaped text, which is UTF-8. */
+static size_t count_columns(const char *text) {
     size_t count = 0;
-    for (; *text; text++) count += (*text & 0xc0) != 0x80;
+    for (utf8proc_int32_t code; *text; count += utf8proc_charwidth(code))
+        text += utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &code);
     return count;
 }
 
@@ -32,7 +35,7 @@ void hg_table_add(hg_table *table, const char *format, ...) {
     hg_escape_controls(cell, text);
     table->cells.bytes += strlen(cell) + 1;
     size_t *width = &table->widths[table->cell_count++ % strlen(table->alignments)];
-    *width = hg_max(*width, count_characters(cell));
+    *width = hg_max(*width, count_columns(cell));
 }
 
 void hg_table_skip(hg_table *table, int count) {
@@ -45,7 +48,7 @@ hg_status hg_table_print(const hg_table *table) {
     const char *cell = table->cells.data;
     size_t owed_spaces = 0; /* printed only before more text, so that no line ends in spaces */
     for (size_t i = 0; i < table->cell_count; i++, cell += strlen(cell) + 1) {
-        size_t column = i % column_count, padding = table->widths[column] - count_characters(cell);
+        size_t column = i % column_count, padding = table->widths[column] - count_columns(cell);
         bool is_left = table->alignments[column] == 'l';
         owed_spaces += is_left ? 0 : padding;
         if (*cell) {

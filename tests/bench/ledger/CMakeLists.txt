@@ -1,2 +1,4 @@
 add_executable(write_tiny_model tiny_model.c)
 target_link_libraries(write_tiny_model PRIVATE hg_test_support)
+add_executable(bench_query query.c)
+target_link_libraries(bench_query PRIVATE hg_test_history)

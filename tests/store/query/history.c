@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/mix.h"
 #include "store/query/encode.h"
 #include "store/retention.h"
 #include "tests/store/query.h"
@@ -74,31 +73,30 @@ void test_ledger_prune(const char *path, int64_t now_us, int64_t keep_rows_us, i
     hg_sql_close(&sql);
 }
 
-static int64_t below(uint64_t *state, int64_t limit) { return (int64_t)(hg_mix_bits(*state += HG_MIX_STEP) % limit); }
-
 static hg_ledger_row make_row(uint64_t *state) {
     static const char *const tenants[] = {"acme", "o'hara", "default"}, *const models[] = {"vision", "text", "speech"};
-    const int64_t model = below(state, 3);
-    hg_ledger_row row = {.tenant = tenants[below(state, 3)], .model = models[model], .route = "/", .status = 200};
+    const int64_t model = test_below(state, 3);
+    hg_ledger_row row = {.tenant = tenants[test_below(state, 3)], .model = models[model], .route = "/", .status = 200};
     const int64_t spreads_us[] = {HG_DAY_US, 2 * HG_HOUR_US, 2 * HG_MINUTE_US, 2};
-    const int64_t spread_us = spreads_us[below(state, HG_COUNT(spreads_us))];
-    row.started_us = TEST_EPOCH_US + (1 + below(state, 4)) * HG_DAY_US + below(state, 2 * spread_us) - spread_us;
-    if (below(state, 10) == 0) {
-        row.status = below(state, 2) ? 404 : 503;
+    const int64_t spread_us = spreads_us[test_below(state, HG_COUNT(spreads_us))];
+    row.started_us =
+        TEST_EPOCH_US + (1 + test_below(state, 4)) * HG_DAY_US + test_below(state, 2 * spread_us) - spread_us;
+    if (test_below(state, 10) == 0) {
+        row.status = test_below(state, 2) ? 404 : 503;
         strcpy(row.plan, "none");
         return row;
     }
-    snprintf(row.plan, sizeof row.plan, "%s", below(state, 2) ? "cpu-f32" : "mixed-1");
-    row.status = below(state, 10) ? 200 : 499;
+    snprintf(row.plan, sizeof row.plan, "%s", test_below(state, 2) ? "cpu-f32" : "mixed-1");
+    row.status = test_below(state, 10) ? 200 : 499;
     row.batch_size = 1;
-    row.queue_us = below(state, 1000);
-    row.compute_us = below(state, 100000);
+    row.queue_us = test_below(state, 1000);
+    row.compute_us = test_below(state, 100000);
     row.has_tokens = model > 0;
-    row.tokens_in = row.has_tokens * (1 + below(state, 500));
-    row.tokens_out = row.has_tokens * below(state, 100);
-    row.audio_us = (model == 2) * (1 + below(state, 30 * HG_SECOND_US));
-    for (size_t meter = 0, used = 1 + below(state, 7); meter < TEST_METER_COUNT; meter++) {
-        const int64_t energy_uj = 1 + below(state, 5000000);
+    row.tokens_in = row.has_tokens * (1 + test_below(state, 500));
+    row.tokens_out = row.has_tokens * test_below(state, 100);
+    row.audio_us = (model == 2) * (1 + test_below(state, 30 * HG_SECOND_US));
+    for (size_t meter = 0, used = 1 + test_below(state, 7); meter < TEST_METER_COUNT; meter++) {
+        const int64_t energy_uj = 1 + test_below(state, 5000000);
         if (used >> meter & 1)
             row.shares[row.share_count++] = (hg_share){meter, 1000, energy_uj, (meter == TEST_GPU) * energy_uj};
     }
@@ -112,11 +110,11 @@ void test_history_write(const char *path, uint64_t seed, hg_ledger_row *rows, si
         test_ledger_append(ledger, row);
         for (size_t i = 0; i < row->share_count; i++) {
             const hg_meter_window window = {row->shares[i].meter,
-                                            row->started_us + below(&seed, 5 * HG_SECOND_US),
+                                            row->started_us + test_below(&seed, 5 * HG_SECOND_US),
                                             HG_SECOND_US,
-                                            .idle_uj = below(&seed, 1000000),
-                                            .server_uj = below(&seed, 10000),
-                                            .other_uj = below(&seed, 100000)};
+                                            .idle_uj = test_below(&seed, 1000000),
+                                            .server_uj = test_below(&seed, 10000),
+                                            .other_uj = test_below(&seed, 100000)};
             test_ledger_close_window(ledger, window, row, i + 1 == row->share_count);
         }
     }

@@ -3,12 +3,17 @@
 
 #include <jansson.h>
 
+#include "base/mix.h"
 #include "store/ledger.h"
 #include "store/query/query.h"
 #include "tests/scratch.h"
 
 /* 2026-03-28 00:00 UTC. Europe's clocks change a day later, and the month ends after four. */
 #define TEST_EPOCH_US (INT64_C(1774656000) * HG_SECOND_US)
+
+static inline int64_t test_below(uint64_t *seed, int64_t limit) {
+    return (int64_t)(hg_mix_bits(*seed += HG_MIX_STEP) % limit);
+}
 
 enum { TEST_CPU, TEST_GPU, TEST_FPGA, TEST_METER_COUNT };
 /* A counter, the model and a simulation. */

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <time.h>
 
-#include "base/mix.h"
 #include "tests/store/query.h"
 #include "tests/store/query/history.h"
 
@@ -24,25 +23,24 @@ typedef struct {
     hg_energy energy;
 } term;
 
-static int64_t below(uint64_t *state, int64_t limit) { return (int64_t)(hg_mix_bits(*state += HG_MIX_STEP) % limit); }
-
 /* Often on a request's own microsecond, or the next. */
 static int64_t choose_end_us(uint64_t *state) {
-    const int64_t at_us = rows[below(state, ROW_COUNT)].started_us;
-    const int64_t choices_us[] = {at_us, at_us + 1, at_us / HG_HOUR_US * HG_HOUR_US, at_us - below(state, HG_HOUR_US)};
-    return choices_us[below(state, HG_COUNT(choices_us))];
+    const int64_t at_us = rows[test_below(state, ROW_COUNT)].started_us;
+    const int64_t choices_us[] = {at_us, at_us + 1, at_us / HG_HOUR_US * HG_HOUR_US,
+                                  at_us - test_below(state, HG_HOUR_US)};
+    return choices_us[test_below(state, HG_COUNT(choices_us))];
 }
 
 static trial choose_trial(uint64_t *state) {
     static const char *const zones[] = {"UTC", "Europe/Berlin", "Asia/Kathmandu", "America/St_Johns"};
     static const char *const units[] = {NULL, "minute", "hour", "day"};
-    const char *const values[] = {"o'hara", "text", test_meters[below(state, TEST_METER_COUNT)].device, "cpu-f32"};
+    const char *const values[] = {"o'hara", "text", test_meters[test_below(state, TEST_METER_COUNT)].device, "cpu-f32"};
     const int64_t a_us = choose_end_us(state), b_us = choose_end_us(state);
     trial chosen = {.range = {hg_min(a_us, b_us), hg_max(a_us, b_us) + (a_us == b_us)}};
-    chosen.zone = zones[below(state, HG_COUNT(zones))];
-    chosen.unit = units[below(state, HG_COUNT(units))];
-    chosen.by = 1 + below(state, 15);
-    for (size_t i = 0; i < NAMED_KEYS; i++) chosen.filters[i] = below(state, 5) ? NULL : values[i];
+    chosen.zone = zones[test_below(state, HG_COUNT(zones))];
+    chosen.unit = units[test_below(state, HG_COUNT(units))];
+    chosen.by = 1 + test_below(state, 15);
+    for (size_t i = 0; i < NAMED_KEYS; i++) chosen.filters[i] = test_below(state, 5) ? NULL : values[i];
     return chosen;
 }
 
