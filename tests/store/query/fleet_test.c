@@ -161,6 +161,31 @@ static void energy_that_no_request_shares_is_the_remainder(void **state) {
     json_decref(bill);
 }
 
+/* Ten seconds at 6 W, and then two at 30 W in which the counter could not be read. */
+static void a_long_window_is_spread_and_a_gap_is_modelled(void **state) {
+    const scratch_path path = scratch_join(*state, "ledger.db");
+    hg_ledger *ledger = test_ledger_open(path.text, test_meters, 1);
+    test_ledger_close_window(ledger, (hg_meter_window){0, TEST_EPOCH_US, 10 * HG_SECOND_US, .idle_uj = 60 * JOULE_UJ},
+                             NULL, false);
+    test_ledger_close_window(ledger,
+                             (hg_meter_window){0, TEST_EPOCH_US + 10 * HG_SECOND_US, 2 * HG_SECOND_US,
+                                               .idle_uj = 60 * JOULE_UJ, .is_gap = true},
+                             NULL, false);
+    test_ledger_close(ledger, path.text);
+    json_t *power = test_ask(PATHS(path.text), "power?since=2026-03-28T00:00:04&until=2026-03-28T00:00:12");
+    assert_int_equal(test_row_count(power), 8);
+    for (size_t i = 0; i < 8; i++) {
+        expect_near(test_number(test_row(power, i), "idle_w"), i < 6 ? 6 : 30);
+        expect_near(test_number(test_row(power, i), "modelled_w"), i < 6 ? 0 : 30);
+    }
+    json_t *month = test_ask(PATHS(path.text), "power?month=2026-03&points=31"),
+           *bill = test_ask(PATHS(path.text), "bill");
+    expect_near(test_number(test_row(month, 27), "watts"), 10);
+    assert_int_equal(test_integer(test_total(bill), "modelled_uj"), 60 * JOULE_UJ);
+    assert_true(test_has_note(bill, "could not be read"));
+    json_decref(power), json_decref(month), json_decref(bill);
+}
+
 static void expect_seconds(const char *const *paths, int64_t seconds) {
     json_t *totals = test_ask(paths, "?by=tenant,minute"), *bill = test_ask(paths, "bill");
     json_t *list = test_ask(paths, "requests?last=1000");
@@ -202,6 +227,7 @@ int main(void) {
         scratch_test(modelled_work_adds_up_but_idle_counts_once_a_host),
         scratch_test(claims_beyond_the_meter_are_scaled_to_fit),
         scratch_test(energy_that_no_request_shares_is_the_remainder),
+        scratch_test(a_long_window_is_spread_and_a_gap_is_modelled),
         scratch_test(copies_of_a_ledger_count_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

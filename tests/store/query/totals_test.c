@@ -1,5 +1,6 @@
 /* Totals, against plain loops over the requests that were written. */
 #include <inttypes.h>
+#include <semaphore.h>
 #include <time.h>
 
 #include "tests/store/query.h"
@@ -253,6 +254,48 @@ static void the_saving_prices_the_same_work_as_f32_did(void **state) {
     json_decref(report);
 }
 
+static void note_commit(void *has_committed, const hg_error *failure) {
+    assert_null(failure);
+    sem_post(has_committed);
+}
+
+static void provisional_requests_count_beside_a_live_writer(void **state) {
+    const scratch_path path = scratch_join(*state, "ledger.db");
+    hg_ledger *ledger = test_ledger_open(path.text, test_meters, 1);
+    add_request(ledger, (hg_ledger_row){.model = "m"}, "cpu-f32", 100);
+    test_ledger_append(
+        ledger, &(hg_ledger_row){
+                    .model = "m", .started_us = TEST_EPOCH_US + 5, .share_count = 1, .shares = {{.energy_uj = 20}}});
+    sem_t has_committed;
+    sem_init(&has_committed, 0, 0);
+    hg_ledger_append(ledger, &(hg_ledger_row){.id = "0", .started_us = 1}, note_commit, &has_committed);
+    sem_wait(&has_committed);
+    static const char *const urls[] = {"?model=m", "?by=device", "?since=2026-03-28&until=2026-03-28T00:00:01"};
+    for (size_t i = 0; i < HG_COUNT(urls); i++) {
+        json_t *report = test_ask(PATHS(path.text), "%s", urls[i]);
+        assert_int_equal(test_integer(test_row(report, 0), "energy_uj"), 120);
+        assert_int_equal(test_integer(test_row(report, 0), "provisional"), 1);
+        assert_true(test_has_note(report, "provisional"));
+        json_decref(report);
+    }
+    hg_ledger_close(ledger);
+}
+
+static void an_events_filter_keeps_those_of_the_whole_server(void **state) {
+    const scratch_path path = scratch_join(*state, "ledger.db");
+    hg_ledger *ledger = test_ledger_open(path.text, test_meters, 1);
+    static const char *const events[][2] = {{"early", "a"}, {"load", "a"}, {"load", "b"}, {"meter_gap", NULL}};
+    for (int i = 0; i < 4; i++)
+        hg_ledger_note(ledger,
+                       &(hg_event){.at_us = TEST_EPOCH_US + i - 1, .kind = events[i][0], .model = events[i][1]});
+    test_ledger_close(ledger, path.text);
+    json_t *report = test_ask(PATHS(path.text), "events?model=a&since=2026-03-28&until=2026-03-28T00:00:01");
+    assert_int_equal(test_row_count(report), 2);
+    assert_string_equal(json_string_value(json_object_get(test_row(report, 0), "kind")), "meter_gap");
+    assert_string_equal(json_string_value(json_object_get(test_row(report, 1), "model")), "a");
+    json_decref(report);
+}
+
 static void expect_column(json_t *report, const char *name, const char *path, const char *sql) {
     query_result got = {""};
     for (size_t i = 0; i < test_row_count(report); i++) {
@@ -300,6 +343,8 @@ int main(void) {
         scratch_test(any_question_matches_a_plain_loop),
         scratch_test(pruned_ends_are_rounded_outwards_and_say_so),
         scratch_test(the_saving_prices_the_same_work_as_f32_did),
+        scratch_test(provisional_requests_count_beside_a_live_writer),
+        scratch_test(an_events_filter_keeps_those_of_the_whole_server),
         scratch_test(lists_and_layers_match_the_views),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
