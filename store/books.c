@@ -161,7 +161,8 @@ void hg_books_add_row(hg_books *books, const hg_ledger_row *row) {
               row->caller_id, row->audio_us ? &row->audio_us : NULL, of_text(row, &row->tokens_in),
               of_text(row, &row->tokens_out), of_text(row, &row->tokens_cached), of_text(row, &row->decode_uj),
               whole->energy_uj, whole->source, whole->modelled_uj, whole->simulated_uj, worked.shares,
-              (int64_t)(row->share_count ? HG_ROW_PROVISIONAL : HG_ROW_SETTLED), books->run.number, (int64_t)(strcmp(row->id, books->frontier) <= 0));
+              (int64_t)(row->share_count ? HG_ROW_PROVISIONAL : HG_ROW_SETTLED), books->run.number,
+              (int64_t)(strcmp(row->id, books->frontier) <= 0));
     if (row->share_count || !sqlite3_changes(books->sql->db)) return;
     count(books,
           &(facts){row->started_us, row->status, row->batch_size, row->queue_us, row->compute_us, row->audio_us,
@@ -223,8 +224,8 @@ void hg_books_init(hg_books *books, hg_sql *sql) {
     books->requests.sum_count = HG_SUMS_MAX_TERMS;
     books->charges.upsert = add_charges;
     books->charges.sum_count = 2;
-    if (sqlite3_create_function(sql->db, "count_settled", -1, SQLITE_UTF8 | SQLITE_DIRECTONLY, books, count_settled, NULL,
-                                NULL) != SQLITE_OK)
+    if (sqlite3_create_function(sql->db, "count_settled", -1, SQLITE_UTF8 | SQLITE_DIRECTONLY, books, count_settled,
+                                NULL, NULL) != SQLITE_OK)
         sql->status = hg_sql_fail(sql->db, &sql->error);
 }
 
@@ -248,7 +249,8 @@ bool hg_books_settle(hg_books *books, const hg_settlement *settlement, hg_row_st
 void hg_books_move_frontier(hg_books *books, bool are_all_settled) {
     static const char move[] =
         "UPDATE frontier SET id = max(id, coalesce((SELECT max(id) FROM request_rows WHERE id < coalesce("
-        "(SELECT id FROM request_rows WHERE NOT ? AND id > frontier.id AND settled = 0 LIMIT 1), x'')), '')) RETURNING id";
+        "(SELECT id FROM request_rows WHERE NOT ? AND id > frontier.id AND settled = 0 LIMIT 1), x'')), '')) RETURNING "
+        "id";
     sqlite3_stmt *row = hg_sql_bind(books->sql, move, "i", (int64_t)are_all_settled);
     while (hg_sql_step(books->sql, row)) snprintf(books->frontier, sizeof books->frontier, "%s", hg_sql_text(row, 0));
 }
@@ -260,29 +262,54 @@ static void keep_open(hg_books *books, const hg_settlement *open) {
               open->started_us, open->tenant, open->model, open->route, open->plan, open->decode_uj, worked.shares);
 }
 
-/* Gives the energy of the requests that have their rows in another file, because this one took its place. */
-static int64_t charge(hg_books *books, const hg_closing *closing, int64_t minute_s, int64_t meter) {
-    int64_t strangers_uj = 0;
-    for (size_t i = 0; i < closing->settlement_count; i++) {
-        const hg_settlement *each = &closing->settlements[i];
-        if (!each->is_final) keep_open(books, each);
-        if (each->is_final && !hg_books_settle(books, each, HG_ROW_SETTLED))
-            strangers_uj += each->window_uj;
-        else if (each->window_uj)
-            hg_sums_add(&books->charges,
-                        &(hg_sums_key){minute_s, books->run.number, meter, {each->tenant, each->model, each->plan, ""}},
-                        (int64_t[]){each->window_uj, closing->window.is_gap * each->window_uj});
+static void put_aside(hg_books *books, const hg_closing *closing) {
+    sqlite3_str *text = sqlite3_str_new(books->sql->db);
+    for (const hg_settlement *each = closing->settlements; each < closing->settlements + closing->settlement_count;
+         each++) {
+        if (!each->is_final) continue;
+        figures worked;
+        work_out(books, each->shares, each->share_count, each->decode_uj, &worked);
+        sqlite3_str_appendf(text, "%c[\"%s\",%lld,%s]", sqlite3_str_length(text) ? ',' : '[', each->id,
+                            (long long)each->decode_uj, worked.shares);
     }
-    hg_sql_do(books->sql,
-              "DELETE FROM open_requests WHERE (SELECT settled FROM request_rows r WHERE r.id = open_requests.id)", "");
-    if (closing->settlement_count) hg_books_move_frontier(books, false);
-    return strangers_uj;
+    sqlite3_str_appendall(text, sqlite3_str_length(text) ? "]" : "[]");
+    char *json = sqlite3_str_finish(text); /* if there was no memory it is NULL, which the table refuses */
+    hg_sql_do(books->sql, "INSERT INTO backlog VALUES (?, ?)", "tt", closing->settlements->id, json);
+    sqlite3_free(json);
 }
 
-void hg_books_close_window(hg_books *books, const hg_closing *closing) {
+static void forget_settled(hg_books *books) {
+    hg_sql_do(books->sql,
+              "DELETE FROM open_requests WHERE (SELECT settled FROM request_rows r WHERE r.id = open_requests.id)", "");
+    hg_books_move_frontier(books, false);
+}
+
+void hg_books_settle_some(hg_books *books, const hg_closing *closing, size_t first, size_t end) {
+    for (const hg_settlement *each = closing->settlements + first; each < closing->settlements + end; each++)
+        if (each->is_final) hg_books_settle(books, each, HG_ROW_SETTLED);
+    if (end < closing->settlement_count) return;
+    hg_sql_do(books->sql, "DELETE FROM backlog WHERE rowid = (SELECT min(rowid) FROM backlog WHERE first_id = ?)", "t",
+              closing->settlements->id);
+    forget_settled(books);
+}
+
+void hg_books_close_window(hg_books *books, const hg_closing *closing, bool defers_rows) {
     const hg_meter_window *window = &closing->window;
     int64_t minute_s = minute_of(window->started_us), meter = books->run.first_meter + (int64_t)window->meter;
-    int64_t strangers_uj = charge(books, closing, minute_s, meter);
+    int64_t strangers_uj = 0; /* of requests that have their rows in a file whose place this one took */
+    for (size_t i = 0; i < closing->settlement_count; i++) {
+        const hg_settlement *each = &closing->settlements[i];
+        hg_sums_key key = {minute_s, books->run.number, meter, {each->tenant, each->model, each->plan, ""}};
+        if (!each->is_final) keep_open(books, each);
+        if (each->is_final && !defers_rows && !hg_books_settle(books, each, HG_ROW_SETTLED))
+            strangers_uj += each->window_uj;
+        else if (each->window_uj)
+            hg_sums_add(&books->charges, &key, (int64_t[]){each->window_uj, window->is_gap * each->window_uj});
+    }
+    if (defers_rows)
+        put_aside(books, closing);
+    else if (closing->settlement_count)
+        forget_settled(books);
     hg_sql_do(books->sql, "INSERT INTO window_rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iiiiiiiii", meter,
               window->started_us, window->duration_us, window->meter_uj, window->requests_uj - strangers_uj,
               window->idle_uj, window->server_uj, window->other_uj + strangers_uj, (int64_t)window->is_gap);

@@ -27,8 +27,12 @@ void hg_books_init(hg_books *books, hg_sql *sql);
 
 /* Tenants are not NULL here, nor are the models, plans, layers and precisions of closings. */
 void hg_books_add_row(hg_books *books, const hg_ledger_row *row);
-void hg_books_close_window(hg_books *books, const hg_closing *closing);
 void hg_books_note(hg_books *books, const hg_event *event);
+
+/* With `defers_rows`, the final settlements are only put aside, which is quick, and every one of them must have a row.
+ * Then hg_books_settle_some takes them a range at a time, in order. */
+void hg_books_close_window(hg_books *books, const hg_closing *closing, bool defers_rows);
+void hg_books_settle_some(hg_books *books, const hg_closing *closing, size_t first, size_t end);
 
 /* Gives a provisional row its last figures, or makes a row for a request that has only been charged. False if the
  * ledger knows nothing of the request. */

@@ -41,7 +41,10 @@ static int on_commit(void *context, sqlite3 *db, const char *name, int pages) {
     self->pages = pages;
     self->has_news = true;
     if (pages < self->wake_at) return SQLITE_OK;
-    self->wake_at = pages + self->max_pages / PASSES_PER_LOG;
+    /* Passes come faster towards the limit, so that little is left to wait for there. */
+    int step = self->max_pages / PASSES_PER_LOG, room = self->max_pages - pages;
+    self->wake_at = pages + (room > step / PASSES_PER_LOG ? hg_min(step, room / 2) : step);
+    if (room <= 0 && !self->is_held_back) return SQLITE_OK;
     sem_post(&self->wake);
     return SQLITE_OK;
 }
@@ -128,9 +131,8 @@ hg_status hg_checkpointer_create(sqlite3 *writer, size_t max_log_bytes, hg_check
     *out = NULL;
     hg_checkpointer *self = malloc(sizeof *self);
     if (!self) return hg_fail(err, HG_NO_MEMORY, "no memory to open it");
-    *self = (hg_checkpointer){.writer = writer,
-                              .copying = PTHREAD_MUTEX_INITIALIZER,
-                              .writing = PTHREAD_MUTEX_INITIALIZER};
+    *self =
+        (hg_checkpointer){.writer = writer, .copying = PTHREAD_MUTEX_INITIALIZER, .writing = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&self->wake, 0, 0);
     hg_status status = start(self, max_log_bytes, err);
     if (status == HG_OK) {

@@ -8,6 +8,7 @@ typedef enum {
     HG_ENTRY_ROW,
     HG_ENTRY_REFUSAL, /* a row that was committed after its caller had given up, and whose status must change */
     HG_ENTRY_CLOSING,
+    HG_ENTRY_BACKLOG, /* a crowded closing that is committed, and whose rows are settled a slice at a time */
     HG_ENTRY_EVENT,
 } hg_entry_kind;
 
@@ -17,12 +18,22 @@ typedef struct hg_entry {
     hg_ledger_callback *on_done; /* a row's; NULL once its caller has been told */
     void *context;
     bool is_refused; /* its caller was told of a failure */
+    bool is_crowded;
+    size_t settled_count; /* of a backlog */
     union {
         hg_ledger_row row;
         hg_closing closing;
         hg_event event;
     };
 } hg_entry;
+
+/* About a millisecond's work. Settling thousands at once would hold up every reply, and leave the other threads idle.
+ */
+enum { HG_ENTRY_SLICE = 256 };
+
+static inline size_t hg_entry_slice_end(const hg_entry *backlog) {
+    return hg_min(backlog->settled_count + HG_ENTRY_SLICE, backlog->closing.settlement_count);
+}
 
 /* Each gives NULL if there is no memory. */
 hg_entry *hg_entry_of_row(const hg_ledger_row *row);

@@ -20,6 +20,7 @@ struct hg_ledger {
     pthread_t writer, watchdog;
     hg_ledger_file *file; /* the writer's; NULL while it cannot be opened again */
     uint64_t prune_at_ns; /* the writer's */
+    bool has_moved;       /* the writer's; some rows may then be in the old file */
 
     /* Guards `taken`, but for what a commit reads of it. Taken before `mutex`, and held while callers are told. */
     pthread_mutex_t telling;
@@ -128,7 +129,9 @@ static void *watch_writer(void *context) {
     return NULL;
 }
 
-static bool has_work(const hg_ledger *ledger) { return ledger->waiting.count || ledger->is_down; }
+static bool has_work(const hg_ledger *ledger) {
+    return ledger->waiting.count || ledger->taken_count || ledger->is_down;
+}
 
 static void wait_for_work(hg_ledger *ledger, bool has_failed) {
     uint64_t until_ns = has_failed ? hg_now_ns() + retry_ns : ledger->prune_at_ns;
@@ -160,19 +163,29 @@ static hg_status commit(hg_ledger *ledger, hg_error *err) {
         tell_news(ledger, "the ledger %s was moved or deleted; starting another there", ledger->path);
         hg_ledger_file_close(ledger->file);
         ledger->file = NULL;
+        ledger->has_moved = true;
     }
+    for (hg_entry *each = ledger->taken.first; each; each = each->next)
+        if (each->kind == HG_ENTRY_CLOSING)
+            each->is_crowded = each->closing.settlement_count > HG_ENTRY_SLICE && !ledger->has_moved;
     if (!ledger->file) HG_TRY(hg_ledger_file_open(&ledger->options, &ledger->file, err));
     return hg_ledger_file_commit(ledger->file, ledger->taken.first, err);
 }
 
-/* Keeps the rows whose callers were refused while the commit hung: it wrote the status that they did not get. */
+/* Turns a committed entry into what is left of it, if anything is. A row whose caller was refused while the commit hung
+ * was written with a status that the caller did not get. */
+static bool has_sequel(hg_entry *entry) {
+    if (entry->kind == HG_ENTRY_BACKLOG) entry->settled_count = hg_entry_slice_end(entry);
+    entry->kind = entry->is_crowded ? HG_ENTRY_BACKLOG : HG_ENTRY_REFUSAL;
+    return entry->is_crowded ? entry->settled_count < entry->closing.settlement_count : needs_refused_status(entry);
+}
+
 static void release_committed(hg_ledger *ledger) {
     hg_entry *each = ledger->taken.first;
     ledger->taken = (hg_entry_list){0};
     for (hg_entry *next; each; each = next) {
         next = each->next;
-        each->kind = HG_ENTRY_REFUSAL;
-        if (needs_refused_status(each))
+        if (has_sequel(each))
             hg_entries_add(&ledger->taken, each);
         else
             free(each);

@@ -130,6 +130,8 @@ static const char *const migrations[] = {
     "  id TEXT PRIMARY KEY, started_us INTEGER NOT NULL, tenant TEXT NOT NULL, model TEXT, route TEXT,\n"
     "  plan TEXT NOT NULL, decode_uj INTEGER NOT NULL, shares TEXT NOT NULL\n"
     ") WITHOUT ROWID;\n"
+    /* The last figures of a crowded window's requests, [[id, decode_uj, shares], ...], until their rows have them. */
+    "CREATE TABLE backlog (first_id TEXT NOT NULL, settlements TEXT NOT NULL);\n"
     "CREATE TABLE window_rows (\n"
     "  sequence INTEGER PRIMARY KEY AUTOINCREMENT, meter INTEGER NOT NULL, started_us INTEGER NOT NULL,\n"
     "  duration_us INTEGER NOT NULL, meter_uj INTEGER NOT NULL, requests_uj INTEGER NOT NULL,\n"

@@ -64,7 +64,7 @@ static void read_shares(leftovers *left, size_t index, const char *replied, cons
 #define LEFTOVERS                                                                                                      \
     "SELECT id, r.tenant, r.model, r.route, r.plan, r.started_us, r.started_us + queue_us + compute_us,"               \
     " 1.0 * r.decode_uj / energy_uj, o.decode_uj, r.shares, o.shares"                                                  \
-    " FROM provisional_rows r LEFT JOIN open_requests o USING (id)"                          \
+    " FROM provisional_rows r LEFT JOIN open_requests o USING (id)"                                                    \
     " UNION ALL SELECT id, tenant, model, route, plan, started_us, 0, NULL, decode_uj, NULL, shares"                   \
     " FROM open_requests o WHERE NOT EXISTS (SELECT 1 FROM request_rows r WHERE r.id = o.id)"
 
@@ -125,11 +125,17 @@ static void book_last_window(leftovers *left, size_t meter) {
             layers[closing.layer_count++] =
                 (hg_layer_share){request->model, request->plan, "", "", left->unbooked_ns[at], request->window_uj};
     }
-    if (closing.layer_count) hg_books_close_window(left->books, &closing);
+    if (closing.layer_count) hg_books_close_window(left->books, &closing, false);
 }
 
 /* Gives how many requests were left. */
 static size_t close_books(hg_books *books, int64_t *last_work_us) {
+    static const char reopen[] = "INSERT OR REPLACE INTO open_requests SELECT r.id, started_us, tenant, model, route, "
+                                 "plan, value ->> 1, value -> 2"
+                                 " FROM backlog CROSS JOIN json_each(settlements) CROSS JOIN request_rows r ON r.id = "
+                                 "value ->> 0 WHERE settled = 0";
+    hg_sql_do(books->sql, reopen, "");
+    hg_sql_do(books->sql, "DELETE FROM backlog", "");
     leftovers left = {.books = books};
     read_leftovers(&left);
     for (size_t meter = 0; left.count && meter < books->run.meter_count; meter++) book_last_window(&left, meter);

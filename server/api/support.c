@@ -31,7 +31,8 @@ void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, con
 }
 
 void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *row) {
-    hg_http_add_header(exchange, "Helmgemm-Energy-Joules", "%" PRId64 ".%06" PRId64, row->energy_uj / 1000000, row->energy_uj % 1000000);
+    hg_http_add_header(exchange, "Helmgemm-Energy-Joules", "%" PRId64 ".%06" PRId64, row->energy_uj / 1000000,
+                       row->energy_uj % 1000000);
     hg_http_add_header(exchange, "Helmgemm-Energy-Source", "%s", row->energy_source);
 }
 

@@ -90,8 +90,9 @@ void hg_http_format_head(hg_http_call *call, bool is_stream) {
     if (reader->exchange.method && reader->parser.method == HTTP_HEAD) call->part_count = 0;
 
     char *end = call->head_text;
-    end += snprintf(end, HG_HTTP_OWN_HEADER_BYTES, is_stream ? "HTTP/1.1 %d %s\r\n" : "HTTP/1.1 %d %s\r\nContent-Length: %zu\r\n",
-                    call->status, reason_phrase(call->status), body_bytes);
+    end += snprintf(end, HG_HTTP_OWN_HEADER_BYTES,
+                    is_stream ? "HTTP/1.1 %d %s\r\n" : "HTTP/1.1 %d %s\r\nContent-Length: %zu\r\n", call->status,
+                    reason_phrase(call->status), body_bytes);
     end = stpcpy(stpcpy(stpcpy(end, "Date: "), current_date(call->connection->server)), "\r\n");
     if (is_stream && reader->parser.http_minor) end = stpcpy(end, "Transfer-Encoding: chunked\r\n");
     if (!reader->keeps_alive)

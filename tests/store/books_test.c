@@ -126,6 +126,48 @@ static void a_ledger_that_takes_a_moved_ones_place_does_not_count_its_requests(v
     expect_rows(self.path.text, "SELECT id FROM requests; SELECT requests_uj, other_uj FROM balance", "0|40");
 }
 
+/* A row's callback, in which the writer is between two transactions. */
+static void copy_now(void *context, const hg_error *failure) {
+    book *self = context;
+    char *copy = sqlite3_mprintf("VACUUM INTO '%q.copy'", self->path.text);
+    sqlite3 *db;
+    sqlite3_open(self->path.text, &db);
+    self->refused += failure || sqlite3_exec(db, copy, NULL, NULL, NULL) != SQLITE_OK;
+    sqlite3_close(db);
+    sqlite3_free(copy);
+}
+
+static void a_crowded_window_is_settled_in_slices_that_a_crash_cannot_lose(void **state) {
+    enum { CROWD = 700 };
+    static hg_ledger_row rows[CROWD];
+    static hg_settlement settlements[CROWD];
+    const hg_share share = {CPU, 1000, 3, 0};
+    book self, next;
+    open_book(&self, *state, usual);
+    sqlite3 *other = lock_for_writing(self.path.text); /* or all slices might pass before the last row */
+    for (int i = 0; i < CROWD; i++) {
+        append(&self, rows[i] = metered("ada", NOON_US + i, 50));
+        settlements[i] = (hg_settlement){rows[i].id, "ada", "bert", NULL, "exact", NOON_US + i, true, 3, 0, 1, &share};
+    }
+    hg_layer_share layer = {"bert", "exact", "fc", "f32", 1, 2100};
+    hg_ledger_close_window(self.ledger,
+                           &(hg_closing){{CPU, NOON_US, 1, 2100, .requests_uj = 2100}, CROWD, 1, settlements, &layer});
+    hg_ledger_append(self.ledger, &(hg_ledger_row){.id = "last"}, copy_now, &self);
+    sqlite3_close(other);
+    hg_ledger_close(self.ledger);
+    assert_int_equal(self.refused, 0);
+    expect_rows(self.path.text, "SELECT state, count(*) FROM requests WHERE energy_uj = 3; SELECT * FROM backlog",
+                "settled|700");
+    expect_balanced(self.path.text);
+
+    hg_error err;
+    expect_ok(try_open(&next, *state, "ledger.db.copy", usual, &err), &err);
+    hg_ledger_close(next.ledger);
+    expect_rows(next.path.text, "SELECT count(*), sum(state = 'recovered') > 256 FROM requests WHERE energy_uj = 3",
+                "700|1");
+    expect_balanced(next.path.text);
+}
+
 enum { MAX_FLIGHTS = 200 };
 
 /* A plain model of the accounts: requests work on random meters, and each meter's windows take what has piled up. */
@@ -269,6 +311,7 @@ int main(void) {
         scratch_test(a_crash_keeps_what_was_charged_and_prices_the_rest_as_the_reply_did),
         scratch_test(window_numbers_do_not_repeat_once_all_windows_are_gone),
         scratch_test(a_ledger_that_takes_a_moved_ones_place_does_not_count_its_requests),
+        scratch_test(a_crowded_window_is_settled_in_slices_that_a_crash_cannot_lose),
         scratch_test(random_traffic_balances_wherever_it_is_cut_off),
         scratch_test(the_queries_in_the_manual_give_rows),
     };
