@@ -3,7 +3,7 @@
 
 #include "policy/search/book.h"
 
-enum { HG_PLAN_FILE_VERSION = 1 };
+enum { HG_PLAN_FILE_VERSION = 1, HG_MAX_PLAN_FILE_BYTES = 512 << 20 };
 
 /* The text is in `arena`, and terminated. */
 HG_MUST_CHECK hg_status hg_plan_file_write(const hg_book *book, const hg_model *model, const hg_device_list *devices,
@@ -13,6 +13,6 @@ HG_MUST_CHECK hg_status hg_plan_file_write(const hg_book *book, const hg_model *
  * failure too. A file for another model is HG_INVALID, and one of another version HG_UNSUPPORTED.
  *
  * A plan that was edited has no bound. From other hardware, none has: then only the plans that can run here are read,
- * with no verdict's reason, curve or alternatives. */
+ * with no curve or alternatives. */
 HG_MUST_CHECK hg_status hg_plan_file_read(hg_span text, const hg_model *model, const hg_device_list *devices,
                                           hg_book *book, hg_error *err);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/arena.h"
-#include "models/media/media.h"
 #include "models/speech/speech_model.h"
 
 enum { HG_WHISPER_TASK_TOKENS = 4 };

@@ -2,7 +2,7 @@
  * An engine is always fed the exact model's tokens, so that one slip does not change the rest. One thread at a time. */
 #pragma once
 
-#include "policy/error/tally.h"
+#include "policy/error/evidence.h"
 #include "policy/samples/sample.h"
 
 typedef struct hg_tester hg_tester;

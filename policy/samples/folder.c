@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
-#include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -10,6 +9,7 @@
 
 #include "models/media/media.h"
 #include "models/onnx/reader.h"
+#include "models/speech/trial.h"
 #include "policy/samples/npy.h"
 #include "policy/samples/parts.h"
 
@@ -109,14 +109,17 @@ static hg_status take_recording(hg_intake *intake, hg_byte_source file, hg_error
     const hg_subject *subject = intake->subject;
     const hg_audio_request request = {file, hg_speech_sample_rate(subject->speech), MOST_AUDIO_SECONDS,
                                       subject->memory};
+    const size_t most = hg_speech_trial_samples(subject->speech);
+    float *samples = hg_arena_bytes(&intake->scratch, most * sizeof *samples, err);
+    if (!samples) return HG_NO_MEMORY;
     hg_audio *audio;
     HG_TRY(hg_audio_open(&request, &audio, err));
     hg_status status = HG_OK;
-    for (size_t window = 0; status == HG_OK && window < intake->wanted; window++) {
+    for (size_t window = 0, count = most; status == HG_OK && count == most && window < intake->wanted; window++) {
         hg_sample *sample;
-        status = hg_sample_from_audio(subject, audio, &sample, err);
+        status = hg_audio_read(audio, samples, most, &count, err);
+        if (status == HG_OK) status = hg_sample_from_sound(subject, samples, count, &sample, err);
         if (status == HG_OK) hg_intake_add(intake, sample);
-        if (status == HG_NOT_FOUND && window) window = intake->wanted, status = HG_OK;
     }
     hg_audio_close(audio);
     return status;
@@ -150,9 +153,9 @@ static hg_status list_file(reader *self, const FTSENT *file, size_t root_bytes, 
     added.path = hg_arena_text(&self->arena, file->fts_path, path_bytes, err);
     if (!added.path) return HG_NO_MEMORY;
     added.name = path_bytes > root_bytes ? added.path + root_bytes + (added.path[root_bytes] == '/') : added.path;
-    hg_digest digest;
-    SHA256((const uint8_t *)added.name, strlen(added.name), digest.bytes);
-    memcpy(&added.lot, digest.bytes, sizeof added.lot);
+    hg_fingerprint fingerprint = {0};
+    hg_fingerprint_add(&fingerprint, added.name, strlen(added.name));
+    memcpy(&added.lot, fingerprint.bytes, sizeof added.lot);
     hg_text_add(&self->entries, &added, sizeof added);
     self->count++;
     return hg_text_status(&self->entries);
@@ -205,7 +208,8 @@ static hg_status take_entries(reader *self, hg_sample_set *set, hg_error *err) {
         hg_intake intake = {self->subject,
                             set,
                             {.budget = self->arena.budget},
-                            .wanted = hg_divide_up(most - set->count, self->count - i)};
+                            .wanted = hg_divide_up(most - set->count, self->count - i),
+                            .origin = entries[i].name};
         const size_t bytes_before = set->bytes;
         const hg_status status = take_entry(&intake, &entries[i], err);
         hg_arena_fini(&intake.scratch);

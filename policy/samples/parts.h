@@ -1,6 +1,8 @@
 /* What the files of this folder share. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/byte_source.h"
 #include "policy/samples/gather.h"
 
@@ -12,10 +14,12 @@ typedef struct {
     hg_sample_set *set;
     hg_arena scratch;
     size_t wanted, added;
+    const char *origin; /* or NULL */
 } hg_intake;
 
 static inline bool hg_intake_wants_more(const hg_intake *intake) { return intake->added < intake->wanted; }
 static inline void hg_intake_add(hg_intake *intake, hg_sample *sample) {
+    if (intake->origin) snprintf(sample->origin, sizeof sample->origin, "%s", intake->origin);
     intake->added += hg_sample_set_add(intake->set, sample);
 }
 

@@ -2,22 +2,28 @@
 
 #include <math.h>
 #include <openssl/sha.h>
+#include <stdio.h>
 
 #include "models/speech/trial.h"
 
 enum { SHORTEST_AUDIO_PARTS = 5 }; /* of a second */
 
-/* The digest becomes that of itself and of the bytes' own. */
-static void absorb(hg_digest *digest, const void *data, size_t bytes) {
-    hg_digest pair[2] = {*digest};
+hg_fingerprint_text hg_fingerprint_format(const hg_fingerprint *fingerprint) {
+    hg_fingerprint_text out;
+    for (size_t i = 0; i < sizeof *fingerprint; i++) snprintf(out.text + 2 * i, 3, "%02x", fingerprint->bytes[i]);
+    return out;
+}
+
+void hg_fingerprint_add(hg_fingerprint *fingerprint, const void *data, size_t bytes) {
+    hg_fingerprint pair[2] = {*fingerprint};
     SHA256(data, bytes, pair[1].bytes);
-    SHA256(pair->bytes, sizeof pair, digest->bytes);
+    SHA256(pair->bytes, sizeof pair, fingerprint->bytes);
 }
 
 static void *keep(hg_sample *sample, const void *data, size_t bytes, hg_error *err) {
     void *copy = hg_arena_bytes(&sample->arena, bytes, err);
     if (!copy || !bytes) return copy;
-    absorb(&sample->digest, data, bytes);
+    hg_fingerprint_add(&sample->fingerprint, data, bytes);
     return memcpy(copy, data, bytes);
 }
 
@@ -54,7 +60,7 @@ static hg_status keep_tensors(hg_sample *sample, const hg_model *model, const hg
     for (size_t i = 0; i < count; i++) {
         if (!is_finite(&inputs[i])) return hg_fail(err, HG_INVALID, "input %s has NaN or infinity", ports[i].name);
         copies[i] = inputs[i];
-        absorb(&sample->digest, inputs[i].shape.dims, inputs[i].shape.rank * sizeof(int64_t));
+        hg_fingerprint_add(&sample->fingerprint, inputs[i].shape.dims, inputs[i].shape.rank * sizeof(int64_t));
         copies[i].data = keep(sample, inputs[i].data, hg_tensor_bytes(&inputs[i]), err);
         if (!copies[i].data) return HG_NO_MEMORY;
     }
@@ -108,29 +114,29 @@ hg_status hg_sample_from_passage(const hg_subject *subject, const hg_passage *pa
     return finish(&draft, status, out, err);
 }
 
-static hg_status keep_audio(hg_sample *sample, const hg_subject *subject, hg_audio *audio, hg_arena *scratch,
-                            hg_error *err) {
+static hg_status keep_sound(hg_sample *sample, const hg_subject *subject, const float *samples, size_t count,
+                            hg_arena *scratch, hg_error *err) {
     if (!subject->speech) return hg_fail(err, HG_UNSUPPORTED, "this model takes no recordings");
-    size_t count = hg_speech_trial_samples(subject->speech);
-    float *samples = hg_arena_bytes(scratch, count * sizeof *samples, err);
-    if (!samples) return HG_NO_MEMORY;
-    HG_TRY(hg_audio_read(audio, samples, count, &count, err));
     if (count < (size_t)hg_speech_sample_rate(subject->speech) / SHORTEST_AUDIO_PARTS)
         return hg_fail(err, HG_NOT_FOUND, "the recording is under a fifth of a second");
+    count = hg_min(count, hg_speech_trial_samples(subject->speech));
     if (hg_subject_kind_of(subject) == HG_SUBJECT_TENSORS) {
         hg_tensor inputs[2];
         HG_TRY(hg_ctc_make_inputs(subject->speech, samples, count, scratch, inputs, err));
         return keep_tensors(sample, subject->model, inputs, err);
     }
+    if (!is_finite(&(hg_tensor){HG_F32, {1, {(int64_t)count}}, (float *)samples}))
+        return hg_fail(err, HG_INVALID, "the recording has NaN or infinity");
     sample->audio_count = count;
     sample->audio = keep(sample, samples, count * sizeof *samples, err);
     return sample->audio ? HG_OK : HG_NO_MEMORY;
 }
 
-hg_status hg_sample_from_audio(const hg_subject *subject, hg_audio *audio, hg_sample **out, hg_error *err) {
+hg_status hg_sample_from_sound(const hg_subject *subject, const float *samples, size_t count, hg_sample **out,
+                               hg_error *err) {
     hg_sample draft = {.arena.budget = subject->memory};
     hg_arena scratch = {.budget = subject->memory};
-    const hg_status status = keep_audio(&draft, subject, audio, &scratch, err);
+    const hg_status status = keep_sound(&draft, subject, samples, count, &scratch, err);
     hg_arena_fini(&scratch);
     return finish(&draft, status, out, err);
 }
@@ -138,7 +144,9 @@ hg_status hg_sample_from_audio(const hg_subject *subject, hg_audio *audio, hg_sa
 bool hg_sample_set_add(hg_sample_set *set, hg_sample *sample) {
     size_t at = 0;
     int order = 1;
-    while (at < set->count && (order = memcmp(&sample->digest, &set->items[at]->digest, sizeof(hg_digest))) > 0) at++;
+    while (at < set->count &&
+           (order = memcmp(&sample->fingerprint, &set->items[at]->fingerprint, sizeof(hg_fingerprint))) > 0)
+        at++;
     if (order == 0 || set->count == HG_MAX_SAMPLES ||
         set->bytes + sample->arena.held_bytes > (size_t)HG_MAX_SAMPLE_MIB << 20) {
         hg_sample_destroy(sample);
@@ -150,10 +158,11 @@ bool hg_sample_set_add(hg_sample_set *set, hg_sample *sample) {
     return true;
 }
 
-hg_digest hg_sample_set_digest(const hg_sample_set *set) {
-    hg_digest digest = {0};
-    for (size_t i = 0; i < set->count; i++) absorb(&digest, &set->items[i]->digest, sizeof digest);
-    return digest;
+hg_fingerprint hg_sample_set_fingerprint(const hg_sample_set *set) {
+    hg_fingerprint fingerprint = {0};
+    for (size_t i = 0; i < set->count; i++)
+        hg_fingerprint_add(&fingerprint, &set->items[i]->fingerprint, sizeof fingerprint);
+    return fingerprint;
 }
 
 void hg_sample_set_fini(hg_sample_set *set) {

@@ -5,7 +5,7 @@
 #include "policy/samples/sample.h"
 #include "policy/solve/frontier.h"
 
-enum { HG_MAX_BUDGETS = 16, HG_MAX_CURVE_POINTS = 256 };
+enum { HG_MAX_BUDGETS = 16 };
 
 typedef struct {
     hg_plan plan;
@@ -21,7 +21,7 @@ typedef struct {
     hg_error reason; /* why it stays exact, or empty */
 } hg_verdict;
 
-/* A whole plan that the search ran, on samples that are not held out. */
+/* A whole plan that the search ran, with its mean error on the held-out samples if it came to those. */
 typedef struct {
     char id[64];
     hg_cost cost;
@@ -40,17 +40,18 @@ typedef struct {
 } hg_alternative;
 
 typedef struct {
-    char text[HG_MAX_DEVICES * sizeof(hg_hardware_key)];
+    char text[HG_MAX_DEVICES * (sizeof(hg_hardware_key) + 4)];
 } hg_hardware_text;
 
 /* What a book holds for. */
 typedef struct {
-    hg_digest model;
+    hg_fingerprint model;
     hg_hardware_text hardware; /* with the kernels' version */
-    hg_digest samples;         /* zeroed for those of hg_samples_invent */
+    hg_fingerprint samples;    /* zeroed for those of hg_samples_invent */
     hg_measure measure;
     hg_objective objective;
     double max_ns; /* or 0 */
+    size_t batch;  /* the costs are of so many requests at once; 0 for one */
 } hg_book_key;
 
 /* Empty when zeroed. */
@@ -58,6 +59,9 @@ typedef struct {
     hg_arena arena;
     hg_book_key key;
     hg_cost exact_cost;
+    const hg_calibration *calibration; /* that the plans point to; or NULL */
+    const void *calibration_data;
+    size_t calibration_bytes;
     hg_verified_plan plans[HG_MAX_BUDGETS];
     hg_verdict verdicts[HG_MAX_BUDGETS];
     hg_curve_point *curve;        /* by rising error */
@@ -69,6 +73,11 @@ typedef struct {
  * config.json. */
 HG_MUST_CHECK hg_status hg_book_key_fill(hg_book_key *key, const hg_model *model, const char *folder,
                                          const hg_device_list *devices, hg_error *err);
+
+/* Whether it is inside the latency limit. */
+static inline bool hg_book_allows(const hg_book *book, hg_cost cost) {
+    return !book->key.max_ns || cost.ns <= book->key.max_ns;
+}
 
 /* The cheapest plan whose bound is inside the budget, searched for or not; or NULL, which means exact. */
 const hg_verified_plan *hg_book_choose(const hg_book *book, hg_budget budget);

@@ -42,8 +42,11 @@ hg_engine *bench_engine(bench *b, hg_precision prefill, hg_precision decode) {
     size_t count;
     hg_model_layers(b->model, &count);
     hg_plan plan = {.layers = hg_arena_array(&b->arena, count, sizeof *plan.layers, &b->err)};
-    for (size_t i = 0; i < count; i++) plan.layers[i].precision = prefill;
-    (void)decode;
+    if (decode != prefill) plan.decode_layers = hg_arena_array(&b->arena, count, sizeof *plan.layers, &b->err);
+    for (size_t i = 0; i < count; i++) {
+        plan.layers[i].precision = prefill;
+        if (plan.decode_layers) plan.decode_layers[i].precision = decode;
+    }
     hg_engine *engine;
     expect_ok(hg_engine_create(b->model, &plan, &b->devices, &engine, &b->err), &b->err);
     return engine;

@@ -136,33 +136,34 @@ static void several_inputs_come_from_a_folder_each(void **state) {
     bench_close(&b);
 }
 
-static hg_digest digest_of_text(bench *b, const char *folder, const char *name, const char *data, size_t bytes) {
+static hg_fingerprint fingerprint_of_text(bench *b, const char *folder, const char *name, const char *data,
+                                          size_t bytes) {
     samples_write_bytes(folder, name, data, bytes ? bytes : strlen(data));
     bench_read(b, folder);
     unlink(scratch_join(scratch_join(folder, "samples").text, name).text);
-    return hg_sample_set_digest(&b->set);
+    return hg_sample_set_fingerprint(&b->set);
 }
 
 static void text_is_the_same_however_it_was_saved(void **state) {
     test_checkpoint_write(*state, &(test_checkpoint){.architecture = "BertModel"});
     bench b;
     bench_open(&b, *state);
-    const hg_digest clean = digest_of_text(&b, *state, "a.txt", "ab\nc\xc3\xa9\n", 0);
+    const hg_fingerprint clean = fingerprint_of_text(&b, *state, "a.txt", "ab\nc\xc3\xa9\n", 0);
     assert_int_equal(b.set.count, 2);
-    const hg_digest others[] = {
-        digest_of_text(&b, *state, "a.txt",
-                       "\xef\xbb\xbf"
-                       "ab\r\n\r\n c\xc3\xa9 \r\nab",
-                       0),
-        digest_of_text(&b, *state, "a", "c\xc3\xa9\rab\r", 0),
-        digest_of_text(&b, *state, "a.txt",
-                       "\xff\xfe"
-                       "a\0b\0\r\0\n\0c\0\xe9\0",
-                       14),
-        digest_of_text(&b, *state, "a.jsonl", "{\"text\": \"ab\"}\n{oops\n\"c\\u00e9\"\n", 0),
+    const hg_fingerprint others[] = {
+        fingerprint_of_text(&b, *state, "a.txt",
+                            "\xef\xbb\xbf"
+                            "ab\r\n\r\n c\xc3\xa9 \r\nab",
+                            0),
+        fingerprint_of_text(&b, *state, "a", "c\xc3\xa9\rab\r", 0),
+        fingerprint_of_text(&b, *state, "a.txt",
+                            "\xff\xfe"
+                            "a\0b\0\r\0\n\0c\0\xe9\0",
+                            14),
+        fingerprint_of_text(&b, *state, "a.jsonl", "{\"text\": \"ab\"}\n{oops\n\"c\\u00e9\"\n", 0),
     };
     for (size_t i = 0; i < HG_COUNT(others); i++) assert_memory_equal(&others[i], &clean, sizeof clean);
-    digest_of_text(&b, *state, "latin.txt", "caf\xe9 noir", 0);
+    fingerprint_of_text(&b, *state, "latin.txt", "caf\xe9 noir", 0);
     expect_skipped(&b, "UTF-8");
     bench_invent(&b);
     assert_int_equal(b.set.count, HG_MAX_SAMPLES);
@@ -174,8 +175,9 @@ static void a_reranker_gets_pairs(void **state) {
                                                      .config = "{'id2label': {'0': 'LABEL_0'}}"});
     bench b;
     bench_open(&b, *state);
-    const hg_digest tabs = digest_of_text(&b, *state, "a.tsv", "why\tso\n", 0);
-    const hg_digest json = digest_of_text(&b, *state, "a.jsonl", "{\"query\": \"why\", \"document\": \"so\"}", 0);
+    const hg_fingerprint tabs = fingerprint_of_text(&b, *state, "a.tsv", "why\tso\n", 0);
+    const hg_fingerprint json =
+        fingerprint_of_text(&b, *state, "a.jsonl", "{\"query\": \"why\", \"document\": \"so\"}", 0);
     assert_memory_equal(&tabs, &json, sizeof tabs);
     bench_invent(&b);
     assert_int_equal(b.set.count, HG_MAX_SAMPLES);
@@ -191,7 +193,7 @@ static void a_decoder_gets_passages_that_do_not_overlap(void **state) {
     bench_open(&b, *state);
     hg_text prose = {.arena = &b.arena, .err = &b.err};
     for (int i = 1000; i < 3000; i++) hg_text_print(&prose, "%d ", i);
-    digest_of_text(&b, *state, "a.txt", prose.data, prose.bytes);
+    fingerprint_of_text(&b, *state, "a.txt", prose.data, prose.bytes);
     assert_int_equal(b.set.count, 15);
     bool is_seen[3000] = {0};
     for (size_t i = 0; i < b.set.count; i++) {
@@ -203,7 +205,7 @@ static void a_decoder_gets_passages_that_do_not_overlap(void **state) {
             is_seen[number] = true;
         }
     }
-    digest_of_text(&b, *state, "a.jsonl", "{\"messages\": [{\"role\": \"user\", \"content\": \"hi\"}]}", 0);
+    fingerprint_of_text(&b, *state, "a.jsonl", "{\"messages\": [{\"role\": \"user\", \"content\": \"hi\"}]}", 0);
     assert_int_equal(b.set.items[0]->tokens[0], TEST_TURN_START);
     bench_close(&b);
 }

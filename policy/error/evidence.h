@@ -16,15 +16,15 @@ typedef struct {
 
 /* Empty when zeroed. Each sample counts the same, however long it is. */
 typedef struct {
-    struct hg_moments {
+    struct hg_error_sums {
         double count, sums[3]; /* of the errors, their squares and their cubes */
     } parts[HG_PART_COUNT];
-} hg_tally;
+} hg_evidence;
 
-void hg_tally_add(hg_tally *tally, const hg_deviation *deviation);
+void hg_evidence_add(hg_evidence *evidence, const hg_deviation *deviation);
 /* The worse part's. */
-double hg_tally_mean(const hg_tally *tally);
+double hg_evidence_mean(const hg_evidence *evidence);
 /* A one-sided 99% confidence bound on that: Student's, widened for skew. Infinity with fewer than four samples. */
-double hg_tally_bound(const hg_tally *tally);
+double hg_evidence_bound(const hg_evidence *evidence);
 /* The bound that `times` as many samples like these would give. */
-double hg_tally_foreseen_bound(const hg_tally *tally, double times);
+double hg_evidence_foreseen_bound(const hg_evidence *evidence, double times);

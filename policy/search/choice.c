@@ -1,0 +1,246 @@
+/* From layers' errors to verified plans. Errors add only roughly, so the solver's frontier gives the order of the
+ * plans, and runs of the whole model say how far along it a budget reaches. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "policy/planner.h"
+#include "policy/search/parts.h"
+
+enum { FRONTIER_PLANS = 48, MOST_TRIALS = FRONTIER_PLANS + HG_MAX_DEVICES * HG_PRECISION_COUNT };
+static const double least_saving = 0.01; /* that is worth a run, as a share of the cost */
+/* How much of a budget each try on the held-out samples aims at. Each try is one more chance of a false pass. */
+static const double aims[] = {1, 0.9, 0.75, 0.5};
+
+typedef struct {
+    hg_plan plan;
+    hg_cost cost;
+    double added_error; /* of its layers */
+    bool is_uniform, is_guided, is_judged;
+    hg_evidence guide, held_out;
+} trial;
+
+typedef struct {
+    hg_searcher *searcher;
+    trial *trials;
+    trial *frontier[FRONTIER_PLANS];
+    size_t trial_count;
+    int frontier_count;
+} chooser;
+
+static double cost_of(const chooser *self, const trial *each) {
+    return hg_objective_of(self->searcher->book->key.objective, each->cost);
+}
+
+/* Whether it is worth having beside `other`, which is NULL for the exact plan. */
+static bool improves_on(const chooser *self, const trial *each, const trial *other, double by_share) {
+    const hg_book *book = self->searcher->book;
+    if (!hg_book_allows(book, each->cost)) return false;
+    if (other) return cost_of(self, each) < (1 - by_share) * cost_of(self, other);
+    return !hg_book_allows(book, book->exact_cost) ||
+           cost_of(self, each) < (1 - least_saving) * hg_objective_of(book->key.objective, book->exact_cost);
+}
+
+/* Takes the plan, unless there is one like it. */
+static trial *trial_of(chooser *self, hg_plan plan, hg_cost cost) {
+    hg_plan_name(&plan, self->searcher->layer_count, self->searcher->request->devices);
+    for (trial *each = self->trials; each < self->trials + self->trial_count; each++)
+        if (strcmp(each->plan.id, plan.id) == 0) return each;
+    self->trials[self->trial_count] = (trial){plan, cost, .added_error = 0};
+    return &self->trials[self->trial_count++];
+}
+
+static hg_status guide(chooser *self, trial *each, hg_engine **kept) {
+    hg_searcher *searcher = self->searcher;
+    if (each->is_guided) return HG_OK;
+    each->is_guided = true;
+    return hg_searcher_run(searcher, &each->plan, &searcher->guide, searcher->guide.count, &each->guide, kept);
+}
+
+static hg_status judge(chooser *self, trial *each) {
+    hg_searcher *searcher = self->searcher;
+    if (each->is_judged) return HG_OK;
+    each->is_judged = true;
+    return hg_searcher_run(searcher, &each->plan, &searcher->held_out, searcher->held_out.count, &each->held_out, NULL);
+}
+
+static bool fits_memory(const hg_search_request *request, const hg_prediction *prediction) {
+    for (size_t device = 0; request->free_bytes && device < request->devices->count; device++)
+        if (prediction->bytes[device] > (double)request->free_bytes[device]) return false;
+    return true;
+}
+
+static hg_status try_uniform_plans(chooser *self) {
+    hg_searcher *searcher = self->searcher;
+    searcher->stage = "trying uniform plans";
+    for (size_t i = 0; i < searcher->format_count; i++) {
+        hg_format *format = &searcher->formats[i];
+        hg_plan plan;
+        HG_TRY(hg_searcher_start_plan(searcher, &searcher->arena, &plan));
+        for (size_t layer = 0; layer < searcher->layer_count; layer++)
+            hg_searcher_place(searcher, &plan, layer, format->placement);
+        const hg_prediction prediction = hg_costs_predict(searcher->costs, &plan);
+        format->uniform_error = INFINITY;
+        if (!prediction.is_possible || !fits_memory(searcher->request, &prediction)) continue;
+        trial *uniform = trial_of(self, plan, prediction.total);
+        uniform->is_uniform = true;
+        searcher->share = (double)i / (double)searcher->format_count;
+        HG_TRY(guide(self, uniform, &format->holder));
+        format->uniform_error = hg_evidence_mean(&uniform->guide);
+    }
+    return HG_OK;
+}
+
+static hg_status solve(chooser *self) {
+    hg_searcher *searcher = self->searcher;
+    const hg_goal goal = {searcher->book->key.objective,
+                          hg_searcher_layer_error,
+                          searcher,
+                          searcher->book->key.max_ns,
+                          searcher->request->free_bytes,
+                          .splits_phases = hg_model_has_phases(searcher->request->subject->model)};
+    hg_solution *solutions;
+    size_t count;
+    const hg_status status =
+        hg_solve_frontier(searcher->costs, &goal, FRONTIER_PLANS, &searcher->arena, &solutions, &count, searcher->err);
+    if (status != HG_OK) return status == HG_NOT_FOUND ? HG_OK : status;
+    for (hg_solution *each = solutions; each < solutions + count; each++) {
+        if (!improves_on(self, &(trial){.cost = each->cost}, NULL, 0)) continue;
+        each->plan.calibration = searcher->book->calibration;
+        trial *added = self->frontier[self->frontier_count++] = trial_of(self, each->plan, each->cost);
+        added->added_error = each->error;
+    }
+    return HG_OK;
+}
+
+static double foreseen_bound(const chooser *self, const trial *each) {
+    const hg_searcher *searcher = self->searcher;
+    return hg_evidence_foreseen_bound(&each->guide, (double)searcher->held_out.count / (double)searcher->guide.count);
+}
+
+/* The last plan of the frontier that looks as if it would pass, or else the first. Earlier budgets' runs narrow it. */
+static hg_status bisect(chooser *self, double limit, int *out) {
+    int passed = 0, failed = self->frontier_count;
+    for (int at = 0; at < failed; at++)
+        if (self->frontier[at]->is_guided)
+            *(foreseen_bound(self, self->frontier[at]) <= limit ? &passed : &failed) = at;
+    while (failed - passed > 1) {
+        const int middle = (passed + failed) / 2;
+        HG_TRY(guide(self, self->frontier[middle], NULL));
+        *(foreseen_bound(self, self->frontier[middle]) <= limit ? &passed : &failed) = middle;
+    }
+    *out = passed;
+    return HG_OK;
+}
+
+/* Moves on or back from there, by how far each bound is from the limit. */
+static hg_status judge_frontier(chooser *self, double limit) {
+    if (!self->frontier_count) return HG_OK;
+    int at, passed = -1, failed = self->frontier_count;
+    HG_TRY(bisect(self, limit, &at));
+    for (size_t next = 1;; next++) {
+        trial *each = self->frontier[at];
+        HG_TRY(judge(self, each));
+        const double bound = hg_evidence_bound(&each->held_out);
+        *(bound <= limit ? &passed : &failed) = at;
+        if (next == HG_COUNT(aims) || failed - passed < 2) return HG_OK;
+        const double aim = each->added_error * hg_as_errors_add(self->searcher, aims[next] * limit / bound);
+        for (at = failed - 1; at > passed + 1 && !(self->frontier[at]->added_error <= aim);) at--;
+        if (isinf(bound)) at = (passed + failed) / 2;
+        if (passed >= 0 && (self->frontier[at]->added_error > aim ||
+                            !improves_on(self, self->frontier[at], self->frontier[passed], least_saving)))
+            return HG_OK;
+    }
+}
+
+static const trial *cheapest_inside(const chooser *self, double limit) {
+    const trial *best = NULL;
+    for (const trial *each = self->trials; each < self->trials + self->trial_count; each++)
+        if (each->is_judged && hg_evidence_bound(&each->held_out) <= limit && improves_on(self, each, best, 0))
+            best = each;
+    return best;
+}
+
+/* A uniform plan that would be cheaper gets its own chance, unless its mean is far out. */
+static hg_status judge_uniform_plans(chooser *self, double limit) {
+    for (trial *each = self->trials; each < self->trials + self->trial_count; each++)
+        if (each->is_uniform && hg_evidence_mean(&each->guide) <= 2 * limit &&
+            improves_on(self, each, cheapest_inside(self, limit), 0))
+            HG_TRY(judge(self, each));
+    return HG_OK;
+}
+
+static void explain_exact(const chooser *self, hg_error *reason) {
+    const hg_searcher *searcher = self->searcher;
+    double least = INFINITY;
+    for (const trial *each = self->trials; each < self->trials + self->trial_count; each++)
+        if (each->is_judged) least = fmin(least, hg_evidence_bound(&each->held_out));
+    if (isfinite(least))
+        hg_error_set(reason, "no cheaper plan meets it: the least bound on any was %.2g", least);
+    else if (searcher->refusal.text[0])
+        hg_error_set(reason, "no cheaper plan could be run: %.400s", searcher->refusal.text);
+    else if (searcher->book->key.max_ns && !self->frontier_count)
+        hg_error_set(reason, "no plan is both cheaper and inside the latency limit");
+    else
+        hg_error_set(reason, self->frontier_count ? "cheaper plans give NaN, or outputs of other shapes"
+                                                  : "no plan is cheaper than f32 on this hardware");
+}
+
+static hg_status enter_choice(chooser *self, hg_verdict *verdict) {
+    hg_searcher *searcher = self->searcher;
+    hg_book *book = searcher->book;
+    const trial *best = cheapest_inside(self, hg_budget_limit(verdict->budget, book->key.measure));
+    if (!best) {
+        explain_exact(self, &verdict->reason);
+        return HG_OK;
+    }
+    for (size_t i = 0; i < book->plan_count; i++)
+        if (strcmp(book->plans[i].plan.id, best->plan.id) == 0) return HG_OK;
+    hg_verified_plan *entry = &book->plans[book->plan_count];
+    *entry = (hg_verified_plan){.cost = best->cost,
+                                hg_evidence_mean(&best->held_out),
+                                hg_evidence_bound(&best->held_out),
+                                searcher->held_out.count};
+    HG_TRY(hg_plan_copy(&best->plan, searcher->layer_count, &book->arena, &entry->plan, searcher->err));
+    book->plan_count++;
+    return HG_OK;
+}
+
+static int by_error(const void *a, const void *b) {
+    const hg_curve_point *first = a, *second = b;
+    return (first->error > second->error) - (first->error < second->error);
+}
+
+static hg_status enter_curve(const chooser *self) {
+    hg_book *book = self->searcher->book;
+    book->curve = hg_arena_array(&book->arena, self->trial_count, sizeof *book->curve, self->searcher->err);
+    if (!book->curve) return HG_NO_MEMORY;
+    for (const trial *each = self->trials; each < self->trials + self->trial_count; each++) {
+        const double error = hg_evidence_mean(each->is_judged ? &each->held_out : &each->guide);
+        if (!(each->is_guided || each->is_judged) || !isfinite(error)) continue;
+        hg_curve_point *point = &book->curve[book->curve_count++];
+        *point = (hg_curve_point){.cost = each->cost, error};
+        memcpy(point->id, each->plan.id, sizeof point->id);
+    }
+    qsort(book->curve, book->curve_count, sizeof *book->curve, by_error);
+    return HG_OK;
+}
+
+hg_status hg_searcher_choose(hg_searcher *searcher) {
+    hg_book *book = searcher->book;
+    chooser self = {searcher, .trials = hg_arena_array(&searcher->arena, MOST_TRIALS, sizeof(trial), searcher->err)};
+    if (!self.trials) return HG_NO_MEMORY;
+    HG_TRY(try_uniform_plans(&self));
+    HG_TRY(hg_searcher_probe(searcher, hg_budget_limit(book->verdicts[0].budget, book->key.measure),
+                             hg_budget_limit(book->verdicts[book->verdict_count - 1].budget, book->key.measure)));
+    HG_TRY(solve(&self));
+    searcher->stage = "verifying plans";
+    for (size_t i = 0; i < book->verdict_count; i++) {
+        searcher->share = (double)i / (double)book->verdict_count;
+        const double limit = hg_budget_limit(book->verdicts[i].budget, book->key.measure);
+        HG_TRY(judge_frontier(&self, limit));
+        HG_TRY(judge_uniform_plans(&self, limit));
+    }
+    for (size_t i = 0; i < book->verdict_count; i++) HG_TRY(enter_choice(&self, &book->verdicts[i]));
+    return enter_curve(&self);
+}
