@@ -34,7 +34,9 @@ hg_status hg_card_open(hg_card *card, const char *address, const hg_xclbin *xclb
         return hg_fail(err, HG_DEVICE, "it does not load this xclbin, which is for the platform '%s'",
                        xclbin->platform);
     card->kernel = xrtPLKernelOpenExclusive(card->device, xclbin->uuid, HG_CORE_KERNEL);
-    if (!card->kernel) return hg_fail(err, HG_DEVICE, "XRT cannot open its kernel, which another process may hold");
+    if (!card->kernel)
+        return hg_fail(err, HG_DEVICE,
+                       "XRT cannot open its kernel: another process holds it, or the xclbin is damaged");
     HG_TRY(identify(card, err));
     card->run = xrtRunOpen(card->kernel);
     return card->run ? HG_OK : hg_fail(err, HG_DEVICE, "XRT cannot make a run of its kernel");

@@ -33,7 +33,7 @@ static void open_fpgas(hg_options *options, hg_devices *devices) {
 static bool insists_on_int8(const hg_options *options) {
     for (size_t i = 0; i < options->service.registry.pins.pin_count; i++)
         if (options->pins[i].has_precision && options->pins[i].precision == HG_PRECISION_INT8) return true;
-    return options->fpga;
+    return options->fpga && options->service.registry.pins.precision == HG_PRECISION_INT8;
 }
 
 hg_status hg_command_open_devices(hg_options *options, hg_devices *devices, hg_error *err) {

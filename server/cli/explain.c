@@ -166,10 +166,12 @@ static void print_summary(const explanation *self) {
     for (size_t i = 0; i < self->devices->count; i++) {
         const hg_device *device = self->devices->devices[i];
         if (hg_draft_devices(&self->lane->draft) >> i & 1) printf("%s is %s\n", device->name, device->description);
+        if (hg_draft_devices(&self->lane->draft) >> i & 1 && device->only_layers)
+            printf("  its layers' times are cycles at that clock, without the host's part\n");
         for (hg_precision precision = 0; precision < HG_PRECISION_COUNT; precision++)
             if (self->peaks[i][precision] > 0)
-                printf("  its measured peak in %s is %.1f Gop/s\n", hg_precision_name(precision),
-                       self->peaks[i][precision] / 1e9);
+                printf("  its %speak in %s is %.1f Gop/s\n", device->only_layers ? "" : "measured ",
+                       hg_precision_name(precision), self->peaks[i][precision] / 1e9);
     }
     printf(
         "Under plan %s a whole run takes %.3f ms, the best of %d. The first, which binds the shapes, took %.3f ms.\n",
