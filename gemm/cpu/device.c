@@ -282,8 +282,9 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
         self->base.precisions |= 1u << (*each)->precision;
         features_used |= (*each)->needs;
     }
-    snprintf(self->base.description, sizeof self->base.description, "%s, %d thread%s, %s kernels",
-             hg_cpu_read_brand().text, threads, threads == 1 ? "" : "s", hg_cpu_isa_name(features_used));
+    snprintf(self->base.description, sizeof self->base.description, "%s, %d thread%s, %s kernels%s",
+             hg_cpu_read_brand().text, threads, threads == 1 ? "" : "s", hg_cpu_isa_name(features_used),
+             options->keeps_int8 && !(features_used & HG_CPU_AVX512_VNNI) ? ", true int8" : "");
     hg_cpu_meter_options meter = {.powercap_folder = options->powercap_folder,
                                   .threads = threads,
                                   .idle_watts = options->idle_watts,

@@ -5,7 +5,8 @@ enum { PROMPT = 19 };
 
 /* A prompt in two pieces. A run that fails is tried again, and must then succeed. */
 static void prefill_with_retries(transformer *t, const sample *s, float *logits, bool *has_failed) {
-    const hg_piece pieces[] = {sample_piece(s, 0, PROMPT - 2, 0), sample_piece(s, PROMPT - 2, 2, 1)};
+    hg_piece pieces[] = {sample_piece(s, 0, PROMPT - 2, 0), sample_piece(s, PROMPT - 2, 2, 1)};
+    pieces[1].phase = HG_PHASE_DECODE;
     hg_forward_result result;
     for (size_t i = 0; i < HG_COUNT(pieces); i++) {
         hg_status status = hg_forward_run(t->forward, &pieces[i], 1, &result, &t->err);
@@ -33,6 +34,7 @@ static void each_request_for_memory_may_fail(void **state) {
         has_failed = false;
         fail_allocation(++nth);
         hg_status status = transformer_load(&t, scratch_join(*state, "model.onnx").text, HG_PRECISION_W8);
+        t.decode_layers = t.layers;
         if (status == HG_OK) status = transformer_place(&t);
         if (status == HG_OK) prefill_with_retries(&t, &s, actual, &has_failed);
         has_failed |= stop_failing();

@@ -91,7 +91,8 @@ hg_status transformer_load(transformer *t, const char *path, hg_precision precis
 
 hg_status transformer_place(transformer *t) {
     const size_t pages = hg_model_sequence_traits(t->model)->kind == HG_SEQUENCES_DECODER ? MAX_PAGES : 0;
-    HG_TRY(hg_engine_create(t->model, &(hg_plan){.layers = t->layers}, &t->devices, &t->engine, &t->err));
+    HG_TRY(hg_engine_create(t->model, &(hg_plan){.layers = t->layers, .decode_layers = t->decode_layers}, &t->devices,
+                            &t->engine, &t->err));
     HG_TRY(hg_forward_create(t->engine, pages, MAX_TOKENS, &t->forward, &t->err));
     return hg_forward_resize(t->forward, pages, &t->err);
 }

@@ -28,7 +28,7 @@ typedef struct {
     hg_model *model;
     hg_engine *engine;
     hg_forward *forward;
-    hg_placement layers[32];
+    hg_placement layers[32], *decode_layers;
     hg_arena arena;
     hg_error err;
 } transformer;

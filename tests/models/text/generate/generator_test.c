@@ -21,6 +21,7 @@ typedef struct {
 } transcript;
 
 typedef struct {
+    const hg_engine *engine;
     hg_text_job job;
     hg_sequence sequences[MAX_SEQUENCES];
     transcript heard[MAX_SEQUENCES];
@@ -48,6 +49,7 @@ static request *request_create(rig *r, size_t count, int theme, size_t prompt_co
     assert_non_null(q);
     unsigned short state[3] = {theme, 1, 2};
     for (size_t i = 0; i < prompt_count; i++) q->prompt[i] = (int32_t)(nrand48(state) % TOY_END);
+    q->engine = &r->engine;
     q->job = (hg_text_job){.sequences = q->sequences, .count = count, .budget = &r->budget};
     for (size_t i = 0; i < count; i++)
         q->sequences[i] =
@@ -63,11 +65,16 @@ static request *request_create(rig *r, size_t count, int theme, size_t prompt_co
     return q;
 }
 
-static void rig_init(rig *r, hg_generator_limits limits) {
+static void rig_init_phased(rig *r, hg_generator_limits limits, bool has_phases) {
+    static hg_placement anywhere;
     hg_error err;
-    *r = (rig){.engine = {.budget = &r->budget, .page_bytes = PAGE_BYTES}, .budget.limit_bytes = BUDGET_BYTES};
+    *r = (rig){
+        .engine = {.plan.decode_layers = has_phases ? &anywhere : NULL, .budget = &r->budget, .page_bytes = PAGE_BYTES},
+        .budget.limit_bytes = BUDGET_BYTES};
     expect_ok(hg_generator_create(&r->engine, &toy_text, limits, &r->budget, &r->generator, &err), &err);
 }
+
+static void rig_init(rig *r, hg_generator_limits limits) { rig_init_phased(r, limits, false); }
 
 static void rig_fini(rig *r) {
     hg_generator_trim(r->generator);
@@ -96,7 +103,7 @@ static void run_alone(rig *r, request *q) {
     let_go(r, q);
 }
 
-static void expect_plain_answer(const hg_sequence *sequence) {
+static void expect_plain_answer(const hg_engine *engine, const hg_sequence *sequence) {
     hg_arena arena = {0};
     hg_sampler sampler;
     hg_error err;
@@ -113,6 +120,7 @@ static void expect_plain_answer(const hg_sequence *sequence) {
             tokens[at] = hg_sampler_draw(&sampler, &sequence->sampling, at - sequence->prompt_count, logits);
         hg_token_event event = {.id = tokens[at]};
         hg_sampler_score(&sampler, logits, &event, NULL);
+        tokens[at] = toy_key(engine, tokens[at], at < sequence->prompt_count ? HG_PHASE_PREFILL : HG_PHASE_DECODE);
         assert_int_equal(heard->ids[told], event.id);
         assert_true(heard->logprobs[told] == event.logprob);
         has_ended = event.id == TOY_END && !sequence->ignores_end;
@@ -125,7 +133,7 @@ static void expect_plain_answer(const hg_sequence *sequence) {
 }
 
 static void check_and_free(request *q) {
-    for (size_t i = 0; i < q->job.count; i++) expect_plain_answer(&q->sequences[i]);
+    for (size_t i = 0; i < q->job.count; i++) expect_plain_answer(q->engine, &q->sequences[i]);
     free(q);
 }
 
@@ -173,12 +181,28 @@ static void crowds_in_small_caches_change_no_answer(void **state) {
     for (int trial = 0; trial < 60; trial++) {
         rig r;
         size_t pages = 1 + lrand48() % 20;
-        rig_init(&r, (hg_generator_limits){pages, 1 + lrand48() % 8, 2 + lrand48() % 70});
+        rig_init_phased(&r, (hg_generator_limits){pages, 1 + lrand48() % 8, 2 + lrand48() % 70}, trial % 5 < 2);
         if (trial % 3 == 1) pages = r.engine.affordable_pages = 1 + lrand48() % pages;
         if (trial % 4 == 1) r.engine.affordable_tokens = 1 + lrand48() % 9;
         run_crowd(&r, hg_min(pages, 7) * HG_PAGE_TOKENS);
         rig_fini(&r);
     }
+}
+
+/* The second prompt is the first one and its answer, as in a chat. */
+static void decoded_keys_never_stand_in_for_a_prompt(void **state) {
+    (void)state;
+    rig r;
+    rig_init_phased(&r, (hg_generator_limits){60, 4, 64}, true);
+    request *first = request_create(&r, 1, 1, 20, 40), *second = request_create(&r, 1, 1, 60, 4);
+    run_alone(&r, first);
+    memcpy(second->prompt + 20, first->heard[0].ids, 40 * sizeof *second->prompt);
+    r.engine.computed_tokens = 0;
+    run_alone(&r, second);
+    assert_int_equal(r.engine.computed_tokens, 60 - HG_PAGE_TOKENS + 3);
+    check_and_free(first);
+    check_and_free(second);
+    rig_fini(&r);
 }
 
 /* Three texts of 20 pages each have memory for 65, of which replies come to take 40, or each step 30. */
@@ -325,6 +349,7 @@ static void end_tokens_wait_for_the_grammar_and_the_least_length(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(crowds_in_small_caches_change_no_answer),
+        cmocka_unit_test(decoded_keys_never_stand_in_for_a_prompt),
         cmocka_unit_test(the_cache_gives_way_to_replies_and_activations),
         cmocka_unit_test(prompts_are_reused_inside_their_scope_only),
         cmocka_unit_test(choices_compute_their_prompt_once_and_run_together),

@@ -30,6 +30,7 @@ hg_status hg_forward_create(hg_engine *engine, size_t max_pages, int64_t max_pos
     return HG_OK;
 }
 
+const hg_plan *hg_engine_plan(const hg_engine *engine) { return &engine->plan; }
 void hg_forward_page_bytes(const hg_engine *engine, size_t bytes[HG_MAX_DEVICES]) { bytes[0] = engine->page_bytes; }
 void hg_forward_destroy(hg_forward *forward) { free(forward); }
 void hg_forward_trim(hg_forward *forward) { (void)forward; }
@@ -70,7 +71,8 @@ hg_status hg_forward_run(hg_forward *forward, const hg_piece *pieces, size_t cou
     engine->computed_tokens += token_count;
     engine->most_pieces = hg_max(engine->most_pieces, count);
     for (const hg_piece *piece = pieces; piece < pieces + count; piece++)
-        for (int32_t i = 0; i < piece->count; i++) *slot(forward, piece, piece->first_position + i) = piece->tokens[i];
+        for (int32_t i = 0; i < piece->count; i++)
+            *slot(forward, piece, piece->first_position + i) = toy_key(engine, piece->tokens[i], piece->phase);
     for (const hg_piece *piece = pieces; piece < pieces + count; piece++) {
         int32_t seen[TOY_MAX_LENGTH] = {0}, end = piece->first_position + piece->count;
         assert_in_range(piece->count, hg_max(piece->wanted_count, 1), TOY_STEP_TOKENS);
