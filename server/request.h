@@ -46,7 +46,12 @@ struct hg_request {
     const char *cache_scope; /* only requests with the same text here share cached prompts; or NULL */
 
     hg_request_callback *on_computed, *on_recorded;
-    void *context; /* the route's */
+    bool defers_start; /* an idle worker sleeps on until hg_service_start_deferred, for more may come at once */
+
+    /* The route's. */
+    void *context;
+    bool is_submitted;
+    atomic_bool has_hung_up;
 
     /* For `on_recorded`. If false the row could not be committed, and the reply is a 503 with `job.error`. */
     bool is_recorded;

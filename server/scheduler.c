@@ -147,6 +147,7 @@ hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_track *track, hg_reque
     request->queued_ns = hg_now_ns();
     request->input_bytes = lane->model ? input_bytes(lane->model, request) : 0;
     request->track = &lane->first;
+    const bool defers_start = request->defers_start;
     hg_worker *woken = NULL;
     pthread_mutex_lock(&scheduler->mutex);
     hg_status status = check_ready(scheduler, lane, err);
@@ -160,8 +161,16 @@ hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_track *track, hg_reque
         if (!woken) woken = claim_idle_worker(scheduler, request->track);
     }
     pthread_mutex_unlock(&scheduler->mutex);
-    if (woken) pthread_cond_signal(&woken->has_work);
+    if (woken && defers_start)
+        woken->is_owed_signal = true;
+    else if (woken)
+        pthread_cond_signal(&woken->has_work);
     return status;
+}
+
+void hg_scheduler_start_deferred(hg_scheduler *scheduler) {
+    for (hg_worker *each = scheduler->workers; each < scheduler->workers + scheduler->worker_count; each++)
+        if (atomic_exchange(&each->is_owed_signal, false)) pthread_cond_signal(&each->has_work);
 }
 
 bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request) {

@@ -34,6 +34,7 @@ bool hg_scheduler_is_idle(const hg_scheduler *scheduler);
 HG_MUST_CHECK hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane, hg_error *err);
 HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_track *track, hg_request *request,
                                             hg_error *err);
+void hg_scheduler_start_deferred(hg_scheduler *scheduler);
 bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request);
 hg_backlog hg_scheduler_backlog(hg_scheduler *scheduler, hg_lane *lane);
 void hg_scheduler_reclaim_memory(hg_scheduler *scheduler);

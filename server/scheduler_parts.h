@@ -9,7 +9,8 @@ typedef struct {
     pthread_t thread;
     pthread_cond_t has_work;
     bool is_idle;
-    hg_track *track; /* whose turn is next: each track has one for each kind of request */
+    atomic_bool is_owed_signal; /* it was claimed for a request that defers the start */
+    hg_track *track;            /* whose turn is next: each track has one for each kind of request */
     hg_request_kind kind;
     uint64_t longest_run_ns, last_longest_run_ns; /* of this round of turns, and of the one before */
 } hg_worker;

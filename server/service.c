@@ -1,7 +1,6 @@
 /* Ties the registry, the scheduler, the meters and the ledger together. */
 #include "server/service_setup.h"
 
-#include <inttypes.h>
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -151,9 +150,13 @@ static uint64_t next_id_bits(hg_service *service) {
 
 /* RFC 9562: milliseconds, the version, a 12-bit fraction of a millisecond, the variant and 62 random bits. */
 static void format_id(char id[HG_ROW_ID_BYTES], uint64_t time_us, uint64_t bits) {
-    uint64_t time_ms = time_us / 1000;
-    snprintf(id, HG_ROW_ID_BYTES, "%08x-%04x-7%03x-%04x-%012" PRIx64, (uint32_t)(time_ms >> 16), (uint16_t)time_ms,
-             (unsigned)(time_us % 1000 * 4096 / 1000), (unsigned)(bits >> 50 | 0x8000), bits & 0xffffffffffff);
+    const uint64_t halves[] = {time_us / 1000 << 16 | 0x7000 | time_us % 1000 * 4096 / 1000, bits >> 2 | UINT64_C(1)
+                                                                                                             << 63};
+    for (int digit = 0; digit < 32; digit++) {
+        if (digit >= 8 && digit <= 20 && digit % 4 == 0) *id++ = '-';
+        *id++ = "0123456789abcdef"[halves[digit / 16] >> (60 - digit % 16 * 4) & 15];
+    }
+    *id = '\0';
 }
 
 void hg_request_init(hg_request *request, hg_service *service) {
@@ -173,6 +176,8 @@ hg_status hg_service_submit(hg_service *service, const hg_served_model *model, h
     HG_TRY(hg_service_check_ready(service, err));
     return hg_scheduler_submit(service->scheduler, &lane_of(service, model)->first, request, err);
 }
+
+void hg_service_start_deferred(hg_service *service) { hg_scheduler_start_deferred(service->scheduler); }
 
 bool hg_service_cancel(hg_service *service, hg_request *request) {
     return hg_scheduler_cancel(service->scheduler, request);

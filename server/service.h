@@ -77,6 +77,9 @@ void hg_request_fini(hg_request *request);
 HG_MUST_CHECK hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request,
                                           hg_error *err);
 
+/* Must follow the submission of requests that have `defers_start`. */
+void hg_service_start_deferred(hg_service *service);
+
 /* For a caller that hung up. True if the request was still waiting: `on_computed` will then not be called. Otherwise
  * a text or speech request stops after the step that is under way, and `on_computed` follows, with HG_BUSY unless it
  * was done. */

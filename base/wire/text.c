@@ -23,7 +23,11 @@ char *hg_text_reserve(hg_text *text, size_t bytes) {
 }
 
 void hg_text_print(hg_text *text, const char *format, ...) {
-    size_t length = 0;
+    size_t length = strcspn(format, "%");
+    if (length && !format[length]) {
+        hg_text_add(text, format, length);
+        return;
+    }
     for (char *at; (at = hg_text_reserve(text, length + 1));) {
         size_t room = text->capacity_bytes - text->bytes;
         va_list args;

@@ -20,9 +20,6 @@ typedef struct {
     const hg_served_model *served;
     hg_infer_request message;
 
-    bool is_submitted; /* the event loop's */
-    bool has_hung_up;  /* atomic */
-
     int status;
     const char *failure; /* with any status but 200 */
     hg_error error;
@@ -47,7 +44,7 @@ static void on_recorded(hg_request *request) {
     }
 }
 
-static bool has_hung_up(const inference *infer) { return __atomic_load_n(&infer->has_hung_up, __ATOMIC_RELAXED); }
+static bool has_hung_up(const inference *infer) { return infer->request.has_hung_up; }
 
 static void record(inference *infer, int status, const char *failure) {
     infer->status = has_hung_up(infer) ? HG_ROW_STATUS_HUNG_UP : status;
@@ -113,23 +110,7 @@ static void on_computed(hg_request *request) {
         hg_http_run_on_worker(infer->exchange, encode_and_record);
 }
 
-/* On the event loop, as is `on_hang_up`, so that a request is never cancelled while it is being queued. */
-static void submit(hg_http_exchange *exchange) {
-    inference *infer = exchange->state;
-    hg_error err = {""};
-    hg_status status =
-        has_hung_up(infer) ? HG_BUSY : hg_service_submit(exchange->context, infer->served, &infer->request, &err);
-    infer->is_submitted = status == HG_OK;
-    if (infer->is_submitted) return;
-    infer->error = err;
-    record_outcome(infer, status);
-}
-
-static void on_hang_up(hg_http_exchange *exchange) {
-    inference *infer = exchange->state;
-    __atomic_store_n(&infer->has_hung_up, true, __ATOMIC_RELAXED);
-    if (infer->is_submitted && hg_service_cancel(exchange->context, &infer->request)) record_outcome(infer, HG_OK);
-}
+static void submit(hg_http_exchange *exchange) { hg_api_submit(exchange, ((inference *)exchange->state)->served); }
 
 static hg_status read_message(inference *infer, bool *uses_body, hg_error *err) {
     const hg_http_exchange *exchange = infer->exchange;
@@ -184,35 +165,17 @@ static void parse_on_worker(hg_http_exchange *exchange) {
     if (parse_or_record(exchange->state)) hg_http_run_on_loop(exchange, submit);
 }
 
-static void on_release(hg_http_exchange *exchange) { hg_request_fini(exchange->state); }
-
-static inference *begin_inference(hg_http_exchange *exchange, hg_error *err) {
-    inference *infer = hg_arena_array(&exchange->arena, 1, sizeof *infer, err);
-    if (!infer) return NULL;
-    hg_request *request = &infer->request;
-    hg_request_init(request, exchange->context);
-    request->row.route = "/v2/models/{model}/infer";
-    request->row.model = exchange->arguments[0];
-    request->row.tenant = hg_http_tenant(exchange);
-    request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
-    request->job.arena = &request->arena;
-    request->on_computed = on_computed;
-    request->on_recorded = on_recorded;
-    infer->exchange = exchange;
-    infer->has_hung_up = hg_http_has_hung_up(exchange);
-    exchange->state = infer;
-    exchange->on_hang_up = on_hang_up;
-    exchange->on_release = on_release;
-    return infer;
-}
-
 void hg_api_infer(hg_http_exchange *exchange) {
     hg_error err;
-    inference *infer = begin_inference(exchange, &err);
+    inference *infer = hg_arena_array(&exchange->arena, 1, sizeof *infer, &err);
     if (!infer) {
         hg_http_send_error(exchange, 503, err.text);
         return;
     }
+    hg_api_begin_request(exchange, &infer->request, "/v2/models/{model}/infer", exchange->arguments[0]);
+    infer->request.on_computed = on_computed;
+    infer->request.on_recorded = on_recorded;
+    infer->exchange = exchange;
     if (exchange->refusal_status) {
         record(infer, exchange->refusal_status, exchange->refusal.text);
         return;

@@ -25,6 +25,44 @@ void hg_api_send_text(hg_http_exchange *exchange, const char *content_type, cons
     hg_http_send(exchange, 200, content_type, part, 1);
 }
 
+static void on_hang_up(hg_http_exchange *exchange) {
+    hg_request *request = exchange->state;
+    request->has_hung_up = true;
+    if (!request->is_submitted || !hg_service_cancel(exchange->context, request)) return;
+    request->job.status = HG_BUSY;
+    request->on_computed(request);
+}
+
+static void on_release(hg_http_exchange *exchange) { hg_request_fini(exchange->state); }
+
+void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const char *route, const char *model) {
+    hg_request_init(request, exchange->context);
+    request->row.route = route;
+    request->row.model = model;
+    request->row.tenant = hg_http_tenant(exchange);
+    request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
+    request->has_hung_up = hg_http_has_hung_up(exchange);
+    exchange->state = request;
+    exchange->on_hang_up = on_hang_up;
+    exchange->on_release = on_release;
+}
+
+static void start_deferred(void *service) { hg_service_start_deferred(service); }
+
+/* A worker that was woken for the first of many requests would take the loop's core, and run them one by one. */
+void hg_api_submit(hg_http_exchange *exchange, const hg_served_model *served) {
+    hg_request *request = exchange->state;
+    hg_error err = {""};
+    request->defers_start = true;
+    hg_http_after_turn(exchange, start_deferred);
+    hg_status status = request->has_hung_up ? HG_BUSY : hg_service_submit(exchange->context, served, request, &err);
+    request->is_submitted = status == HG_OK;
+    if (status == HG_OK) return;
+    request->job.status = status;
+    request->job.error = err;
+    request->on_computed(request);
+}
+
 void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan) {
     hg_http_add_header(exchange, "X-Request-Id", "%s", id);
     hg_http_add_header(exchange, "Helmgemm-Plan", "%s", plan);

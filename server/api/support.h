@@ -10,6 +10,13 @@ int hg_api_http_status(hg_status status);
 /* Replies with text that is in the exchange's arena, or with 503 if it failed to grow. */
 void hg_api_send_text(hg_http_exchange *exchange, const char *content_type, const hg_text *text);
 
+/* On the event loop. Readies the request, which is the first member of `exchange->state` from now on. If the caller
+ * hangs up, this sets `has_hung_up` and cancels the request; `on_computed` is still called. */
+void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const char *route, const char *model);
+/* On the event loop, so that a request is never cancelled while it is being queued. `on_computed` follows, with a
+ * refusal as the job's failure. */
+void hg_api_submit(hg_http_exchange *exchange, const hg_served_model *served);
+
 /* What every inference reply carries, though a stream gives its energy in its last event. */
 void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan);
 void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *row);

@@ -67,6 +67,10 @@ bool hg_http_has_hung_up(const hg_http_exchange *exchange);
 void hg_http_run_on_worker(hg_http_exchange *exchange, hg_http_task *task);
 void hg_http_run_on_loop(hg_http_exchange *exchange, hg_http_task *task);
 
+/* On the event loop. Calls the task, with the server's context, once the loop has dealt with every socket that was
+ * ready together with this one. A server has one such task, and calls it once however often it was asked to. */
+void hg_http_after_turn(hg_http_exchange *exchange, void (*task)(void *context));
+
 /* For the reply. Control characters in the value become spaces. A reply's headers hold about a kilobyte in all. */
 void hg_http_add_header(hg_http_exchange *exchange, const char *name, const char *format, ...) HG_PRINTF(3, 4);
 /* Sends the parts as one body, without copying them: they and their list, which is used up, live until the release. */

@@ -83,7 +83,8 @@ struct hg_http_server {
     char address[128];
     int listener, wake_descriptor;
     struct event_base *base;
-    struct event *acceptable, *woken, *accept_timer, *drain_timer;
+    struct event *acceptable, *woken, *accept_timer, *drain_timer, *turn_end;
+    void (*after_turn)(void *context);
     LIST_HEAD(, hg_http_connection) connections;
     size_t connection_count;
     bool is_draining;

@@ -76,6 +76,18 @@ void hg_http_run_on_loop(hg_http_exchange *exchange, hg_http_task *task) {
     post(call->connection->server, &call->connection->server->for_loop, call);
 }
 
+void hg_http_after_turn(hg_http_exchange *exchange, void (*task)(void *context)) {
+    hg_http_server *server = ((hg_http_call *)exchange)->connection->server;
+    server->after_turn = task;
+    event_active(server->turn_end, 0, 0);
+}
+
+static void on_turn_end(evutil_socket_t none, short what, void *context) {
+    (void)none, (void)what;
+    hg_http_server *server = context;
+    server->after_turn(server->site.context);
+}
+
 static void *run_worker(void *context) {
     hg_http_mailbox *mailbox = context;
     pthread_setname_np(pthread_self(), "hg-http-worker");
@@ -205,7 +217,8 @@ static hg_status create_events(hg_http_server *server, hg_error *err) {
     server->woken = event_new(server->base, server->wake_descriptor, EV_READ | EV_PERSIST, on_woken, server);
     server->accept_timer = evtimer_new(server->base, resume_accepting, server);
     server->drain_timer = evtimer_new(server->base, on_drain_timeout, server);
-    if (server->acceptable && server->woken && server->accept_timer && server->drain_timer &&
+    server->turn_end = evtimer_new(server->base, on_turn_end, server);
+    if (server->acceptable && server->woken && server->accept_timer && server->drain_timer && server->turn_end &&
         event_add(server->acceptable, NULL) == 0 && event_add(server->woken, NULL) == 0)
         return HG_OK;
     return hg_fail(err, HG_NO_MEMORY, "out of memory for the event loop");
@@ -268,7 +281,8 @@ void hg_http_drain(hg_http_server *server) {
 void hg_http_destroy(hg_http_server *server) {
     if (!server) return;
     hg_http_drain(server);
-    struct event *events[] = {server->acceptable, server->woken, server->accept_timer, server->drain_timer};
+    struct event *events[] = {server->acceptable, server->woken, server->accept_timer, server->drain_timer,
+                              server->turn_end};
     for (size_t i = 0; i < HG_COUNT(events); i++)
         if (events[i]) event_free(events[i]);
     if (server->base) event_base_free(server->base);

@@ -41,7 +41,7 @@ static void on_recorded(hg_request *request) {
         hg_openai_send_error(call->exchange, &call->fault);
 }
 
-static bool has_hung_up(const hg_openai_call *call) { return __atomic_load_n(&call->has_hung_up, __ATOMIC_RELAXED); }
+static bool has_hung_up(const hg_openai_call *call) { return call->request.has_hung_up; }
 
 static void release_state(hg_openai_call *call) {
     if (call->state && call->route->release) call->route->release(call);
@@ -80,7 +80,6 @@ static void on_computed(hg_request *request) {
     hg_http_run_on_worker(((hg_openai_call *)request)->exchange, finish_on_worker);
 }
 
-/* On the event loop, as is `on_hang_up`, so that a request is never cancelled while it is being queued. */
 static void submit(hg_http_exchange *exchange) {
     hg_openai_call *call = exchange->state;
     call->has_offered_stream = call->is_streamed;
@@ -88,19 +87,7 @@ static void submit(hg_http_exchange *exchange) {
         hg_api_add_identity_headers(exchange, call->request.row.id, call->served->plan);
         hg_http_offer_stream(exchange);
     }
-    hg_error err = {""};
-    hg_status status =
-        has_hung_up(call) ? HG_BUSY : hg_service_submit(exchange->context, call->served, &call->request, &err);
-    call->is_submitted = status == HG_OK;
-    if (call->is_submitted) return;
-    call->fault = (hg_openai_fault){.status = status, .error = err};
-    on_computed(&call->request);
-}
-
-static void on_hang_up(hg_http_exchange *exchange) {
-    hg_openai_call *call = exchange->state;
-    __atomic_store_n(&call->has_hung_up, true, __ATOMIC_RELAXED);
-    if (call->is_submitted && hg_service_cancel(exchange->context, &call->request)) on_computed(&call->request);
+    hg_api_submit(exchange, call->served);
 }
 
 static hg_status read_model(hg_openai_call *call, hg_fields *body) {
@@ -159,8 +146,6 @@ static void read_on_worker(hg_http_exchange *exchange) {
         record(call, status);
 }
 
-static void on_release(hg_http_exchange *exchange) { hg_request_fini(exchange->state); }
-
 void hg_openai_serve(hg_http_exchange *exchange, const hg_openai_route *route) {
     hg_openai_fault fault = {.status = HG_NO_MEMORY};
     hg_openai_call *call = hg_arena_array(&exchange->arena, 1, sizeof *call, &fault.error);
@@ -169,20 +154,12 @@ void hg_openai_serve(hg_http_exchange *exchange, const hg_openai_route *route) {
         return;
     }
     hg_request *request = &call->request;
-    hg_request_init(request, exchange->context);
-    request->row.route = route->path;
-    request->row.model = "";
-    request->row.tenant = hg_http_tenant(exchange);
-    request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
+    hg_api_begin_request(exchange, request, route->path, "");
     request->on_computed = on_computed;
     request->on_recorded = on_recorded;
     call->exchange = exchange;
     call->route = route;
     call->content_type = "application/json";
-    call->has_hung_up = hg_http_has_hung_up(exchange);
-    exchange->state = call;
-    exchange->on_hang_up = on_hang_up;
-    exchange->on_release = on_release;
     if (!exchange->refusal_status) {
         hg_http_run_on_worker(exchange, read_on_worker);
         return;

@@ -42,8 +42,7 @@ struct hg_openai_call {
     /* The way's own. */
     hg_text reply;
     struct iovec reply_part;
-    bool is_submitted, has_offered_stream;
-    bool has_hung_up; /* atomic */
+    bool has_offered_stream;
 };
 
 /* A route's handler calls this, also for a body that could not be read. */
