@@ -70,6 +70,8 @@ static hg_status open_connection(hg_ledger_file *file, const hg_ledger_options *
     HG_TRY(hg_sql_open(&file->sql, options->path, options->lock_wait_ms, err));
     sqlite3 *db = file->sql.db;
     HG_TRY(hg_schema_read_version(db, hg_schema_current(), &version, err));
+    if (version && version < hg_schema_current().version && options->on_news)
+        options->on_news(options->context, "the ledger is from an older release, and is being migrated");
     /* Debian's SQLite would write every pruned page again, as zeros. */
     HG_TRY(hg_sql_run(db, "PRAGMA journal_mode = WAL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -16384", err));
     HG_TRY(hg_sql_run(db, options->syncs_commits ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL", err));

@@ -118,7 +118,7 @@ static const char *const migrations[] = {
     "ALTER TABLE request_rows ADD COLUMN shares TEXT;\n"
     /* An index of the provisional rows would cost each request two more writes. Nearly all of them are the newest rows,
      * past the frontier, so only those that come in behind it are indexed. */
-    "CREATE TABLE frontier AS SELECT '' AS id;\n"
+    "CREATE TABLE frontier AS SELECT coalesce(max(id), '') AS id FROM request_rows;\n"
     "ALTER TABLE request_rows ADD COLUMN is_behind INTEGER;\n"
     "CREATE INDEX stragglers ON request_rows (id) WHERE settled = 0 AND is_behind;\n"
     "CREATE VIEW provisional_rows AS SELECT r.* FROM (\n"
