@@ -3,8 +3,9 @@
 import json
 import re
 import shutil
+import sqlite3
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -86,6 +87,7 @@ def test_a_server_without_requests_says_so(browser, tmp_path):
         page.evaluate("location.hash = 'since=2020-01-01&until=2020-01-02'")
         expect(page.locator("#power")).to_contain_text("No power recorded in this range")
         expect(page.locator("#events")).to_contain_text("No events")
+        expect(page.get_by_label("From")).to_have_value("2020-01-01T00:00")
         expect(page.locator("#summary")).not_to_contain_text(re.compile(r"\xa0\w?[JW]"))
 
 
@@ -198,6 +200,15 @@ def test_a_bad_range_and_a_lost_server_are_told(browser, base):
             expect(page.locator("#state")).to_have_text(state)
             expect(page.get_by_text("These figures are from")).to_have_count(int(is_offline))
             expect(page.locator("#requests tbody tr")).to_have_count(5)
+
+
+def test_a_ledger_that_cannot_be_written_is_told(browser, tmp_path):
+    with serving_tiny_models(tmp_path) as address, closing(sqlite3.connect(tmp_path / "ledger.db")) as ledger:
+        ledger.execute("begin immediate")
+        assert infer(address, "acme") == 503
+        with visiting(browser, f"http://{address}/") as page:
+            expect(page.locator("#alert")).to_contain_text(re.compile("No model can take requests: .*ledger"))
+        ledger.rollback()
 
 
 def test_it_fits_a_phone_and_is_legible_in_light_and_dark(browser, base):

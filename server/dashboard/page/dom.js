@@ -35,5 +35,6 @@ export const swatch = (colour) => make('i.swatch', { style: { background: colour
 
 export const empty = (title, detail) => make('div.empty', null, make('strong', null, title), detail);
 
-export const failure = (error) =>
-  make('div.empty.failed', null, make('strong', null, 'This could not be read'), error.message);
+/** It leaves out a cause that the alert at the top of the page already gives. */
+export const failure = (error) => make('div.empty.failed', null, make('strong', null, 'This could not be read'),
+  !find('#alert').textContent.includes(error.message) && error.message);

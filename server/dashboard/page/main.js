@@ -21,6 +21,13 @@ const toQuery = (fields) => new URLSearchParams(Object.entries(fields).filter(([
 const filtersOf = (view) => Object.fromEntries(GROUPS.map((key) => [key, view[key]]));
 const ifRead = (reply) => (reply instanceof Error ? undefined : reply);
 
+/** The zone is for a range such as "today". It is an offset, since the server may lack the zones' names. */
+function periodOf({ since, until }) {
+  const minutes = -new Date().getTimezoneOffset();
+  const hoursAndMinutes = new Date(Math.abs(minutes) * 60e3).toISOString().slice(11, 16);
+  return { since, until, tz: (minutes < 0 ? '-' : '+') + hoursAndMinutes };
+}
+
 function change(fields) {
   location.hash = toQuery({ ...readView(), ...fields });
 }
@@ -51,14 +58,14 @@ async function getLayers(models, view, signal) {
     }
     if (plans.get(model.name)?.plan !== model.plan)
       plans.set(model.name, await get(`models/${encodeURIComponent(model.name)}/plan`, {}, signal));
-    const energy = await get('energy/layers', { since: view.since, until: view.until, model: model.name }, signal);
+    const energy = await get('energy/layers', { ...periodOf(view), model: model.name }, signal);
     items.push({ model, plan: plans.get(model.name), energy });
   }
   return items;
 }
 
 async function getAll(view, signal) {
-  const report = (path, fields) => get(path, { since: view.since, until: view.until, ...fields }, signal);
+  const report = (path, fields) => get(path, { ...periodOf(view), ...fields }, signal);
   const filters = filtersOf(view);
   const points = Math.min(Math.max(Math.round(find('#power').offsetWidth / 4), 60), 300);
   const [served, meters, power, events, requests, ...shares] = await Promise.all([
@@ -126,6 +133,12 @@ function showState(word, alert) {
   fill(find('#alert'), alert);
 }
 
+function findTrouble({ served, meters }) {
+  if (meters instanceof Error) return meters.message;
+  if (!served.models?.length || served.models.some((model) => model.ready)) return null;
+  return `No model can take requests: ${(served.models.find((model) => model.plan) ?? served.models[0]).reason}`;
+}
+
 let underWay, timer, shown;
 
 async function refresh() {
@@ -144,15 +157,15 @@ async function refresh() {
   const isOffline = replies.served instanceof Unreachable;
   const keepsOld = isOffline && !isNewView;
   document.body.classList.toggle('stale', keepsOld);
-  if (!keepsOld) show(replies, view);
-  if (isNewView) showControls(view);
   if (isOffline) {
     const age = keepsOld ? ` These figures are from ${format.moment(shown.at)}.` : '';
     showState('Offline', `The server cannot be reached: ${replies.served.message}.${age} Trying again.`);
   } else {
     shown = { address, at: Date.now() };
-    showState(view.until ? 'Fixed range' : 'Live', replies.meters instanceof Error && replies.meters.message);
+    showState(view.until ? 'Fixed range' : 'Live', findTrouble(replies));
   }
+  if (!keepsOld) show(replies, view);
+  if (isNewView) showControls(view);
   // A long range changes slowly, and a slow report should not be asked for again at once.
   const pauseMs = isOffline ? 0 : Math.max((span?.until - span?.since) / 720 || 0, 10 * (Date.now() - startedAt));
   if (!document.hidden) timer = setTimeout(refresh, Math.min(Math.max(pauseMs, LEAST_PAUSE_MS), LONGEST_PAUSE_MS));
