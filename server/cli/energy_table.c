@@ -29,18 +29,19 @@ static bool is_named(const hg_column *column, const char *name) {
 static bool measure_column(const hg_report *report, const hg_sheet *sheet, shown_column *column) {
     const hg_column *names = &sheet->columns[column->index];
     bool has_content = is_named(names, "joules");
+    bool is_exact = false;
     double least = INFINITY, largest = 0;
     for (const hg_line *line = sheet->first; line; line = line->next) {
         const hg_cell cell = line->cells[column->index];
         const double size = cell.is_known && is_number(cell) ? fabs(value_of(cell)) : 0;
         has_content |= cell.is_known && (!is_number(cell) || size > 0);
+        is_exact = cell.type == HG_CELL_MILLIONTHS;
         if (size > 0) least = fmin(least, size);
         largest = fmax(largest, size);
     }
     const int most = largest > 0 ? MOST_DIGITS - 1 - (int)floor(log10(largest)) : 0;
     column->decimals = (int)hg_max(largest > 0 ? hg_min(LEAST_DIGITS - 1 - (int)floor(log10(least)), most) : 0, 0);
-    if (sheet->first->cells[column->index].type == HG_CELL_MILLIONTHS)
-        column->decimals = report->question->kind == HG_REPORT_BILL ? 6 : (int)hg_min(hg_max(most, 0), 6);
+    if (is_exact) column->decimals = report->question->kind == HG_REPORT_BILL ? 6 : (int)hg_min(hg_max(most, 0), 6);
     if (is_named(names, "cost")) column->decimals = (int)hg_max(column->decimals, 2);
     const hg_energy_factors *factors = &report->question->factors;
     return has_content && (!is_named(names, "kwh") || largest >= 0.001 || factors->has_price || factors->has_co2);
@@ -73,6 +74,7 @@ static void add_cell(hg_table *table, const hg_report *report, hg_cell cell, int
 }
 
 static hg_status print_sheet(const hg_report *report, const hg_sheet *sheet) {
+    if (!sheet->first) return HG_OK;
     shown_column columns[HG_TABLE_MAX_COLUMNS];
     const char *headings[HG_TABLE_MAX_COLUMNS];
     char alignments[HG_TABLE_MAX_COLUMNS + 1] = "";

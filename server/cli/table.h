@@ -3,7 +3,7 @@
 
 #include "base/wire/text.h"
 
-enum { HG_TABLE_MAX_COLUMNS = 24 };
+enum { HG_TABLE_MAX_COLUMNS = 26 };
 
 typedef struct {
     const char *alignments; /* an 'l' or an 'r' for each column */

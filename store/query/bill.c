@@ -94,6 +94,16 @@ static void add_part(hg_report *report, const char *name, const char *heading, i
     hg_report_add(report, NULL, heading, hg_cell_millionths(energy_uj));
 }
 
+static void add_balance(hg_report *report, const char *name, const char *heading, const hg_balance *balance) {
+    add_part(report, name, heading, balance->requests_uj);
+    add_part(report, "idle_uj", "idle J", balance->idle_uj);
+    add_part(report, "server_uj", "server J", balance->server_uj);
+    add_part(report, "other_uj", "other J", balance->other_uj);
+    hg_report_add_energy(report, balance->energy);
+    hg_report_add_footprint(report, balance->energy);
+    hg_report_add_sources(report, balance->energy);
+}
+
 static void add_meter_line(hg_report *report, hg_line_role role, const hg_group_key *key, const hg_balance *balance,
                            double watts) {
     static const char *const names[] = {"host", "meter", "device", "source"};
@@ -102,13 +112,7 @@ static void add_meter_line(hg_report *report, hg_line_role role, const hg_group_
     hg_report_add(report, "hours", "hours",
                   hg_cell_if(role == HG_LINE_ROW, hg_cell_ratio(balance->duration_us, HG_HOUR_US)));
     hg_report_add(report, "watts", "watts", hg_cell_real(watts));
-    add_part(report, "requests_uj", "requests J", balance->requests_uj);
-    add_part(report, "idle_uj", "idle J", balance->idle_uj);
-    add_part(report, "server_uj", "server J", balance->server_uj);
-    add_part(report, "other_uj", "other J", balance->other_uj);
-    hg_report_add_energy(report, balance->energy);
-    hg_report_add_footprint(report, balance->energy);
-    hg_report_add_sources(report, balance->energy);
+    add_balance(report, "requests_uj", "requests J", balance);
 }
 
 hg_status hg_make_meters(hg_fleet *fleet) {
@@ -199,13 +203,7 @@ static void add_bill_line(hg_report *report, hg_line_role role, const char *tena
     hg_report_begin(report, &report->rows, role);
     hg_report_add(report, "tenant", NULL, hg_cell_text(tenant));
     hg_report_add(report, NULL, "tenant", hg_cell_text(tenant || role != HG_LINE_ROW ? tenant : "(remainder)"));
-    add_part(report, "direct_uj", "direct J", balance->requests_uj);
-    add_part(report, "idle_uj", "idle J", balance->idle_uj);
-    add_part(report, "server_uj", "server J", balance->server_uj);
-    add_part(report, "other_uj", "other J", balance->other_uj);
-    hg_report_add_energy(report, balance->energy);
-    hg_report_add_footprint(report, balance->energy);
-    hg_report_add_sources(report, balance->energy);
+    add_balance(report, "direct_uj", "direct J", balance);
 }
 
 hg_status hg_make_bill(hg_fleet *fleet) {

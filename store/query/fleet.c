@@ -158,14 +158,15 @@ hg_status hg_fleet_close(hg_fleet *fleet, hg_status status) {
 void hg_fleet_note_pruning(hg_fleet *fleet, hg_grain grain, const char *what) {
     const int64_t from_us = grain == HG_GRAIN_ROWS ? fleet->rows_from_us : fleet->kept_from_us[grain];
     if (fleet->report->range.since_us < from_us)
-        hg_report_note(fleet->report, "%s from before %s are no longer kept.", what,
-                       hg_time_write(&fleet->question->zone, from_us).text);
+        hg_report_note(fleet->report, "%s from before %s are no longer kept%s.", what,
+                       hg_time_write(&fleet->question->zone, from_us).text,
+                       fleet->member_count > 1 ? " in every file" : "");
 }
 
 static void round_end(hg_fleet *fleet, hg_grain grain, bool is_start, int64_t *at_us) {
     static const char *const names[HG_GRAIN_COUNT] = {"", "minute", "quarter hour", "UTC day"};
-    if (*at_us < fleet->kept_from_us[HG_GRAIN_DAYS]) return; /* nothing is kept, so any cut will do */
-    while (*at_us < fleet->kept_from_us[grain]) grain++;
+    for (const hg_member *member = fleet->members; member < fleet->members + fleet->member_count; member++)
+        while (*at_us >= member->kept_from_us[HG_GRAIN_DAYS] && *at_us < member->kept_from_us[grain]) grain++;
     if (*at_us % grain_us[grain] == 0) return;
     *at_us = hg_round_up(*at_us, grain_us[grain]) - is_start * grain_us[grain];
     hg_report_note(fleet->report, "The %s to %s, because only sums by the %s are kept of that time.",

@@ -110,6 +110,7 @@ static const field request_fields[] = {
     {"source", "source", HG_CELL_TEXT},
     {"settled", NULL, HG_CELL_FLAG},
     {"state", NULL, HG_CELL_TEXT},
+    {"reply_joules", NULL, HG_CELL_MILLIONTHS},
     {"tokens_cached", NULL, HG_CELL_COUNT},
     {"caller_id", NULL, HG_CELL_TEXT},
 };
@@ -117,7 +118,7 @@ static const field request_fields[] = {
 #define SELECT_REQUESTS                                                                                                \
     "SELECT id, started_us, tenant, model, route, status, plan, queue_us / 1e3, compute_us / 1e3, batch_size,"         \
     " tokens_in, tokens_out, round(audio_seconds * 1e6), energy_uj, energy_uj, modelled_uj, simulated_uj,"             \
-    " energy_source, settled, state, tokens_cached, caller_id FROM requests r WHERE "
+    " energy_source, settled, state, reply_uj, tokens_cached, caller_id FROM requests r WHERE "
 #define FILTERED_REQUESTS                                                                                              \
     SELECT_REQUESTS HG_IN_ROWS HG_OF_TENANT HG_OF_MODEL HG_OF_PLAN                                                     \
         " AND (?8 IS NULL OR EXISTS (SELECT * FROM request_rows s, json_each(s.shares) CROSS JOIN meter_rows"          \
@@ -163,8 +164,9 @@ hg_status hg_make_request(hg_fleet *fleet) {
         id[i] = (char)tolower((unsigned char)fleet->question->id[i]);
     report->time_unit_us = 1000;
     for (size_t turn = 0; turn < 2 * fleet->member_count; turn++) {
-        hg_sql *sql = &fleet->members[turn % fleet->member_count].reader.sql;
-        sqlite3_stmt *row = hg_sql_bind(sql, select, "ti", id, (int64_t)(turn >= fleet->member_count));
+        const bool takes_any = turn >= fleet->member_count;
+        hg_sql *sql = &fleet->members[turn - takes_any * fleet->member_count].reader.sql;
+        sqlite3_stmt *row = hg_sql_bind(sql, select, "ti", id, (int64_t)takes_any);
         if (!hg_sql_step(sql, row)) continue;
         for (hg_line_role role = HG_LINE_HEAD; role <= HG_LINE_ROW; role++) {
             hg_report_begin(report, &report->rows, role);

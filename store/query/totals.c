@@ -212,6 +212,8 @@ static void add_line(const totals *self, hg_line_role role, const sum *line) {
                   hg_cell_if(line->has_baseline, hg_cell_count(llround(saved_uj))));
     hg_report_add(report, "estimated_saving_percent", "est. saving", hg_cell_percent(saved_uj, line->exact_uj));
     hg_report_add_footprint(report, usage->energy);
+    char sources[HG_ROW_SOURCE_BYTES];
+    hg_report_add(report, "source", "source", hg_cell_text(hg_usage_name_sources(usage, sources)));
     hg_report_add_sources(report, usage->energy);
 }
 

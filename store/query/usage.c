@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include "store/closing.h"
+
 #define EXACT_PLANS "*-f32"
 
 typedef struct {
@@ -16,17 +18,31 @@ static const size_t counts[] = {
     offsetof(hg_usage, decode_uj),     offsetof(hg_usage, audio_uj),
 };
 
+static const char *const source_names[] = {HG_SOURCE_MODEL, "rapl", "nvml", "hwmon", HG_SOURCE_SIMULATED};
+
 static int64_t *count_at(const hg_usage *usage, size_t index) { return (int64_t *)((char *)usage + counts[index]); }
 
 hg_usage hg_usage_read(const hg_scan *scan, int first_column) {
     hg_usage usage = {.energy = hg_scan_energy(scan, first_column + (int)HG_COUNT(counts))};
     for (size_t i = 0; i < HG_COUNT(counts); i++) *count_at(&usage, i) = hg_scan_integer(scan, first_column + (int)i);
+    const char *sources = usage.energy.uj ? hg_scan_text(scan, first_column + (int)HG_COUNT(counts) + 3) : NULL;
+    usage.sources = usage.energy.modelled_uj > 0; /* a counter's gaps are modelled too */
+    for (size_t i = 0; sources && i < HG_COUNT(source_names); i++)
+        if (strstr(sources, source_names[i])) usage.sources |= 1u << i;
     return usage;
+}
+
+const char *hg_usage_name_sources(const hg_usage *usage, char text[HG_ROW_SOURCE_BYTES]) {
+    char *end = text;
+    for (size_t i = 0; i < HG_COUNT(source_names); i++)
+        if (usage->sources >> i & 1) end = stpcpy(stpcpy(end, end > text ? "+" : ""), source_names[i]);
+    return end > text ? text : NULL;
 }
 
 void hg_usage_add(hg_usage *sum, const hg_usage *more) {
     for (size_t i = 0; i < HG_COUNT(counts); i++) *count_at(sum, i) += *count_at(more, i);
     hg_energy_add(&sum->energy, more->energy);
+    sum->sources |= more->sources;
 }
 
 static hg_status read_baselines(hg_baselines *baselines) {

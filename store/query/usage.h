@@ -2,11 +2,12 @@
 #pragma once
 
 #include "store/query/fleet.h"
+#include "store/row.h"
 
 /* The fields of hg_usage, in their order. */
 #define HG_USAGE_COLUMNS                                                                                               \
     "requests, failed, ran, provisional, tokens_in, tokens_out, tokens_cached, audio_us, text_uj, decode_uj,"          \
-    " audio_uj, energy_uj, modelled_uj, simulated_uj"
+    " audio_uj, energy_uj, modelled_uj, simulated_uj, source"
 
 typedef struct {
     int64_t requests, failed, ran, provisional;
@@ -14,10 +15,13 @@ typedef struct {
     int64_t text_uj, decode_uj; /* of the requests that have tokens, and the part of that which went on generating */
     int64_t audio_uj;           /* of those that have audio */
     hg_energy energy;
+    unsigned sources; /* a bit for each */
 } hg_usage;
 
 hg_usage hg_usage_read(const hg_scan *scan, int first_column);
 void hg_usage_add(hg_usage *sum, const hg_usage *more);
+/* Joined by '+'; NULL if it has none. */
+const char *hg_usage_name_sources(const hg_usage *usage, char text[HG_ROW_SOURCE_BYTES]);
 
 /* What each model's f32 plans used, in all of the fleet's time. It is read when first needed. Set `fleet`. */
 typedef struct {

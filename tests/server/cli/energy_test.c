@@ -36,7 +36,7 @@ static void the_command_and_the_route_agree(void **state) {
              test_program_query(program, "SELECT sum(energy_uj) FROM requests") / 1e6);
     expect_match(out.text, line);
     expect_match(out.text, "^\\(not served\\) +1 +1 +0.000000 +0%$");
-    expect_match(out.text, "^\\(all\\) +5 +2 ");
+    expect_match(out.text, "^\\(all\\) +5 +2 .* (model|rapl)");
     expect_match(run(program, "energy --db ledger.db --month this --by tenant", 0).text, "^\\(remainder\\) ");
 
     static const char *const pairs[][2] = {

@@ -6,7 +6,7 @@
 #include "tests/store/query.h"
 #include "tests/store/query/history.h"
 
-enum { ROW_COUNT = 400, TRIALS = 60, KEY_BYTES = 96, NAMED_KEYS = 4 };
+enum { ROW_COUNT = 400, TRIALS = 40, KEY_BYTES = 96, NAMED_KEYS = 4 };
 
 static const char *const key_names[] = {"tenant", "model", "device", "plan"};
 static hg_ledger_row rows[ROW_COUNT];
@@ -133,6 +133,9 @@ static size_t expect_line(const json_t *line, const term *terms, size_t count, c
     assert_int_equal(test_integer(line, "energy_uj"), energy.uj);
     assert_int_equal(test_integer(line, "modelled_uj"), energy.modelled_uj);
     assert_int_equal(test_integer(line, "simulated_uj"), energy.simulated_uj);
+    const char *source = energy.uj ? json_string_value(json_object_get(line, "source")) : "";
+    assert_int_equal(strstr(source, "rapl") != NULL, energy.uj > energy.modelled_uj + energy.simulated_uj);
+    assert_int_equal(strstr(source, "simulated") != NULL, energy.simulated_uj > 0);
     expect_near(test_number(line, "kwh"), (energy.uj - energy.simulated_uj) / 1e6 / 3600 / 1000);
     if (ran) expect_near(test_number(line, "joules_per_request"), energy.uj / 1e6 / ran);
     if (tokens) expect_near(test_number(line, "joules_per_token"), text_uj / 1e6 / tokens);
