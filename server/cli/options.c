@@ -61,7 +61,7 @@ static hg_status parse_age(const char *text, int64_t *out_us, hg_error *err) {
                  {"w", 7 * DAY_S}, {"mo", 31 * DAY_S}, {"y", 366 * DAY_S}};
     *out_us = 0;
     if (strcmp(text, "forever") == 0) return HG_OK;
-    char *unit;
+    char *unit = "";
     double count = isdigit((unsigned char)*text) ? strtod(text, &unit) : 0;
     for (size_t i = 0; count && i < HG_COUNT(units); i++) {
         double seconds = count * units[i].seconds;

@@ -50,6 +50,7 @@ static bool parse_age(const char *text, int64_t now_us, int64_t *out_us) {
         int64_t count_us;
         const char *letter = take_number_us(&text, &count_us) && *text ? strchr(letters, *text++) : NULL;
         if (!letter) return false;
+        if (*letter == 'm' && strncmp(text, "in", 2) == 0) text += 2;
         const int unit_s = units_s[letter - letters];
         *out_us = count_us > *out_us / unit_s ? 0 : *out_us - count_us * unit_s;
     } while (*text);

@@ -214,17 +214,17 @@ static void copies_of_a_ledger_count_once(void **state) {
     expect_seconds(PATHS(live.text), 20);
     expect_seconds(PATHS(live.text, copy.text), 40);
 
-    /* Where it has only sums, they decide how a range is cut. */
-    test_ledger_prune(copy.text, TEST_EPOCH_US + 3 * HG_DAY_US, HG_DAY_US, 0);
-    json_t *report = test_ask(PATHS(live.text, copy.text), "?since=2026-03-28T00:00:10");
-    assert_int_equal(sum_of_rows(report, "requests"), 40);
-    assert_true(test_has_note(report, "rounded down"));
-    json_decref(report);
-
     /* Served in its turn, it goes its own way. */
     server.host_id = "elsewhere";
     run_server(*state, "copy", server);
     expect_seconds(PATHS(live.text, copy.text, live.text), 60);
+
+    /* Where it has only sums, they decide how a range is cut. */
+    test_ledger_prune(copy.text, TEST_EPOCH_US + 3 * HG_DAY_US, HG_DAY_US, 0);
+    json_t *report = test_ask(PATHS(live.text, copy.text), "?since=2026-03-28T00:00:10");
+    assert_int_equal(sum_of_rows(report, "requests"), 60);
+    assert_true(test_has_note(report, "rounded down"));
+    json_decref(report);
 }
 
 int main(void) {

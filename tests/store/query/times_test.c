@@ -73,6 +73,7 @@ static void times_are_read_in_every_form(void **state) {
         {"UTC", "90s", NOW_S - 90},
         {"UTC", "-2h", NOW_S - 7200},
         {"UTC", "1h30m", NOW_S - 5400},
+        {"UTC", "30min", NOW_S - 1800},
         {"UTC", "1.5d", NOW_S - 129600},
         {"UTC", "2w", NOW_S - 1209600},
         {"UTC", "99999999w", 0},
