@@ -19,21 +19,13 @@ typedef struct hg_entry {
     void *context;
     bool is_refused; /* its caller was told of a failure */
     bool is_crowded;
-    size_t settled_count; /* of a backlog */
+    size_t slice_start, slice_end; /* the settlements of a backlog that the next commit takes */
     union {
         hg_ledger_row row;
         hg_closing closing;
         hg_event event;
     };
 } hg_entry;
-
-/* About a millisecond's work. Settling thousands at once would hold up every reply, and leave the other threads idle.
- */
-enum { HG_ENTRY_SLICE = 256 };
-
-static inline size_t hg_entry_slice_end(const hg_entry *backlog) {
-    return hg_min(backlog->settled_count + HG_ENTRY_SLICE, backlog->closing.settlement_count);
-}
 
 /* Each gives NULL if there is no memory. */
 hg_entry *hg_entry_of_row(const hg_ledger_row *row);

@@ -160,7 +160,7 @@ hg_status hg_ledger_file_commit(hg_ledger_file *file, const hg_entry *entries, h
         case HG_ENTRY_REFUSAL: hg_books_change_status(&file->books, each->row.id, each->row.status); break;
         case HG_ENTRY_CLOSING: hg_books_close_window(&file->books, &each->closing, each->is_crowded); break;
         case HG_ENTRY_BACKLOG:
-            hg_books_settle_some(&file->books, &each->closing, each->settled_count, hg_entry_slice_end(each));
+            hg_books_settle_some(&file->books, &each->closing, each->slice_start, each->slice_end);
             break;
         case HG_ENTRY_EVENT: hg_books_note(&file->books, &each->event); break;
         }

@@ -12,6 +12,8 @@
 
 #define MS_NS UINT64_C(1000000)
 
+enum { CROWD = 256, SLICE = 96 }; /* settlements, of which each takes 3 microseconds on a Zen 3 */
+
 static const uint64_t retry_ns = 200 * MS_NS, slice_gap_ns = 2 * MS_NS;
 static const uint64_t min_prune_period_ns = 1000 * MS_NS, max_prune_period_ns = 60000 * MS_NS;
 
@@ -157,6 +159,23 @@ static bool take_entries(hg_ledger *ledger) {
     return is_open;
 }
 
+/* Settling thousands at once would hold up every reply. So a backlog waits for a moment at which nothing else does,
+ * unless the next one has come. */
+static void choose_slices(hg_ledger *ledger) {
+    size_t backlog_count = 0;
+    for (hg_entry *each = ledger->taken.first; each; each = each->next) {
+        backlog_count += each->kind == HG_ENTRY_BACKLOG;
+        if (each->kind == HG_ENTRY_CLOSING)
+            each->is_crowded = each->closing.settlement_count > CROWD && !ledger->has_moved;
+    }
+    size_t slice = backlog_count > 1 ? CROWD : backlog_count == ledger->taken.count ? SLICE : 0;
+    for (hg_entry *each = ledger->taken.first; backlog_count; each = each->next) {
+        if (each->kind != HG_ENTRY_BACKLOG) continue;
+        each->slice_end = hg_min(each->slice_start + slice, each->closing.settlement_count);
+        backlog_count--;
+    }
+}
+
 static hg_status commit(hg_ledger *ledger, hg_error *err) {
     if (!ledger->taken.count) return HG_OK;
     if (ledger->file && hg_ledger_file_has_moved(ledger->file)) {
@@ -165,9 +184,7 @@ static hg_status commit(hg_ledger *ledger, hg_error *err) {
         ledger->file = NULL;
         ledger->has_moved = true;
     }
-    for (hg_entry *each = ledger->taken.first; each; each = each->next)
-        if (each->kind == HG_ENTRY_CLOSING)
-            each->is_crowded = each->closing.settlement_count > HG_ENTRY_SLICE && !ledger->has_moved;
+    choose_slices(ledger);
     if (!ledger->file) HG_TRY(hg_ledger_file_open(&ledger->options, &ledger->file, err));
     return hg_ledger_file_commit(ledger->file, ledger->taken.first, err);
 }
@@ -175,9 +192,9 @@ static hg_status commit(hg_ledger *ledger, hg_error *err) {
 /* Turns a committed entry into what is left of it, if anything is. A row whose caller was refused while the commit hung
  * was written with a status that the caller did not get. */
 static bool has_sequel(hg_entry *entry) {
-    if (entry->kind == HG_ENTRY_BACKLOG) entry->settled_count = hg_entry_slice_end(entry);
+    entry->slice_start = entry->slice_end;
     entry->kind = entry->is_crowded ? HG_ENTRY_BACKLOG : HG_ENTRY_REFUSAL;
-    return entry->is_crowded ? entry->settled_count < entry->closing.settlement_count : needs_refused_status(entry);
+    return entry->is_crowded ? entry->slice_start < entry->closing.settlement_count : needs_refused_status(entry);
 }
 
 static void release_committed(hg_ledger *ledger) {
