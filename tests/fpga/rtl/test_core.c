@@ -153,6 +153,35 @@ static void blocks_are_scaled_as_by_fmaf(void **state) {
     problem_free(&p);
 }
 
+/* Makes one column's sum over a block of 64, which has zeros for weights, come to `sum` in every row. */
+static void set_block_sum(problem *p, int column, int block, int sum) {
+    for (int i = 0; i < p->rows * 64; i++) p->activations[i / 64 * p->depth + block * 64 + i % 64] = i % 64 ? 0x80 : 1;
+    uint16_t *weights = &p->weights[block * 64 * p->columns + column];
+    p->weight_scales[2 * block * p->columns + column] = 1;
+    p->weight_scales[(2 * block + 1) * p->columns + column] = 128;
+    weights[0] = sum % 128, weights[p->columns] = (uint8_t)(0 - sum / 128 % 128);
+    for (int k = 32, left = sum >> 14; left > 0; k++, left -= 128)
+        weights[k * p->columns] = (uint8_t)(left < 128 ? -left : -128);
+}
+
+/* Random values hardly ever come this near to a tie. 641 * 6700417 is 2^32 + 1, so its last bit lies far below. */
+static void ties_and_carries_round_as_in_c(void **state) {
+    (void)state;
+    static const int sums[] = {1, 3, 641, (1 << 24) + 1, (1 << 24) + 3, (1 << 25) - 1, (1 << 25) + 2, (1 << 25) + 3};
+    static const float scales[] = {1,        -1,        1 + 0x1p-23f,       1 + 0x3p-23f,        0x1p-24f, -0x1p-25f,
+                                   0x1p-70f, -0x1p-70f, 6700417 * 0x1p-56f, -6700417 * 0x1p-57f, FLT_MAX,  0x1p103f};
+    enum { SUMS = sizeof sums / sizeof *sums, SCALES = sizeof scales / sizeof *scales };
+    problem p = problem_make(build, HG_CORE_W8, SCALES * SCALES, SUMS * SUMS, 128, 64);
+    memset(p.weights, 0, sizeof *p.weights * p.depth * p.columns);
+    for (int n = 0; n < p.columns; n++)
+        set_block_sum(&p, n, 0, sums[n / SUMS]), set_block_sum(&p, n, 1, sums[n % SUMS]);
+    for (int row = 0; row < p.rows; row++)
+        p.activation_scales[2 * row] = scales[row / SCALES], p.activation_scales[2 * row + 1] = scales[row % SCALES];
+    run_once(&p);
+    assert_true(result_at(&p, 8 * p.columns + 2) == 1 + 0x1p-23f); /* 1 * 1 + 641 * 6700417 * 2^-56 */
+    problem_free(&p);
+}
+
 static void floats_are_close_to_double(void **state) {
     (void)state;
     problem p = problem_make(build, HG_CORE_FLOAT, 16, 16, 1000, 32);
@@ -282,13 +311,13 @@ int main(int argc, char **argv) {
                             .mantissa_bits = atoi(argv[3]),
                             .has_infinity = atoi(argv[4])};
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(registers_describe_the_build),     cmocka_unit_test(the_handshake_is_ap_ctrl_hs),
-        cmocka_unit_test(every_mode_takes_ragged_shapes),   cmocka_unit_test(any_memory_gives_the_same_answers),
-        cmocka_unit_test(extreme_integers_do_not_overflow), cmocka_unit_test(blocks_are_scaled_as_by_fmaf),
-        cmocka_unit_test(floats_are_close_to_double),       cmocka_unit_test(a_lone_product_is_as_in_c),
-        cmocka_unit_test(floats_of_any_size_are_summed),    cmocka_unit_test(nibbles_halve_the_weights_traffic),
-        cmocka_unit_test(bad_arguments_touch_no_memory),    cmocka_unit_test(bus_errors_are_reported),
-        cmocka_unit_test(the_multipliers_are_kept_busy),
+        cmocka_unit_test(registers_describe_the_build),      cmocka_unit_test(the_handshake_is_ap_ctrl_hs),
+        cmocka_unit_test(every_mode_takes_ragged_shapes),    cmocka_unit_test(any_memory_gives_the_same_answers),
+        cmocka_unit_test(extreme_integers_do_not_overflow),  cmocka_unit_test(blocks_are_scaled_as_by_fmaf),
+        cmocka_unit_test(ties_and_carries_round_as_in_c),    cmocka_unit_test(floats_are_close_to_double),
+        cmocka_unit_test(a_lone_product_is_as_in_c),         cmocka_unit_test(floats_of_any_size_are_summed),
+        cmocka_unit_test(nibbles_halve_the_weights_traffic), cmocka_unit_test(bad_arguments_touch_no_memory),
+        cmocka_unit_test(bus_errors_are_reported),           cmocka_unit_test(the_multipliers_are_kept_busy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
