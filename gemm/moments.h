@@ -8,10 +8,11 @@
 #include <stdint.h>
 
 enum { HG_MOST_DIRECTIONS = 128 };
+#define HG_LARGEST_INPUT_SIZE 1e12
 
 typedef struct {
     int64_t channels, taps, directions; /* all zero if nothing is known */
-    const float *sizes;                 /* for each input: its root mean square, which is finite */
+    const float *sizes;                 /* for each input: its root mean square, up to the largest above */
     const float *steps;                 /* for each direction: what one of its loadings counts in */
     const int8_t *loadings;             /* [input][direction] */
 } hg_moments;

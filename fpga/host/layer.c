@@ -96,6 +96,7 @@ static void describe(hg_fpga_layer *layer, const hg_packed_layer *source) {
     const bool has_passes = !source->is_blocked && source->base.precision == HG_PRECISION_W8;
     const int64_t segments = source->taps * source->blocks;
     layer->base.precision = source->base.precision;
+    layer->base.is_calibrated = source->base.is_calibrated;
     layer->cpu = *source;
     layer->cpu.panels = NULL, layer->cpu.bias = layer->cpu.column_scales = NULL, layer->cpu.negated_sums = NULL;
     layer->cpu.values = NULL;

@@ -5,7 +5,7 @@
 #include "gemm/cpu/gemm/kernel.h"
 
 /* Among fewer outputs, a channel may be even by chance. */
-enum { FEWEST_OUTPUTS = 32 };
+enum { FEWEST_OUTPUTS = 32, MOST_MEASURED_OUTPUTS = 1024 };
 
 typedef struct {
     float mean, spread;
@@ -38,6 +38,41 @@ void hg_centring_measure(const hg_weights *weights, float *means, float *spreads
         split each = split_channel(weights, c);
         means[c] = each.mean, spreads[c] = each.spread;
     }
+}
+
+/* Leaves in `spreads` the root mean square of each channel's weights about their mean. An even choice of the outputs
+ * is enough, since the split is exact whatever it finds. */
+static void measure_channels(const hg_weights *w, float *means, float *spreads) {
+    const int64_t count = hg_min(w->outputs, MOST_MEASURED_OUTPUTS);
+    for (int64_t c = 0; c < w->channels; c++) {
+        double sum = 0, squares = 0;
+        for (int64_t i = 0; i < count; i++) {
+            const double weight =
+                hg_real_at(w->data, w->type, c * w->channel_stride + i * w->outputs / count * w->output_stride);
+            sum += weight, squares += weight * weight;
+        }
+        const double mean = w->outputs < FEWEST_OUTPUTS ? 0 : sum / (double)count;
+        const bool is_finite = isfinite(squares);
+        means[c] = is_finite ? (float)mean : 0;
+        spreads[c] = is_finite ? (float)sqrt(fmax(squares / (double)count - mean * mean, 0)) : 0;
+    }
+}
+
+static double mean_of(const float *values, int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += values[i];
+    return sum / (double)count;
+}
+
+/* A size as a share of the typical one. A channel that seemed idle may not always be. */
+static double share_of(double size, double typical) { return typical > 0 ? size / typical + 0.1 : 1; }
+
+void hg_centring_equalise(const hg_weights *weights, float *means, float *spreads) {
+    const float *sizes = weights->moments->sizes;
+    measure_channels(weights, means, spreads);
+    const double weight = mean_of(spreads, weights->channels), input = mean_of(sizes, weights->channels);
+    for (int64_t c = 0; c < weights->channels; c++)
+        spreads[c] = (float)sqrt(share_of(spreads[c], weight) / share_of(sizes[c], input));
 }
 
 void hg_centring_apply(const float *means, const float *spreads, float *panel, int64_t channels, int64_t columns,

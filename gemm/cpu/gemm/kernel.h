@@ -13,6 +13,7 @@
 
 #include "base/half.h"
 #include "gemm/cpu/executor.h"
+#include "gemm/cpu/gemm/compensation.h"
 
 enum { HG_TILE_ROWS = 6, HG_WORD_BYTES = 4, HG_LINE_BYTES = 64 };
 
@@ -76,6 +77,7 @@ typedef struct {
     int64_t depth, lane_bytes;
     float *column_scales;
     int32_t *negated_sums;
+    const hg_compensation *compensation; /* for 8 bits; or NULL */
 } hg_panel;
 
 /* A matrix in memory. Strides count elements. */

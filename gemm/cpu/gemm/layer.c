@@ -24,6 +24,7 @@ typedef struct {
     int64_t panel_columns, panels_per_group;
     float *wide; /* for each thread, one panel in f32 */
     int64_t wide_floats;
+    const hg_compensation *compensation; /* or NULL */
     _Atomic float weight_length;
 } pack_job;
 
@@ -125,16 +126,18 @@ static void pack_panel(void *context, int64_t item, int thread) {
         layer->bias[index + c] = w->bias && c < columns ? w->bias[source + c] : 0;
     if (layer->means) hg_centring_apply(layer->means, layer->spreads, wide, layer->channels, columns, width);
     if (layer->is_winograd) kernel->routines->winograd_weights(wide, (float *)to, layer->channels * width);
-    if (layer->is_blocked) raise_to(&job->weight_length, kernel->blocks->narrow(wide, padded_channels(layer), to));
+    if (layer->is_blocked)
+        raise_to(&job->weight_length, kernel->blocks->narrow(wide, padded_channels(layer), job->compensation, to));
     if (layer->is_blocked || kernel->precision == HG_PRECISION_F32) return;
-    kernel->routines->narrow[kernel->precision](&(hg_panel){wide, width, layer->taps, layer->blocks, layer->block_words,
-                                                            to, kernel->depth, kernel->lane_bytes,
-                                                            layer->column_scales + index, layer->negated_sums + index});
+    kernel->routines->narrow[kernel->precision](
+        &(hg_panel){wide, width, layer->taps, layer->blocks, layer->block_words, to, kernel->depth, kernel->lane_bytes,
+                    layer->column_scales + index, layer->negated_sums + index, job->compensation});
 }
 
-static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_weights *weights,
-                            hg_memory_budget *budget, hg_error *err) {
+static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_weights *weights, hg_arena *scratch,
+                            hg_error *err) {
     const hg_kernel *kernel = layer->kernel;
+    hg_memory_budget *budget = scratch->budget;
     const int64_t columns = layer->is_blocked ? kernel->blocks->columns : kernel->columns;
     pack_job job = {
         .layer = layer,
@@ -143,6 +146,13 @@ static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_
         .panels_per_group = hg_divide_up(layer->outputs, columns),
         .wide_floats = layer->taps * padded_channels(layer) * hg_min(columns, layer->padded_outputs),
     };
+    hg_compensation compensation;
+    if (layer->base.is_calibrated) {
+        const bool is_rotated = layer->is_blocked && layer->base.precision == HG_PRECISION_W8;
+        const hg_row_layout layout = {padded_channels(layer), layer->spreads, is_rotated};
+        HG_TRY(hg_compensation_init(&compensation, weights->moments, layout, scratch, err));
+        job.compensation = &compensation;
+    }
     int64_t panels = layer->groups * job.panels_per_group;
     size_t wide_bytes = (panels == 1 ? 1 : hg_pool_threads(cpu->pool)) * job.wide_floats * sizeof(float);
     if (kernel->precision != HG_PRECISION_F32 || layer->is_winograd)
@@ -171,7 +181,9 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     hg_packed_layer sizes = choose_layout(kernel, weights);
     const int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, HG_LINE_BYTES);
     const int64_t column_words = sizes.is_blocked ? weights->bias != NULL : 3;
-    const bool is_centred = sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights);
+    sizes.base.is_calibrated = weights->moments && sizes.base.precision >= HG_PRECISION_INT8;
+    const bool is_equalised = sizes.base.is_calibrated && !weights->is_windowed;
+    const bool is_centred = is_equalised || (sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights));
     sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + column_words * HG_WORD_BYTES);
     if (is_centred) sizes.base.bytes += 2 * sizes.channels * sizeof(float);
     hg_packed_layer *layer;
@@ -185,9 +197,11 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     if (is_centred) {
         layer->means = words + column_words * columns;
         layer->spreads = layer->means + sizes.channels;
-        hg_centring_measure(weights, layer->means, layer->spreads);
+        (is_equalised ? hg_centring_equalise : hg_centring_measure)(weights, layer->means, layer->spreads);
     }
-    hg_status status = fill_layer(cpu, layer, weights, budget, err);
+    hg_arena scratch = {.budget = budget};
+    hg_status status = fill_layer(cpu, layer, weights, &scratch, err);
+    hg_arena_fini(&scratch);
     if (status == HG_OK)
         *out = &layer->base;
     else

@@ -1,6 +1,7 @@
 /* Weights into a kernel's panels. Include a vec header first. A lane is a column throughout. */
 #pragma once
 
+#include "gemm/cpu/gemm/drift.h"
 #include "gemm/cpu/gemm/kernel.h"
 #include "gemm/cpu/gemm/words.h"
 #include "gemm/cpu/vec/math.h"
@@ -70,14 +71,17 @@ static HG_INLINE vf weight_scales(const float *from, int64_t count, int64_t widt
 }
 
 /* Rounds `words` words of one vector of columns, and returns each column's negated sum. */
-static HG_INLINE vint quantise_weights(const hg_panel *p, const float *from, int64_t words, vf scales, char *to) {
+static HG_INLINE vint quantise_weights(const hg_panel *p, const float *from, int64_t words, vf scales, drift *d,
+                                       char *to) {
     const vmask is_usable = vf_less(vf_zero(), scales);
     const vf inverse = 1.0f / scales;
     vint negated_sums = {0};
     for (int64_t word = 0; word < words; word++, to += p->width * p->lane_bytes) {
         vbits packed = {0};
         for (int i = 0; i < p->depth; i++, from += p->width) {
-            vf steps = vf_select(is_usable, vf_round_small(vf_load(from) * inverse), vf_zero());
+            const vf weight = vf_load(from), aim = d->by ? drift_aim(d, weight) : weight;
+            const vf steps = vf_select(is_usable, vf_round_small(vf_clamp(aim * inverse, -127, 127)), vf_zero());
+            if (d->by) drift_add(d, vf_fma(steps, scales, -weight));
             vint whole = __builtin_convertvector(steps, vint);
             negated_sums -= whole;
             packed |= ((vbits)whole & 0xff) << 8 * i;
@@ -94,7 +98,9 @@ static void narrow_int8(const hg_panel *p) {
     const int64_t words = p->taps * p->block_words;
     for (int64_t c = 0; c < p->width; c += VF_LANES) {
         vf scales = weight_scales(p->from + c, words * p->depth, p->width);
-        vint negated_sums = quantise_weights(p, p->from + c, words, scales, p->to + c * p->lane_bytes);
+        drift d;
+        drift_begin(&d, p->compensation);
+        vint negated_sums = quantise_weights(p, p->from + c, words, scales, &d, p->to + c * p->lane_bytes);
         vf_store(p->column_scales + c, scales);
         memcpy(p->negated_sums + c, &negated_sums, sizeof negated_sums);
     }
@@ -102,14 +108,16 @@ static void narrow_int8(const hg_panel *p) {
 
 static void narrow_w8(const hg_panel *p) {
     const int64_t values = p->block_words * p->depth;
-    for (int64_t block = 0; block < p->taps * p->blocks; block++) {
-        char *headers = p->to + block * (HG_WORD_BYTES + p->block_words * p->lane_bytes) * p->width;
-        for (int64_t c = 0; c < p->width; c += VF_LANES) {
+    for (int64_t c = 0; c < p->width; c += VF_LANES) {
+        drift d;
+        drift_begin(&d, p->compensation);
+        for (int64_t block = 0; block < p->taps * p->blocks; block++) {
+            char *headers = p->to + block * (HG_WORD_BYTES + p->block_words * p->lane_bytes) * p->width;
             const float *from = p->from + block * values * p->width + c;
             vf exact = weight_scales(from, values, p->width);
             /* Rounded up to bf16, so that no weight passes 127. */
             vbits scales = (vbits)vf_select(vf_is_nan(exact), exact, (vf)((vbits)exact + 0xffff)) & 0xffff0000u;
-            vint negated_sums = quantise_weights(p, from, p->block_words, (vf)scales,
+            vint negated_sums = quantise_weights(p, from, p->block_words, (vf)scales, &d,
                                                  headers + HG_WORD_BYTES * p->width + c * p->lane_bytes);
             store_narrowed(headers + c * HG_WORD_BYTES, scales | ((vbits)negated_sums & 0xffff), 4, VF_LANES);
         }

@@ -69,8 +69,9 @@ struct hg_block_kernel {
     void (*tile)(const hg_block_tile *tile);
     void (*unpack)(const char *nibbles, int64_t bytes, char *to);
     void (*stage)(const hg_block_rows *rows);
-    /* Makes a panel of f32 [channels][columns], which it changes. Returns the greatest length of a half block. */
-    float (*narrow)(float *from, int64_t channels, char *panel);
+    /* Makes a panel of f32 [channels][columns], which it changes. Returns the greatest length of a half block. The
+     * compensation may be NULL. */
+    float (*narrow)(float *from, int64_t channels, const hg_compensation *compensation, char *panel);
     int64_t (*spin)(int64_t rounds);
 };
 
@@ -92,3 +93,14 @@ static inline int hg_block_byte(int block, int at) {
 
 /* The rotation begins by negating some channels, or it would gather values of one sign into an outlier. */
 static inline float hg_span_sign(int at) { return 0x9e3779b97f4a7c15u >> at & 1 ? -1.0f : 1.0f; }
+
+/* The rest of the rotation, which makes a span eight times as long. */
+static inline void hg_span_mix(float span[HG_SPAN]) {
+    for (int gap = 1; gap < HG_SPAN; gap *= 2) {
+        for (int i = 0; i < HG_SPAN; i++) {
+            if (i & gap) continue;
+            const float sum = span[i] + span[i + gap];
+            span[i + gap] = span[i] - span[i + gap], span[i] = sum;
+        }
+    }
+}

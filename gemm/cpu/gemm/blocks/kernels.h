@@ -9,10 +9,12 @@ static void w8_tile(const hg_block_tile *t) { run_tile(t, false); }
 static void w4_tile(const hg_block_tile *t) { run_tile(t, true); }
 static void w8_stage(const hg_block_rows *rows) { stage_rows(rows, false); }
 static void w4_stage(const hg_block_rows *rows) { stage_rows(rows, true); }
-static float w8_narrow(float *from, int64_t channels, char *panel) {
-    return narrow_panel(from, channels, panel, false);
+static float w8_narrow(float *from, int64_t channels, const hg_compensation *compensation, char *panel) {
+    return narrow_panel(from, channels, compensation, panel, false);
 }
-static float w4_narrow(float *from, int64_t channels, char *panel) { return narrow_panel(from, channels, panel, true); }
+static float w4_narrow(float *from, int64_t channels, const hg_compensation *compensation, char *panel) {
+    return narrow_panel(from, channels, compensation, panel, true);
+}
 static int64_t w8_spin(int64_t rounds) { return spin_tile(rounds, false); }
 static int64_t w4_spin(int64_t rounds) { return spin_tile(rounds, true); }
 

@@ -55,13 +55,7 @@ hg_rounded_weight hg_blocks_weight(const hg_packed_layer *layer, int64_t output,
 }
 
 static void rotate_back(float span[HG_SPAN]) {
-    for (int gap = 1; gap < HG_SPAN; gap *= 2) {
-        for (int i = 0; i < HG_SPAN; i++) {
-            if (i & gap) continue;
-            const float sum = span[i] + span[i + gap];
-            span[i + gap] = span[i] - span[i + gap], span[i] = sum;
-        }
-    }
+    hg_span_mix(span);
     for (int i = 0; i < HG_SPAN; i++) span[i] *= hg_span_sign(i) / HG_SPAN;
 }
 

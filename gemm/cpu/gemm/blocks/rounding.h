@@ -2,6 +2,7 @@
  * Everything is done across vectors: a lane is a span of some row, or a column. */
 #pragma once
 
+#include "gemm/cpu/gemm/drift.h"
 #include "gemm/cpu/vec/math.h"
 
 /* A scale below this counts as zero. */
@@ -220,14 +221,27 @@ static HG_INLINE vf prepare_columns(vf *x, int64_t channels, const bool is_w4) {
     return largest / (is_w4 ? 120.0f : 254.5f);
 }
 
+/* Moves each weight of half a block to where it should be rounded from. */
+static HG_INLINE void compensate(vf *x, vf inverse, drift *d, const bool is_w4) {
+    const vf step = inverse_or_zero(inverse), reach = vf_abs(step) * 127.0f;
+    for (int i = 0; i < block_of(is_w4) / 2; i++, x += PANEL_VECTORS) {
+        const vf weight = *x;
+        *x = vf_min(vf_max(drift_aim(d, weight), -reach), reach);
+        const vf steps = is_w4 ? level_at(level_index(*x * inverse)) : vf_round_small(*x * inverse);
+        drift_add(d, vf_fma(steps, step, -weight));
+    }
+}
+
 /* Rounds one block of one vector of columns, and returns the greater square length of its halves. */
-static HG_INLINE vf round_weights(const vf *x, vf per_unit, char *scales_to, char *to, int v, const bool is_w4) {
+static HG_INLINE vf round_weights(vf *x, vf per_unit, drift *d, char *scales_to, char *to, int v, const bool is_w4) {
     const int block = block_of(is_w4), last = scales_of(is_w4) - 1;
     vf scales[2], squares[2] = {vf_zero(), vf_zero()};
     for (int i = 0; is_w4 && i <= last; i++) scales[i] = search_scale(x + i * HG_W4_BLOCK * PANEL_VECTORS, per_unit);
     if (!is_w4)
         scales[0] = vf_max(-vf_floor(-choose_step(x, PANEL_VECTORS, block, w8_length, false) * per_unit), vf_splat(1));
     const vf inverses[2] = {per_unit / scales[0], per_unit / scales[last]};
+    for (int half = 0; d->by && half < 2; half++)
+        compensate(x + half * block / 2 * PANEL_VECTORS, inverses[half], d, is_w4);
     const vbits scale_bytes = ((vbits)(scales[0] + HG_ROUNDER) & 0xff) | (vbits)(scales[last] + HG_ROUNDER) << 8;
     store_narrowed(scales_to + v * VF_LANES * scales_of(is_w4), scale_bytes, scales_of(is_w4), VF_LANES);
     for (int word = 0; word < block / HG_WORD_BYTES; word++) {
@@ -244,7 +258,8 @@ static HG_INLINE vf round_weights(const vf *x, vf per_unit, char *scales_to, cha
     return vf_max(squares[0], squares[1]);
 }
 
-static HG_INLINE float narrow_panel(float *from, int64_t channels, char *panel, const bool is_w4) {
+static HG_INLINE float narrow_panel(float *from, int64_t channels, const hg_compensation *compensation, char *panel,
+                                    const bool is_w4) {
     const hg_precision precision = is_w4 ? HG_PRECISION_W4 : HG_PRECISION_W8;
     const int block = block_of(is_w4);
     char *scales = panel + PANEL_COLUMNS * sizeof(float);
@@ -254,10 +269,12 @@ static HG_INLINE float narrow_panel(float *from, int64_t channels, char *panel, 
         vf *x = (vf *)from + v;
         const vf unit = prepare_columns(x, channels, is_w4), per_unit = inverse_or_zero(unit);
         vf_store((float *)panel + v * VF_LANES, unit);
+        drift d;
+        drift_begin(&d, compensation);
         for (int64_t b = 0; b < channels / block; b++) {
-            vf squares =
-                round_weights(x + b * block * PANEL_VECTORS, per_unit, scales + b * PANEL_COLUMNS * scales_of(is_w4),
-                              weights + b * hg_panel_weight_bytes(precision, PANEL_COLUMNS, block), v, is_w4);
+            vf squares = round_weights(x + b * block * PANEL_VECTORS, per_unit, &d,
+                                       scales + b * PANEL_COLUMNS * scales_of(is_w4),
+                                       weights + b * hg_panel_weight_bytes(precision, PANEL_COLUMNS, block), v, is_w4);
             longest = vf_max(squares, longest);
         }
     }

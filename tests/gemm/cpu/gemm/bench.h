@@ -20,3 +20,4 @@ void expect_error_below(trial *t, double limit);
 /* Each returns its number of failures. */
 int test_packing(bench *b);
 int test_blocks(bench *b);
+int test_calibrated(const bench *shared);

@@ -1,0 +1,2 @@
+hg_test(policy_calibrate SOURCES calibrator_test.c LINKS hg_policy hg_test_subject)
+hg_test(policy_calibrate_allocation SOURCES allocation_test.c LINKS hg_policy hg_test_subject hg_test_failing)
