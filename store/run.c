@@ -31,7 +31,7 @@ static void *allocate(leftovers *left, size_t count, size_t item_bytes) {
 static const char *keep(leftovers *left, sqlite3_stmt *row, int column) {
     const char *text = hg_sql_text(row, column);
     char *copy = text ? allocate(left, strlen(text) + 1, 1) : NULL;
-    return copy ? memcpy(copy, text, strlen(text)) : "";
+    return copy ? memcpy(copy, text, strlen(text) + 1) : "";
 }
 
 static void read_shares(leftovers *left, size_t index, const char *replied, const char *charged) {
@@ -174,7 +174,7 @@ static void recover(hg_books *books, int64_t run) {
     }
     int64_t last_work_us;
     char detail[160];
-    snprintf(detail, sizeof detail, "the server ended without stopping, at about this time, and left %zu unsettled",
+    snprintf(detail, sizeof detail, "the server died at about this time; unsettled requests: %zu",
              close_books(books, &last_work_us));
     mark_ended(books, "crash", detail, hg_sql_do(books->sql, last_sign, "ii", books->run.first_meter, last_work_us));
     books->run = (hg_books_run){0};

@@ -40,7 +40,7 @@ void hg_http_add_header(hg_http_exchange *exchange, const char *name, const char
     const size_t bytes = plain ? strlen(plain) : (size_t)vsnprintf(value, value_room, format, args);
     va_end(args);
     if (bytes >= value_room) return;
-    if (plain) memcpy(value, plain, bytes);
+    if (plain) memcpy(value, plain, bytes + 1);
     for (char *at = value; at < value + bytes; at++)
         if ((unsigned char)*at < ' ' || *at == 0x7f) *at = ' ';
     call->added_header_bytes = stpcpy(value + bytes, "\r\n") - call->added_headers;

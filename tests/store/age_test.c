@@ -63,7 +63,7 @@ static void set_clock(server *self, int day) {
 
 static void rows_go_first_then_minutes_then_totals(void **state) {
     scratch_path path = write_days(*state, 2, (int[]){0, 5});
-    server self = {path.text, .retention = {10 * DAY_US, 397 * DAY_US}};
+    server self = {path.text, .retention = {.rows_us = 10 * DAY_US, .totals_us = 397 * DAY_US}};
     start(&self, 0);
     run_for(&self, 10);
     expect_rows(path.text, DAYS("requests"), "0;5");
@@ -87,7 +87,7 @@ static void rows_go_first_then_minutes_then_totals(void **state) {
 
 static void totals_stay_as_long_as_their_rows(void **state) {
     scratch_path path = write_days(*state, 1, (int[]){0});
-    server self = {path.text, .retention = {0, DAY_US}};
+    server self = {path.text, .retention = {.rows_us = 0, .totals_us = DAY_US}};
     start(&self, 0);
     run_for(&self, 4000);
     expect_rows(path.text, DAYS("requests") ";" DAYS("requests_by_minute") ";" DAYS("charges_by_day"), "0;0;0");
@@ -96,7 +96,7 @@ static void totals_stay_as_long_as_their_rows(void **state) {
 
 static void a_clock_that_jumps_ahead_prunes_nothing_early(void **state) {
     scratch_path path = write_days(*state, 1, (int[]){0});
-    server self = {path.text, .retention = {10 * DAY_US, 10 * DAY_US}};
+    server self = {path.text, .retention = {.rows_us = 10 * DAY_US, .totals_us = 10 * DAY_US}};
     start(&self, 0);
     run_for(&self, 3);
     set_clock(&self, 5000);
@@ -112,7 +112,7 @@ static void a_clock_that_jumps_ahead_prunes_nothing_early(void **state) {
 /* Rows that were stamped while the clock was behind look old once it is right again. */
 static void a_clock_that_was_behind_prunes_nothing_early(void **state) {
     scratch_path path = write_days(*state, 1, (int[]){-3000});
-    server self = {path.text, .retention = {10 * DAY_US, 10 * DAY_US}};
+    server self = {path.text, .retention = {.rows_us = 10 * DAY_US, .totals_us = 10 * DAY_US}};
     start(&self, -3001);
     run_for(&self, 2);
     set_clock(&self, 0);
@@ -131,7 +131,7 @@ static void pruning_takes_slices_and_spares_a_provisional_row(void **state) {
     append(&writer, metered("slow", NOON_US - 1, 1));
     for (int i = 0; i < 1200; i++) add_request(&writer, NOON_US + i);
     flush(&writer);
-    server self = {writer.path.text, .retention = {DAY_US}};
+    server self = {writer.path.text, .retention.rows_us = DAY_US};
     scratch_path copy = scratch_join(*state, "copy.db");
     char *sql = sqlite3_mprintf("DELETE FROM clock_stretches; VACUUM INTO %Q", self.path = copy.text);
     query(writer.path.text, sql);
@@ -191,7 +191,7 @@ static void a_file_of_each_earlier_version_is_migrated(void **state) {
 
 static void an_upgrade_under_a_wrong_clock_prunes_nothing(void **state) {
     scratch_path path = copy_stored(*state, 2);
-    server self = {path.text, .retention = {10 * DAY_US, 10 * DAY_US}};
+    server self = {path.text, .retention = {.rows_us = 10 * DAY_US, .totals_us = 10 * DAY_US}};
     hg_error err;
     expect_ok(hg_sql_open(&self.sql, path.text, 0, &err), &err);
     expect_ok(hg_schema_migrate(self.sql.db, hg_schema_current(), &err), &err);

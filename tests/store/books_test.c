@@ -49,7 +49,7 @@ static void append_chat(book *self, const char *id) {
                          .decode_uj = 300,
                          .energy_source = "rapl+simulated",
                          .share_count = 2,
-                         .shares = {{CPU, 40, 400}, {FPGA, 10, 200}}};
+                         .shares = {{CPU, 40, 400, 0}, {FPGA, 10, 200, 0}}};
     snprintf(row.id, sizeof row.id, "%s", id);
     append_and_wait(self, row);
 }
@@ -83,7 +83,7 @@ static void a_crash_keeps_what_was_charged_and_prices_the_rest_as_the_reply_did(
     open_book(&self, *state, usual);
     close_window(&self, CPU, 0, chat("answered", false, 70, 1, &(hg_share){CPU, 30, 70, 0}));
     close_window(&self, CARD, 0, chat("cut off", false, 11, 1, &(hg_share){CARD, 5, 11, 0}));
-    hg_ledger_close_window(self.ledger, &(hg_closing){.window = {FPGA, NOON_US - 1, 1}});
+    hg_ledger_close_window(self.ledger, &(hg_closing){.window = {FPGA, NOON_US - 1, .duration_us = 1}});
     append_chat(&self, "answered");
     scratch_path path = crash_and_restart(&self, *state);
 
@@ -106,7 +106,7 @@ static void window_numbers_do_not_repeat_once_all_windows_are_gone(void **state)
     for (int start = 0; start < 2; start++) {
         open_book(&self, *state, usual);
         query(self.path.text, "DELETE FROM window_rows");
-        hg_ledger_close_window(self.ledger, &(hg_closing){.window = {CPU, NOON_US - start, 1}});
+        hg_ledger_close_window(self.ledger, &(hg_closing){.window = {CPU, NOON_US - start, .duration_us = 1}});
         hg_ledger_close(self.ledger);
     }
     expect_rows(self.path.text, "SELECT window FROM balance", "2");

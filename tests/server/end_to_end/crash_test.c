@@ -1,4 +1,4 @@
-/* The real program, killed a hundred times with requests at every stage. */
+/* The real program's ledger: killed a hundred times with requests at every stage, and pruned. */
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -18,6 +18,10 @@ typedef struct {
     FILE *ids; /* as JSON, with a comma after each */
     size_t answered_count;
 } callers;
+
+static void add_tiny_model(test_program *program) {
+    test_program_add_model(program, "tiny", "input x FP32[N,2]; y = MatMul(x, FP32[2,2]~1); output y FP32[N,2]");
+}
 
 static void ask(int socket) {
     static const char body[] = "{\"inputs\":[{\"name\":\"x\",\"datatype\":\"FP32\",\"shape\":[1,2],\"data\":[1,2]}]}";
@@ -61,7 +65,7 @@ static void load_and_kill(test_program *program, callers *self, size_t reply_cou
 static void a_hundred_kills_lose_no_answered_request(void **state) {
     test_program *program = *state;
     const char *const arguments[] = {"tiny.onnx", NULL};
-    test_program_add_model(program, "tiny", "input x FP32[N,2]; y = MatMul(x, FP32[2,2]~1); output y FP32[N,2]");
+    add_tiny_model(program);
     char *ids;
     size_t bytes;
     callers self = {.ids = open_memstream(&ids, &bytes)};
@@ -93,7 +97,22 @@ static void a_hundred_kills_lose_no_answered_request(void **state) {
         if (!test_program_query(program, "%s", truths[i])) fail_msg("false: %s", truths[i]);
 }
 
+static void totals_outlive_the_rows_that_are_pruned(void **state) {
+    test_program *program = *state;
+    add_tiny_model(program);
+    test_program_start(program, (const char *[]){"tiny.onnx", "--keep-rows", "1s", "--durability", "power", NULL});
+    int socket = test_connect(program->port);
+    ask(socket);
+    assert_int_equal(test_program_receive(program, socket).status, 200);
+    test_wait_until(!test_program_query(program, "SELECT count(*) FROM requests"));
+    assert_true(test_program_query(program, "SELECT sum(requests) = 1 AND sum(energy_uj) = (SELECT sum(requests_uj)"
+                                            " FROM balance_by_day) FROM requests_by_day"));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {PROGRAM_TEST(a_hundred_kills_lose_no_answered_request)};
+    const struct CMUnitTest tests[] = {
+        PROGRAM_TEST(a_hundred_kills_lose_no_answered_request),
+        PROGRAM_TEST(totals_outlive_the_rows_that_are_pruned),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
