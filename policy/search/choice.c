@@ -173,17 +173,21 @@ static hg_status judge_uniform_plans(chooser *self, double limit) {
 static void explain_exact(const chooser *self, hg_error *reason) {
     const hg_searcher *searcher = self->searcher;
     double least = INFINITY;
-    for (const trial *each = self->trials; each < self->trials + self->trial_count; each++)
+    bool has_broken = false;
+    for (const trial *each = self->trials; each < self->trials + self->trial_count; each++) {
         if (each->is_judged) least = fmin(least, hg_evidence_bound(&each->held_out));
+        has_broken |= isinf(hg_evidence_mean(&each->guide) + hg_evidence_mean(&each->held_out));
+    }
     if (isfinite(least))
         hg_error_set(reason, "no cheaper plan meets it: the least bound on any was %.2g", least);
     else if (searcher->refusal.text[0])
         hg_error_set(reason, "no cheaper plan could be run: %.400s", searcher->refusal.text);
-    else if (searcher->book->key.max_ns && !self->frontier_count)
+    else if (has_broken)
+        hg_error_set(reason, "cheaper plans give NaN, or outputs of other shapes");
+    else if (searcher->book->key.max_ns)
         hg_error_set(reason, "no plan is both cheaper and inside the latency limit");
     else
-        hg_error_set(reason, self->frontier_count ? "cheaper plans give NaN, or outputs of other shapes"
-                                                  : "no plan is cheaper than f32 on this hardware");
+        hg_error_set(reason, "no plan that fits in memory is cheaper than f32 on this hardware");
 }
 
 static hg_status enter_choice(chooser *self, hg_verdict *verdict) {

@@ -4,6 +4,7 @@
 #include "server/cli/options.h"
 
 HG_MUST_CHECK hg_status hg_command_serve(hg_options *options, hg_error *err);
+HG_MUST_CHECK hg_status hg_command_plan(hg_options *options, hg_error *err);
 HG_MUST_CHECK hg_status hg_command_explain(hg_options *options, hg_error *err);
 HG_MUST_CHECK hg_status hg_command_energy(hg_options *options, hg_error *err);
 HG_MUST_CHECK hg_status hg_command_devices(hg_options *options, hg_error *err);

@@ -20,6 +20,8 @@ typedef struct {
 static const command commands[] = {
     {"serve", "[NAME=]MODEL...", HG_COMMAND_SERVE, 1, SIZE_MAX, hg_command_serve,
      "Serve models over HTTP, with an energy row for each request"},
+    {"plan", "MODEL", HG_COMMAND_PLAN, 1, 1, hg_command_plan,
+     "Find the cheapest precisions inside an accuracy budget, and store them"},
     {"explain", "MODEL", HG_COMMAND_EXPLAIN, 1, 1, hg_command_explain,
      "Time each layer's GEMM against its device's measured peak"},
     {"energy", "[REPORT]", HG_COMMAND_ENERGY, 0, 2, hg_command_energy,
@@ -72,7 +74,7 @@ static hg_status check_operands(const command *chosen, const hg_source_options *
 static hg_status run(const command *chosen, hg_options *options, hg_error *err) {
     hg_ledger_path default_ledger;
     if (!options->service.ledger_path && !options->energy.ledger_count &&
-        chosen->id & (HG_COMMAND_SERVE | HG_COMMAND_ENERGY)) {
+        chosen->id & (HG_COMMAND_SERVE | HG_COMMAND_PLAN | HG_COMMAND_ENERGY)) {
         HG_TRY(hg_ledger_default_path(&default_ledger, err));
         options->service.ledger_path =
             hg_arena_text(&options->arena, default_ledger.text, strlen(default_ledger.text), err);

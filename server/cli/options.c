@@ -1,13 +1,16 @@
 #include "server/cli/options.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory_limit.h"
+#include "policy/budget.h"
 
 enum {
     MAX_THREADS = 1024,
@@ -177,6 +180,66 @@ static hg_status add_dim(hg_options *options, const char *text, hg_error *err) {
     return hg_size_choice_parse(text, true, &options->sizes[options->size_count++], err);
 }
 
+/* A model's name has no slash, so ./a=b is a path. */
+static hg_status add_setting(hg_options *options, hg_model_settings *settings, const char **text, hg_error *err) {
+    const size_t length = strcspn(*text, "=/");
+    const bool is_named = length && (*text)[length] == '=';
+    hg_model_setting *items = hg_arena_array(&options->arena, settings->count + 1, sizeof *items, err);
+    const char *name = hg_arena_text(&options->arena, *text, length, err);
+    if (!items || !name) return HG_NO_MEMORY;
+    for (size_t i = 0; i < settings->count; i++) items[i] = settings->items[i];
+    if (is_named) *text += length + 1;
+    items[settings->count++] = (hg_model_setting){is_named ? name : NULL, *text};
+    settings->items = items;
+    return HG_OK;
+}
+
+static hg_status add_budget(hg_options *options, const char *text, hg_error *err) {
+    HG_TRY(add_setting(options, &options->service.planning.budgets, &text, err));
+    return hg_budget_parse(text, &(hg_budget){0}, err);
+}
+
+static hg_status add_samples(hg_options *options, const char *text, hg_error *err) {
+    HG_TRY(add_setting(options, &options->service.planning.samples, &text, err));
+    return access(text, R_OK) == 0 ? HG_OK : hg_fail(err, HG_INVALID, "cannot read %s: %s", text, strerror(errno));
+}
+
+static hg_status add_measure(hg_options *options, const char *text, hg_error *err) {
+    HG_TRY(add_setting(options, &options->service.planning.measures, &text, err));
+    return hg_measure_parse(text, &(hg_measure){0}, err);
+}
+
+static hg_status set_objective(hg_options *options, const char *text, hg_error *err) {
+    options->service.planning.seeks_latency = strcmp(text, "latency") == 0;
+    if (options->service.planning.seeks_latency || strcmp(text, "energy") == 0) return HG_OK;
+    return hg_fail(err, HG_INVALID, "expected energy or latency");
+}
+
+static hg_status set_max_latency(hg_options *options, const char *text, hg_error *err) {
+    char *unit;
+    const double count = strtod(text, &unit);
+    const double ns = count * (strcmp(unit, "s") == 0    ? 1e9
+                               : strcmp(unit, "ms") == 0 ? 1e6
+                               : strcmp(unit, "us") == 0 ? 1e3
+                                                         : 0);
+    options->service.planning.max_ns = ns;
+    return ns >= 1 && ns < 1e15 ? HG_OK
+                                : hg_fail(err, HG_INVALID, "expected a time with its unit: 500us, 40ms or 1.5s");
+}
+
+static hg_status set_search_seconds(hg_options *options, const char *text, hg_error *err) {
+    int64_t count;
+    HG_TRY(parse_count(text, 1000000, &count, err));
+    options->service.planning.search_seconds = (double)count;
+    return HG_OK;
+}
+
+static hg_status set_drift_share(hg_options *options, const char *text, hg_error *err) {
+    char *end;
+    const double share = options->service.planning.drift_share = strtod(text, &end);
+    return !*end && share >= 0 && share <= 1 ? HG_OK : hg_fail(err, HG_INVALID, "expected a number from 0 to 1");
+}
+
 static hg_status add_ledger(hg_options *options, const char *text, hg_error *err) {
     (void)err;
     options->energy.ledgers[options->energy.ledger_count++] = text;
@@ -202,7 +265,9 @@ enum {
     SERVE = HG_COMMAND_SERVE,
     EXPLAIN = HG_COMMAND_EXPLAIN,
     ENERGY = HG_COMMAND_ENERGY,
+    PLAN = HG_COMMAND_PLAN,
     RUN_MODELS = SERVE | EXPLAIN,
+    PLANNING = SERVE | PLAN,
 };
 
 #define STORED(member) NULL, offsetof(hg_options, member)
@@ -215,37 +280,54 @@ static const flag flags[] = {
      "believe the tenant that requests from there name; repeatable"},
     {"--tenant-header", "NAME", SERVE, STORED(http.tenant_header),
      "where a gateway names it; default: Helmgemm-Tenant"},
-    {"--db", "FILE", SERVE, STORED(service.ledger_path), "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
+    {"--db", "FILE", SERVE | PLAN, STORED(service.ledger_path),
+     "the ledger; default: ~/.local/state/helmgemm/ledger.db"},
     {"--durability", "crash|power", SERVE, set_durability, 0,
      "what an answered request's row survives; default: a crash of the server"},
     {"--keep-rows", "AGE", SERVE, set_keep_rows, 0, "prune older requests and windows, as in 30d; default: forever"},
     {"--keep-totals", "AGE", SERVE, set_keep_totals, 0, "default: 13mo, and at least as long as their rows"},
+    {"--budget", "[NAME=]BUDGET", PLANNING, add_budget, 0,
+     "the error to accept: exact, high, balanced, economy or a number"},
+    {"--samples", "[NAME=]DIR", PLANNING, add_samples, 0,
+     "inputs to measure error on; default: samples/ beside the model"},
+    {"--measure", "[NAME=]kl|cosine|l2", PLANNING, add_measure, 0,
+     "of a tensor model's error; default: by its outputs"},
+    {"--objective", "energy|latency", PLANNING, set_objective, 0, "what to spend least of; default: energy"},
+    {"--max-latency", "TIME", PLANNING, set_max_latency, 0, "predicted, of a typical request: 40ms, 1.5s"},
+    {"--search-seconds", "N", PLANNING, set_search_seconds, 0, "about how long to look for plans; default: 200"},
+    {"--live-samples", NULL, SERVE, STORED(service.planning.takes_live_samples),
+     "let requests be the samples of a model that has none"},
+    {"--drift-share", "FRACTION", SERVE, set_drift_share, 0, "of requests to check against f32; default: 0.01"},
+    {"--again", NULL, PLAN, STORED(searches_again), "search even if plans are stored"},
+    {"--export", "FILE", PLAN, STORED(plans_out), "also write the plans as JSON"},
+    {"--import", "FILE", PLAN, STORED(plans_in), "store those plans in place of a search"},
     {"--shape", "INPUT=1x128", EXPLAIN, add_shape, 0, "an input's shape; repeatable"},
     {"--dim", "SYMBOL=N", EXPLAIN, add_dim, 0, "a free dimension, as in batch_size=8; repeatable"},
     {"--tokens", "N", EXPLAIN, set_tokens, 0, "in a language model's prompt; default: 128"},
     {"--streams", "N", EXPLAIN, set_streams, 0, "in its decode step; default: 1"},
     {"--repeats", "N", EXPLAIN, set_repeats, 0, "each time is the best of N runs; default: 10"},
     {"--all-steps", NULL, EXPLAIN, STORED(lists_all_steps), "list the other steps among the layers"},
-    {"--device", "cpu|cuda:N|fpga:N", RUN_MODELS, STORED(service.registry.pins.device),
+    {"--device", "cpu|cuda:N|fpga:N", RUN_MODELS | PLAN, STORED(service.registry.pins.device),
      "default: a GPU if there is one, and else the CPU"},
-    {"--fpga", "FILE.xclbin|sim", RUN_MODELS | HG_COMMAND_DEVICES, STORED(fpga),
+    {"--fpga", "FILE.xclbin|sim", RUN_MODELS | PLAN | HG_COMMAND_DEVICES, STORED(fpga),
      "open the FPGA cards, or a simulated one, for --place to name"},
     {"--precision", "NAME", RUN_MODELS, set_precision, 0, "f32 (the default), tf32, f16, bf16, fp8, int8, w8 or w4"},
     {"--place", "PATTERN=DEVICE[:PRECISION]", RUN_MODELS, add_pin, 0,
      "for the layers whose names match; repeatable, and the last wins"},
-    {"--threads", "N", RUN_MODELS | HG_COMMAND_DEVICES, set_threads, 0, "default: the CPUs that this process may use"},
-    {"--max-memory", "SIZE", RUN_MODELS, set_max_memory, 0,
+    {"--threads", "N", RUN_MODELS | PLAN | HG_COMMAND_DEVICES, set_threads, 0,
+     "default: the CPUs that this process may use"},
+    {"--max-memory", "SIZE", RUN_MODELS | PLAN, set_max_memory, 0,
      "for weights and requests; default: 85% of the cgroup's or machine's"},
     {"--max-cache", "SIZE", SERVE, set_max_cache, 0,
      "for a language model's keys and values; default: half of what weights leave"},
     {"--max-body", "SIZE", SERVE, set_max_body, 0, "of a request; default: 64M, and 2G with a recording"},
     {"--max-queue", "N", SERVE, set_max_queue, 0, "requests that may wait for one model; default: 1024"},
     {"--max-batch", "N", SERVE, set_max_batch, 0, "requests, or generated texts, that run together; default: 32"},
-    {"--cpu-watts", "IDLE:FULL", SERVE | HG_COMMAND_DEVICES, set_watts, 0,
+    {"--cpu-watts", "IDLE:FULL", SERVE | PLAN | HG_COMMAND_DEVICES, set_watts, 0,
      "one thread's draw, for modelled energy; default: by CPU family"},
     {"--idle-watts", "DEVICE=WATTS", SERVE, add_idle_watts, 0,
      "a device's whole draw at rest; repeatable; default: learnt"},
-    {"--powercap", "DIR", SERVE | HG_COMMAND_DEVICES, STORED(cpu.powercap_folder),
+    {"--powercap", "DIR", SERVE | PLAN | HG_COMMAND_DEVICES, STORED(cpu.powercap_folder),
      "RAPL's counters; default: /sys/class/powercap"},
     {"--db", "FILE", ENERGY, add_ledger, 0, "repeat it to add up a fleet; default: ~/.local/state/helmgemm/ledger.db"},
     {"--since", "TIME", ENERGY, ask, 0, "2h, 7d, today, 14:05, 2026-03-01 or 2026-03-01T14:05:30+01:00"},
@@ -321,6 +403,7 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
     *options = (hg_options){
         .service.limits = {.max_queue = DEFAULT_MAX_QUEUE, .max_batch = DEFAULT_MAX_BATCH},
         .service.keep_totals_us = DEFAULT_KEEP_TOTALS_S * INT64_C(1000000),
+        .service.planning.drift_share = 0.01,
         .http = hg_http_default_options(),
         .budget.limit_bytes = hg_memory_limit_bytes("") / 100 * DEFAULT_MEMORY_PERCENT,
         .repeats = DEFAULT_REPEATS,

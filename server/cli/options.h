@@ -12,6 +12,7 @@ typedef enum {
     HG_COMMAND_ENERGY = 1 << 2,
     HG_COMMAND_DEVICES = 1 << 3,
     HG_COMMAND_PULL = 1 << 4,
+    HG_COMMAND_PLAN = 1 << 5,
 } hg_command_id;
 
 typedef struct {
@@ -40,6 +41,9 @@ typedef struct {
     size_t size_count;
     int repeats, tokens, streams;
     bool lists_all_steps;
+
+    const char *plans_in, *plans_out;
+    bool searches_again;
 } hg_options;
 
 /* `argv[0]` is the command. The caller finishes the arena, on failure too. */

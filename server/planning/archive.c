@@ -103,8 +103,10 @@ hg_status hg_archive_load_tables(hg_shelf *shelf, const hg_device_list *devices,
         if (!tables[i]) return HG_NO_MEMORY;
         const void *json;
         size_t bytes;
-        const hg_status status = hg_shelf_get(shelf, label_of(costs, hg_hardware_key_of(devices->devices[i]).text),
-                                              arena, &json, &bytes, err);
+        const hg_status status =
+            !shelf ? HG_NOT_FOUND
+                   : hg_shelf_get(shelf, label_of(costs, hg_hardware_key_of(devices->devices[i]).text), arena, &json,
+                                  &bytes, err);
         if (status != HG_NOT_FOUND) HG_TRY(status);
         if (status != HG_OK || hg_cost_table_read(tables[i], json, bytes, err) != HG_OK)
             hg_cost_table_init(tables[i], devices->devices[i]);

@@ -17,7 +17,7 @@ HG_MUST_CHECK hg_status hg_archive_load_latest(hg_shelf *shelf, const hg_model *
 HG_MUST_CHECK hg_status hg_archive_save(hg_shelf *shelf, const hg_model *model, const hg_device_list *devices,
                                         const hg_book *book, hg_error *err);
 
-/* For each device, its stored table or an empty one, in `arena`. */
+/* For each device, its stored table or an empty one, in `arena`. The shelf may be NULL. */
 HG_MUST_CHECK hg_status hg_archive_load_tables(hg_shelf *shelf, const hg_device_list *devices, hg_arena *arena,
                                                hg_cost_table *tables[HG_MAX_DEVICES], hg_error *err);
 /* Passes over those that are NULL or empty. */

@@ -1,4 +1,4 @@
-"""Writes the .npy files of tests/fuzz/seeds/npy, which tests/policy/samples reads too. Each holds 0 to 23 as [2,3,4]."""
+"""Writes the .npy files of tests/fuzz/seeds/npy, which tests/policy/samples reads too. Each holds 0 to 23."""
 
 from pathlib import Path
 

@@ -52,6 +52,20 @@ hg_engine *bench_engine(bench *b, hg_precision prefill, hg_precision decode) {
     return engine;
 }
 
+hg_cost_table *bench_cost_table(bench *b) {
+    hg_cost_table *table = hg_arena_bytes(&b->arena, sizeof *table, &b->err);
+    hg_cost_table_init(table, b->devices.devices[0]);
+    table->kinds = (1u << HG_WORK_KIND_COUNT) - 1;
+    table->watts = 2;
+    static const double ns[HG_PRECISION_COUNT] = {
+        [HG_PRECISION_F32] = 1, [HG_PRECISION_W8] = 0.5, [HG_PRECISION_W4] = 0.3};
+    for (hg_work_kind kind = 0; kind < HG_WORK_KIND_COUNT; kind++)
+        for (hg_precision p = 0; p < HG_PRECISION_COUNT; p++)
+            table->rates[kind][p] = (hg_rates){ns[p] > 0, kind <= HG_WORK_LAST_PACKED ? p : HG_PRECISION_F32,
+                                               .weight_bytes = 4 * ns[p], .ns[HG_AMOUNT_OPERATIONS] = ns[p]};
+    return table;
+}
+
 static void note_skipped(void *context, const char *name, const char *reason) {
     bench *b = context;
     const size_t used = strlen(b->skipped);

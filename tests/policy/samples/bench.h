@@ -1,6 +1,7 @@
 /* A model on the CPU as the policy's subject, with its samples. */
 #pragma once
 
+#include "policy/cost/table.h"
 #include "policy/samples/gather.h"
 #include "tests/scratch.h"
 
@@ -28,6 +29,8 @@ void bench_close(bench *b);
 
 /* With all layers in one precision for prompts, and in another for generated tokens. */
 hg_engine *bench_engine(bench *b, hg_precision prefill, hg_precision decode);
+/* A made-up one, in which w8 costs half of f32 and w4 three tenths. */
+hg_cost_table *bench_cost_table(bench *b);
 /* Replaces the set with the samples of FOLDER/samples. */
 void bench_read(bench *b, const char *folder);
 void bench_invent(bench *b);

@@ -3,3 +3,4 @@ hg_test(cli_samples SOURCES samples_test.c ${CMAKE_SOURCE_DIR}/server/cli/sample
 hg_cuda_test(cli_cuda SOURCES cuda_test.c LINKS hg_test_program)
 hg_test(cli_energy SOURCES energy_test.c LINKS hg_test_program)
 target_compile_definitions(test_cli_energy PRIVATE MANUAL="${CMAKE_SOURCE_DIR}/docs/reports.md")
+hg_test(cli_plan SOURCES plan_test.c LINKS hg_test_program hg_test_bench hg_server)
