@@ -6,6 +6,7 @@
 
 /* Waits are counted and not timed, so a process that was stopped for a while does not blame the card. */
 enum { WAIT_MS = 50 };
+enum { PAGE_BYTES = 4096 };
 
 static hg_status read_register(const hg_card *card, uint32_t offset, uint32_t *out, hg_error *err) {
     if (xrtKernelReadRegister(card->kernel, offset, out) == 0) return HG_OK;
@@ -50,6 +51,7 @@ void hg_card_close(hg_card *card) {
 
 hg_status hg_card_allocate(hg_card *card, hg_core_argument argument, size_t bytes, hg_card_buffer *out, hg_error *err) {
     *out = (hg_card_buffer){0};
+    bytes = hg_round_up(bytes, PAGE_BYTES);
     HG_TRY(hg_memory_reserve(card->budget, bytes, err));
     out->bytes = bytes;
     out->handle = xrtBOAlloc(card->device, bytes, XRT_BO_FLAGS_NONE, xrtKernelArgGroupId(card->kernel, argument));

@@ -71,9 +71,10 @@ static void release_packed(hg_device *device, hg_packed *packed) {
 }
 
 static hg_status queue_create(hg_device *device, hg_queue **out, hg_error *err) {
-    *out = calloc(1, sizeof(fpga_queue));
-    if (!*out) return hg_fail(err, HG_NO_MEMORY, "no memory for a queue");
-    (*out)->device = device;
+    fpga_queue *queue = calloc(1, sizeof *queue);
+    *out = (hg_queue *)queue;
+    if (!queue) return hg_fail(err, HG_NO_MEMORY, "no memory for a queue");
+    queue->base.device = device;
     return HG_OK;
 }
 

@@ -18,11 +18,14 @@ typedef struct {
 static bool has_mode(hg_core_build build, hg_core_mode mode) { return build.modes >> mode & 1; }
 
 unsigned hg_fpga_precisions(hg_core_build build) {
-    const bool has_int8 = has_mode(build, HG_CORE_INT8), has_w8 = has_int8 && has_mode(build, HG_CORE_W8);
-    const bool has_bf16 = has_mode(build, HG_CORE_FLOAT) && build.exponent_bits == 8 && build.mantissa_bits == 7;
-    return (unsigned)has_int8 << HG_PRECISION_INT8 | (unsigned)has_w8 << HG_PRECISION_W8 |
-           (unsigned)(has_w8 && has_mode(build, HG_CORE_W4)) << HG_PRECISION_W4 |
-           (unsigned)has_bf16 << HG_PRECISION_BF16;
+    unsigned precisions = 0;
+    if (has_mode(build, HG_CORE_FLOAT) && build.exponent_bits == 8 && build.mantissa_bits == 7)
+        precisions |= 1u << HG_PRECISION_BF16;
+    /* Some layers of each integer precision run in the modes before it. */
+    if (!has_mode(build, HG_CORE_INT8)) return precisions;
+    precisions |= 1u << HG_PRECISION_INT8;
+    if (!has_mode(build, HG_CORE_W8)) return precisions;
+    return precisions | 1u << HG_PRECISION_W8 | (has_mode(build, HG_CORE_W4) ? 1u << HG_PRECISION_W4 : 0);
 }
 
 static hg_core_mode mode_of(const hg_packed_layer *source) {
@@ -82,7 +85,7 @@ static hg_status send_bands(hg_card *card, hg_fpga_layer *layer, const hg_packed
         w.to = memset(layer->weights[i].host, 0, w.layout.weight_bytes);
         for (int64_t column = 0; column < columns; column++) write_column(&w, column);
         HG_TRY(hg_card_send(&layer->weights[i], w.layout.weight_bytes, err));
-        layer->base.bytes += w.layout.weight_bytes;
+        layer->base.bytes += layer->weights[i].bytes;
     }
     return HG_OK;
 }

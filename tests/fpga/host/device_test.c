@@ -201,7 +201,7 @@ static void time_and_energy_are_counted_cycles(void **state) {
     bench *b = *state;
     open_simulated(b, 0);
     const product p = ran(b, b->card, layer(b, HG_PRECISION_INT8, 128, 128, 256));
-    const double fewest_ns = 128 * 128 * 256 / (16 * 16) * 1000.0 / HG_SIM_CLOCK_MHZ;
+    const double fewest_ns = 128 * 128 * 256 / (16.0 * 16) * 1000 / HG_SIM_CLOCK_MHZ;
     assert_in_range(p.busy_ns, fewest_ns, 1.5 * fewest_ns);
     assert_true(p.host_ns > 0);
     uint64_t total_uj;

@@ -66,7 +66,7 @@ static void damage_is_named(void **state) {
     expect_refusal(xclbin, "does not fit");
     section(xclbin, EMBEDDED_METADATA)->m_sectionKind = USER_METADATA;
     expect_refusal(xclbin, "does not describe");
-    strcpy((char *)units->m_ip_data->m_name, "vadd:vadd_1\033");
+    snprintf((char *)units->m_ip_data->m_name, sizeof units->m_ip_data->m_name, "vadd:vadd_1\033");
     expect_refusal(xclbin, "it has no kernel helmgemm_core, but has vadd:vadd_1?");
     memset(units->m_ip_data->m_name, 'x', sizeof units->m_ip_data->m_name);
     expect_refusal(xclbin, "has no end");
