@@ -11,7 +11,10 @@
 #include "models/runner.h"
 #include "models/speech/transcriber.h"
 #include "models/text/generate/generator.h"
+#include "policy/budget.h"
 #include "store/accounts/accounts.h"
+
+#define HG_BUDGET_HEADER "Helmgemm-Budget"
 
 typedef struct hg_request hg_request;
 
@@ -45,6 +48,8 @@ struct hg_request {
     hg_transcription *transcription;
     const char *cache_scope; /* only requests with the same text here share cached prompts; or NULL */
 
+    const char *budget_text; /* what the caller gave as HG_BUDGET_HEADER, or NULL */
+
     hg_request_callback *on_computed, *on_recorded;
     bool defers_start; /* an idle worker sleeps on until hg_service_start_deferred, for more may come at once */
 
@@ -58,6 +63,12 @@ struct hg_request {
 
     struct hg_service *service;
     uint64_t started_ns, first_token_ns; /* by the monotonic clock; the second is 0 until a token is generated */
+
+    /* The planning's. */
+    struct hg_planning *planning;
+    hg_budget budget;
+    struct hg_offer *checked_offer;
+    hg_request_callback *on_ran; /* before `on_computed`; or NULL */
 
     /* The scheduler's. */
     hg_request *next;

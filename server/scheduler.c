@@ -74,6 +74,15 @@ uint32_t hg_scheduler_barred_devices(const hg_scheduler *scheduler) {
     return scheduler->failed_devices | scheduler->avoided_devices;
 }
 
+hg_engine *hg_scheduler_first_engine(hg_scheduler *scheduler, hg_lane *lane) {
+    hg_track *track = &lane->first;
+    pthread_mutex_lock(&scheduler->mutex);
+    bool has_moved = !hg_scheduler_finds_live(scheduler, track, track->home_device) &&
+                     hg_scheduler_finds_live(scheduler, track, HG_CPU_DEVICE);
+    pthread_mutex_unlock(&scheduler->mutex);
+    return track->replicas[has_moved ? HG_CPU_DEVICE : track->home_device].engine;
+}
+
 bool hg_scheduler_is_idle(const hg_scheduler *scheduler) { return !scheduler->unfinished_count; }
 
 void hg_scheduler_add_track(hg_scheduler *scheduler, hg_track *track) {
@@ -142,18 +151,17 @@ static hg_status check_room(const hg_scheduler *scheduler, const hg_lane *lane, 
                    (double)scheduler->limits.max_waiting_bytes / (1 << 20));
 }
 
-hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_track *track, hg_request *request, hg_error *err) {
-    hg_lane *lane = request->lane = track->lane;
+hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_request *request, hg_error *err) {
+    hg_lane *lane = request->lane = request->track->lane;
     request->queued_ns = hg_now_ns();
     request->input_bytes = lane->model ? input_bytes(lane->model, request) : 0;
-    request->track = &lane->first;
     const bool defers_start = request->defers_start;
     hg_worker *woken = NULL;
     pthread_mutex_lock(&scheduler->mutex);
     hg_status status = check_ready(scheduler, lane, err);
     if (status == HG_OK) status = check_room(scheduler, lane, request->input_bytes, err);
     if (status == HG_OK) {
-        enqueue(scheduler, track, request);
+        enqueue(scheduler, request->track, request);
         scheduler->unfinished_count++;
         lane->unfinished_count++;
         woken = claim_idle_worker(scheduler, request->track);

@@ -26,14 +26,16 @@ void hg_scheduler_destroy(hg_scheduler *scheduler);
 void hg_scheduler_add_track(hg_scheduler *scheduler, hg_track *track);
 /* From now on, tracks that may move leave these cards alone. What is running there finishes. */
 void hg_scheduler_avoid(hg_scheduler *scheduler, uint32_t devices);
+/* An engine of the plan that the lane was loaded with, on devices that can be had if there is one. */
+hg_engine *hg_scheduler_first_engine(hg_scheduler *scheduler, hg_lane *lane);
 /* Those that have failed, or are avoided. */
 uint32_t hg_scheduler_barred_devices(const hg_scheduler *scheduler);
 bool hg_scheduler_is_idle(const hg_scheduler *scheduler);
 
-/* These are the functions of server/service.h with like names, but for the ledger's part. */
+/* These are the functions of server/service.h with like names, but for the ledger's part. A submitted request has its
+ * `track`. */
 HG_MUST_CHECK hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane, hg_error *err);
-HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_track *track, hg_request *request,
-                                            hg_error *err);
+HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_request *request, hg_error *err);
 void hg_scheduler_start_deferred(hg_scheduler *scheduler);
 bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request);
 hg_backlog hg_scheduler_backlog(hg_scheduler *scheduler, hg_lane *lane);

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/mix.h"
 #include "server/log.h"
+#include "server/planning/planning.h"
 #include "store/ledger.h"
 
 enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_STALL_MS = 3000, LEDGER_MAX_HELD_ENTRIES = 20000 };
@@ -24,6 +25,7 @@ struct hg_service {
     hg_registry registry;
     hg_meters *meters;
     hg_scheduler *scheduler;
+    hg_planning *_Atomic planning; /* the meters' thread looks for it while the models load */
     hg_metrics *metrics;
     hg_service_reports reports;
     _Atomic uint64_t id_state;
@@ -38,6 +40,7 @@ static void take_closing(void *context, const hg_closing *closing) {
     hg_service *service = context;
     hg_metrics_count_closing(service->metrics, &hg_meters_identities(service->meters)[closing->window.meter], closing);
     hg_ledger_close_window(service->ledger, closing);
+    if (service->planning) hg_planning_note_window(service->planning, &closing->window);
 }
 
 /* Before any model loads, so that loading is on the books. */
@@ -57,6 +60,17 @@ static hg_status open_books(hg_service *service, const hg_service_options *optio
     HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
     HG_TRY(hg_meters_open(service->meters, service->ledger, take_closing, service, err));
     return hg_meters_start(service->meters, err);
+}
+
+static hg_status start_planning(hg_service *service, const hg_service_options *options, const hg_device_list *devices,
+                                hg_error *err) {
+    hg_planning_setting setting = {
+        options->planning, options->ledger_path, options->registry.pins.device,      &service->registry, devices,
+        service->budget,   service->scheduler,   hg_meters_accounts(service->meters)};
+    hg_planning *planning;
+    HG_TRY(hg_planning_create(&setting, &planning, err));
+    service->planning = planning;
+    return hg_planning_start(planning, err);
 }
 
 static hg_status start(hg_service *service, const hg_service_options *options, const hg_device_list *devices,
@@ -79,8 +93,9 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     malloc_trim(0); /* loading leaves the heap full of holes */
     hg_scheduler_limits limits = options->limits;
     limits.max_waiting_bytes = (service->budget->limit_bytes - hg_memory_used_bytes(service->budget)) / WAITING_SHARE;
-    return hg_scheduler_create(&service->registry, devices, service->meters, service->budget, limits,
-                               &service->scheduler, err);
+    HG_TRY(hg_scheduler_create(&service->registry, devices, service->meters, service->budget, limits,
+                               &service->scheduler, err));
+    return start_planning(service, options, devices, err);
 }
 
 hg_status hg_service_create(const hg_service_options *options, const hg_device_list *devices, hg_memory_budget *budget,
@@ -100,11 +115,13 @@ hg_status hg_service_create(const hg_service_options *options, const hg_device_l
 void hg_service_destroy(hg_service *service) {
     if (!service) return;
     hg_desk_destroy(service->reports.desk);
+    hg_planning_stop(service->planning);
     hg_scheduler_destroy(service->scheduler);
     hg_meters_stop(service->meters);
     hg_ledger_close(service->ledger);
     hg_meters_destroy(service->meters);
     hg_registry_fini(&service->registry);
+    hg_planning_destroy(service->planning);
     hg_metrics_destroy(service->metrics);
     free(service);
 }
@@ -172,9 +189,24 @@ void hg_request_init(hg_request *request, hg_service *service) {
 
 void hg_request_fini(hg_request *request) { hg_arena_fini(&request->arena); }
 
+void hg_service_view_plans(hg_service *service, const hg_served_model *model, const hg_budget *budget,
+                           hg_plan_view *out) {
+    hg_planning_view(service->planning, lane_of(service, model), budget, out);
+}
+
+hg_status hg_service_choose_plan(hg_service *service, const hg_served_model *model, hg_request *request,
+                                 const char **plan, hg_error *err) {
+    hg_lane *lane = lane_of(service, model);
+    if (!request->track) HG_TRY(hg_planning_choose(service->planning, lane, request, err));
+    *plan = request->track == &lane->first ? model->plan : hg_engine_plan(hg_track_home(request->track)->engine)->id;
+    return HG_OK;
+}
+
 hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request, hg_error *err) {
     HG_TRY(hg_service_check_ready(service, err));
-    return hg_scheduler_submit(service->scheduler, &lane_of(service, model)->first, request, err);
+    const char *plan;
+    HG_TRY(hg_service_choose_plan(service, model, request, &plan, err));
+    return hg_scheduler_submit(service->scheduler, request, err);
 }
 
 void hg_service_start_deferred(hg_service *service) { hg_scheduler_start_deferred(service->scheduler); }

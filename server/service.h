@@ -6,6 +6,7 @@
 #include "models/vision/preprocessor.h"
 #include "policy/planner.h"
 #include "server/metrics/metrics.h"
+#include "server/planning/view.h"
 #include "server/request.h"
 #include "store/query/desk.h"
 #include "store/query/question.h"
@@ -49,6 +50,9 @@ typedef struct {
 } hg_backlog;
 
 hg_backlog hg_service_backlog(hg_service *service, const hg_served_model *model);
+/* `budget` is NULL for the model's own. */
+void hg_service_view_plans(hg_service *service, const hg_served_model *model, const hg_budget *budget,
+                           hg_plan_view *out);
 hg_metrics *hg_service_metrics(hg_service *service);
 
 /* Where reports are made, and from what. */
@@ -70,10 +74,15 @@ void hg_service_reclaim_memory(hg_service *service);
 void hg_request_init(hg_request *request, hg_service *service);
 void hg_request_fini(hg_request *request);
 
+/* For a request that is ready to be submitted: settles its plan, and gives that plan's id. A card's fault may still
+ * change it. HG_INVALID if the request's budget is none, or cannot be promised. */
+HG_MUST_CHECK hg_status hg_service_choose_plan(hg_service *service, const hg_served_model *model, hg_request *request,
+                                               const char **plan, hg_error *err);
+
 /* Queues a request whose inputs have passed hg_model_check_inputs, or that has sequences, passages or a transcription.
- * HG_BUSY if the queue is full or the model is not ready; there is then no callback. Otherwise `on_computed` follows,
- * perhaps before this returns, and `job.status` is HG_OK; HG_INVALID or HG_UNSUPPORTED for the request's own fault;
- * HG_NO_MEMORY; or HG_DEVICE. */
+ * HG_BUSY if the queue is full or the model is not ready, or as hg_service_choose_plan; there is then no callback.
+ * Otherwise `on_computed` follows, perhaps before this returns, and `job.status` is HG_OK; HG_INVALID or HG_UNSUPPORTED
+ * for the request's own fault; HG_NO_MEMORY; or HG_DEVICE. */
 HG_MUST_CHECK hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request,
                                           hg_error *err);
 

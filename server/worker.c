@@ -115,6 +115,7 @@ static void hand_back(hg_worker *self, hg_lane *lane, hg_request_queue *ended) {
             continue;
         }
         hg_request_finish_steps(request);
+        if (request->on_ran) request->on_ran(request);
         request->on_computed(request);
         finished_count++;
     }

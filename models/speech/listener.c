@@ -19,6 +19,12 @@ static hg_status make_listener(hg_speech_job *job, const hg_speech_model *speech
     return HG_NO_MEMORY;
 }
 
+static void keep_first_window(hg_transcription *transcription, const hg_listener *listener) {
+    if (!transcription->first_window || listener->offset) return;
+    transcription->first_window_count = hg_min(listener->held_count, listener->speech->window_samples);
+    memcpy(transcription->first_window, listener->samples, transcription->first_window_count * sizeof(float));
+}
+
 hg_status hg_listener_fill(hg_speech_job *job, const hg_speech_model *speech) {
     if (!job->listener) HG_TRY(make_listener(job, speech));
     hg_listener *listener = job->listener;
@@ -28,6 +34,7 @@ hg_status hg_listener_fill(hg_speech_job *job, const hg_speech_model *speech) {
         HG_TRY(hg_audio_read(job->transcription->audio, listener->samples + listener->held_count, wanted, &count,
                              &job->error));
     listener->held_count += count;
+    keep_first_window(job->transcription, listener);
     job->transcription->seconds = (double)(listener->offset + (int64_t)listener->held_count) / speech->sample_rate;
     return HG_OK;
 }

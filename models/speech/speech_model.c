@@ -91,3 +91,5 @@ hg_status hg_transcription_prepare(hg_transcription *transcription, const hg_spe
     *field = "prompt";
     return transcription->prompt.bytes ? encode_prompt(transcription, whisper, arena, err) : HG_OK;
 }
+
+size_t hg_speech_window_samples(const hg_speech_model *speech) { return speech->window_samples; }

@@ -15,3 +15,5 @@ void hg_speech_model_destroy(hg_speech_model *speech);
 
 /* What to open its recordings at. */
 int hg_speech_sample_rate(const hg_speech_model *speech);
+/* The most samples that it hears at once. */
+size_t hg_speech_window_samples(const hg_speech_model *speech);

@@ -38,11 +38,12 @@ typedef struct hg_transcription {
      * what they point to lasts for the call. False ends the transcription. */
     bool (*on_segment)(struct hg_transcription *transcription, const hg_segment *segment);
     void *context;
+    float *first_window; /* if not NULL, it receives up to a window of the first samples */
 
     /* Results: */
     const char *language_name; /* "english", or NULL if the model does not say; set before the first segment */
     double seconds;            /* of audio read so far */
-    size_t prompt_tokens, generated_tokens;
+    size_t prompt_tokens, generated_tokens, first_window_count;
 
     /* Set by hg_transcription_prepare. */
     const struct hg_language *known_language; /* once it is detected, too */

@@ -40,6 +40,7 @@ void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const
     request->row.route = route;
     request->row.model = model;
     request->row.tenant = hg_http_tenant(exchange);
+    request->budget_text = hg_http_header(exchange, HG_BUDGET_HEADER);
     request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
     request->has_hung_up = hg_http_has_hung_up(exchange);
     exchange->state = request;

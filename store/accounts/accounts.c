@@ -30,7 +30,8 @@ hg_status hg_accounts_create(const hg_accounts_options *options, hg_accounts **o
     *accounts = (hg_accounts){.options = *options, .mutex = PTHREAD_MUTEX_INITIALIZER};
     for (size_t meter = 0; meter < options->meter_count; meter++) {
         hg_period *first = period_create(options->start_ns, options->started_us);
-        accounts->accounts[meter] = (hg_account){options->tariffs[meter], first, first, .period_count = 1};
+        accounts->accounts[meter] =
+            (hg_account){options->tariffs[meter], .oldest = first, .open = first, .period_count = 1};
         if (first) continue;
         hg_accounts_destroy(accounts);
         *out = NULL;

@@ -62,6 +62,7 @@ struct hg_tab {
 
 typedef struct {
     hg_tariff tariff;
+    double lost_share; /* of requests' recent busy time, which was spent waiting for the hardware */
     hg_period *oldest, *open;
     size_t period_count;
     hg_meter_window held; /* quiet windows, merged; the reading thread's */

@@ -146,7 +146,8 @@ static void add_provisional(const hg_accounts *accounts, const hg_charge *charge
     const hg_tariff *tariff = &accounts->accounts[meter].tariff;
     const char *source = accounts->options.meters[meter].source;
     bool is_modelled = !tariff->is_metered && strcmp(source, HG_SOURCE_SIMULATED) != 0;
-    int64_t energy_uj = hg_max(llround(tariff->busy_watts * (double)charge->busy_ns[meter] / 1000), 1);
+    double busy_ns = (1 - accounts->accounts[meter].lost_share) * (double)charge->busy_ns[meter];
+    int64_t energy_uj = hg_max(llround(tariff->busy_watts * busy_ns / 1000), 1);
 
     hg_ledger_row *row = charge->row;
     if (!row->share_count) row->energy_source[0] = '\0';

@@ -107,6 +107,8 @@ bool hg_split_init(hg_split *split, hg_accounts *accounts, size_t meter) {
     if (!make_room(split, accounts, period)) return false;
 
     hg_usage usage = find_usage(period, requests_ns);
+    if (requests_ns)
+        account->lost_share = (account->lost_share + 1 - (double)usage.requests_ns / (double)requests_ns) / 2;
     hg_meter_window *window = &split->closing.window;
     *window = (hg_meter_window){.meter = meter,
                                 .started_us = period->started_us,
@@ -114,6 +116,7 @@ bool hg_split_init(hg_split *split, hg_accounts *accounts, size_t meter) {
                                 .is_gap = hg_meter_has_counter(identity) && !usage.has_energy};
     split->is_quiet = hg_tariff_finds_quiet(&account->tariff, &usage);
     hg_tariff_split(&account->tariff, &usage, window);
+    if (account->tariff.max_busy_watts && window->other_uj > window->idle_uj) split->is_quiet = false;
     if (window->is_gap) account->tariff.is_metered = false;
 
     hg_dealer requests = {.amount = window->requests_uj, .whole = requests_ns};

@@ -8,8 +8,6 @@
 static const double quiet_share = 0.05;
 /* How much of the past each new window leaves: about the last five count. */
 static const double fade = 0.8;
-/* A card that draws this share of its range while we leave it alone is working for someone else. */
-static const double stranger_share = 0.25;
 
 static double microjoules(double watts, uint64_t time_ns) { return watts * (double)time_ns / 1000; }
 
@@ -52,7 +50,8 @@ static parts divide(const hg_tariff *tariff, const hg_usage *usage, bool is_quie
 }
 
 static void learn_rest(hg_tariff *tariff, double watts) {
-    bool is_strangers = tariff->max_busy_watts && watts > tariff->idle_watts + stranger_share * tariff->max_busy_watts;
+    bool is_strangers =
+        tariff->max_busy_watts && watts > tariff->idle_watts + HG_STRANGER_SHARE * tariff->max_busy_watts;
     if (tariff->is_rest_given || is_strangers) return;
     tariff->idle_watts = tariff->has_seen_rest ? fade * tariff->idle_watts + (1 - fade) * watts : watts;
     tariff->has_seen_rest = true;

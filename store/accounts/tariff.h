@@ -4,6 +4,9 @@
 
 #include "store/closing.h"
 
+/* A card that draws this share of its range while we leave it alone is working for someone else. */
+#define HG_STRANGER_SHARE 0.25
+
 /* Start with a zeroed one that has the first four fields. */
 typedef struct {
     double idle_watts;

@@ -111,6 +111,8 @@ hg_status hg_continuation_use_row(hg_continuation *continuation, const hg_text_m
         float *changed = sequence->wants_logprobs ? memcpy(copy, logits, text->logit_count * sizeof *logits) : logits;
         HG_TRY(draw(continuation, text, sampler, changed, &event, err));
         if (event.id < 0) return HG_OK;
+        size_t place = continuation->next_row - sequence->prompt_count;
+        if (place < sequence->kept_capacity) sequence->kept_tokens[place] = event.id;
     }
     hg_token_value top[HG_MAX_TOP_LOGPROBS];
     if (event.is_prompt || sequence->wants_logprobs) {

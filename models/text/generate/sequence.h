@@ -58,6 +58,8 @@ typedef struct hg_sequence {
     bool (*on_token)(struct hg_sequence *sequence, const hg_token_event *event);
     void (*on_finish)(struct hg_sequence *sequence);
     void *context;
+    int32_t *kept_tokens; /* receives the first so many that are generated */
+    size_t kept_capacity;
 
     /* Results: */
     hg_finish finish;

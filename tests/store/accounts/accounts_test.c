@@ -153,7 +153,7 @@ static void overlapping_requests_share_the_card_and_its_layers(void **state) {
     charge(self, &run, 2, CARD, MS, 0);
     hg_accounts_end_run(self->accounts, &run);
     assert_string_equal(self->requests[2].row.energy_source, "nvml");
-    assert_int_equal(self->requests[2].row.energy_uj, 300000);
+    assert_int_equal(self->requests[2].row.energy_uj, 250000); /* 300 W, and half of the third that was lost */
     release(self, 1);
     release(self, 2);
     pass_second(self, CARD, 70);

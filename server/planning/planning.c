@@ -1,0 +1,214 @@
+/* The requests' side of the planning, and its set-up. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "server/planning/live.h"
+#include "server/planning/parts.h"
+#include "server/planning/research.h"
+
+static hg_portfolio *portfolio_of(const hg_planning *planning, const hg_lane *lane) {
+    return &planning->portfolios[lane - planning->setting.registry->lanes];
+}
+
+static const char *tenant_of(const hg_request *request) {
+    return request->row.tenant ? request->row.tenant : HG_DEFAULT_TENANT;
+}
+
+static hg_wish wish_for(const hg_planning *planning, const hg_lane *lane, hg_budget budget, const char *tenant) {
+    return (hg_wish){
+        budget,          tenant,     hg_scheduler_barred_devices(planning->setting.scheduler), lane->unfinished_count,
+        planning->drift, hg_now_ns()};
+}
+
+static bool is_collecting(const hg_portfolio *portfolio) {
+    for (int use = 0; use < HG_USE_COUNT; use++)
+        if (portfolio->quests[use] == HG_QUEST_COLLECTING) return !portfolio->has_live_samples;
+    return false;
+}
+
+static void take_sample(hg_request *request) {
+    hg_planning *planning = request->planning;
+    hg_portfolio *portfolio = portfolio_of(planning, request->lane);
+    hg_sample *sample = request->job.status == HG_OK ? hg_live_sample(request, &portfolio->subject) : NULL;
+    if (!sample) return;
+    pthread_mutex_lock(&planning->mutex);
+    if (request->checked_offer && planning->check_count < HG_MAX_WAITING_CHECKS) {
+        hg_check *check = &planning->checks[planning->check_count++];
+        *check = (hg_check){portfolio, request->checked_offer, sample, .budget = request->budget};
+        snprintf(check->tenant, sizeof check->tenant, "%s", tenant_of(request));
+    } else if (!is_collecting(portfolio)) {
+        hg_sample_destroy(sample);
+    } else if (hg_sample_set_add(portfolio->live_samples, sample)) {
+        portfolio->last_sample_ns = hg_now_ns();
+    }
+    pthread_mutex_unlock(&planning->mutex);
+    pthread_cond_signal(&planning->has_work);
+}
+
+static hg_status check_unpinned(const hg_lane *lane, hg_error *err) {
+    if (!lane->model || !isnan(lane->served.plan_error)) return HG_OK;
+    return hg_fail(err, HG_INVALID,
+                   "%s is pinned to the plan %s by --precision or --place, so it can keep to no budget",
+                   lane->served.name, lane->served.plan);
+}
+
+static hg_status read_budget(const hg_portfolio *portfolio, hg_request *request, hg_error *err) {
+    request->budget = portfolio->budget;
+    if (!request->budget_text || !*request->budget_text) return HG_OK;
+    hg_status status = hg_budget_parse(request->budget_text, &request->budget, err);
+    if (status != HG_OK) return hg_context(err, status, HG_BUDGET_HEADER);
+    return check_unpinned(portfolio->lane, err);
+}
+
+hg_status hg_planning_choose(hg_planning *planning, hg_lane *lane, hg_request *request, hg_error *err) {
+    hg_portfolio *portfolio = portfolio_of(planning, lane);
+    HG_TRY(read_budget(portfolio, request, err));
+    request->track = &lane->first;
+    if (request->budget.level == HG_BUDGET_EXACT || !lane->model) return HG_OK;
+
+    hg_wish wish = wish_for(planning, lane, request->budget, tenant_of(request));
+    bool wants_work = false;
+    pthread_mutex_lock(&planning->mutex);
+    hg_offer *offer = hg_portfolio_choose(portfolio, &wish, &wants_work);
+    if (offer) request->track = offer->track;
+    if (offer && planning->check_count < HG_MAX_WAITING_CHECKS &&
+        hg_drift_wants_check(planning->drift, offer, wish.tenant, planning->setting.options.drift_share, wish.now_ns))
+        request->checked_offer = offer;
+    bool wants_sample = request->checked_offer || is_collecting(portfolio);
+    pthread_mutex_unlock(&planning->mutex);
+    if (wants_work) pthread_cond_signal(&planning->has_work);
+
+    request->planning = planning;
+    if (wants_sample && hg_live_prepare(request, &portfolio->subject)) request->on_ran = take_sample;
+    return HG_OK;
+}
+
+void hg_planning_want_own_budget(hg_planning *planning, hg_portfolio *portfolio) {
+    hg_wish wish = wish_for(planning, portfolio->lane, portfolio->budget, "");
+    pthread_mutex_lock(&planning->mutex);
+    hg_portfolio_choose(portfolio, &wish, &(bool){false});
+    pthread_mutex_unlock(&planning->mutex);
+}
+
+static void list_plans_in_use(const hg_portfolio *portfolio, hg_plan_view *view) {
+    for (int use = 0; use < HG_USE_COUNT; use++) {
+        const hg_edition *edition = portfolio->editions[use];
+        view->is_searching |=
+            portfolio->quests[use] == HG_QUEST_WANTED || portfolio->quests[use] == HG_QUEST_COLLECTING;
+        for (size_t i = 0; edition && i < edition->book.plan_count && view->in_use_count < HG_MAX_BUDGETS; i++)
+            if (edition->offers[i].state == HG_OFFER_READY)
+                view->in_use[view->in_use_count++] =
+                    (hg_plan_in_use){edition->offers[i].verified, edition->offers[i].drift};
+    }
+}
+
+void hg_planning_view(hg_planning *planning, const hg_lane *lane, const hg_budget *budget, hg_plan_view *out) {
+    hg_portfolio *portfolio = portfolio_of(planning, lane);
+    hg_wish wish = wish_for(planning, lane, budget ? *budget : portfolio->budget, "");
+    *out = (hg_plan_view){wish.budget, portfolio->subject.measure, &lane->draft.plan, .error = lane->served.plan_error};
+    if (!lane->model) return;
+    pthread_mutex_lock(&planning->mutex);
+    const hg_offer *offer = hg_portfolio_choose(portfolio, &wish, NULL);
+    const hg_edition *usual = portfolio->editions[HG_USE_USUAL];
+    out->news = portfolio->news;
+    list_plans_in_use(portfolio, out);
+    pthread_mutex_unlock(&planning->mutex);
+    out->book = usual ? &usual->book : NULL;
+    const hg_verdict *verdict = usual ? hg_book_verdict(out->book, wish.budget) : NULL;
+    if (verdict && !out->is_searching) out->news = verdict->reason;
+    if (!offer) return;
+    out->verified = offer->verified;
+    out->plan = &offer->verified->plan;
+    out->error = offer->verified->error;
+}
+
+void hg_planning_note_window(hg_planning *planning, const hg_meter_window *window) {
+    if (window->meter == HG_CPU_DEVICE) return;
+    const hg_meter *meter = planning->setting.devices->devices[window->meter]->meter;
+    pthread_mutex_lock(&planning->mutex);
+    if (hg_sharing_note(&planning->sharing[window->meter], window, meter->busy_watts))
+        pthread_cond_signal(&planning->has_work);
+    pthread_mutex_unlock(&planning->mutex);
+}
+
+static hg_status check_names(const hg_registry *registry, const char *flag, hg_model_settings settings, hg_error *err) {
+    for (size_t i = 0; i < settings.count; i++)
+        if (settings.items[i].model && !hg_registry_find(registry, settings.items[i].model))
+            return hg_fail(err, HG_INVALID, "%s names '%s', which is no model of this server", flag,
+                           settings.items[i].model);
+    return HG_OK;
+}
+
+static hg_status open_portfolio(const hg_planning_setting *setting, hg_lane *lane, hg_portfolio *portfolio,
+                                hg_error *err) {
+    const hg_planning_options *options = &setting->options;
+    const char *name = lane->served.name;
+    portfolio->lane = lane;
+    if (!lane->model) return HG_OK;
+    HG_TRY(hg_research_subject(options, lane, setting->memory, &portfolio->subject, err));
+    const char *budget = hg_model_setting_for(options->budgets, name);
+    if (budget) HG_TRY(hg_budget_parse(budget, &portfolio->budget, err));
+    if (budget) HG_TRY(check_unpinned(lane, err));
+    portfolio->is_recalled = isnan(lane->served.plan_error);
+    return HG_OK;
+}
+
+static hg_status fill(hg_planning *planning, hg_error *err) {
+    const hg_planning_setting *setting = &planning->setting;
+    hg_registry *registry = setting->registry;
+    planning->portfolios = calloc(registry->count, sizeof *planning->portfolios);
+    planning->drift = calloc(1, sizeof *planning->drift);
+    if (!planning->portfolios || !planning->drift) return hg_fail(err, HG_NO_MEMORY, "no memory for planning");
+    HG_TRY(check_names(registry, "--budget", setting->options.budgets, err));
+    HG_TRY(check_names(registry, "--samples", setting->options.samples, err));
+    HG_TRY(check_names(registry, "--measure", setting->options.measures, err));
+    for (size_t i = 0; i < registry->count; i++)
+        HG_TRY(open_portfolio(setting, &registry->lanes[i], &planning->portfolios[i], err));
+    return HG_OK;
+}
+
+hg_status hg_planning_create(const hg_planning_setting *setting, hg_planning **out, hg_error *err) {
+    *out = NULL;
+    hg_planning *planning = malloc(sizeof *planning);
+    if (!planning) return hg_fail(err, HG_NO_MEMORY, "no memory for planning");
+    *planning = (hg_planning){.setting = *setting,
+                              .portfolio_count = setting->registry->count,
+                              .mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .has_work = PTHREAD_COND_INITIALIZER};
+    hg_status status = fill(planning, err);
+    if (status == HG_OK)
+        *out = planning;
+    else
+        hg_planning_destroy(planning);
+    return status;
+}
+
+hg_status hg_planning_start(hg_planning *planning, hg_error *err) {
+    for (hg_portfolio *each = planning->portfolios; each < planning->portfolios + planning->portfolio_count; each++)
+        if (each->budget.level != HG_BUDGET_EXACT) hg_planning_recall(planning, each);
+    while (hg_planning_do_chores(planning)) continue;
+    planning->has_thread = pthread_create(&planning->thread, NULL, hg_planning_run, planning) == 0;
+    return planning->has_thread ? HG_OK : hg_fail(err, HG_NO_MEMORY, "the planning's thread cannot be started");
+}
+
+void hg_planning_stop(hg_planning *planning) {
+    if (!planning) return;
+    pthread_mutex_lock(&planning->mutex);
+    planning->is_stopping = true;
+    pthread_mutex_unlock(&planning->mutex);
+    pthread_cond_signal(&planning->has_work);
+    if (planning->has_thread) pthread_join(planning->thread, NULL);
+    hg_shelf_close(planning->shelf);
+}
+
+void hg_planning_destroy(hg_planning *planning) {
+    if (!planning) return;
+    for (size_t i = 0; i < planning->check_count; i++) hg_sample_destroy(planning->checks[i].sample);
+    for (size_t i = 0; planning->portfolios && i < planning->portfolio_count; i++)
+        hg_portfolio_fini(&planning->portfolios[i]);
+    free(planning->portfolios);
+    free(planning->drift);
+    free(planning);
+}

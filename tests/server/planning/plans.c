@@ -1,0 +1,60 @@
+#include "tests/server/planning/plans.h"
+
+#include "server/planning/archive.h"
+
+static void fill_book(hg_book *book, const hg_model *model, const hg_device_list *devices, const claimed_plan *plans) {
+    hg_error err;
+    size_t layer_count;
+    hg_model_layers(model, &layer_count);
+    expect_ok(hg_book_key_fill(&book->key, model, ".", devices, &err), &err);
+    for (size_t i = 0; i < book->plan_count; i++) {
+        hg_verified_plan *each = &book->plans[i];
+        *each = (hg_verified_plan){.cost = {1, plans[i].joules}, .error = plans[i].bound / 2, plans[i].bound, 8};
+        each->plan.layers = hg_arena_array(&book->arena, layer_count, sizeof *each->plan.layers, &err);
+        for (size_t layer = 0; layer < layer_count; layer++) each->plan.layers[layer] = plans[i].placement;
+        hg_plan_name(&each->plan, layer_count, devices);
+    }
+    for (hg_budget_level level = HG_BUDGET_HIGH; level < HG_BUDGET_NUMBER; level++)
+        book->verdicts[book->verdict_count++].budget.level = level;
+}
+
+void shelve_plans(rig *self, const char *path, size_t device_count, const claimed_plan *plans, size_t count) {
+    hg_error err;
+    hg_model *model;
+    hg_shelf *shelf;
+    rig_stop(self);
+    expect_ok(hg_devices_open(&self->devices, &(hg_cpu_options){.threads = 1}, device_count > 1, &err), &err);
+    hg_device_list devices = self->devices.list;
+    devices.count = device_count;
+    expect_ok(hg_model_load(path, NULL, &model, &err), &err);
+    hg_book book = {.key.measure = HG_MEASURE_L2, .exact_cost = {1, 100}, .plan_count = count};
+    fill_book(&book, model, &devices, plans);
+    expect_ok(hg_shelf_open(self->options.ledger_path, &shelf, &err), &err);
+    expect_ok(hg_archive_save(shelf, model, &devices, &book, &err), &err);
+    hg_shelf_close(shelf);
+    hg_book_fini(&book);
+    hg_model_destroy(model);
+    rig_stop(self);
+}
+
+void set_budget(rig *self, const char *budget) {
+    static hg_model_setting setting;
+    setting.value = budget;
+    self->options.planning.budgets = (hg_model_settings){&setting, 1};
+}
+
+/* It uses one of the rig's calls over and over, so that a test may poll with it. */
+const char *plan_of(rig *self, const char *input, const char *budget, const char *tenant) {
+    static char plan[HG_ROW_PLAN_BYTES];
+    call *each = rig_prepare(self, input);
+    each->request.budget_text = budget;
+    each->request.row.tenant = tenant;
+    hg_error err;
+    expect_ok(rig_try_submit(each, hg_service_model(self->service, 0)->name, &err), &err);
+    call_wait(each);
+    expect_ok(each->request.job.status, &each->request.job.error);
+    assert_true(call_record(each, 200));
+    memcpy(plan, each->request.row.plan, sizeof plan);
+    hg_request_fini(&self->calls[--self->call_count].request);
+    return plan;
+}
