@@ -74,6 +74,7 @@ static hg_status find_reach(survey *s) {
         hg_status status = hg_rig_create(s->device, 0, s->arena.budget, &rig, s->err);
         if (status == HG_OK) status = time_pilot(s, rig, side, &ns);
         hg_rig_destroy(rig);
+        if (status == HG_NO_MEMORY && operations > 0) break;
         HG_TRY(status);
         operations = fmax(operations, (double)(side * side * side) / 2 * probe_ns / ns);
     }
@@ -205,8 +206,8 @@ static hg_status run_rounds(survey *s, uint64_t start_ns) {
     for (bool is_done = false; !is_done;) {
         HG_TRY(hg_rig_run(s->rig, s->rounds++, &threads, s->err));
         const double spent = (double)(hg_now_ns() - start_ns) / 1e9 / s->seconds;
-        is_done = (is_settled(s) && spent >= 1) || spent >= PATIENCE || s->rounds == HG_RIG_ROUNDS ||
-                  s->table->source == HG_COST_SIMULATED;
+        is_done = (is_settled(s) && spent >= 1) || (spent >= PATIENCE && s->rounds >= AGREEING_ROUNDS) ||
+                  s->rounds == HG_RIG_ROUNDS || s->table->source == HG_COST_SIMULATED;
     }
     s->table->threads = fmax(s->table->threads, round(threads));
     s->table->watts = s->table->threads * s->device->meter->busy_watts;

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/half.h"
 #include "base/mix.h"
+#include "policy/cost/table.h"
 
 enum { PATTERN_WORDS = 1 << 15 };
 
@@ -241,11 +242,25 @@ static hg_status time_transfers(hg_rig *rig, const entry *transfers, int round, 
     return HG_OK;
 }
 
+/* Such a card reports only its own part of a step, and the host does the rest. */
+static hg_status time_with_host(hg_rig *rig, hg_error *err) {
+    const hg_device_ops *ops = rig->device->ops;
+    for (size_t i = 0; i < rig->step_count; i++) {
+        uint64_t busy_ns = 0, start_ns = hg_now_ns();
+        rig->queue->host_ns = 0;
+        HG_TRY(ops->submit(rig->program, i, 1, err));
+        HG_TRY(ops->wait(rig->queue, &busy_ns, err));
+        rig->step_ns[i] = hg_device_is_simulated(rig->device) ? busy_ns + rig->queue->host_ns : hg_now_ns() - start_ns;
+    }
+    return HG_OK;
+}
+
 hg_status hg_rig_run(hg_rig *rig, int round, double *threads, hg_error *err) {
     const hg_device_ops *ops = rig->device->ops;
     if (!rig->step_ns) HG_TRY(compile(rig, err));
     uint64_t busy_ns = 0, elapsed_ns = 0;
-    if (rig->program) HG_TRY(ops->profile(rig->program, rig->step_ns, err));
+    if (rig->program)
+        HG_TRY(rig->device->only_layers ? time_with_host(rig, err) : ops->profile(rig->program, rig->step_ns, err));
     HG_TRY(ops->wait(rig->queue, &busy_ns, err));
     const uint64_t *step_ns = rig->step_ns;
     for (const entry *each = rig->entries; each; each = each->next) {

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "models/plan.h"
 #include "policy/cost/rates.h"
 
 /* Raise it when kernels change their speed, or work.c its amounts: tables of another version are not found. */
@@ -17,7 +18,8 @@ static const double widest_miss = 2, kind_gain = 0.05, spot_gain = 0.25;
 
 hg_hardware_key hg_hardware_key_of(const hg_device *device) {
     hg_hardware_key key;
-    snprintf(key.text, sizeof key.text, "%s; version %s.%d", device->description, HG_VERSION, KERNEL_VERSION);
+    snprintf(key.text, sizeof key.text, "%s; kernels %s-%d-%d", device->description, HG_VERSION, HG_NUMERICS_VERSION,
+             KERNEL_VERSION);
     return key;
 }
 
@@ -26,11 +28,14 @@ const char *hg_cost_source_name(hg_cost_source source) {
     return names[source];
 }
 
+bool hg_device_is_simulated(const hg_device *device) {
+    return device->meter && strcmp(device->meter->source, "simulated") == 0;
+}
+
 void hg_cost_table_init(hg_cost_table *table, const hg_device *device) {
     memset(table, 0, sizeof *table);
     table->key = hg_hardware_key_of(device);
-    table->source =
-        device->meter && strcmp(device->meter->source, "simulated") == 0 ? HG_COST_SIMULATED : HG_COST_MEASURED;
+    table->source = hg_device_is_simulated(device) ? HG_COST_SIMULATED : HG_COST_MEASURED;
     table->threads = 1;
 }
 

@@ -57,6 +57,7 @@ static inline hg_cost hg_cost_add(hg_cost a, hg_cost b, double times) {
 hg_hardware_key hg_hardware_key_of(const hg_device *device);
 /* "measured", "modelled" or "simulated". */
 const char *hg_cost_source_name(hg_cost_source source);
+bool hg_device_is_simulated(const hg_device *device);
 
 /* An empty table for the device. */
 void hg_cost_table_init(hg_cost_table *table, const hg_device *device);
