@@ -7,6 +7,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -102,8 +103,16 @@ def check_throughput(options: argparse.Namespace, report: Report) -> None:
     report.require(run.returncode == 0, "requests a second, beside nginx")
 
 
+def check_reports(options: argparse.Namespace, report: Report) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [options.build / "tests/bench/ledger/bench_query", Path(folder, "day.db")]
+        subprocess.run(command, check=True)  # the first run makes the file
+        run = subprocess.run(command, check=False)
+    report.require(run.returncode == 0, "a day's totals by tenant")
+
+
 def main() -> int:
-    checks = {"shares": check_shares, "throughput": check_throughput}
+    checks = {"shares": check_shares, "throughput": check_throughput, "reports": check_reports}
     parser = suite_parser("energy", __doc__, list(checks))
     parser.add_argument("--rounds", type=positive, default=3, help="of each load, for the shares")
     options, report = parser.parse_args(), Report()
