@@ -306,6 +306,8 @@ static const flag flags[] = {
     {"--tokens", "N", EXPLAIN, set_tokens, 0, "in a language model's prompt; default: 128"},
     {"--streams", "N", EXPLAIN, set_streams, 0, "in its decode step; default: 1"},
     {"--repeats", "N", EXPLAIN, set_repeats, 0, "each time is the best of N runs; default: 10"},
+    {"--budget", "BUDGET", EXPLAIN, STORED(explained_budget), "run the stored plan that meets it; default: exact"},
+    {"--db", "FILE", EXPLAIN, STORED(service.ledger_path), "with stored plans and costs; default: the usual ledger"},
     {"--all-steps", NULL, EXPLAIN, STORED(lists_all_steps), "list the other steps among the layers"},
     {"--device", "cpu|cuda:N|fpga:N", RUN_MODELS | PLAN, STORED(service.registry.pins.device),
      "default: a GPU if there is one, and else the CPU"},

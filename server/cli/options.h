@@ -41,6 +41,7 @@ typedef struct {
     size_t size_count;
     int repeats, tokens, streams;
     bool lists_all_steps;
+    const char *explained_budget;
 
     const char *plans_in, *plans_out;
     bool searches_again;

@@ -72,6 +72,9 @@ static void explain_gives_each_layer_and_the_other_steps(void **state) {
     expect_match(out.text, "^gemm +1 +300 +32 +96 +cpu +bf16 .* down$");
     expect_match(out.text, "^softmax +1 +[0-9.]+ +[0-9.]+%$");
     expect_match(out.text, "Under plan mixed-");
+    expect_match(out.text, "^device +bound by +f32 +bf16 .*w8 +w4 +layer$");
+    expect_match(out.text, "^cpu +(compute|memory) +[0-9.]+ [0-9.]+ +\\*[0-9.]+ [0-9.]+ .* down$");
+    expect_match(out.text, "cpu's times are measured, and its joules are modelled");
 
     /* The columns must agree with each other and with the peak, whatever the machine's speed. */
     char *at = strstr(strstr(out.text, "\ngemm"), "f32") + strlen("f32");
@@ -90,6 +93,8 @@ static void explain_refuses_what_does_not_fit_the_model(void **state) {
     expect_match(run(*state, "explain small.onnx --dim rows=2000000000", 1).text, "input x: .*memory budget");
     expect_match(run(*state, "explain small.onnx --place 'side*=cpu'", 1).text, "matches no layer");
     expect_match(run(*state, "explain small.onnx --device cuda:0", 1).text, "no GPU: .*\n.*no device 'cuda:0'");
+    expect_match(run(*state, "explain small.onnx --budget high --precision w8", 1).text, "does not go with");
+    expect_match(run(*state, "explain small.onnx --db absent.db", 1).text, "no ledger at absent.db");
     expect_match(run(*state, "explain absent.onnx", 1).text, "absent.onnx: no such file");
 }
 

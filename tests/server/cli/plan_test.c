@@ -31,6 +31,14 @@ static void plans_are_found_stored_and_moved(void **state) {
     expect_match(first.text, "^1e-12 stays exact: no cheaper plan meets it");
     const char *table = strstr(first.text, "budget  ");
 
+    const output explained = run(program, "explain model.onnx --threads 1 --dim rows=1000 --budget economy", 0);
+    expect_match(explained.text, "^Plan cpu-w4-[0-9a-f]+ has a relative L2 of 0.0[0-9]+ on held-out samples");
+
+    expect_match(explained.text, "^gemm +1 +1000 +64 +64 +cpu +w4 ");
+    expect_match(explained.text,
+                 "^cpu +compute +8.192 16.384 +4.096 8.192 \\([0-9.]+e-0[23]\\) +\\*2.458 4.915 \\([0-9.]+e-02\\) +y$");
+    expect_match(run(program, "explain model.onnx --threads 1 --budget 1e-12", 0).text, "no stored plan meets 1e-12");
+
     output again = run(program, PLAN "m=model.onnx --budget balanced", 0);
     expect_match(again.text, "stored before");
     assert_string_equal(strstr(again.text, "budget  "), table);
