@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { CPU = 0 };
+enum { CPU = 0, MOST_SHAPES_LEARNT = 128 };
 
 struct hg_costs {
     const hg_workload *workload;
@@ -164,17 +164,41 @@ hg_prediction hg_costs_predict(const hg_costs *costs, const hg_plan *plan) {
     return out;
 }
 
+/* The layers of one shape and precision. */
+typedef struct {
+    const hg_workload_step *first;
+    hg_precision precision;
+    double count, sum_ns;
+} likeness;
+
+static bool is_like(const likeness *known, const hg_workload_step *step, hg_precision precision) {
+    bool is_same = known->precision == precision && known->first->work.kind == step->work.kind;
+    for (int i = 0; i < HG_AMOUNT_COUNT; i++) is_same &= known->first->work.amounts[i] == step->work.amounts[i];
+    return is_same;
+}
+
 void hg_costs_correct(hg_cost_table *host, const hg_workload *workload, hg_phase phase, const hg_plan *plan,
-                      const uint64_t *busy_ns) {
+                      const hg_step_report *reports, size_t count) {
     const hg_workload_phase *run = &workload->phases[phase];
-    double shares[HG_PRECISION_COUNT];
-    for (hg_precision p = 0; p < HG_PRECISION_COUNT; p++) shares[p] = fetched_share(host, run, p);
+    likeness seen[MOST_SHAPES_LEARNT];
+    size_t seen_count = 0, at = 0;
     for (const hg_workload_step *step = run->steps; step < run->steps + run->step_count; step++) {
         if (!is_layer(step)) continue;
-        const hg_placement placement = placement_of(workload, plan, phase, step->layer);
-        const hg_work work = work_with_share(step, shares[placement.precision]);
-        if (placement.device == CPU)
-            hg_cost_table_correct(host, &work, precision_of(workload, step, placement.precision),
-                                  (double)busy_ns[step->layer] / host->threads);
+        while (at < count && !reports[at].is_layer) at++;
+        const hg_step_report *report = at < count ? &reports[at++] : NULL;
+        if (!report ||
+            (step->work.kind <= HG_WORK_PRODUCT && report->operations != step->work.amounts[HG_AMOUNT_OPERATIONS]))
+            break;
+        const hg_precision precision =
+            precision_of(workload, step, placement_of(workload, plan, phase, step->layer).precision);
+        size_t i = 0;
+        while (i < seen_count && !is_like(&seen[i], step, precision)) i++;
+        if (report->placement.device != CPU || i == MOST_SHAPES_LEARNT) continue;
+        if (i == seen_count) seen[seen_count++] = (likeness){step, .precision = precision};
+        seen[i].count++, seen[i].sum_ns += (double)report->time_ns;
+    }
+    for (const likeness *each = seen; each < seen + seen_count; each++) {
+        const hg_work work = work_with_share(each->first, fetched_share(host, run, each->precision));
+        hg_cost_table_correct(host, &work, each->precision, each->sum_ns / each->count);
     }
 }

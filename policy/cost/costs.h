@@ -1,6 +1,7 @@
 /* What a workload costs under any plan, from the devices' tables. All is for one typical request. */
 #pragma once
 
+#include "models/runner.h"
 #include "policy/cost/flows.h"
 
 typedef struct hg_costs hg_costs;
@@ -43,7 +44,7 @@ const hg_flows *hg_costs_flows(const hg_costs *costs);
 void hg_costs_layer_bytes(const hg_costs *costs, size_t layer, const hg_placement placements[HG_PHASE_COUNT],
                           double bytes[HG_PHASE_COUNT]);
 
-/* Corrects the host's table from one live run of a phase, in which each layer's own steps on the CPU kept it busy for
- * `busy_ns`, as hg_engine_tally counts. `workload` describes that run, and a layer with 0 is passed over. */
+/* Corrects the host's table from a profile of one of the phase's runs. Layers of one shape and precision count as one
+ * timing. It stops where the profile's layers are not the workload's. */
 void hg_costs_correct(hg_cost_table *host, const hg_workload *workload, hg_phase phase, const hg_plan *plan,
-                      const uint64_t *busy_ns);
+                      const hg_step_report *reports, size_t count);

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "models/text/forward/packed.h"
 
+enum { CORRECTING_REPEATS = 3 };
+
 /* It has one of the three runners. Each stream has pages, or a slot, of its own. */
 struct hg_rehearsal {
     hg_arena arena;
@@ -119,4 +121,28 @@ hg_status hg_rehearsal_profile(hg_rehearsal *self, int repeats, hg_arena *arena,
         return hg_forward_profile(self->forward, self->pieces, streams, repeats, arena, reports, count, err);
     return hg_whisper_profile(self->whisper, self->whisper_pieces, self->phase == HG_PHASE_DECODE ? streams : 0,
                               repeats, arena, reports, count, err);
+}
+
+static hg_status correct_phases(hg_rehearsal *self, hg_cost_table *host, const hg_engine *engine,
+                                const hg_typical_request *request, hg_error *err) {
+    hg_workload workload;
+    HG_TRY(hg_workload_describe(engine->model, request, &self->arena, &workload, err));
+    for (hg_phase phase = 0; phase < HG_PHASE_COUNT && workload.phases[phase].runs > 0; phase++) {
+        uint64_t elapsed_ns;
+        hg_step_report *reports;
+        size_t count;
+        HG_TRY(hg_rehearsal_run(self, phase, &elapsed_ns, err));
+        HG_TRY(hg_rehearsal_profile(self, CORRECTING_REPEATS, &self->arena, &reports, &count, err));
+        hg_costs_correct(host, &workload, phase, hg_engine_plan(engine), reports, count);
+    }
+    return HG_OK;
+}
+
+hg_status hg_rehearse_to_correct(hg_cost_table *host, hg_engine *engine, const hg_typical_request *request,
+                                 hg_memory_budget *budget, hg_error *err) {
+    hg_rehearsal *self;
+    hg_status status = hg_rehearsal_create(engine, request, budget, &self, err);
+    if (status == HG_OK) status = correct_phases(self, host, engine, request, err);
+    hg_rehearsal_destroy(self);
+    return status;
 }

@@ -1,8 +1,7 @@
 /* Runs the phases of a typical request for real, on made-up tokens, to time them. One thread at a time. */
 #pragma once
 
-#include "models/runner.h"
-#include "policy/cost/workload.h"
+#include "policy/cost/costs.h"
 
 typedef struct hg_rehearsal hg_rehearsal;
 
@@ -16,3 +15,8 @@ HG_MUST_CHECK hg_status hg_rehearsal_run(hg_rehearsal *rehearsal, hg_phase phase
 /* As hg_runner_profile, of the phase that ran last. */
 HG_MUST_CHECK hg_status hg_rehearsal_profile(hg_rehearsal *rehearsal, int repeats, hg_arena *arena,
                                              hg_step_report **reports, size_t *count, hg_error *err);
+
+/* Rehearses the request, and corrects the host's table by what its layers took. */
+HG_MUST_CHECK hg_status hg_rehearse_to_correct(hg_cost_table *host, hg_engine *engine,
+                                               const hg_typical_request *request, hg_memory_budget *budget,
+                                               hg_error *err);

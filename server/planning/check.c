@@ -59,8 +59,10 @@ void hg_planning_check(hg_planning *planning, const hg_check *check) {
     hg_error ignored;
     hg_planning_begin_work(planning);
     bool is_usable = !(check->offer->devices & hg_scheduler_barred_devices(planning->setting.scheduler));
-    if (is_usable && measure(planning, check, &deviation, busy_ns, &ignored) == HG_OK)
+    if (is_usable && measure(planning, check, &deviation, busy_ns, &ignored) == HG_OK) {
         judge(planning, check, &deviation);
+        hg_planning_correct_costs(planning, check);
+    }
     hg_sample_destroy(check->sample);
     hg_planning_rest(planning, busy_ns);
 }

@@ -28,6 +28,7 @@ struct hg_planning {
     hg_shelf *shelf; /* NULL if it could not be opened */
     hg_run run;      /* its own use of the devices, since it last paused */
     uint32_t avoided_devices;
+    uint64_t next_correction_ns;
 
     pthread_mutex_t mutex; /* guards the rest, and the portfolios */
     pthread_cond_t has_work;
@@ -52,6 +53,8 @@ void hg_planning_begin_work(hg_planning *planning);
 bool hg_planning_rest(hg_planning *planning, const uint64_t *busy_ns);
 
 void hg_planning_check(hg_planning *planning, const hg_check *check);
+/* Now and then, times a request like the checked one, and corrects the CPU's stored cost table. */
+void hg_planning_correct_costs(hg_planning *planning, const hg_check *check);
 
 /* Publishes the books that the shelf holds for the model. */
 void hg_planning_recall(hg_planning *planning, hg_portfolio *portfolio);

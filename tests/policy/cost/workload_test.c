@@ -116,12 +116,17 @@ static void a_plans_memory_is_foreseen_and_its_time_is_learnt(void **state) {
         const double bytes = hg_costs_predict(costs_of(&s), &s.plan).bytes[0];
         assert_true(fabs(bytes / (double)hg_engine_resident_bytes(s.engine, 0) - 1) < 0.15);
 
-        const uint64_t busy_ns[] = {70000, 3000};
-        for (int run = 0; run < 60; run++) hg_costs_correct(&table, &s.workload, HG_PHASE_PREFILL, &s.plan, busy_ns);
-        for (size_t i = 0; i < HG_COUNT(busy_ns); i++)
-            assert_true(
-                fabs(hg_costs_layer(costs_of(&s), HG_PHASE_PREFILL, i, s.plan.layers[i])->own.ns / (double)busy_ns[i] -
-                     1) < 0.02);
+        const hg_step_report seen[] = {{.is_layer = true, .operations = 2.0 * 64 * 32 * 288, .time_ns = 70000},
+                                       {.time_ns = 9},
+                                       {.is_layer = true, .operations = 2.0 * 8 * 128 * 256, .time_ns = 3000}};
+        for (int run = 0; run < 80; run++)
+            hg_costs_correct(&table, &s.workload, HG_PHASE_PREFILL, &s.plan, seen, HG_COUNT(seen));
+        /* These are of some other run. */
+        hg_costs_correct(&table, &s.workload, HG_PHASE_PREFILL, &s.plan, seen + 1, 2);
+        for (size_t i = 0; i < 2; i++)
+            assert_true(fabs(hg_costs_layer(costs_of(&s), HG_PHASE_PREFILL, i, s.plan.layers[i])->own.ns /
+                                 (double)seen[2 * i].time_ns -
+                             1) < 0.02);
         close_subject(&s);
     }
 }

@@ -1,6 +1,8 @@
 /* Which plan a request gets: by its budget, after a search in the background, and after drift. */
 #include <unistd.h>
 
+#include "gemm/cpu/device.h"
+#include "server/planning/archive.h"
 #include "tests/server/http/client.h"
 #include "tests/server/planning/plans.h"
 #include "tests/store/query.h"
@@ -89,6 +91,44 @@ static void drift_moves_one_tenant_to_a_safer_plan(void **state) {
     expect_rows("ledger.db", "SELECT tenant, model FROM events WHERE kind = 'drift'", "noisy|m");
 }
 
+static hg_cost_table *stored_costs(hg_shelf *shelf, hg_device *cpu, hg_arena *arena) {
+    hg_cost_table *tables[HG_MAX_DEVICES];
+    hg_error err;
+    expect_ok(hg_archive_load_tables(shelf, &(hg_device_list){1, {cpu}}, arena, tables, &err), &err);
+    return tables[0];
+}
+
+/* The stored table claims that a layer takes an hour. */
+static void a_drift_check_also_corrects_the_stored_costs(void **state) {
+    rig *self = *state;
+    const double hour_ns = 3600e9;
+    shelve_two_plans(self, 0.02, 0.12);
+    hg_arena arena = {0};
+    hg_device *cpu;
+    hg_shelf *shelf;
+    hg_error err;
+    expect_ok(hg_cpu_open(&(hg_cpu_options){.threads = 1}, &cpu, &err), &err);
+    expect_ok(hg_shelf_open("ledger.db", &shelf, &err), &err);
+    hg_cost_table *table = stored_costs(shelf, cpu, &arena);
+    table->kinds = 1 << HG_WORK_DENSE;
+    for (hg_precision p = 0; p < HG_PRECISION_COUNT; p++)
+        table->rates[HG_WORK_DENSE][p] = (hg_rates){true, p, .ns[HG_AMOUNT_STEPS] = hour_ns};
+    expect_ok(hg_archive_save_tables(shelf, &table, 1, &err), &err);
+
+    set_budget(self, "balanced");
+    self->options.planning.drift_share = 1;
+    rig_start(self, "m.onnx");
+    expect_plan(self, NULL, NULL, "cpu-w8");
+    test_wait_until(stored_costs(shelf, cpu, &arena)->rates[HG_WORK_DENSE][HG_PRECISION_W8].spot_count == 1);
+    const hg_rates *rates = stored_costs(shelf, cpu, &arena)->rates[HG_WORK_DENSE];
+    assert_true(rates[HG_PRECISION_W8].ns[HG_AMOUNT_STEPS] < hour_ns &&
+                rates[HG_PRECISION_F32].ns[HG_AMOUNT_STEPS] < hour_ns);
+    assert_true(rates[HG_PRECISION_W4].ns[HG_AMOUNT_STEPS] == hour_ns);
+    hg_shelf_close(shelf);
+    cpu->ops->destroy(cpu);
+    hg_arena_fini(&arena);
+}
+
 static const char *plan_of_new_row(rig *self) {
     static int count;
     char input[32];
@@ -120,6 +160,7 @@ int main(void) {
         rig_test(plans_for_another_file_are_not_used),
         rig_test(a_budget_that_is_none_or_cannot_be_promised_is_refused),
         rig_test(drift_moves_one_tenant_to_a_safer_plan),
+        rig_test(a_drift_check_also_corrects_the_stored_costs),
         rig_test(live_requests_lead_to_a_plan_that_a_restart_reuses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
