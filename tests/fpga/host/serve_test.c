@@ -156,7 +156,9 @@ static void the_commands_know_the_card_and_use_it_only_when_asked(void **state) 
         run(program, "explain small.onnx --repeats 1 --fpga sim --device cpu --place up=fpga:bf16", 0);
     expect_match(placed.text, " fpga:0 +bf16 .* up$");
     expect_match(placed.text, " cpu +f32 .* down$");
-    assert_null(strstr(run(program, "explain small.onnx --repeats 1 --fpga sim --precision int8", 0).text, "fpga:0"));
+    const output unasked = run(program, "explain small.onnx --repeats 1 --fpga sim --precision int8", 0);
+    expect_match(unasked.text, "^Under plan cpu-int8 ");
+    expect_match(unasked.text, "^  fpga:0's times are simulated");
     expect_match(run(program, "explain small.onnx --fpga sim --place up=fpga", 1).text,
                  "fpga:0 has no f32; it has: bf16");
 }
