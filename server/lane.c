@@ -1,14 +1,12 @@
 #include "server/lane.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "server/log.h"
 
 void hg_lane_init(hg_lane *lane, hg_accounts *accounts) {
     *lane = (hg_lane){.accounts = accounts, .version = "1"};
-    lane->served = (hg_served_model){
-        .name = lane->location.name, .version = lane->version, .plan = lane->draft.plan.id, .draft = &lane->draft};
+    lane->served = (hg_served_model){.name = lane->location.name, .version = lane->version, .draft = &lane->draft};
     hg_track_init(&lane->first, lane);
 }
 
@@ -44,7 +42,7 @@ hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine,
     uint32_t devices = hg_draft_devices(&lane->draft);
     hg_track_open(track, engine, devices);
     for (size_t i = 0; i < layer_count; i++)
-        if (lane->draft.plan.layers[i].precision != HG_PRECISION_F32) lane->served.plan_error = NAN;
+        lane->is_lowered |= lane->draft.plan.layers[i].precision != HG_PRECISION_F32;
     track->may_move = track->home_device != HG_CPU_DEVICE && devices == 1u << track->home_device && !pins->device;
     for (size_t i = 0; i < pins->pin_count; i++)
         track->may_move &= !hg_pin_matches_any(&pins->pins[i], layers, layer_count);

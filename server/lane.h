@@ -21,6 +21,7 @@ typedef struct hg_lane {
     const hg_task *task; /* what it does with either, or NULL */
     size_t cache_pages;  /* of each replica of a decoder */
     hg_draft draft;      /* the plan that it was loaded with */
+    bool is_lowered;     /* by that plan, so its error is unknown */
     hg_track first;      /* of that plan; the lane owns those that follow it */
 
     hg_error cpu_refusal;                      /* why the first track's replica on the CPU is REFUSED */

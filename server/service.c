@@ -198,7 +198,8 @@ hg_status hg_service_choose_plan(hg_service *service, const hg_served_model *mod
                                  const char **plan, hg_error *err) {
     hg_lane *lane = lane_of(service, model);
     if (!request->track) HG_TRY(hg_planning_choose(service->planning, lane, request, err));
-    *plan = request->track == &lane->first ? model->plan : hg_engine_plan(hg_track_home(request->track)->engine)->id;
+    *plan = request->track == &lane->first ? lane->draft.plan.id
+                                           : hg_engine_plan(hg_track_home(request->track)->engine)->id;
     return HG_OK;
 }
 

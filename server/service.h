@@ -25,9 +25,7 @@ typedef struct {
     const char *picture_failure;     /* why its preprocessor did not load, or NULL */
     hg_labels labels;
     const char *repository; /* "OWNER/NAME" if it came from the hub, or NULL */
-    const char *plan;       /* the id of the plan that it was loaded with */
-    const hg_draft *draft;  /* that plan, with the layers that it places */
-    double plan_error;      /* against the model in f32; NAN until it is measured */
+    const hg_draft *draft;  /* its layers, and the plan that it was loaded with */
     size_t cache_tokens;    /* the most that a decoder's cache can hold of one sequence; at most its context */
     const char *failure;    /* why it did not load, or NULL */
 } hg_served_model;
@@ -50,7 +48,7 @@ typedef struct {
 } hg_backlog;
 
 hg_backlog hg_service_backlog(hg_service *service, const hg_served_model *model);
-/* `budget` is NULL for the model's own. */
+/* With NULL, of the plan that the model's own budget gets now. With a budget, its plan need not be built yet. */
 void hg_service_view_plans(hg_service *service, const hg_served_model *model, const hg_budget *budget,
                            hg_plan_view *out);
 hg_metrics *hg_service_metrics(hg_service *service);

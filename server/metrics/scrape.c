@@ -10,14 +10,21 @@ typedef struct {
     const hg_served_model *served;
     hg_backlog load;
     bool is_ready;
+    hg_plan_view plans;
 } model_state;
 
 /* Each is NAN for a model that has no such figure. */
 static double readiness(const model_state *model) { return model->is_ready; }
 static double waiting(const model_state *model) { return (double)model->load.waiting_count; }
 static double running(const model_state *model) { return (double)model->load.running_count; }
-static double plan_error(const model_state *model) { return model->served->model ? model->served->plan_error : NAN; }
-static double plan_info(const model_state *model) { return model->served->model ? 1 : NAN; }
+static double searching(const model_state *model) {
+    return model->served->model ? (double)model->plans.is_searching : NAN;
+}
+
+static double budget_limit(const model_state *model) {
+    const hg_plan_view *view = &model->plans;
+    return model->served->model && !view->is_pinned ? hg_budget_limit(view->budget, view->measure) : NAN;
+}
 
 static double cache_usage(const model_state *model) {
     return model->load.cache_pages ? (double)model->load.used_pages / (double)model->load.cache_pages : NAN;
@@ -26,16 +33,13 @@ static double cache_usage(const model_state *model) {
 static const struct {
     const char *name, *help;
     double (*read)(const model_state *model);
-    bool names_plan;
 } model_gauges[] = {
-    {"helmgemm_model_ready", "Whether the model can take requests.", .read = readiness},
-    {"helmgemm_requests_waiting", "Requests in the queue, or waiting for room in the cache.", .read = waiting},
-    {"helmgemm_requests_running", "Requests that are being computed.", .read = running},
-    {"helmgemm_kv_cache_usage_ratio", "The part of a decoder's cache that running sequences hold.",
-     .read = cache_usage},
-    {"helmgemm_plan_info", "The plan that the model runs under.", plan_info, true},
-    {"helmgemm_plan_error", "The plan's error against the model in f32; absent until it is measured.", plan_error,
-     true},
+    {"helmgemm_model_ready", "Whether the model can take requests.", readiness},
+    {"helmgemm_requests_waiting", "Requests in the queue, or waiting for room in the cache.", waiting},
+    {"helmgemm_requests_running", "Requests that are being computed.", running},
+    {"helmgemm_kv_cache_usage_ratio", "The part of a decoder's cache that running sequences hold.", cache_usage},
+    {"helmgemm_budget_limit", "The error that the model's own budget allows.", budget_limit},
+    {"helmgemm_plan_searching", "Whether a search for the model's plans is under way, or waits.", searching},
 };
 
 static void print_model_gauges(hg_text *text, const model_state *models, size_t count) {
@@ -46,8 +50,66 @@ static void print_model_gauges(hg_text *text, const model_state *models, size_t 
             if (isnan(value)) continue;
             hg_text_print(text, "%s", model_gauges[i].name);
             hg_expose_label(text, "{model=", model->served->name);
-            if (model_gauges[i].names_plan) hg_expose_label(text, ",plan=", model->served->plan);
             hg_text_print(text, "} %.9g\n", value);
+        }
+    }
+}
+
+typedef enum {
+    PLAN_INFO,
+    PLAN_DEFAULT,
+    PLAN_ERROR,
+    PLAN_BOUND,
+    CHECKS,
+    FAILURES,
+    STEP_UPS,
+    ERROR_SUM,
+    PLAN_FIGURES
+} plan_figure;
+
+static const struct {
+    const char *name, *type, *help;
+} plan_families[PLAN_FIGURES] = {
+    [PLAN_INFO] = {"helmgemm_plan_info", "gauge", "A plan that requests may run under."},
+    [PLAN_DEFAULT] = {"helmgemm_plan_default", "gauge", "Whether the model's own budget gets this plan."},
+    [PLAN_ERROR] = {"helmgemm_plan_error", "gauge", "The plan's mean error on held-out samples; absent if unknown."},
+    [PLAN_BOUND] = {"helmgemm_plan_error_bound", "gauge", "The verified bound on that mean."},
+    [CHECKS] = {"helmgemm_drift_checks_total", "counter", "Live requests that were run again in f32."},
+    [FAILURES] = {"helmgemm_drift_failures_total", "counter", "Checks whose error was NaN or infinite."},
+    [STEP_UPS] = {"helmgemm_drift_step_ups_total", "counter", "Times that a tenant left the plan for a safer one."},
+    [ERROR_SUM] = {"helmgemm_drift_error_total", "counter", "The sum of the errors of the checks that did not fail."},
+};
+
+/* `plan` is NULL for the one that the model was loaded with, which is never checked. */
+static void print_plan_figure(hg_text *text, plan_figure figure, const model_state *model, const hg_plan_in_use *plan) {
+    const char *id = plan ? plan->verified->plan.id : model->served->draft->plan.id;
+    double unverified = model->plans.is_pinned ? NAN : 0;
+    const double values[PLAN_FIGURES] = {
+        [PLAN_INFO] = 1,
+        [PLAN_DEFAULT] = strcmp(id, model->plans.plan->id) == 0,
+        [PLAN_ERROR] = plan ? plan->verified->error : unverified,
+        [PLAN_BOUND] = plan ? plan->verified->bound : unverified,
+        [CHECKS] = plan ? (double)plan->drift.check_count : NAN,
+        [FAILURES] = plan ? (double)plan->drift.failure_count : NAN,
+        [STEP_UPS] = plan ? (double)plan->drift.step_up_count : NAN,
+        [ERROR_SUM] = plan ? plan->drift.error_sum : NAN,
+    };
+    if (!isfinite(values[figure])) return;
+    hg_text_print(text, "%s", plan_families[figure].name);
+    hg_expose_label(text, "{model=", model->served->name);
+    hg_expose_label(text, ",plan=", id);
+    if (figure == PLAN_INFO) hg_expose_label(text, ",measure=", hg_measure_name(model->plans.measure));
+    hg_text_print(text, "} %.12g\n", values[figure]);
+}
+
+static void print_plans(hg_text *text, const model_state *models, size_t count) {
+    for (plan_figure figure = 0; figure < PLAN_FIGURES; figure++) {
+        hg_expose_family(text, plan_families[figure].name, plan_families[figure].type, plan_families[figure].help);
+        for (const model_state *model = models; model < models + count; model++) {
+            const hg_plan_view *view = &model->plans;
+            if (model->served->model && hg_plan_view_find(view, model->served->draft->plan.id) == view->in_use_count)
+                print_plan_figure(text, figure, model, NULL);
+            for (size_t i = 0; i < view->in_use_count; i++) print_plan_figure(text, figure, model, &view->in_use[i]);
         }
     }
 }
@@ -101,11 +163,13 @@ void hg_metrics_scrape(hg_http_exchange *exchange) {
     for (size_t i = 0; i < count; i++) {
         const hg_served_model *served = hg_service_model(service, i);
         models[i] = (model_state){served, hg_service_backlog(service, served),
-                                  hg_service_check_model_ready(service, served, &err) == HG_OK};
+                                  .is_ready = hg_service_check_model_ready(service, served, &err) == HG_OK};
+        hg_service_view_plans(service, served, NULL, &models[i].plans);
     }
     print_gateway_gauges(&text, models, count);
     print_server_gauges(&text, service);
     print_model_gauges(&text, models, count);
+    print_plans(&text, models, count);
     hg_metrics_print(hg_service_metrics(service), &text);
     hg_api_send_text(exchange, "text/plain; version=0.0.4; charset=utf-8", &text);
 }

@@ -1,5 +1,4 @@
 /* The requests' side of the planning, and its set-up. */
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,9 +16,12 @@ static const char *tenant_of(const hg_request *request) {
 }
 
 static hg_wish wish_for(const hg_planning *planning, const hg_lane *lane, hg_budget budget, const char *tenant) {
-    return (hg_wish){
-        budget,          tenant,     hg_scheduler_barred_devices(planning->setting.scheduler), lane->unfinished_count,
-        planning->drift, hg_now_ns()};
+    return (hg_wish){budget,
+                     tenant,
+                     hg_scheduler_barred_devices(planning->setting.scheduler),
+                     lane->unfinished_count,
+                     planning->drift,
+                     .now_ns = hg_now_ns()};
 }
 
 static bool is_collecting(const hg_portfolio *portfolio) {
@@ -48,10 +50,10 @@ static void take_sample(hg_request *request) {
 }
 
 static hg_status check_unpinned(const hg_lane *lane, hg_error *err) {
-    if (!lane->model || !isnan(lane->served.plan_error)) return HG_OK;
+    if (!lane->is_lowered) return HG_OK;
     return hg_fail(err, HG_INVALID,
                    "%s is pinned to the plan %s by --precision or --place, so it can keep to no budget",
-                   lane->served.name, lane->served.plan);
+                   lane->served.name, lane->draft.plan.id);
 }
 
 static hg_status read_budget(const hg_portfolio *portfolio, hg_request *request, hg_error *err) {
@@ -92,36 +94,64 @@ void hg_planning_want_own_budget(hg_planning *planning, hg_portfolio *portfolio)
     pthread_mutex_unlock(&planning->mutex);
 }
 
-static void list_plans_in_use(const hg_portfolio *portfolio, hg_plan_view *view) {
+/* Several books may hold the same plan. */
+static void add_plan_in_use(hg_plan_view *view, const hg_offer *offer) {
+    size_t at = hg_plan_view_find(view, offer->verified->plan.id);
+    if (at == HG_COUNT(view->in_use)) return;
+    if (at == view->in_use_count) view->in_use[view->in_use_count++].verified = offer->verified;
+    hg_drift_counts *sum = &view->in_use[at].drift;
+    sum->check_count += offer->drift.check_count;
+    sum->step_up_count += offer->drift.step_up_count;
+    sum->failure_count += offer->drift.failure_count;
+    sum->error_sum += offer->drift.error_sum;
+}
+
+static void view_portfolio(const hg_portfolio *portfolio, hg_plan_view *view) {
+    view->news = portfolio->news;
+    view->search_share = portfolio->search_share;
     for (int use = 0; use < HG_USE_COUNT; use++) {
         const hg_edition *edition = portfolio->editions[use];
         view->is_searching |=
             portfolio->quests[use] == HG_QUEST_WANTED || portfolio->quests[use] == HG_QUEST_COLLECTING;
-        for (size_t i = 0; edition && i < edition->book.plan_count && view->in_use_count < HG_MAX_BUDGETS; i++)
-            if (edition->offers[i].state == HG_OFFER_READY)
-                view->in_use[view->in_use_count++] =
-                    (hg_plan_in_use){edition->offers[i].verified, edition->offers[i].drift};
+        if (edition && use == HG_USE_USUAL) view->book = &edition->book;
+        for (size_t i = 0; edition && i < edition->book.plan_count; i++)
+            if (edition->offers[i].state == HG_OFFER_READY) add_plan_in_use(view, &edition->offers[i]);
     }
+}
+
+static void explain_exactness(hg_plan_view *view, bool has_unbuilt_plan) {
+    const hg_verdict *verdict = view->book ? hg_book_verdict(view->book, view->budget) : NULL;
+    if (has_unbuilt_plan)
+        hg_error_set(&view->exact_reason, "its plan is not built yet");
+    else if (verdict && verdict->reason.text[0])
+        view->exact_reason = verdict->reason;
+    else if (view->is_searching)
+        hg_error_set(&view->exact_reason, "the search for its plan is not over");
+    else if (view->news.text[0])
+        view->exact_reason = view->news;
+    else if (view->book)
+        hg_error_set(&view->exact_reason, "no verified plan that can be used now is inside it");
+    else
+        hg_error_set(&view->exact_reason, "no plans have been searched for");
 }
 
 void hg_planning_view(hg_planning *planning, const hg_lane *lane, const hg_budget *budget, hg_plan_view *out) {
     hg_portfolio *portfolio = portfolio_of(planning, lane);
     hg_wish wish = wish_for(planning, lane, budget ? *budget : portfolio->budget, "");
-    *out = (hg_plan_view){wish.budget, portfolio->subject.measure, &lane->draft.plan, .error = lane->served.plan_error};
-    if (!lane->model) return;
+    *out = (hg_plan_view){wish.budget, portfolio->subject.measure, &lane->draft.plan, .is_pinned = lane->is_lowered};
+    if (!lane->model || lane->is_lowered) return;
     pthread_mutex_lock(&planning->mutex);
-    const hg_offer *offer = hg_portfolio_choose(portfolio, &wish, NULL);
-    const hg_edition *usual = portfolio->editions[HG_USE_USUAL];
-    out->news = portfolio->news;
-    list_plans_in_use(portfolio, out);
+    const hg_offer *ready = hg_portfolio_choose(portfolio, &wish, NULL);
+    wish.takes_unbuilt = true;
+    const hg_offer *best = hg_portfolio_choose(portfolio, &wish, NULL), *offer = budget ? best : ready;
+    view_portfolio(portfolio, out);
     pthread_mutex_unlock(&planning->mutex);
-    out->book = usual ? &usual->book : NULL;
-    const hg_verdict *verdict = usual ? hg_book_verdict(out->book, wish.budget) : NULL;
-    if (verdict && !out->is_searching) out->news = verdict->reason;
-    if (!offer) return;
-    out->verified = offer->verified;
-    out->plan = &offer->verified->plan;
-    out->error = offer->verified->error;
+    if (offer) {
+        out->verified = offer->verified;
+        out->plan = &offer->verified->plan;
+    } else if (wish.budget.level != HG_BUDGET_EXACT) {
+        explain_exactness(out, best != NULL);
+    }
 }
 
 void hg_planning_note_window(hg_planning *planning, const hg_meter_window *window) {
@@ -151,7 +181,7 @@ static hg_status open_portfolio(const hg_planning_setting *setting, hg_lane *lan
     const char *budget = hg_model_setting_for(options->budgets, name);
     if (budget) HG_TRY(hg_budget_parse(budget, &portfolio->budget, err));
     if (budget) HG_TRY(check_unpinned(lane, err));
-    portfolio->is_recalled = isnan(lane->served.plan_error);
+    portfolio->is_recalled = lane->is_lowered;
     return HG_OK;
 }
 

@@ -32,7 +32,7 @@ void hg_planning_destroy(hg_planning *planning);
 
 /* Sets the request's `track`. HG_INVALID if its budget is none, or cannot be promised. */
 HG_MUST_CHECK hg_status hg_planning_choose(hg_planning *planning, hg_lane *lane, hg_request *request, hg_error *err);
-/* `budget` is NULL for the model's own. */
+/* As hg_service_view_plans. */
 void hg_planning_view(hg_planning *planning, const hg_lane *lane, const hg_budget *budget, hg_plan_view *out);
 
 void hg_planning_note_window(hg_planning *planning, const hg_meter_window *window);

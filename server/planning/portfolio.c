@@ -24,7 +24,8 @@ static finding find(hg_edition *edition, const hg_wish *wish, double limit) {
             continue;
         }
         if (is_cheaper(offer, found.best)) found.best = offer;
-        if (offer->state == HG_OFFER_READY && is_cheaper(offer, found.ready)) found.ready = offer;
+        if ((offer->state == HG_OFFER_READY || wish->takes_unbuilt) && is_cheaper(offer, found.ready))
+            found.ready = offer;
     }
     return found;
 }

@@ -42,6 +42,7 @@ typedef struct hg_portfolio {
     hg_edition *editions[HG_USE_COUNT]; /* the newest */
     hg_quest quests[HG_USE_COUNT];      /* each use is searched for once at most */
     hg_error news;                      /* what the search is doing, or why it gave nothing */
+    double search_share;                /* of its present stage */
 
     hg_sample_set *live_samples; /* once a quest has asked for them */
     bool has_live_samples;       /* enough, so the set is now fixed */
@@ -55,6 +56,7 @@ typedef struct {
     size_t backlog; /* of the model's requests */
     const hg_drift *drift;
     uint64_t now_ns;
+    bool takes_unbuilt; /* only to look at */
 } hg_wish;
 
 /* The cheapest plan that is ready and inside the budget, or NULL for the exact one. If a cheaper one could be built or

@@ -18,7 +18,8 @@ typedef struct {
 static bool give_way(void *context, const char *stage, double share, const uint64_t *busy_ns) {
     quest *self = context;
     pthread_mutex_lock(&self->planning->mutex);
-    hg_error_set(&self->portfolio->news, "%s: %.0f%%", stage, 100 * share);
+    hg_error_set(&self->portfolio->news, "%s", stage);
+    self->portfolio->search_share = share;
     pthread_mutex_unlock(&self->planning->mutex);
     bool goes_on = hg_planning_rest(self->planning, busy_ns);
     if (goes_on) hg_planning_do_chores(self->planning);
@@ -105,6 +106,7 @@ void hg_planning_recall(hg_planning *planning, hg_portfolio *portfolio) {
 static void set_quest(quest *self, hg_use use, hg_quest state, const char *news) {
     pthread_mutex_lock(&self->planning->mutex);
     self->portfolio->quests[use] = state;
+    self->portfolio->search_share = 0;
     hg_error_set(&self->portfolio->news, "%s", news);
     pthread_mutex_unlock(&self->planning->mutex);
 }

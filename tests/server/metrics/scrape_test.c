@@ -108,8 +108,10 @@ static void an_f32_plan_has_no_error_and_a_model_that_failed_has_no_plan(void **
     expect_sample(text, "helmgemm_model_ready{model=\"net\"}", 1);
     expect_sample(text, "helmgemm_model_ready{model=\"absent\"}", 0);
     expect_reply(get("/api/models"), 200,
-                 "{\"name\":\"net\",\"ready\":true,\"reason\":null,\"task\":\"tensors\",\"plan\":\"cpu-f32\","
-                 "\"plan_error\":0,\"waiting\":0,\"running\":0},{\"name\":\"absent\",\"ready\":false,\"reason\":\"");
+                 "{\"name\":\"net\",\"ready\":true,\"reason\":null,\"task\":\"tensors\",\"budget\":\"exact\","
+                 "\"budget_limit\":0,\"plan\":\"cpu-f32\",\"plan_error\":0,\"plan_bound\":0,\"exact_reason\":null,"
+                 "\"measure\":\"l2\",\"search\":null,\"plans\":[],\"waiting\":0,\"running\":0},{\"name\":\"absent\","
+                 "\"ready\":false,\"reason\":\"");
     expect_reply(get("/api/models/absent/plan"), 400, "did not load");
     expect_reply(get("/api/models/other/plan"), 404, "the models served are: net");
 }
@@ -118,22 +120,13 @@ static void an_error_that_is_not_measured_is_absent(void **state) {
     rig *self = *state;
     self->options.registry.pins.precision = HG_PRECISION_INT8;
     start(self, "net.onnx");
-    expect_sample(scrape(), "helmgemm_plan_info{model=\"net\",plan=\"cpu-int8\"}", 1);
+    expect_sample(scrape(), "helmgemm_plan_info{model=\"net\",plan=\"cpu-int8\",measure=\"l2\"}", 1);
     assert_int_equal(count_samples(scrape(), "helmgemm_plan_error"), 0);
-    expect_reply(get("/api/models/net/plan"), 200,
-                 "{\"model\":\"net\",\"plan\":\"cpu-int8\",\"plan_error\":null,\"layers\":[{\"name\":\"first\","
-                 "\"operation\":\"MatMul\",\"weights\":4096,\"device\":\"cpu\",\"precision\":\"int8\"},");
-}
-
-static void a_layer_that_decodes_otherwise_says_how(void **state) {
-    rig *self = *state;
-    start(self, "net.onnx");
-    hg_draft *draft = (hg_draft *)hg_service_find(self->service, "net")->draft;
-    draft->plan.decode_layers = (hg_placement[3]){[1].precision = HG_PRECISION_W4};
     test_reply reply = get("/api/models/net/plan");
-    draft->plan.decode_layers = NULL;
-    expect_reply(reply, 200, "\"f32\"},{\"name\":\"second\"");
-    expect_reply(reply, 200, "\"f32\",\"decode\":{\"device\":\"cpu\",\"precision\":\"w4\"}},{\"name\":\"third\"");
+    expect_reply(reply, 200, "\"budget\":null,\"budget_limit\":null,\"plan\":\"cpu-int8\",\"plan_error\":null,");
+    expect_reply(reply, 200,
+                 "\"layers\":[{\"name\":\"first\",\"operation\":\"MatMul\",\"weights\":4096,\"device\":\"cpu\","
+                 "\"precision\":\"int8\",\"alternatives\":[],\"bound_by\":null},");
 }
 
 static void the_dashboard_is_in_the_program(void **state) {
@@ -154,7 +147,6 @@ int main(void) {
         TEST(a_request_that_the_cache_has_no_room_for_is_waiting),
         TEST(an_f32_plan_has_no_error_and_a_model_that_failed_has_no_plan),
         TEST(an_error_that_is_not_measured_is_absent),
-        TEST(a_layer_that_decodes_otherwise_says_how),
         TEST(the_dashboard_is_in_the_program),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
