@@ -47,9 +47,30 @@ static bool measure_column(const hg_report *report, const hg_sheet *sheet, shown
     return has_content && (!is_named(names, "kwh") || largest >= 0.001 || factors->has_price || factors->has_co2);
 }
 
-/* A step of power that no server covered. */
+/* A step of power that no closed window covers. */
 static bool is_blank(const hg_report *report, const hg_line *line) {
     return report->question->kind == HG_REPORT_POWER && line && !line->cells[1].is_known;
+}
+
+/* Only none and all are shown as such. */
+static void add_percent(hg_table *table, double percent) {
+    if (percent == 0 || fabs(percent - 100) < 1e-9)
+        hg_table_add(table, "%.0f%%", percent);
+    else if (percent > 0 && percent < 0.1)
+        hg_table_add(table, "<0.1%%");
+    else if (percent > 99.9 && percent < 100)
+        hg_table_add(table, ">99.9%%");
+    else
+        hg_table_add(table, "%.1f%%", percent);
+}
+
+/* A figure that is too small for its column's decimals gets more, and does not read as zero. */
+static void add_decimal(hg_table *table, double value, int decimals) {
+    if (value != 0 && fabs(value) < pow(10, -decimals)) decimals = 1 - (int)floor(log10(fabs(value)));
+    if (decimals > MOST_DECIMALS)
+        hg_table_add(table, value != 0 ? "%.2e" : "%.0f", value);
+    else
+        hg_table_add(table, "%.*f", decimals, value);
 }
 
 static void add_cell(hg_table *table, const hg_report *report, hg_cell cell, int decimals) {
@@ -64,13 +85,11 @@ static void add_cell(hg_table *table, const hg_report *report, hg_cell cell, int
     else if (cell.type == HG_CELL_COUNT)
         hg_table_add(table, "%" PRId64, cell.integer);
     else if (cell.type == HG_CELL_PERCENT)
-        hg_table_add(table, "%.*f%%", cell.real != 0 && fabs(cell.real - 100) > 1e-9, cell.real);
+        add_percent(table, cell.real);
     else if (cell.type == HG_CELL_MILLIONTHS && decimals == 6)
         hg_table_add(table, "%" PRId64 ".%06" PRId64, cell.integer / 1000000, cell.integer % 1000000);
-    else if (decimals > MOST_DECIMALS)
-        hg_table_add(table, cell.real ? "%.2e" : "%.0f", cell.real);
     else
-        hg_table_add(table, "%.*f", decimals, value_of(cell));
+        add_decimal(table, value_of(cell), decimals);
 }
 
 static hg_status print_sheet(const hg_report *report, const hg_sheet *sheet) {
@@ -94,7 +113,7 @@ static hg_status print_sheet(const hg_report *report, const hg_sheet *sheet) {
         if (line->role == HG_LINE_TOTAL) hg_table_add(&table, "(all)");
         for (size_t i = line->role != HG_LINE_ROW; i < count; i++) {
             const bool says_why = is_blank(report, line) && i + 1 == count;
-            add_cell(&table, report, says_why ? hg_cell_text("(no server ran)") : line->cells[columns[i].index],
+            add_cell(&table, report, says_why ? hg_cell_text("(not recorded)") : line->cells[columns[i].index],
                      columns[i].decimals);
         }
     }
@@ -169,8 +188,10 @@ hg_status hg_energy_print_table(const hg_report *report, const char *ledger_name
         printf("%s", words[question->kind].title);
     bool is_narrowed = report->range.since_us || report->range.until_us < HG_END_OF_TIME_US;
     for (hg_key key = 0; key < HG_KEY_TIME; key++) {
-        if (question->filters[key]) printf(" for %s %s", hg_question_key_name(question, key), question->filters[key]);
-        is_narrowed |= question->filters[key] != NULL;
+        const hg_name_filter *filter = &question->filters[key];
+        if (filter->count) printf(" for %s", hg_question_key_name(question, key));
+        for (size_t i = 0; i < filter->count; i++) printf("%s '%s'", i ? " or" : "", filter->names[i]);
+        is_narrowed |= filter->count > 0;
     }
     if (is_narrowed || !is_empty) print_range(report);
     puts(!is_empty ? "\n" : is_narrowed ? "." : " yet.");

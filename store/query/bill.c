@@ -3,14 +3,16 @@
 #include "store/query/windows.h"
 
 typedef struct {
-    hg_group group; /* a ledger's id and a device */
+    hg_group group;
     int64_t duration_us;
 } coverage;
 
 typedef struct {
     hg_fleet *fleet;
     hg_fleet_meters meters;
-    hg_groups coverages;
+    hg_groups coverages; /* by a ledger's id and a device */
+    hg_groups strands;   /* the coverage of each */
+    int64_t longest_strand_us;
     hg_balance total;
     hg_range time; /* from the first window to the last */
 } readings;
@@ -24,6 +26,9 @@ static hg_status add_windows(void *context, const hg_windows *windows) {
     coverage *covered;
     HG_TRY(hg_groups_add(&self->coverages, &key, &covered, self->fleet->err));
     covered->duration_us += windows->own_duration_us;
+    HG_TRY(hg_groups_add(&self->strands, &windows->strand, &covered, self->fleet->err));
+    covered->duration_us += windows->balance.duration_us;
+    self->longest_strand_us = hg_max(self->longest_strand_us, covered->duration_us);
     return HG_OK;
 }
 
@@ -45,7 +50,7 @@ static void note_coverage(const readings *self) {
             if (strcmp(each->group.key.names[0], member->id) == 0)
                 missing_us = hg_min(missing_us, hg_max(period_us - each->duration_us, 0));
         }
-        worst_us = hg_max(worst_us, missing_us);
+        if (missing_us >= HG_WINDOW_SEAM_US) worst_us = hg_max(worst_us, missing_us);
         if (missing_us >= HG_MINUTE_US)
             hg_report_note(report, "%.3f of the period's %.3f hours%s are not covered: no server was writing %s.",
                            (double)missing_us / HG_HOUR_US, (double)period_us / HG_HOUR_US,
@@ -70,7 +75,8 @@ static void note_unmetered(hg_fleet *fleet) {
 }
 
 static hg_status read_meters(hg_fleet *fleet, hg_grain finest, readings *out) {
-    *out = (readings){fleet, .coverages = hg_fleet_groups(fleet, sizeof(coverage)), .time.since_us = HG_END_OF_TIME_US};
+    *out = (readings){fleet, .coverages = hg_fleet_groups(fleet, sizeof(coverage)),
+                      .strands = hg_fleet_groups(fleet, sizeof(coverage)), .time.since_us = HG_END_OF_TIME_US};
     hg_fleet_round_range(fleet, finest);
     HG_TRY(hg_fleet_meters_read(fleet, &out->meters));
     HG_TRY(hg_fleet_meters_visit(&out->meters, fleet->report->range, HG_GRAIN_DAYS, add_windows, out));
@@ -119,17 +125,15 @@ hg_status hg_make_meters(hg_fleet *fleet) {
     readings read;
     HG_TRY(read_meters(fleet, HG_GRAIN_ROWS, &read));
     add_meter_line(fleet->report, HG_LINE_HEAD, &(hg_group_key){0}, &read.total, 0);
-    int64_t longest_us = 0;
     for (size_t i = 0; i < read.meters.meters.count; i++) {
         const hg_fleet_meter *meter = (hg_fleet_meter *)read.meters.meters.all[i];
         const hg_balance *balance = &meter->balance;
         if (!balance->duration_us) continue;
         add_meter_line(fleet->report, HG_LINE_ROW, &meter->group.key, balance,
                        hg_cell_ratio(balance->energy.uj, balance->duration_us).real);
-        longest_us = hg_max(longest_us, balance->duration_us);
     }
     add_meter_line(fleet->report, HG_LINE_TOTAL, &(hg_group_key){0}, &read.total,
-                   hg_cell_ratio(read.total.energy.uj, longest_us).real);
+                   hg_cell_ratio(read.total.energy.uj, read.longest_strand_us).real);
     return HG_OK;
 }
 
@@ -214,14 +218,14 @@ hg_status hg_make_bill(hg_fleet *fleet) {
     HG_TRY(read_charges(&read, &charges));
     HG_TRY(share_out(&charges, &accounts, fleet->err));
 
-    const char *wanted = fleet->question->filters[HG_KEY_TENANT];
+    const hg_name_filter *wanted = &fleet->question->filters[HG_KEY_TENANT];
     const size_t shown = fleet->question->top ? (size_t)fleet->question->top : accounts.count;
-    HG_TRY(hg_fleet_check_rows(fleet, wanted ? 1 : hg_min(shown, accounts.count)));
+    HG_TRY(hg_fleet_check_rows(fleet, hg_min(shown, wanted->count ? wanted->count : accounts.count)));
     hg_balance rest = {0}, remainder = {0}, total = {0};
     add_bill_line(report, HG_LINE_HEAD, NULL, &total);
     for (size_t i = 0; i < accounts.count; i++) {
         const account *tenant = (account *)accounts.all[i];
-        if (wanted && strcmp(wanted, tenant->group.key.names[0]) != 0) continue;
+        if (!hg_name_filter_passes(wanted, tenant->group.key.names[0])) continue;
         hg_balance_add(&total, &tenant->balance, 1, 1);
         if (report->rows.row_count < shown) {
             add_bill_line(report, HG_LINE_ROW, tenant->group.key.names[0], &tenant->balance);
@@ -233,11 +237,11 @@ hg_status hg_make_bill(hg_fleet *fleet) {
     if (report->more_rows) add_bill_line(report, HG_LINE_REST, NULL, &rest);
     for (size_t i = 0; i < read.meters.meters.count; i++)
         hg_balance_add(&remainder, &((hg_fleet_meter *)read.meters.meters.all[i])->balance, 1, 1);
-    if (!wanted && read.total.duration_us) add_bill_line(report, HG_LINE_ROW, NULL, &remainder);
+    if (!wanted->count && read.total.duration_us) add_bill_line(report, HG_LINE_ROW, NULL, &remainder);
     if (report->rows.row_count)
         hg_report_note(report,
                        "Each meter's idle and server energy is shared in proportion to the tenants' direct energy "
                        "on it. The remainder is other programs' energy, and that of meters that no request used.");
-    add_bill_line(report, HG_LINE_TOTAL, NULL, wanted ? &total : &read.total);
+    add_bill_line(report, HG_LINE_TOTAL, NULL, wanted->count ? &total : &read.total);
     return HG_OK;
 }

@@ -69,7 +69,9 @@ void hg_report_write_json(const hg_report *report, hg_text *out) {
     write_objects(report, &report->rows, HG_LINE_ROW, out);
     if (report->devices.column_count) hg_text_print(out, "],\n\"devices\":[");
     write_objects(report, &report->devices, HG_LINE_ROW, out);
-    hg_text_print(out, "],\n\"more_rows\":%" PRId64 ",\"rest\":", report->more_rows);
+    const bool is_counted = report->more_rows != HG_REPORT_UNCOUNTED;
+    write_member(report, "],\n", "more_rows", hg_cell_if(is_counted, hg_cell_count(report->more_rows)), out);
+    hg_text_print(out, ",\"rest\":");
     if (!write_objects(report, &report->rows, HG_LINE_REST, out)) hg_text_print(out, "null");
     hg_text_print(out, ",\n\"total\":");
     if (!write_objects(report, &report->rows, HG_LINE_TOTAL, out)) hg_text_print(out, "null");
@@ -97,18 +99,23 @@ static void write_csv_text(const char *text, hg_text *out) {
     hg_text_add(out, "\"", is_quoted);
 }
 
-/* With no line, the names. */
+static void write_csv_cell(const hg_report *report, hg_cell cell, bool is_first, hg_text *out) {
+    hg_text_add(out, ",", !is_first);
+    if (cell.is_known && cell.type == HG_CELL_TEXT)
+        write_csv_text(cell.text, out);
+    else if (cell.is_known)
+        write_plain(report, cell, "", out);
+}
+
+/* With no line, the names. CSV has no other place for the facts than the end of each line. */
 static void write_csv_line(const hg_report *report, const hg_line *line, hg_text *out) {
     const hg_sheet *sheet = &report->rows;
-    for (size_t i = 0, written = 0; i < sheet->column_count; i++) {
-        if (!sheet->columns[i].name) continue;
-        hg_text_add(out, ",", written++ > 0);
-        const hg_cell cell = line ? line->cells[i] : hg_cell_text(sheet->columns[i].name);
-        if (cell.is_known && cell.type == HG_CELL_TEXT)
-            write_csv_text(cell.text, out);
-        else if (cell.is_known)
-            write_plain(report, cell, "", out);
-    }
+    for (size_t i = 0, written = 0; i < sheet->column_count; i++)
+        if (sheet->columns[i].name)
+            write_csv_cell(report, line ? line->cells[i] : hg_cell_text(sheet->columns[i].name), !written++, out);
+    for (size_t i = 0; i < report->fact_count; i++)
+        write_csv_cell(report, line ? hg_cell_real(report->facts[i].value) : hg_cell_text(report->facts[i].name), false,
+                       out);
     hg_text_add(out, "\r\n", 2);
 }
 

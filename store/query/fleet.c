@@ -50,6 +50,13 @@ static void is_counted(sqlite3_context *context, int count, sqlite3_value **argu
     sqlite3_result_int(context, !copy || sqlite3_value_int64(arguments[1]) < copy->counted_until_us);
 }
 
+static void passes_filter(sqlite3_context *context, int count, sqlite3_value **arguments) {
+    (void)count;
+    const hg_fleet *fleet = sqlite3_user_data(context);
+    const hg_name_filter *filter = &fleet->question->filters[sqlite3_value_int(arguments[0])];
+    sqlite3_result_int(context, hg_name_filter_passes(filter, (const char *)sqlite3_value_text(arguments[1])));
+}
+
 static hg_status open_member(hg_fleet *fleet, hg_member *member, const char *path) {
     static const char select[] =
         "SELECT id, rows_from_us, iif(?1, layer_minutes_from_us, minutes_from_us), iif(?1, layer_quarters_from_us, 0),"
@@ -139,9 +146,13 @@ hg_status hg_fleet_open(hg_fleet *fleet, const hg_query_scope *scope, hg_report 
     for (size_t i = 0; i < scope->path_count; i++)
         HG_TRY(open_member(fleet, &fleet->members[fleet->member_count++], scope->paths[i]));
     qsort(fleet->members, fleet->member_count, sizeof *fleet->members, compare_members);
-    for (hg_member *member = fleet->members; member < fleet->members + fleet->member_count; member++)
-        if (sqlite3_create_function(member->reader.sql.db, "counted", 2, SQLITE_UTF8, member, is_counted, NULL, NULL))
-            return hg_sql_fail(member->reader.sql.db, fleet->err);
+    for (hg_member *member = fleet->members; member < fleet->members + fleet->member_count; member++) {
+        sqlite3 *db = member->reader.sql.db;
+        const int flags = SQLITE_UTF8 | SQLITE_DIRECTONLY; /* not for a file's own views */
+        if (sqlite3_create_function(db, "counted", 2, flags, member, is_counted, NULL, NULL) != SQLITE_OK ||
+            sqlite3_create_function(db, "passes", 2, flags, fleet, passes_filter, NULL, NULL) != SQLITE_OK)
+            return hg_sql_fail(db, fleet->err);
+    }
     return fleet->member_count > 1 ? share_out_runs(fleet) : HG_OK;
 }
 
@@ -216,13 +227,14 @@ static const char *write_id_bound(char text[32], int64_t at_ms) {
 
 static void begin_piece(hg_scan *scan) {
     const hg_range range = scan->pieces[scan->pieces_begun].range;
-    const char *const *filters = scan->fleet->question->filters;
+    const hg_name_filter *filters = scan->fleet->question->filters;
     scan->grain = scan->pieces[scan->pieces_begun++].grain;
     const char *text = scan->grain == HG_GRAIN_ROWS ? scan->over_rows : scan->over_sums;
-    scan->row = hg_sql_bind(&scan->member->reader.sql, text, "iiitttttti", grain_us[scan->grain] / HG_SECOND_US,
+    scan->row = hg_sql_bind(&scan->member->reader.sql, text, "iiittiiiii", grain_us[scan->grain] / HG_SECOND_US,
                             range.since_us, range.until_us, write_id_bound(scan->id_bounds[0], range.since_us / 1000),
-                            write_id_bound(scan->id_bounds[1], range.until_us / 1000 + 1), filters[HG_KEY_TENANT],
-                            filters[HG_KEY_MODEL], filters[HG_KEY_DEVICE], filters[HG_KEY_PLAN], scan->extra);
+                            write_id_bound(scan->id_bounds[1], range.until_us / 1000 + 1),
+                            (int64_t)filters[HG_KEY_TENANT].count, (int64_t)filters[HG_KEY_MODEL].count,
+                            (int64_t)filters[HG_KEY_DEVICE].count, (int64_t)filters[HG_KEY_PLAN].count, scan->extra);
 }
 
 bool hg_scan_next(hg_scan *scan) {

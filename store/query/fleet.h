@@ -43,15 +43,15 @@ void hg_fleet_round_range(hg_fleet *fleet, hg_grain finest);
 void hg_fleet_note_pruning(hg_fleet *fleet, hg_grain grain, const char *what);
 
 /* A statement is given ?1 to ?3, the span in seconds and the range in microseconds; ?4 and ?5, which the ids of the
- * range's requests lie between; the filters ?6 to ?9; and ?10. It leaves out the rows of which counted(RUN, TIME_US) is
- * false. */
+ * range's requests lie between; ?6 to ?9, whether each hg_key has a filter; and ?10. It leaves out the rows of which
+ * counted(RUN, TIME_US) or passes(KEY, NAME) is false. */
 #define HG_IN_SUMS                                                                                                     \
     "span_s = ?1 AND start_s >= ?2 / 1000000 AND start_s < ?3 / 1000000 AND counted(run, start_s * 1000000)"
 #define HG_IN_ROWS "id >= ?4 AND id < ?5 AND started_us >= ?2 AND started_us < ?3 AND counted(run, started_us)"
-#define HG_OF_TENANT " AND (?6 IS NULL OR tenant = ?6)"
-#define HG_OF_MODEL " AND (?7 IS NULL OR model = ?7)"
-#define HG_OF_DEVICE " AND (?8 IS NULL OR device = ?8)"
-#define HG_OF_PLAN " AND (?9 IS NULL OR plan = ?9)"
+#define HG_OF_TENANT " AND (NOT ?6 OR passes(0, tenant))"
+#define HG_OF_MODEL " AND (NOT ?7 OR passes(1, model))"
+#define HG_OF_DEVICE " AND (NOT ?8 OR passes(2, device))"
+#define HG_OF_PLAN " AND (NOT ?9 OR passes(3, plan))"
 
 enum { HG_SCAN_MAX_PIECES = 24 };
 

@@ -56,7 +56,10 @@ static hg_status keep_highest(hg_report *report, size_t column, size_t count, co
     hg_line *line = sheet->first;
     for (size_t i = 0; i < sheet->row_count; i++, line = line->next) lines[i] = (placed_line){line, i};
     qsort_r(lines, sheet->row_count, sizeof *lines, compare_lines, &column);
-    if (sheet->row_count > count) hg_report_note(report, "There are more: '%s' says how many to list.", option);
+    if (sheet->row_count > count) {
+        report->more_rows = HG_REPORT_UNCOUNTED;
+        hg_report_note(report, "There are more: '%s' says how many to list.", option);
+    }
     sheet->row_count = hg_min(sheet->row_count, count);
     hg_line **link = &sheet->first;
     for (size_t i = 0; i < sheet->row_count; i++, link = &sheet->last->next) *link = sheet->last = lines[i].line;
@@ -76,8 +79,9 @@ hg_status hg_make_events(hg_fleet *fleet) {
     static const char select[] =
         "SELECT at_us, kind, tenant, model, device, host, detail FROM event_rows"
         " LEFT JOIN (SELECT run, min(host_name) AS host FROM meter_rows GROUP BY run) USING (run)"
-        " WHERE at_us >= ?2 AND at_us < ?3 AND counted(run, at_us) AND coalesce(tenant = ?6, true)"
-        " AND coalesce(model = ?7, true) AND coalesce(device = ?8, true) ORDER BY at_us DESC, id DESC LIMIT ?10";
+        " WHERE at_us >= ?2 AND at_us < ?3 AND counted(run, at_us) AND (tenant IS NULL OR passes(0, tenant))"
+        " AND (model IS NULL OR passes(1, model)) AND (device IS NULL OR passes(2, device))"
+        " ORDER BY at_us DESC, id DESC LIMIT ?10";
     const int64_t count = fleet->question->last;
     HG_TRY(hg_fleet_check_rows(fleet, count));
     fleet->report->time_unit_us = HG_SECOND_US;
@@ -121,8 +125,8 @@ static const field request_fields[] = {
     " energy_source, settled, state, reply_uj, tokens_cached, caller_id FROM requests r WHERE "
 #define FILTERED_REQUESTS                                                                                              \
     SELECT_REQUESTS HG_IN_ROWS HG_OF_TENANT HG_OF_MODEL HG_OF_PLAN                                                     \
-        " AND (?8 IS NULL OR EXISTS (SELECT * FROM request_rows s, json_each(s.shares) CROSS JOIN meter_rows"          \
-        " ON meter = value ->> 0 WHERE s.id = r.id AND device = ?8))"
+        " AND (NOT ?8 OR EXISTS (SELECT * FROM request_rows s, json_each(s.shares) CROSS JOIN meter_rows"              \
+        " ON meter = value ->> 0 WHERE s.id = r.id AND passes(2, device)))"
 
 hg_status hg_make_requests(hg_fleet *fleet) {
     static const char newest[] = FILTERED_REQUESTS " ORDER BY id DESC LIMIT ?10";

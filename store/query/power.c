@@ -10,9 +10,9 @@
 enum { BAR_COLUMNS = 30 };
 
 typedef struct {
-    hg_group group; /* a meter's key, and the step's start */
+    hg_group group; /* a strand, and the step's start */
     hg_balance balance;
-} meter_step;
+} strand_step;
 
 typedef struct {
     hg_fleet *fleet;
@@ -21,7 +21,7 @@ typedef struct {
     hg_groups steps;
 } chart;
 
-/* The sum over the meters of each one's mean while it was read. */
+/* The sum over the strands of each one's mean while it was read. */
 typedef struct {
     bool is_covered;
     double all, requests, idle, server, other, modelled, simulated;
@@ -52,9 +52,9 @@ static int64_t choose_step_us(const hg_fleet *fleet) {
 
 static hg_status add_to_step(chart *self, const hg_windows *windows, int64_t start_us, int64_t part, int64_t whole) {
     if (start_us < self->range.since_us || start_us >= self->range.until_us) return HG_OK;
-    hg_group_key key = windows->meter->group.key;
+    hg_group_key key = windows->strand;
     key.at_us = start_us;
-    meter_step *step;
+    strand_step *step;
     HG_TRY(hg_groups_add(&self->steps, &key, &step, self->fleet->err));
     hg_balance_add(&step->balance, &windows->balance, part, whole);
     return HG_OK;
@@ -115,7 +115,7 @@ static hg_status add_lines(const chart *self) {
     hg_energy total = {0};
     double peak_w = 0;
     for (size_t i = 0; i < self->steps.count; i++) {
-        meter_step *step = (meter_step *)self->steps.all[i];
+        strand_step *step = (strand_step *)self->steps.all[i];
         watts *point = &points[(step->group.key.at_us - self->range.since_us) / self->step_us];
         add_watts(point, &step->balance);
         hg_energy_add(&total, step->balance.energy);
@@ -131,7 +131,7 @@ static hg_status add_lines(const chart *self) {
 hg_status hg_make_power(hg_fleet *fleet) {
     hg_report *report = fleet->report;
     HG_TRY(hg_fleet_check_rows(fleet, fleet->question->points));
-    chart self = {fleet, .step_us = choose_step_us(fleet), .steps = hg_fleet_groups(fleet, sizeof(meter_step))};
+    chart self = {fleet, .step_us = choose_step_us(fleet), .steps = hg_fleet_groups(fleet, sizeof(strand_step))};
     self.range = report->range = cover_with_steps(&fleet->question->zone, fleet->question->range, self.step_us);
     const hg_grain coarsest = self.step_us < HG_MINUTE_US        ? HG_GRAIN_ROWS
                               : self.step_us < 15 * HG_MINUTE_US ? HG_GRAIN_MINUTES

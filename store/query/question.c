@@ -35,6 +35,22 @@ bool hg_question_groups_by(const hg_question *question, hg_key key) {
     return false;
 }
 
+bool hg_name_filter_passes(const hg_name_filter *filter, const char *name) {
+    for (size_t i = 0; name && i < filter->count; i++)
+        if (strcmp(filter->names[i], name) == 0) return true;
+    return !filter->count;
+}
+
+/* Commas do not part names, since a name may have them. */
+static hg_status add_name(void *field, const char *text, hg_error *err) {
+    hg_name_filter *filter = field;
+    if (filter->count && hg_name_filter_passes(filter, text)) return HG_OK;
+    if (filter->count == HG_NAME_FILTER_MAX_NAMES)
+        return hg_fail(err, HG_INVALID, "a filter takes at most %d names", HG_NAME_FILTER_MAX_NAMES);
+    filter->names[filter->count++] = text;
+    return HG_OK;
+}
+
 static hg_status set_text(void *field, const char *text, hg_error *err) {
     (void)err;
     *(const char **)field = text;
@@ -132,10 +148,10 @@ static const struct {
     {"month", RANGED, set_text, FIELD(month)},
     {"tz", ALL, set_text, FIELD(zone_name)},
     {"by", TOTALS | BILL, add_groups, 0},
-    {"tenant", TOTALS | BILL | EVENTS | REQUESTS, set_text, FIELD(filters[HG_KEY_TENANT])},
-    {"model", TOTALS | EVENTS | LAYERS | REQUESTS, set_text, FIELD(filters[HG_KEY_MODEL])},
-    {"device", RANGED, set_text, FIELD(filters[HG_KEY_DEVICE])},
-    {"plan", TOTALS | LAYERS | REQUESTS, set_text, FIELD(filters[HG_KEY_PLAN])},
+    {"tenant", TOTALS | BILL | EVENTS | REQUESTS, add_name, FIELD(filters[HG_KEY_TENANT])},
+    {"model", TOTALS | EVENTS | LAYERS | REQUESTS, add_name, FIELD(filters[HG_KEY_MODEL])},
+    {"device", RANGED, add_name, FIELD(filters[HG_KEY_DEVICE])},
+    {"plan", TOTALS | LAYERS | REQUESTS, add_name, FIELD(filters[HG_KEY_PLAN])},
     {"top", TOTALS | BILL | LAYERS | REQUESTS, set_count, FIELD(top)},
     {"last", EVENTS | REQUESTS, set_count, FIELD(last)},
     {"points", POWER, set_count, FIELD(points)},
@@ -161,7 +177,7 @@ static name_list list_options(unsigned reports) {
 hg_status hg_question_set(hg_question *question, const char *name, const char *value, hg_error *err) {
     for (size_t i = 0; i < HG_COUNT(options); i++) {
         if (strcmp(name, options[i].name) != 0) continue;
-        if (question->given >> i & 1 && options[i].set != add_groups)
+        if (question->given >> i & 1 && options[i].set != add_groups && options[i].set != add_name)
             return hg_fail(err, HG_INVALID, "it is given twice, and takes one value");
         if (!*value && options[i].set != set_switch) return hg_fail(err, HG_INVALID, "it needs a value");
         question->given |= 1u << i;
@@ -210,7 +226,8 @@ static hg_status choose_report(hg_question *question, const char *report, const 
     while (report && kind < HG_COUNT(report_names) && strcmp(report, report_names[kind]) != 0) kind++;
     if (kind == HG_COUNT(report_names))
         return hg_fail(err, HG_NOT_FOUND,
-                       "'%.*s' is not a report; there are: totals, bill, meters, power, events, layers, requests",
+                       "'%.*s' is not a report; there are: totals, bill, meters, power, events, layers, requests, "
+                       "and request with an id",
                        SHOWN_BYTES, report);
     if (kind >= HG_REPORT_REQUESTS) kind = id ? HG_REPORT_REQUEST : HG_REPORT_REQUESTS;
     if (id && kind != HG_REPORT_REQUEST)

@@ -26,11 +26,22 @@ typedef struct {
     const char *currency; /* or NULL */
 } hg_energy_factors;
 
+enum { HG_NAME_FILTER_MAX_NAMES = 64 };
+
+/* With no names, it lets all through. */
+typedef struct {
+    size_t count;
+    const char *names[HG_NAME_FILTER_MAX_NAMES];
+} hg_name_filter;
+
+/* `name` may be NULL, which is none of its names. */
+bool hg_name_filter_passes(const hg_name_filter *filter, const char *name);
+
 /* Ready when zeroed. It borrows the text that it is given. */
 typedef struct {
     hg_report_kind kind;
     const char *id;
-    const char *filters[HG_KEY_TIME]; /* NULL lets all through */
+    hg_name_filter filters[HG_KEY_TIME];
     size_t by_count;
     hg_key by[HG_KEY_COUNT];
     int64_t unit_us; /* a minute, hour or day if it is grouped by time, and otherwise zero */

@@ -4,7 +4,7 @@
 #include "base/wire/text.h"
 #include "store/query/question.h"
 
-enum { HG_SHEET_MAX_COLUMNS = 40, HG_REPORT_MAX_FACTS = 4 };
+enum { HG_SHEET_MAX_COLUMNS = 40, HG_REPORT_MAX_FACTS = 4, HG_REPORT_UNCOUNTED = -1 };
 
 typedef enum {
     HG_CELL_TEXT,
@@ -59,9 +59,9 @@ typedef struct {
     hg_range range;       /* the one that the figures are of, which may have been rounded */
     int64_t time_unit_us; /* how finely a table shows times */
     hg_sheet rows;
-    hg_sheet devices; /* of one request */
-    bool is_blank;    /* its rows have no figures */
-    int64_t more_rows;
+    hg_sheet devices;  /* of one request */
+    bool is_blank;     /* its rows have no figures */
+    int64_t more_rows; /* that were left out; HG_REPORT_UNCOUNTED if a list stopped short of its end */
     size_t fact_count;
     struct {
         const char *name;

@@ -40,20 +40,37 @@ static bool take_number_us(const char **text, int64_t *out_us) {
     return true;
 }
 
-/* "2h", "1h30m", "1.5d". One that reaches back past the epoch stops there. */
+/* Its seconds, or zero. Months and years are as long as retention's. */
+static int take_unit_s(const char **text) {
+    static const struct {
+        const char *names[5];
+        int seconds;
+    } units[] = {
+        {{"s", "sec", "second", "seconds"}, 1}, {{"m", "min", "mins", "minute", "minutes"}, 60},
+        {{"h", "hour", "hours"}, HOUR_S},       {{"d", "day", "days"}, DAY_S},
+        {{"w", "week", "weeks"}, 7 * DAY_S},    {{"mo", "month", "months"}, 31 * DAY_S},
+        {{"y", "year", "years"}, 366 * DAY_S},
+    };
+    const char *word = *text + strspn(*text, " ");
+    const size_t length = strspn(word, "abcdefghijklmnopqrstuvwxyz");
+    *text = word + length + strspn(word + length, " ");
+    for (size_t i = 0; i < HG_COUNT(units); i++)
+        for (size_t k = 0; k < HG_COUNT(units[i].names) && units[i].names[k]; k++)
+            if (strlen(units[i].names[k]) == length && memcmp(units[i].names[k], word, length) == 0)
+                return units[i].seconds;
+    return 0;
+}
+
+/* "2h", "1h30m", "1.5d", "2 hours ago". One that reaches back past the epoch stops there. */
 static bool parse_age(const char *text, int64_t now_us, int64_t *out_us) {
-    static const char letters[] = "smhdw";
-    static const int units_s[] = {1, 60, HOUR_S, DAY_S, 7 * DAY_S};
     hg_take_character(&text, '-');
     *out_us = now_us;
     do {
         int64_t count_us;
-        const char *letter = take_number_us(&text, &count_us) && *text ? strchr(letters, *text++) : NULL;
-        if (!letter) return false;
-        if (*letter == 'm' && strncmp(text, "in", 2) == 0) text += 2;
-        const int unit_s = units_s[letter - letters];
+        const int unit_s = take_number_us(&text, &count_us) ? take_unit_s(&text) : 0;
+        if (!unit_s) return false;
         *out_us = count_us > *out_us / unit_s ? 0 : *out_us - count_us * unit_s;
-    } while (*text);
+    } while (*text && strcmp(text, "ago") != 0);
     return true;
 }
 
@@ -105,10 +122,11 @@ static bool parse_any(const char *text, const hg_zone *zone, int64_t now_us, int
 
 hg_status hg_time_parse(const char *text, const hg_zone *zone, int64_t now_us, int64_t *out_us, hg_error *err) {
     if (!parse_any(text, zone, now_us, out_us))
-        return hg_fail(err, HG_INVALID,
-                       "expected an age (90s, 15m, 2h, 7d, 2w, 1h30m), now, today, yesterday, a time today (14:05), a "
-                       "real date from 1970 on (2026-03, 2026-03-01, 2026-03-01T14:05, 2026-03-01T14:05:30+01:00), or "
-                       "@ and Unix seconds");
+        return hg_fail(
+            err, HG_INVALID,
+            "expected an age (90s, 15m, 2h, 7d, 2w, 3mo, 1h30m), now, today, yesterday, a time today (14:05), a "
+            "real date from 1970 on (2026-03, 2026-03-01, 2026-03-01T14:05, 2026-03-01T14:05:30+01:00), or "
+            "@ and Unix seconds");
     *out_us = clamp_time(*out_us);
     return HG_OK;
 }

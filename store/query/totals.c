@@ -73,9 +73,9 @@ static hg_scan scan_requests(const totals *self, const char *over_rows, const ch
     const hg_grain coarsest = !unit_us || (unit_us == HG_DAY_US && has_utc_days) ? HG_GRAIN_DAYS
                               : unit_us == HG_MINUTE_US                          ? HG_GRAIN_MINUTES
                                                                                  : HG_GRAIN_QUARTERS;
-    const int wanted = question->filters[HG_KEY_DEVICE] ? DEVICE_SHARES
-                       : self->is_by_device             ? WHOLE_REQUESTS | DEVICE_SHARES
-                                                        : WHOLE_REQUESTS;
+    const int wanted = question->filters[HG_KEY_DEVICE].count ? DEVICE_SHARES
+                       : self->is_by_device                   ? WHOLE_REQUESTS | DEVICE_SHARES
+                                                              : WHOLE_REQUESTS;
     return (hg_scan){self->fleet, over_rows, over_sums, range, over_sums ? coarsest : HG_GRAIN_ROWS, .extra = wanted};
 }
 
@@ -226,19 +226,24 @@ static void add_notes(const totals *self) {
     if (!usage->requests) return;
     hg_report_note(report, "These are the requests' own joules. A bill adds idle and server energy.");
     if (self->is_by_device) hg_report_note(report, "A request counts under each device that it used, and once in all.");
+    if (fleet->question->filters[HG_KEY_DEVICE].count > 1)
+        hg_report_note(report, "A request counts once for each of these devices that it used.");
     if (usage->provisional)
         hg_report_note(report, "The energy of %lld of the requests is provisional, until their windows close.",
                        (long long)usage->provisional);
     if (self->total.exact_uj != self->total.compared_uj)
         hg_report_note(report, "The saving is an estimate: the same work, at what each model's f32 plans used.%s",
                        self->lacks_baseline ? " It leaves out the models that never ran so." : "");
+    else if (self->lacks_baseline)
+        hg_report_note(report, "No saving is estimated for a model that never ran in f32.");
     hg_report_note_sources(report, usage->energy);
 }
 
 hg_status hg_make_totals(hg_fleet *fleet) {
     const hg_question *question = fleet->question;
     totals self = {fleet, hg_fleet_groups(fleet, sizeof(sum)), .baselines.fleet = fleet, .minute_us = -1,
-                   .is_by_device = hg_question_groups_by(question, HG_KEY_DEVICE) && !question->filters[HG_KEY_DEVICE]};
+                   .is_by_device =
+                       hg_question_groups_by(question, HG_KEY_DEVICE) && !question->filters[HG_KEY_DEVICE].count};
     hg_fleet_round_range(fleet, HG_GRAIN_ROWS);
     HG_TRY(add_up(&self));
     const size_t shown = question->top ? (size_t)hg_min(question->top, self.sums.count) : self.sums.count;

@@ -4,9 +4,6 @@
 
 #include "store/closing.h"
 
-/* Windows start by one clock and last by another, so neighbours need not quite touch. */
-enum { SEAM_US = 50000 };
-
 typedef struct {
     hg_group group;
     hg_fleet_meter *meter;
@@ -99,7 +96,7 @@ hg_fleet_meter *hg_fleet_meters_find(const hg_fleet_meters *meters, const hg_mem
 }
 
 static bool join(hg_range *stretch, hg_range next) {
-    if (next.since_us < stretch->since_us || next.since_us > stretch->until_us + SEAM_US) return false;
+    if (next.since_us < stretch->since_us || next.since_us > stretch->until_us + HG_WINDOW_SEAM_US) return false;
     stretch->until_us = hg_max(stretch->until_us, next.until_us);
     return true;
 }
@@ -156,10 +153,12 @@ static void give_up(hg_balance *balance, bool is_counter, int64_t covered_us, in
     *balance = kept;
 }
 
-static hg_windows read_windows(const hg_scan *scan, const hardware *meter) {
-    const char *source = meter->meter->group.key.names[HG_METER_SOURCE];
+static hg_windows read_windows(const hg_scan *scan, const hardware *meter, bool has_shared) {
+    const char *const *names = meter->meter->group.key.names, *source = names[HG_METER_SOURCE];
     hg_windows read = {meter->meter,
                        scan->member,
+                       has_shared ? meter->group.key
+                                  : (hg_group_key){.names = {scan->member->id, names[HG_METER_DEVICE]}},
                        scan->grain,
                        hg_scan_integer(scan, 1),
                        {hg_scan_integer(scan, 2), hg_scan_integer(scan, 3)},
@@ -197,7 +196,7 @@ hg_status hg_fleet_meters_visit(hg_fleet_meters *meters, hg_range range, hg_grai
     while (hg_scan_next(&scan)) {
         hardware *meter = find_hardware(meters, scan.member, hg_scan_integer(&scan, 0));
         if (!meter) continue;
-        hg_windows windows = read_windows(&scan, meter);
+        hg_windows windows = read_windows(&scan, meter, meters->has_shared);
         const int64_t covered_us = meters->has_shared ? cover(meter, scan.member, windows.time) : 0;
         HG_TRY(hg_text_status(&meter->stretches));
         if (windows.at_us < range.since_us || windows.at_us >= range.until_us) continue;

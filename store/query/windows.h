@@ -7,6 +7,9 @@
 
 #include "store/query/fleet.h"
 
+/* Windows start by one clock and last by another, so neighbours need not quite touch. */
+enum { HG_WINDOW_SEAM_US = 50000 };
+
 /* energy.uj is the sum of the four parts. Until it is settled, `other_uj` may be negative. */
 typedef struct {
     int64_t duration_us, gap_us;
@@ -45,6 +48,10 @@ hg_fleet_meter *hg_fleet_meters_find(const hg_fleet_meters *meters, const hg_mem
 typedef struct {
     hg_fleet_meter *meter;
     const hg_member *member;
+    /* Names that are the same for windows that follow one another, and differ for those that run side by side. So
+     * power is a mean within a strand, and a sum over strands. A ledger's device keeps its strand when a restart gives
+     * it another host or meter, unless ledgers share hardware. */
+    hg_group_key strand;
     hg_grain grain;
     int64_t at_us;           /* where it is counted */
     hg_range time;           /* from its first window's start to its last one's end */

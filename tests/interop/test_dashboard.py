@@ -171,6 +171,18 @@ def test_a_gap_is_hatched_and_simulated_power_is_marked(browser, base):
             expect(page.locator(".tip")).to_contain_text(words)
 
 
+def test_a_list_that_is_cut_short_and_an_unanswered_request_are_marked(browser, address, base):
+    requests = report(address, "energy/requests?last=1")
+    requests["rows"][0]["status"] = 0
+    routes = {
+        "**/api/energy/events?*": lambda route: route.fulfill(json=report(address, "energy/events?last=1")),
+        "**/api/energy/requests?*": lambda route: route.fulfill(json=requests),
+    }
+    with visiting(browser, base, routes=routes) as page:
+        expect(page.locator("#events")).to_contain_text("Earlier ones are not shown")
+        expect(page.locator("#requests .status.failed")).to_have_text("0")
+
+
 def test_a_range_is_chosen_by_button_by_dragging_or_by_date(browser, base):
     with visiting(browser, base) as page:
         with page.expect_request("**/api/energy/power?since=6h&*"):

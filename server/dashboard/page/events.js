@@ -22,7 +22,7 @@ export function showEvents({ rows, more_rows: moreCount }) {
   const items = rows.map((event) =>
     make('li', null, describe(event), make('time.hint', { datetime: event.time }, format.moment(event.time)),
       make('p.hint', { title: event.detail }, detailOf(event))));
-  if (moreCount) items.push(make('li.hint', null, 'Earlier ones are not shown.'));
+  if (moreCount !== 0) items.push(make('li.hint', null, 'Earlier ones are not shown.'));
   fill(find('#events .body'), rows.length ? make('ol', null, items)
     : empty('No events', 'Restarts, loads, plan changes and faults are listed here.'));
 }

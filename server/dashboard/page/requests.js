@@ -23,7 +23,7 @@ const COLUMNS = [
   ['Tenant', '.text', (row) => name(row.tenant)],
   ['Model', '.text', (row) => name(row.model ?? '')],
   ['Route', '.extra.hint', (row) => row.route],
-  ['Status', '', (row) => make(row.status < 400 ? 'span.status' : 'span.status.failed', null, String(row.status))],
+  ['Status', '', (row) => make(row.status === 200 ? 'span.status' : 'span.status.failed', null, String(row.status))],
   ['Size', '.extra.number', size],
   ['Queue', '.extra.number', (row) => milliseconds(row.queue_ms)],
   ['Compute', '.extra.number', (row) => milliseconds(row.compute_ms)],

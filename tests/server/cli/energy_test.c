@@ -62,6 +62,13 @@ static void the_command_and_the_route_agree(void **state) {
     expect_match(run(program, "energy --db copy.db --db ledger.db", 0).text, "^\\(all\\) +5 +2 ");
 }
 
+/* The stored ledger has a request of 5,000 J, and others of 300 microjoules. */
+static void a_small_figure_beside_a_large_one_is_not_zero(void **state) {
+    const output out = run(*state, "energy --db '" STORED_LEDGER "' --model llama --model bert", 0);
+    expect_match(out.text, "^llama +1 +0 +5000.00 +>99.9% ");
+    expect_match(out.text, "^bert +3 +1 +0\\.0*[1-9][0-9] +<0.1% +0\\.0*[1-9][0-9] ");
+}
+
 /* Callers that leave, with their reports waiting or under way, cost the others nothing. */
 static void a_flood_of_reports_is_answered_or_refused(void **state) {
     test_program *program = *state;
@@ -124,6 +131,7 @@ static void a_spike_is_traced_by_the_manuals_commands(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         PROGRAM_TEST(the_command_and_the_route_agree),
+        PROGRAM_TEST(a_small_figure_beside_a_large_one_is_not_zero),
         PROGRAM_TEST(a_flood_of_reports_is_answered_or_refused),
         PROGRAM_TEST(a_spike_is_traced_by_the_manuals_commands),
     };

@@ -58,6 +58,11 @@ static void a_bill_adds_up_to_the_meters_before_and_after_pruning(void **state) 
                             " WHERE tenant = 'acme' AND " IN_MARCH " GROUP BY 1) USING (device)");
     assert_true(fabs(test_number(test_row(own, 0), "idle_uj") - idle_uj) <= TEST_METER_COUNT);
 
+    json_t *pair = test_ask(PATHS(path.text), "bill?month=2026-03&tz=Asia/Kathmandu&tenant=acme&tenant=o'hara");
+    assert_int_equal(test_row_count(pair), 2);
+    assert_int_equal(sum_of_rows(pair, "energy_uj"), test_integer(test_total(pair), "energy_uj"));
+    json_decref(pair);
+
     test_ledger_prune(path.text, TEST_EPOCH_US + 99 * HG_DAY_US, HG_DAY_US, 0);
     expect_rows(path.text, "SELECT count(*) FROM balance_by_minute", "0");
     json_t *later = test_ask(PATHS(path.text), "?month=2026-03&by=tenant&tz=Asia/Kathmandu");
@@ -146,6 +151,23 @@ static void modelled_work_adds_up_but_idle_counts_once_a_host(void **state) {
     expect_bill(a.text, far.text, (double[]){3000, 2050, 110, 0});
 }
 
+static void expect_mean_watts(const char *const *paths, double watts) {
+    json_t *power = test_ask(paths, "power?since=2026-03-28&until=2026-03-28T00:01&points=1");
+    json_t *meters = test_ask(paths, "meters");
+    expect_near(test_number(test_row(power, 0), "watts"), watts);
+    expect_near(test_number(test_total(meters), "watts"), watts);
+    json_decref(power), json_decref(meters);
+}
+
+static void power_adds_up_over_hosts_but_not_over_restarts(void **state) {
+    run_server(*state, "a", (steady_server){"boot", "h", "model", NULL, 0, 10, 0, 20, 0, 0});
+    run_server(*state, "a", (steady_server){"boot", "h", "rapl", NULL, 10, 10, 0, 30, 0, 0});
+    const scratch_path a = run_server(*state, "a", (steady_server){"moved", "g", "rapl", NULL, 20, 10, 0, 40, 0, 0});
+    expect_mean_watts(PATHS(a.text), 30);
+    const scratch_path b = run_server(*state, "b", (steady_server){"namesake", "h", "rapl", NULL, 0, 30, 0, 5, 0, 0});
+    expect_mean_watts(PATHS(a.text, b.text), 35);
+}
+
 /* Neither sees the other's work on a card, so each claims all 80 W above rest. */
 static void claims_beyond_the_meter_are_scaled_to_fit(void **state) {
     const scratch_path a = run_server(*state, "a", (steady_server){"boot", "h", "nvml", "acme", 0, 10, 80, 20, 0, 0});
@@ -159,6 +181,14 @@ static void energy_that_no_request_shares_is_the_remainder(void **state) {
     assert_int_equal(test_row_count(bill), 1);
     assert_int_equal(test_integer(test_row(bill, 0), "energy_uj"), 240 * JOULE_UJ);
     json_decref(bill);
+
+    char *csv;
+    hg_error err;
+    expect_ok(test_try_asking(PATHS(path.text), "bill?since=2026-03-28&until=2026-03-28T02:00&format=csv", &csv, &err),
+              &err);
+    assert_non_null(strstr(csv, ",hours,hours_not_covered\r\n"));
+    assert_non_null(strstr(csv, ",2,1.99722222222\r\n"));
+    free(csv);
 }
 
 /* Ten seconds at 6 W, and then two at 30 W in which the counter could not be read. */
@@ -232,6 +262,7 @@ int main(void) {
         scratch_test(a_bill_adds_up_to_the_meters_before_and_after_pruning),
         scratch_test(two_servers_on_one_counter_count_it_once),
         scratch_test(modelled_work_adds_up_but_idle_counts_once_a_host),
+        scratch_test(power_adds_up_over_hosts_but_not_over_restarts),
         scratch_test(claims_beyond_the_meter_are_scaled_to_fit),
         scratch_test(energy_that_no_request_shares_is_the_remainder),
         scratch_test(a_long_window_is_spread_and_a_gap_is_modelled),

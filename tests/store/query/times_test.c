@@ -76,6 +76,9 @@ static void times_are_read_in_every_form(void **state) {
         {"UTC", "30min", NOW_S - 1800},
         {"UTC", "1.5d", NOW_S - 129600},
         {"UTC", "2w", NOW_S - 1209600},
+        {"UTC", "2mo", NOW_S - 62 * 86400},
+        {"UTC", "1y", NOW_S - 366 * 86400},
+        {"UTC", "1 hour 5 minutes ago", NOW_S - 3900},
         {"UTC", "99999999w", 0},
         {"UTC", "@1774787696.25", NOW_S + 0.25},
         {"UTC", "2026-03", 1772323200},
@@ -118,6 +121,8 @@ static void mistakes_get_the_valid_forms(void **state) {
     (void)state;
     static const char *const cases[][3] = {
         {NULL, "since=2x", "since '2x': expected an age (90s"},
+        {NULL, "since=2ms", "expected an age"},
+        {NULL, "since=2M", "expected an age"},
         {NULL, "since=5", "2026-03-01T14:05"},
         {NULL, "until=2026-02-30", "until '2026-02-30': expected"},
         {NULL, "since=2026-03-01T25:00", "expected an age"},
@@ -154,12 +159,26 @@ static void mistakes_get_the_valid_forms(void **state) {
     }
 }
 
+static void a_filter_takes_a_limited_number_of_names(void **state) {
+    (void)state;
+    char names[HG_NAME_FILTER_MAX_NAMES][8];
+    hg_question question = {0};
+    hg_error err;
+    for (int i = 0; i < HG_NAME_FILTER_MAX_NAMES; i++) {
+        snprintf(names[i], sizeof names[i], "t%d", i);
+        expect_ok(hg_question_set(&question, "tenant", names[i], &err), &err);
+    }
+    expect_ok(hg_question_set(&question, "tenant", "t0", &err), &err);
+    expect_error(hg_question_set(&question, "tenant", "another", &err), HG_INVALID, &err, "at most 64 names");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(zones_agree_with_the_c_library),
         cmocka_unit_test(times_are_read_in_every_form),
         cmocka_unit_test(a_repeated_hour_is_told_apart),
         cmocka_unit_test(mistakes_get_the_valid_forms),
+        cmocka_unit_test(a_filter_takes_a_limited_number_of_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

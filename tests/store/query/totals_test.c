@@ -13,7 +13,7 @@ static hg_ledger_row rows[ROW_COUNT];
 
 typedef struct {
     hg_range range;
-    const char *filters[NAMED_KEYS], *zone, *unit;
+    const char *filters[NAMED_KEYS][2], *zone, *unit;
     unsigned by; /* a bit for each name */
 } trial;
 
@@ -41,7 +41,12 @@ static trial choose_trial(uint64_t *state) {
     chosen.zone = zones[test_below(state, HG_COUNT(zones))];
     chosen.unit = units[test_below(state, HG_COUNT(units))];
     chosen.by = 1 + test_below(state, 15);
-    for (size_t i = 0; i < NAMED_KEYS; i++) chosen.filters[i] = test_below(state, 5) ? NULL : values[i];
+    const char *const others[] = {"acme", "no such", test_meters[TEST_GPU].device, "none"};
+    for (size_t i = 0; i < NAMED_KEYS; i++) {
+        if (test_below(state, 5)) continue;
+        chosen.filters[i][0] = values[i];
+        chosen.filters[i][1] = test_below(state, 2) ? values[i] : others[i];
+    }
     return chosen;
 }
 
@@ -53,7 +58,8 @@ static json_t *ask(const char *path, const trial *asked) {
             asked->range.until_us % 1000000);
     for (size_t i = 0; i < NAMED_KEYS; i++) {
         if (asked->by >> i & 1) fprintf(out, "&by=%s", key_names[i]);
-        if (asked->filters[i]) fprintf(out, "&%s=%s", key_names[i], asked->filters[i]);
+        for (size_t k = 0; k < 2 && asked->filters[i][k]; k++)
+            fprintf(out, "&%s=%s", key_names[i], asked->filters[i][k]);
     }
     if (asked->unit) fprintf(out, "&by=%s", asked->unit);
     fclose(out);
@@ -74,7 +80,9 @@ static bool make_term(const trial *asked, const hg_ledger_row *row, const char *
     const char *const names[] = {row->tenant, row->status == 404 ? NULL : row->model, device, row->plan};
     if (row->started_us < asked->range.since_us || row->started_us >= asked->range.until_us) return false;
     for (size_t i = 0; i < NAMED_KEYS; i++)
-        if (asked->filters[i] && (!names[i] || strcmp(names[i], asked->filters[i]) != 0)) return false;
+        if (asked->filters[i][0] &&
+            (!names[i] || (strcmp(names[i], asked->filters[i][0]) != 0 && strcmp(names[i], asked->filters[i][1]) != 0)))
+            return false;
     *out = (term){.row = row};
     for (const hg_share *share = row->shares; share < row->shares + row->share_count; share++) {
         if (device && strcmp(device, test_meters[share->meter].device) != 0) continue;
@@ -150,9 +158,9 @@ static void expect_report(const json_t *report, const trial *asked, int64_t rows
     static term terms[TEST_METER_COUNT * ROW_COUNT + 1];
     setenv("TZ", asked->zone, 1);
     tzset();
-    size_t count = make_terms(asked, asked->filters[HG_KEY_DEVICE], terms);
+    size_t count = make_terms(asked, asked->filters[HG_KEY_DEVICE][0], terms);
     expect_line(test_total(report), terms, count, NULL, rows_from_us);
-    count = make_terms(asked, asked->filters[HG_KEY_DEVICE] || asked->by >> HG_KEY_DEVICE & 1, terms);
+    count = make_terms(asked, asked->filters[HG_KEY_DEVICE][0] || asked->by >> HG_KEY_DEVICE & 1, terms);
     size_t found = 0;
     for (size_t i = 0; i < test_row_count(report); i++) {
         const char *names[NAMED_KEYS];
@@ -248,6 +256,10 @@ static void the_saving_prices_the_same_work_as_f32_did(void **state) {
     expect_near(test_number(test_total(report), "co2_g"), 0.01 / 3.6e6 * 400);
     json_decref(report);
 
+    report = test_ask(PATHS(path.text), "?model=new");
+    assert_true(test_has_note(report, "No saving is estimated"));
+    json_decref(report);
+
     report = test_ask(PATHS(path.text), "?since=2026-03-29&top=1");
     assert_int_equal(test_row_count(report), 1);
     assert_int_equal(test_integer(test_row(report, 0), "energy_uj"), 4000);
@@ -296,6 +308,11 @@ static void an_events_filter_keeps_those_of_the_whole_server(void **state) {
     assert_int_equal(test_row_count(report), 2);
     assert_string_equal(json_string_value(json_object_get(test_row(report, 0), "kind")), "meter_gap");
     assert_string_equal(json_string_value(json_object_get(test_row(report, 1), "model")), "a");
+    assert_int_equal(test_integer(report, "more_rows"), 0);
+    json_decref(report);
+    report = test_ask(PATHS(path.text), "events?model=a&model=b&since=2026-03-28&until=2026-03-28T00:00:01&last=2");
+    assert_string_equal(json_string_value(json_object_get(test_row(report, 1), "model")), "b");
+    assert_true(json_is_null(json_object_get(report, "more_rows")));
     json_decref(report);
 }
 
