@@ -13,24 +13,33 @@
 
 enum { LOCK_WAIT_MS = 2000 };
 
+static bool has_companion(const char *path, const char *ending) {
+    char companion[PATH_MAX + sizeof "-wal"];
+    snprintf(companion, sizeof companion, "%s%s", path, ending);
+    return access(companion, F_OK) == 0;
+}
+
 /* Opened in the ordinary way, a ledger at rest would gain a -wal and a -shm file. A read-only folder forbids them, and
- * ones that belong to the reader's user would keep the server out. */
+ * ones that belong to the reader's user would keep the server out. So a file with no log is taken as it is, and a log
+ * that has lost its -shm, which no server can be writing, is indexed in memory. */
 static hg_status open_file(hg_reader *reader, const char *path, int *version, hg_error *err) {
     *reader = (hg_reader){.path = path};
-    char absolute[PATH_MAX], log_path[PATH_MAX + sizeof "-wal"], uri[3 * PATH_MAX + sizeof "file:?immutable=1"];
+    char absolute[PATH_MAX], uri[3 * PATH_MAX + sizeof "file:?vfs=unix-none"];
     if (!realpath(path, absolute) || stat(absolute, &reader->about) != 0 || access(absolute, R_OK) != 0)
         return errno == ENOENT ? hg_fail(err, HG_IO, "there is no such file; `helmgemm serve` makes it")
                                : hg_fail(err, HG_IO, "%s", strerror(errno));
     if (!S_ISREG(reader->about.st_mode)) return hg_fail(err, HG_IO, "it is not a regular file");
-    snprintf(log_path, sizeof log_path, "%s-wal", absolute);
-    reader->is_at_rest = access(log_path, F_OK) != 0;
+    const bool has_log = has_companion(absolute, "-wal");
+    reader->is_at_rest = !has_log || !has_companion(absolute, "-shm");
     char *end = stpcpy(uri, "file:");
     for (const char *at = absolute; *at; at++) end += sprintf(end, strchr("%?#", *at) ? "%%%02x" : "%c", *at);
-    stpcpy(end, reader->is_at_rest ? "?immutable=1" : "");
+    stpcpy(end, !has_log ? "?immutable=1" : reader->is_at_rest ? "?vfs=unix-none" : "");
     sqlite3 **db = &reader->sql.db;
     if (sqlite3_open_v2(uri, db, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK)
         return hg_sql_fail(*db, err);
     sqlite3_busy_timeout(*db, LOCK_WAIT_MS);
+    sqlite3_db_config(*db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    if (reader->is_at_rest) HG_TRY(hg_sql_run(*db, "PRAGMA main.locking_mode = EXCLUSIVE", err));
     return hg_schema_read_version(*db, hg_schema_current(), version, err);
 }
 
@@ -84,10 +93,10 @@ static hg_status copy_into(const char *ledger_path, const char *draft_path, int 
 /* SQLite would pair a stale log of that name with the new file. */
 hg_status hg_query_export(const char *ledger_path, const char *new_path, hg_error *err) {
     char draft_path[PATH_MAX + 16];
-    snprintf(draft_path, sizeof draft_path, "%s-wal", new_path);
-    if (access(new_path, F_OK) == 0 || access(draft_path, F_OK) == 0)
-        return hg_fail(err, HG_INVALID, "%s is there already, and an export replaces nothing",
-                       access(new_path, F_OK) == 0 ? new_path : draft_path);
+    const bool is_taken = access(new_path, F_OK) == 0;
+    if (is_taken || has_companion(new_path, "-wal"))
+        return hg_fail(err, HG_INVALID, "%s%s is there already, and an export replaces nothing", new_path,
+                       is_taken ? "" : "-wal");
     snprintf(draft_path, sizeof draft_path, "%s%s.XXXXXX", *new_path == '/' ? "" : "./", new_path);
     const int draft = mkostemp(draft_path, O_CLOEXEC);
     if (draft < 0) return hg_fail(err, HG_IO, "%s cannot be written: %s", new_path, strerror(errno));

@@ -28,7 +28,7 @@ typedef struct {
     hg_group group;
     hg_usage usage;
     bool has_baseline;
-    double exact_uj, compared_uj; /* of the requests that have one */
+    double saved_uj; /* by the requests that have one */
     size_t sample_count, sample_capacity;
     int64_t *samples[MEASURE_COUNT];
 } sum;
@@ -89,8 +89,7 @@ static hg_scan scan_usage(const totals *self, hg_range range) {
 static void add_sum(sum *to, const sum *more) {
     hg_usage_add(&to->usage, &more->usage);
     to->has_baseline |= more->has_baseline;
-    to->exact_uj += more->exact_uj;
-    to->compared_uj += more->compared_uj;
+    to->saved_uj += more->saved_uj;
     to->group.rank = to->usage.energy.uj;
 }
 
@@ -104,8 +103,7 @@ static hg_status add_up(totals *self) {
             HG_TRY(hg_baselines_estimate(&self->baselines, hg_scan_text(&scan, HG_KEY_MODEL),
                                          hg_scan_text(&scan, HG_KEY_PLAN), &part.usage, &exact_uj));
             part.has_baseline = exact_uj >= 0;
-            part.exact_uj = part.has_baseline ? exact_uj : 0;
-            part.compared_uj = part.has_baseline ? part.usage.energy.uj : 0;
+            part.saved_uj = part.has_baseline ? exact_uj - part.usage.energy.uj : 0;
             self->lacks_baseline |= !part.has_baseline;
         }
         for (size_t i = 0; i < HG_COUNT(found); i++)
@@ -207,10 +205,10 @@ static void add_line(const totals *self, hg_line_role role, const sum *line) {
                   hg_cell_ratio(usage->text_uj / 1e6, usage->tokens_in + usage->tokens_out));
     hg_report_add(report, "joules_per_audio_second", "J/audio s", hg_cell_ratio(usage->audio_uj, usage->audio_us));
     if (report->question->wants_percentiles) add_percentiles(report, line);
-    const double saved_uj = line->exact_uj - line->compared_uj;
     hg_report_add(report, "estimated_saving_uj", NULL,
-                  hg_cell_if(line->has_baseline, hg_cell_count(llround(saved_uj))));
-    hg_report_add(report, "estimated_saving_percent", "est. saving", hg_cell_percent(saved_uj, line->exact_uj));
+                  hg_cell_if(line->has_baseline, hg_cell_count(llround(line->saved_uj))));
+    hg_report_add(report, "estimated_saving_percent", "est. saving",
+                  hg_cell_if(line->has_baseline, hg_cell_percent(line->saved_uj, usage->energy.uj + line->saved_uj)));
     hg_report_add_footprint(report, usage->energy);
     char sources[HG_ROW_SOURCE_BYTES];
     hg_report_add(report, "source", "source", hg_cell_text(hg_usage_name_sources(usage, sources)));
@@ -231,11 +229,9 @@ static void add_notes(const totals *self) {
     if (usage->provisional)
         hg_report_note(report, "The energy of %lld of the requests is provisional, until their windows close.",
                        (long long)usage->provisional);
-    if (self->total.exact_uj != self->total.compared_uj)
-        hg_report_note(report, "The saving is an estimate: the same work, at what each model's f32 plans used.%s",
-                       self->lacks_baseline ? " It leaves out the models that never ran so." : "");
-    else if (self->lacks_baseline)
-        hg_report_note(report, "No saving is estimated for a model that never ran in f32.");
+    if (self->total.saved_uj != 0)
+        hg_report_note(report, "The saving is an estimate: the same work, at what each model's f32 plans used.");
+    if (self->lacks_baseline) hg_report_note(report, "No saving is estimated for a model that never ran in f32.");
     hg_report_note_sources(report, usage->energy);
 }
 

@@ -84,6 +84,28 @@ static void an_export_has_what_is_committed_and_replaces_nothing(void **state) {
     assert_int_equal(count_files(*state), 2);
 }
 
+/* As a crashed server's file and log are, once they are copied elsewhere. */
+static void a_log_without_its_index_is_read_and_left_alone(void **state) {
+    const scratch_path live = scratch_join(*state, "live.db"), moved = scratch_join(*state, "moved.db");
+    test_history_write(live.text, 5, rows, HG_COUNT(rows));
+    sqlite3 *writer = lock_for_writing(live.text);
+    hg_error err;
+    expect_ok(hg_sql_run(writer, "UPDATE event_rows SET detail = 'in the log'; COMMIT", &err), &err);
+    static const char *const names[][2] = {{"live.db", "moved.db"}, {"live.db-wal", "moved.db-wal"}};
+    for (size_t i = 0; i < HG_COUNT(names); i++) {
+        size_t bytes;
+        char *data = test_file_read(scratch_join(*state, names[i][0]).text, &bytes);
+        test_file_write(scratch_join(*state, names[i][1]).text, data, bytes);
+        free(data);
+    }
+    sqlite3_close(writer);
+    assert_true(read_untouched(*state, moved.text, NULL) > 0);
+    const scratch_path copy = scratch_join(*state, "copy.db");
+    expect_ok(hg_query_export(moved.text, copy.text, &err), &err);
+    assert_int_equal(count_files(*state), 4);
+    expect_rows(copy.text, "SELECT min(detail) FROM events", "in the log");
+}
+
 static void names_stay_text(void **state) {
     static const char *const names[][2] = {
         {"=1+1", "'=1+1"},
@@ -174,6 +196,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(every_version_is_read_and_no_file_is_changed),
         scratch_test(an_export_has_what_is_committed_and_replaces_nothing),
+        scratch_test(a_log_without_its_index_is_read_and_left_alone),
         scratch_test(names_stay_text),
         scratch_test(a_query_keeps_to_its_limits),
         cmocka_unit_test(a_full_desk_refuses_at_once_and_finishes_what_it_took),

@@ -250,8 +250,8 @@ static void the_saving_prices_the_same_work_as_f32_did(void **state) {
         expect_near(test_number(test_row(report, i), "estimated_saving_percent"), savings[i][1]);
     }
     assert_true(json_is_null(json_object_get(test_row(report, 3), "estimated_saving_uj")));
-    expect_near(test_number(test_total(report), "estimated_saving_percent"), 40);
-    assert_true(test_has_note(report, "is an estimate") && test_has_note(report, "leaves out the models"));
+    expect_near(test_number(test_total(report), "estimated_saving_percent"), 100.0 * 6000 / (10000 + 6000));
+    assert_true(test_has_note(report, "is an estimate") && test_has_note(report, "never ran in f32"));
     expect_near(test_number(test_total(report), "cost"), 0.01 / 3.6e6 * 0.25);
     expect_near(test_number(test_total(report), "co2_g"), 0.01 / 3.6e6 * 400);
     json_decref(report);
