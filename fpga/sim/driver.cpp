@@ -2,6 +2,8 @@
  * emulator turn its calls into these functions. Their headers are not shipped, so this is for XRT 2.13 alone. */
 #include <cerrno>
 #include <cstring>
+#include <list>
+#include <optional>
 #include <xrt.h>
 
 #include "fpga/sim/board.h"
@@ -30,12 +32,13 @@ int CpuemShim::deviceQuery(xrt_core::query::key_type) { return 0; }
 
 namespace {
 
+/* It outlives its board, and is never freed: at exit XRT closes a card first, and then frees what was left on it. */
 struct opened_card {
-    helmgemm::board board;
+    std::optional<helmgemm::board> board{std::in_place};
     std::shared_ptr<xrt_core::device> device;
 };
 
-helmgemm::board &board_of(xclDeviceHandle handle) { return static_cast<opened_card *>(handle)->board; }
+helmgemm::board &board_of(xclDeviceHandle handle) { return *static_cast<opened_card *>(handle)->board; }
 
 } // namespace
 
@@ -43,12 +46,15 @@ unsigned xclProbe() { return 1; }
 
 xclDeviceHandle xclOpen(unsigned index, const char *, xclVerbosityLevel) {
     if (index > 0) return nullptr;
-    auto card = std::make_unique<opened_card>();
-    card->device = xrt_core::get_userpf_device(card.get(), index);
-    return card.release();
+    static std::mutex mutex;
+    static auto *const cards = new std::list<opened_card>;
+    const std::lock_guard lock(mutex);
+    opened_card &card = cards->emplace_back();
+    card.device = xrt_core::get_userpf_device(&card, index);
+    return &card;
 }
 
-void xclClose(xclDeviceHandle handle) { delete static_cast<opened_card *>(handle); }
+void xclClose(xclDeviceHandle handle) { static_cast<opened_card *>(handle)->board.reset(); }
 
 int xclGetDeviceInfo2(xclDeviceHandle, xclDeviceInfo2 *info) {
     *info = {};
@@ -73,7 +79,9 @@ xclBufferHandle xclAllocBO(xclDeviceHandle handle, size_t size, int, unsigned fl
     return xclAllocUserPtrBO(handle, nullptr, size, flags);
 }
 
-void xclFreeBO(xclDeviceHandle handle, xclBufferHandle buffer) { board_of(handle).release(buffer); }
+void xclFreeBO(xclDeviceHandle handle, xclBufferHandle buffer) {
+    if (static_cast<opened_card *>(handle)->board) board_of(handle).release(buffer);
+}
 
 void *xclMapBO(xclDeviceHandle handle, xclBufferHandle buffer, bool) {
     const auto found = board_of(handle).find(buffer);
