@@ -29,7 +29,7 @@ static double fetched_share(const hg_cost_table *table, const hg_workload_phase 
         activation_bytes =
             fmax(activation_bytes, sizeof(float) * (amounts[HG_AMOUNT_INPUTS] + amounts[HG_AMOUNT_OUTPUTS]));
     }
-    return 1 / (1 + pow(table->cache_bytes / (1 + bytes + activation_bytes), 2));
+    return 1 / (1 + pow(table->cache_bytes / (1 + bytes + activation_bytes), 3));
 }
 
 static hg_work work_with_share(const hg_workload_step *step, double share) {

@@ -18,8 +18,6 @@ enum {
     MOST_SWEPT_ELEMENTS = 1 << 25,
 };
 
-/* A timing that is longer than the best by more than this met other work. */
-static const double calm_ratio = 1.3;
 /* The longest probe's share of the whole time. */
 static const double probe_share = 1.0 / 2000;
 
@@ -180,7 +178,7 @@ static double calm_ns(const hg_rig_times *times, int rounds, int *calm_count) {
     for (int i = 0; i < rounds; i++) best = fmin(best, times->ns[i]);
     *calm_count = 0;
     for (int i = 0; i < rounds; i++) {
-        if (times->ns[i] > best * calm_ratio) continue;
+        if (times->ns[i] > best * HG_CALM_RATIO) continue;
         sum += times->ns[i];
         ++*calm_count;
     }

@@ -7,6 +7,9 @@
 
 enum { HG_COST_SPOTS = 8, HG_COST_SECONDS = 3 };
 
+/* A timing that is longer than the best by more than this met other work. */
+#define HG_CALM_RATIO 1.3
+
 typedef enum {
     HG_COST_MEASURED,
     HG_COST_MODELLED,  /* worked out from figures, with no step run */

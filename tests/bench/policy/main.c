@@ -18,7 +18,7 @@
 #include "policy/cost/rehearsal.h"
 #include "server/cli/samples.h"
 
-enum { TOKENS = 128, WHISPER_PROMPT = 4, WHISPER_TOKENS = 64, FEWEST_RUNS = 5, PHASE_NS = 200000000 };
+enum { TOKENS = 128, WHISPER_PROMPT = 4, WHISPER_TOKENS = 64, ROUNDS = 7, TURN_NS = 30000000 };
 
 typedef struct {
     hg_arena arena;
@@ -83,14 +83,31 @@ static hg_plan make_plan(bench *b, const char *name) {
     return plan;
 }
 
-/* The model predicts a run that meets no other work. */
-static double best_ns(bench *b, hg_rehearsal *rehearsal, hg_phase phase) {
-    uint64_t best = UINT64_MAX, spent_ns = 0, elapsed_ns;
-    for (int run = 0; run < FEWEST_RUNS || spent_ns < PHASE_NS; run++, spent_ns += elapsed_ns) {
-        check(b, hg_rehearsal_run(rehearsal, phase, &elapsed_ns, &b->err));
-        if (elapsed_ns < best) best = elapsed_ns;
+typedef struct {
+    const char *name;
+    hg_plan plan;
+    hg_engine *engine;
+    hg_rehearsal *rehearsal;
+    double ns[HG_PHASE_COUNT][ROUNDS];
+} contender;
+
+/* The first run after another plan's finds the caches cold. */
+static void time_round(bench *b, contender *each, int round) {
+    for (hg_phase phase = 0; phase < HG_PHASE_COUNT && b->workload.phases[phase].runs > 0; phase++) {
+        uint64_t elapsed_ns, spent_ns = 0;
+        do check(b, hg_rehearsal_run(each->rehearsal, phase, &elapsed_ns, &b->err));
+        while ((spent_ns += elapsed_ns) < TURN_NS);
+        each->ns[phase][round] = (double)elapsed_ns * b->workload.phases[phase].runs;
     }
-    return (double)best;
+}
+
+/* As the model does, it leaves out the timings that met other work. */
+static double calm_ns(const double *ns) {
+    double best = INFINITY, sum = 0, count = 0;
+    for (int i = 0; i < ROUNDS; i++) best = fmin(best, ns[i]);
+    for (int i = 0; i < ROUNDS; i++)
+        if (ns[i] <= HG_CALM_RATIO * best) sum += ns[i], count++;
+    return sum / count;
 }
 
 /* Layers are told by their names. The other steps are taken together. */
@@ -100,6 +117,8 @@ static void list_kinds(bench *b, hg_rehearsal *rehearsal, const hg_plan *plan, h
     hg_step_report *reports;
     size_t count, layer_count;
     const hg_layer *layers = hg_model_layers(b->model, &layer_count);
+    uint64_t elapsed_ns;
+    check(b, hg_rehearsal_run(rehearsal, phase, &elapsed_ns, &b->err));
     check(b, hg_rehearsal_profile(rehearsal, 3, &b->arena, &reports, &count, &b->err));
     predicted[HG_WORK_KIND_COUNT] = hg_costs_predict(b->costs, plan).phases[phase].ns / run->runs;
     for (size_t i = 0; i < count; i++) measured[HG_WORK_KIND_COUNT] += (double)reports[i].time_ns;
@@ -121,28 +140,40 @@ static void list_kinds(bench *b, hg_rehearsal *rehearsal, const hg_plan *plan, h
                    measured[kind] / 1e6);
 }
 
-static bool compare(bench *b, const char *name) {
-    const hg_plan plan = make_plan(b, name);
-    const hg_prediction prediction = hg_costs_predict(b->costs, &plan);
-    hg_engine *engine;
-    hg_rehearsal *rehearsal;
-    check(b, hg_engine_create(b->model, &plan, &b->devices, &engine, &b->err));
-    check(b, hg_rehearsal_create(engine, &b->request, NULL, &rehearsal, &b->err));
+static bool report(bench *b, const contender *each) {
+    const hg_prediction prediction = hg_costs_predict(b->costs, &each->plan);
     double measured[HG_PHASE_COUNT] = {0};
     for (hg_phase phase = 0; phase < HG_PHASE_COUNT && b->workload.phases[phase].runs > 0; phase++) {
-        measured[phase] = b->workload.phases[phase].runs * best_ns(b, rehearsal, phase);
-        if (b->lists_kinds) list_kinds(b, rehearsal, &plan, phase);
+        measured[phase] = calm_ns(each->ns[phase]);
+        if (b->lists_kinds) list_kinds(b, each->rehearsal, &each->plan, phase);
     }
     const double total = measured[HG_PHASE_PREFILL] + measured[HG_PHASE_DECODE], miss = prediction.total.ns / total - 1;
-    printf("%-6s predicted %8.2f ms, measured %8.2f ms: %+5.1f%%", name, prediction.total.ns / 1e6, total / 1e6,
+    printf("%-6s predicted %8.2f ms, measured %8.2f ms: %+5.1f%%", each->name, prediction.total.ns / 1e6, total / 1e6,
            100 * miss);
     for (hg_phase phase = 0; phase < HG_PHASE_COUNT && measured[HG_PHASE_DECODE] > 0; phase++)
         printf("  %s %+5.1f%%", phase == HG_PHASE_DECODE ? "decode" : "prefill",
                100 * (prediction.phases[phase].ns / measured[phase] - 1));
     putchar('\n');
-    hg_rehearsal_destroy(rehearsal);
-    hg_engine_destroy(engine);
     return fabs(miss) <= 0.1;
+}
+
+/* The plans take turns, so that a slow spell falls on all alike. */
+static bool compare(bench *b, char **names, int count) {
+    contender *all = hg_arena_array(&b->arena, count, sizeof *all, &b->err);
+    if (!all) exit(2);
+    for (int i = 0; i < count; i++) {
+        all[i] = (contender){names[i], .plan = make_plan(b, names[i])};
+        check(b, hg_engine_create(b->model, &all[i].plan, &b->devices, &all[i].engine, &b->err));
+        check(b, hg_rehearsal_create(all[i].engine, &b->request, NULL, &all[i].rehearsal, &b->err));
+    }
+    for (int turn = 0; turn < ROUNDS * count; turn++) time_round(b, &all[turn % count], turn / count);
+    bool are_close = true;
+    for (contender *each = all; each < all + count; each++) {
+        are_close &= report(b, each);
+        hg_rehearsal_destroy(each->rehearsal);
+        hg_engine_destroy(each->engine);
+    }
+    return are_close;
 }
 
 int main(int argc, char **argv) {
@@ -160,8 +191,7 @@ int main(int argc, char **argv) {
     describe(&b);
     fill_table(&b, table_path);
     check(&b, hg_costs_create(&b.workload, &(const hg_cost_table *){&b.table}, 1, &b.arena, &b.costs, &b.err));
-    bool are_close = true;
-    while (++at < argc) are_close &= compare(&b, argv[at]);
+    const bool are_close = compare(&b, argv + at + 1, argc - at - 1);
     hg_model_destroy(b.model);
     b.devices.devices[0]->ops->destroy(b.devices.devices[0]);
     hg_arena_fini(&b.arena);
