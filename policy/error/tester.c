@@ -64,18 +64,18 @@ hg_status hg_tester_create(const hg_subject *subject, hg_engine *engine, hg_test
     return status;
 }
 
-void hg_tester_destroy(hg_tester *self) {
-    if (!self) return;
-    hg_runner_destroy(self->runner);
-    hg_forward_destroy(self->forward);
-    hg_whisper_destroy(self->whisper);
-    hg_arena_fini(&self->arena);
-    free(self);
+void hg_tester_destroy(hg_tester *tester) {
+    if (!tester) return;
+    hg_runner_destroy(tester->runner);
+    hg_forward_destroy(tester->forward);
+    hg_whisper_destroy(tester->whisper);
+    hg_arena_fini(&tester->arena);
+    free(tester);
 }
 
-void hg_tester_take_busy(hg_tester *self, uint64_t busy_ns[HG_MAX_DEVICES]) {
-    for (size_t device = 0; device < HG_MAX_DEVICES; device++) busy_ns[device] += self->busy_ns[device];
-    memset(self->busy_ns, 0, sizeof self->busy_ns);
+void hg_tester_take_busy(hg_tester *tester, uint64_t busy_ns[HG_MAX_DEVICES]) {
+    for (size_t device = 0; device < HG_MAX_DEVICES; device++) busy_ns[device] += tester->busy_ns[device];
+    memset(tester->busy_ns, 0, sizeof tester->busy_ns);
 }
 
 size_t hg_reference_token_count(const hg_reference *reference) { return reference->token_count; }

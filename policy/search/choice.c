@@ -7,10 +7,11 @@
 #include "policy/planner.h"
 #include "policy/search/parts.h"
 
-enum { FRONTIER_PLANS = 48, MOST_TRIALS = FRONTIER_PLANS + HG_MAX_DEVICES * HG_PRECISION_COUNT };
+enum { FRONTIER_PLANS = 128, MOST_TRIALS = FRONTIER_PLANS + HG_MAX_DEVICES * HG_PRECISION_COUNT };
 static const double least_saving = 0.01; /* that is worth a run, as a share of the cost */
-/* How much of a budget each try on the held-out samples aims at. Each try is one more chance of a false pass. */
-static const double aims[] = {1, 0.9, 0.75, 0.5};
+/* How much of a budget each try aims at while none has passed. On the held-out samples, each is one more chance of a
+ * false pass. */
+static const double aims[] = {1, 0.95, 0.75, 0.4};
 
 typedef struct {
     hg_plan plan;
@@ -107,56 +108,65 @@ static hg_status solve(chooser *self) {
     for (hg_solution *each = solutions; each < solutions + count; each++) {
         if (!improves_on(self, &(trial){.cost = each->cost}, NULL, 0)) continue;
         each->plan.calibration = searcher->book->calibration;
+        hg_searcher_name_precisions(searcher, &each->plan);
         trial *added = self->frontier[self->frontier_count++] = trial_of(self, each->plan, each->cost);
         added->added_error = each->error;
+        /* What is left to save is not worth the error that it would add. */
+        if (!improves_on(self, &(trial){.cost = solutions[count - 1].cost}, added, least_saving)) break;
     }
     return HG_OK;
 }
 
-static double foreseen_bound(const chooser *self, const trial *each) {
+/* The last plan between two, neither included, whose layers' errors add up to no more than `aim`; or else the first. */
+static int last_within(const chooser *self, int after, int before, double aim) {
+    int at = before - 1;
+    while (at > after + 1 && self->frontier[at]->added_error > aim) at--;
+    return at;
+}
+
+/* On the guiding samples, it is the bound that the held-out ones are foreseen to give. */
+static hg_status find_bound(chooser *self, trial *each, bool is_held_out, double *out) {
     const hg_searcher *searcher = self->searcher;
-    return hg_evidence_foreseen_bound(&each->guide, (double)searcher->held_out.count / (double)searcher->guide.count);
-}
-
-/* The last plan of the frontier that looks as if it would pass, or else the first. Earlier budgets' runs narrow it. */
-static hg_status bisect(chooser *self, double limit, int *out) {
-    int passed = 0, failed = self->frontier_count;
-    for (int at = 0; at < failed; at++)
-        if (self->frontier[at]->is_guided)
-            *(foreseen_bound(self, self->frontier[at]) <= limit ? &passed : &failed) = at;
-    while (failed - passed > 1) {
-        const int middle = (passed + failed) / 2;
-        HG_TRY(guide(self, self->frontier[middle], NULL));
-        *(foreseen_bound(self, self->frontier[middle]) <= limit ? &passed : &failed) = middle;
-    }
-    *out = passed;
+    HG_TRY(is_held_out ? judge(self, each) : guide(self, each, NULL));
+    const double times = (double)searcher->held_out.count / (double)searcher->guide.count;
+    *out = hg_searcher_bound(searcher, is_held_out ? &each->held_out : &each->guide, is_held_out ? 1 : times);
     return HG_OK;
 }
 
-/* Moves on or back from there, by how far each bound is from the limit. */
+/* Bisects the frontier from `*at`, and leaves that at the last plan that passed, or else the next to try. A bound's
+ * distance from the limit says where to cut, so it takes few runs. */
+static hg_status bisect(chooser *self, double limit, bool is_held_out, int *at) {
+    int passed = -1, failed = self->frontier_count;
+    for (size_t next = 1;; next++) {
+        trial *each = self->frontier[*at];
+        double bound;
+        HG_TRY(find_bound(self, each, is_held_out, &bound));
+        *(bound <= limit ? &passed : &failed) = *at;
+        if (next == HG_COUNT(aims) || failed - passed < 2) break;
+        const double share = passed < 0 ? aims[next] : aims[1];
+        const double aim = each->added_error * hg_as_errors_add(self->searcher, share * limit / bound);
+        const bool has_aim = isfinite(aim) && aim > 0;
+        *at = has_aim ? last_within(self, passed, failed, aim) : (passed + failed) / 2;
+        if (passed >= 0 && ((has_aim && self->frontier[*at]->added_error > aim) ||
+                            !improves_on(self, self->frontier[*at], self->frontier[passed], least_saving)))
+            break;
+    }
+    *at = passed >= 0 ? passed : (int)hg_max(failed - 1, 0);
+    return HG_OK;
+}
+
 static hg_status judge_frontier(chooser *self, double limit) {
     if (!self->frontier_count) return HG_OK;
-    int at, passed = -1, failed = self->frontier_count;
-    HG_TRY(bisect(self, limit, &at));
-    for (size_t next = 1;; next++) {
-        trial *each = self->frontier[at];
-        HG_TRY(judge(self, each));
-        const double bound = hg_evidence_bound(&each->held_out);
-        *(bound <= limit ? &passed : &failed) = at;
-        if (next == HG_COUNT(aims) || failed - passed < 2) return HG_OK;
-        const double aim = each->added_error * hg_as_errors_add(self->searcher, aims[next] * limit / bound);
-        for (at = failed - 1; at > passed + 1 && !(self->frontier[at]->added_error <= aim);) at--;
-        if (isinf(bound)) at = (passed + failed) / 2;
-        if (passed >= 0 && (self->frontier[at]->added_error > aim ||
-                            !improves_on(self, self->frontier[at], self->frontier[passed], least_saving)))
-            return HG_OK;
-    }
+    int at = last_within(self, -1, self->frontier_count, hg_as_errors_add(self->searcher, limit));
+    HG_TRY(bisect(self, limit, false, &at));
+    return bisect(self, limit, true, &at);
 }
 
 static const trial *cheapest_inside(const chooser *self, double limit) {
     const trial *best = NULL;
     for (const trial *each = self->trials; each < self->trials + self->trial_count; each++)
-        if (each->is_judged && hg_evidence_bound(&each->held_out) <= limit && improves_on(self, each, best, 0))
+        if (each->is_judged && hg_searcher_bound(self->searcher, &each->held_out, 1) <= limit &&
+            improves_on(self, each, best, 0))
             best = each;
     return best;
 }
@@ -175,7 +185,7 @@ static void explain_exact(const chooser *self, hg_error *reason) {
     double least = INFINITY;
     bool has_broken = false;
     for (const trial *each = self->trials; each < self->trials + self->trial_count; each++) {
-        if (each->is_judged) least = fmin(least, hg_evidence_bound(&each->held_out));
+        if (each->is_judged) least = fmin(least, hg_searcher_bound(self->searcher, &each->held_out, 1));
         has_broken |= isinf(hg_evidence_mean(&each->guide) + hg_evidence_mean(&each->held_out));
     }
     if (isfinite(least))
@@ -203,7 +213,7 @@ static hg_status enter_choice(chooser *self, hg_verdict *verdict) {
     hg_verified_plan *entry = &book->plans[book->plan_count];
     *entry = (hg_verified_plan){.cost = best->cost,
                                 hg_evidence_mean(&best->held_out),
-                                hg_evidence_bound(&best->held_out),
+                                hg_searcher_bound(self->searcher, &best->held_out, 1),
                                 searcher->held_out.count};
     HG_TRY(hg_plan_copy(&best->plan, searcher->layer_count, &book->arena, &entry->plan, searcher->err));
     book->plan_count++;

@@ -49,6 +49,11 @@ static inline double hg_as_errors_add(const hg_searcher *self, double error) {
     return self->book->key.measure == HG_MEASURE_L2 ? error * error : error;
 }
 
+/* The bound that `times` as many samples would give, widened by the request's margin. */
+static inline double hg_searcher_bound(const hg_searcher *self, const hg_evidence *evidence, double times) {
+    return hg_evidence_foreseen_bound(evidence, times) * (1 + self->request->margin);
+}
+
 /* Since the start, pauses apart. */
 double hg_searcher_elapsed_seconds(const hg_searcher *self);
 /* Reports the stage and its share. HG_BUSY if the search is cancelled. */
@@ -67,10 +72,15 @@ void hg_searcher_place(const hg_searcher *self, hg_plan *plan, size_t layer, hg_
 HG_MUST_CHECK hg_status hg_searcher_run(hg_searcher *self, const hg_plan *plan, const hg_exam *exam, size_t count,
                                         hg_evidence *out, hg_engine **kept);
 
+/* The widest first. Plans must then pack their own weights in that format. False if there is none. */
+bool hg_searcher_release_holder(hg_searcher *self);
+
 /* Lists the formats in which some layer is cheaper than in f32, with an error of zero for each such layer. */
 HG_MUST_CHECK hg_status hg_searcher_list_formats(hg_searcher *self);
 /* Measures those errors. None below `finest` matters, nor how far one is above `widest`. */
 HG_MUST_CHECK hg_status hg_searcher_probe(hg_searcher *self, double finest, double widest);
+/* Of precisions that come to the same for a layer, as they do for an attention, asks for the one that was measured. */
+void hg_searcher_name_precisions(const hg_searcher *self, hg_plan *plan);
 /* An hg_error_source, whose context is the searcher. */
 double hg_searcher_layer_error(const void *context, hg_phase phase, size_t layer, hg_placement placement);
 HG_MUST_CHECK hg_status hg_searcher_list_alternatives(hg_searcher *self);

@@ -38,6 +38,20 @@ static hg_precision measured_as(const hg_searcher *self, hg_phase phase, size_t 
     return placement.precision;
 }
 
+void hg_searcher_name_precisions(const hg_searcher *self, hg_plan *plan) {
+    for (size_t layer = 0; layer < self->layer_count; layer++) {
+        /* A phase that does not run the layer says nothing of it. */
+        hg_placement *first = &plan->layers[layer], *decode = plan->decode_layers ? &plan->decode_layers[layer] : first;
+        const bool prefills = hg_costs_layer(self->costs, HG_PHASE_PREFILL, layer, *first)->is_used;
+        const bool decodes = hg_costs_layer(self->costs, HG_PHASE_DECODE, layer, *decode)->is_used;
+        const hg_precision prefill_as = measured_as(self, HG_PHASE_PREFILL, layer, *first);
+        const hg_precision decode_as = measured_as(self, HG_PHASE_DECODE, layer, *decode);
+        if (first == decode && prefills && decodes && prefill_as != decode_as) continue;
+        first->precision = prefills ? prefill_as : first == decode ? decode_as : first->precision;
+        if (decodes) decode->precision = decode_as;
+    }
+}
+
 static bool is_a_choice(const hg_searcher *self, hg_phase phase, size_t layer, hg_placement placement) {
     const hg_layer_cost *cost = hg_costs_layer(self->costs, phase, layer, placement);
     return cost->is_possible && cost->is_used && measured_as(self, phase, layer, placement) == placement.precision;

@@ -126,7 +126,7 @@ static hg_status compare_all(hg_searcher *self, hg_tester *tester, const hg_exam
     return HG_OK;
 }
 
-hg_status hg_searcher_run(hg_searcher *self, const hg_plan *plan, const hg_exam *exam, size_t count, hg_evidence *out,
+static hg_status run_once(hg_searcher *self, const hg_plan *plan, const hg_exam *exam, size_t count, hg_evidence *out,
                           hg_engine **kept) {
     const hg_search_request *request = self->request;
     *out = (hg_evidence){0};
@@ -140,6 +140,24 @@ hg_status hg_searcher_run(hg_searcher *self, const hg_plan *plan, const hg_exam 
         *kept = engine;
     else
         hg_engine_destroy(engine);
+    return status;
+}
+
+bool hg_searcher_release_holder(hg_searcher *self) {
+    for (hg_format *each = self->formats; each < self->formats + self->format_count; each++) {
+        if (!each->holder) continue;
+        hg_engine_destroy(each->holder);
+        each->holder = NULL;
+        return true;
+    }
+    return false;
+}
+
+hg_status hg_searcher_run(hg_searcher *self, const hg_plan *plan, const hg_exam *exam, size_t count, hg_evidence *out,
+                          hg_engine **kept) {
+    hg_status status = run_once(self, plan, exam, count, out, kept);
+    while (status == HG_NO_MEMORY && hg_searcher_release_holder(self))
+        status = run_once(self, plan, exam, count, out, kept);
     if (status != HG_NO_MEMORY && status != HG_UNSUPPORTED) return status;
     self->refusal = *self->err;
     hg_evidence_add(out, &(hg_deviation){{true}, {INFINITY}});

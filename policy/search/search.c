@@ -124,7 +124,7 @@ static hg_status verify(hg_searcher *self) {
         hg_evidence evidence;
         HG_TRY(hg_searcher_run(self, &each->plan, &self->held_out, self->held_out.count, &evidence, NULL));
         *each = (hg_verified_plan){each->plan, prediction.total, hg_evidence_mean(&evidence),
-                                   hg_evidence_bound(&evidence), self->held_out.count};
+                                   hg_searcher_bound(self, &evidence, 1), self->held_out.count};
     }
     for (hg_verdict *each = book->verdicts; each < book->verdicts + book->verdict_count; each++)
         hg_error_set(&each->reason, "%s",
@@ -143,7 +143,7 @@ static hg_status with_searcher(hg_status (*work)(hg_searcher *), const hg_search
     self.layers = hg_model_layers(request->subject->model, &self.layer_count);
     book->key.measure = request->subject->measure;
     const hg_status status = work(&self);
-    for (size_t i = 0; i < self.format_count; i++) hg_engine_destroy(self.formats[i].holder);
+    while (hg_searcher_release_holder(&self)) continue;
     hg_arena_fini(&self.arena);
     return status;
 }

@@ -17,6 +17,7 @@ typedef struct {
     double cost_seconds;      /* for that; 0 for HG_COST_SECONDS */
     const size_t *free_bytes; /* for a plan on each device; or NULL */
 
+    double margin;            /* a share to add to each bound, if the samples only stand in for real inputs */
     const hg_budget *budgets; /* HG_MAX_BUDGETS at most */
     size_t budget_count;
     /* About how long it may compute, pauses apart; 0 for HG_SEARCH_SECONDS. With less time it uses fewer samples, and

@@ -6,6 +6,8 @@
 #include "server/planning/archive.h"
 
 enum { MOST_SKIPS_NAMED = 20 };
+/* MiniLM's plans had up to a fifth more error on other sentences than their bounds on the built-in ones. */
+static const double stock_text_margin = 0.25;
 
 hg_status hg_research_subject(const hg_planning_options *options, const hg_lane *lane, hg_memory_budget *memory,
                               hg_subject *out, hg_error *err) {
@@ -28,13 +30,13 @@ static void name_skipped(void *context, const char *name, const char *reason) {
     if (self->skipped_count == MOST_SKIPS_NAMED + 1) hg_log(HG_LOG_WARNING, "%s skips more than these", name_of(self));
 }
 
-bool hg_research_add_budget(hg_research *self, hg_budget budget) {
-    const double limit = hg_budget_limit(budget, self->key.measure);
+bool hg_research_add_budget(hg_research *research, hg_budget budget) {
+    const double limit = hg_budget_limit(budget, research->key.measure);
     bool is_needless = limit == 0;
-    for (size_t i = 0; i < self->budget_count; i++)
-        is_needless |= hg_budget_limit(self->budgets[i], self->key.measure) == limit;
-    if (is_needless || self->budget_count == HG_MAX_BUDGETS) return is_needless;
-    self->budgets[self->budget_count++] = budget;
+    for (size_t i = 0; i < research->budget_count; i++)
+        is_needless |= hg_budget_limit(research->budgets[i], research->key.measure) == limit;
+    if (is_needless || research->budget_count == HG_MAX_BUDGETS) return is_needless;
+    research->budgets[research->budget_count++] = budget;
     return true;
 }
 
@@ -82,9 +84,9 @@ hg_status hg_research_init(hg_research *self, const hg_research_setting *setting
     return hg_book_key_fill(&self->key, setting->subject->model, setting->lane->location.folder, setting->devices, err);
 }
 
-void hg_research_fini(hg_research *self) {
-    hg_sample_set_fini(&self->samples);
-    hg_arena_fini(&self->arena);
+void hg_research_fini(hg_research *research) {
+    hg_sample_set_fini(&research->samples);
+    hg_arena_fini(&research->arena);
 }
 
 static bool stays_on(const hg_research *self, const hg_book *book, size_t card) {
@@ -130,8 +132,8 @@ typedef hg_status search_function(const hg_search_request *request, hg_book *boo
 static hg_status run(hg_research *self, search_function *search, hg_book *book, hg_error *err) {
     const hg_research_setting *setting = &self->setting;
     const hg_subject *subject = setting->subject;
-    const bool is_live = !self->folder && setting->live_samples;
-    if (!self->folder && !is_live && !self->samples.count)
+    const bool is_live = !self->folder && setting->live_samples, is_invented = !self->folder && !is_live;
+    if (is_invented && !self->samples.count)
         HG_TRY(hg_samples_invent(subject, setting->exact, setting->on_progress, setting->context, &self->samples, err));
     hg_cost_table *tables[HG_MAX_DEVICES];
     HG_TRY(load_tables(self, tables, err));
@@ -139,19 +141,21 @@ static hg_status run(hg_research *self, search_function *search, hg_book *book, 
     for (size_t i = 0; i < setting->devices->count; i++)
         free_bytes[i] = hg_fit_weight_room(&(hg_machine){setting->devices, .host_budget = subject->memory}, i);
     const double seconds = setting->options->search_seconds;
-    const hg_search_request request = {subject,
-                                       setting->devices,
-                                       setting->exact,
-                                       is_live ? setting->live_samples : &self->samples,
-                                       tables,
-                                       .cost_seconds = seconds > 0 ? fmin(seconds / 20, HG_COST_SECONDS) : 0,
-                                       .free_bytes = free_bytes,
-                                       .budgets = self->budgets,
-                                       .budget_count = self->budget_count,
-                                       .seconds = seconds,
-                                       .on_progress = pass_progress,
-                                       .on_skip = name_skipped,
-                                       .context = self};
+    const hg_search_request request = {
+        subject,
+        setting->devices,
+        setting->exact,
+        is_live ? setting->live_samples : &self->samples,
+        tables,
+        .cost_seconds = seconds > 0 ? fmin(seconds / 20, HG_COST_SECONDS) : 0,
+        .free_bytes = free_bytes,
+        .margin = is_invented && hg_subject_kind_of(subject) == HG_SUBJECT_ENCODER ? stock_text_margin : 0,
+        .budgets = self->budgets,
+        .budget_count = self->budget_count,
+        .seconds = seconds,
+        .on_progress = pass_progress,
+        .on_skip = name_skipped,
+        .context = self};
     HG_TRY(search(&request, book, err));
     /* A table that was measured in haste is not kept for other searches. */
     const bool is_hasty = request.cost_seconds > 0 && request.cost_seconds < HG_COST_SECONDS;

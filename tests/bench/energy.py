@@ -45,19 +45,31 @@ class Call:
                 server.read(connection)
 
 
+def picture_call(model: str, file: Path) -> Call:
+    picture = base64.b64encode(file.read_bytes()).decode()
+    pixels = {"name": "pixel_values", "datatype": "BYTES", "shape": [1], "data": [picture]}
+    return Call(model, "ResNet-50, a JPEG", f"/v2/models/{model}/infer", json.dumps({"inputs": [pixels]}).encode())
+
+
+def speech_call(model: str, file: Path) -> Call:
+    form = f'--edge\r\nContent-Disposition: form-data; name="model"\r\n\r\n{model}\r\n'.encode()
+    form += b'--edge\r\nContent-Disposition: form-data; name="file"; filename="clip"\r\n\r\n'
+    form += file.read_bytes() + b"\r\n--edge--\r\n"
+    return Call(model, "whisper-tiny, a clip", "/v1/audio/transcriptions", form, "multipart/form-data; boundary=edge")
+
+
+def completion_call(model: str, prompt: str | list[int], tokens: int) -> Call:
+    completion = {"model": model, "prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
+    return Call(model, f"SmolLM2-135M, {tokens} tokens", "/v1/completions", json.dumps(completion).encode())
+
+
 def make_calls(data: Path) -> list[Call]:
     text = " ".join((data / "text/wikitext2.txt").read_text().split()[:60])
-    picture = base64.b64encode(min((data / "images").iterdir()).read_bytes()).decode()
-    pixels = {"name": "pixel_values", "datatype": "BYTES", "shape": [1], "data": [picture]}
-    form = b'--edge\r\nContent-Disposition: form-data; name="model"\r\n\r\nwhisper\r\n'
-    form += b'--edge\r\nContent-Disposition: form-data; name="file"; filename="clip"\r\n\r\n'
-    form += min((data / "speech").glob("*.flac")).read_bytes() + b"\r\n--edge--\r\n"
-    completion = {"model": "smollm", "prompt": "The sea", "max_tokens": 16, "temperature": 0, "ignore_eos": True}
     return [
         Call("model", "MiniLM, 60 words", "/v1/embeddings", json.dumps({"model": "model", "input": text}).encode()),
-        Call("resnet", "ResNet-50, a JPEG", "/v2/models/resnet/infer", json.dumps({"inputs": [pixels]}).encode()),
-        Call("whisper", "whisper-tiny, a clip", "/v1/audio/transcriptions", form, "multipart/form-data; boundary=edge"),
-        Call("smollm", "SmolLM2-135M, 16 tokens", "/v1/completions", json.dumps(completion).encode()),
+        picture_call("resnet", min((data / "images").iterdir())),
+        speech_call("whisper", min((data / "speech").glob("*.flac"))),
+        completion_call("smollm", "The sea", 16),
     ]
 
 

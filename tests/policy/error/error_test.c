@@ -55,8 +55,9 @@ static double normal(uint64_t *counter) {
 
 static double plain_divergence(const float *p, const float *q, size_t count) {
     double p_total = 0, q_total = 0, sum = 0;
-    for (size_t i = 0; i < count; i++) p_total += exp(p[i]), q_total += exp(q[i]);
-    for (size_t i = 0; i < count; i++) sum += exp(p[i]) / p_total * ((double)p[i] - q[i] + log(q_total / p_total));
+    for (size_t i = 0; i < count; i++) p_total += exp((double)p[i]), q_total += exp((double)q[i]);
+    for (size_t i = 0; i < count; i++)
+        sum += exp((double)p[i]) / p_total * ((double)p[i] - q[i] + log(q_total / p_total));
     return sum;
 }
 

@@ -162,6 +162,18 @@ static void only_the_held_out_samples_give_a_bound(void **state) {
     quest_close(&q);
 }
 
+static void a_margin_widens_the_bound(void **state) {
+    quest q;
+    quest_open(&q, *state, lopsided);
+    add_samples(&q, 16, usual);
+    search_all(&q);
+    const double bound = hg_book_choose(&q.book, loose)->bound;
+    q.request.margin = 0.5;
+    search_all(&q);
+    assert_true(hg_book_choose(&q.book, loose)->bound == 1.5 * bound);
+    quest_close(&q);
+}
+
 static void a_latency_limit_holds(void **state) {
     quest q;
     quest_open(&q, *state, lopsided);
@@ -357,6 +369,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(each_budget_gets_the_cheapest_plan_inside_it),
         scratch_test(only_the_held_out_samples_give_a_bound),
+        scratch_test(a_margin_widens_the_bound),
         scratch_test(a_latency_limit_holds),
         scratch_test(with_nothing_to_go_on_it_stays_exact),
         scratch_test(a_plan_that_gives_nan_never_passes),
