@@ -9,8 +9,7 @@ static uint32_t hash_text(uint32_t hash, const char *text) { /* FNV-1a, with the
     return hash;
 }
 
-void hg_plan_name(hg_plan *plan, size_t layer_count, const hg_device_list *list) {
-    hg_device *const *devices = list->devices;
+void hg_plan_name(hg_plan *plan, size_t layer_count, const hg_device_list *devices) {
     hg_placement first = layer_count ? plan->layers[0] : (hg_placement){plan->home_device, HG_PRECISION_F32};
     bool is_uniform = true;
     uint32_t hash = 2166136261u;
@@ -18,7 +17,7 @@ void hg_plan_name(hg_plan *plan, size_t layer_count, const hg_device_list *list)
         for (size_t i = 0; i < layer_count; i++) {
             hg_placement each = hg_plan_placement(plan, phase, i);
             is_uniform &= each.device == first.device && each.precision == first.precision;
-            hash = hash_text(hash_text(hash, devices[each.device]->name), hg_precision_name(each.precision));
+            hash = hash_text(hash_text(hash, devices->devices[each.device]->name), hg_precision_name(each.precision));
         }
     }
     plan->home_device = first.device;
@@ -26,8 +25,8 @@ void hg_plan_name(hg_plan *plan, size_t layer_count, const hg_device_list *list)
     if (plan->calibration) hash ^= (uint32_t)(plan->calibration->id ^ plan->calibration->id >> 32);
     if (plan->calibration || !is_uniform) snprintf(suffix, sizeof suffix, "-%08x", hash);
     if (is_uniform)
-        snprintf(plan->id, sizeof plan->id, "%s-%s%s", devices[first.device]->name, hg_precision_name(first.precision),
-                 suffix);
+        snprintf(plan->id, sizeof plan->id, "%s-%s%s", devices->devices[first.device]->name,
+                 hg_precision_name(first.precision), suffix);
     else
         snprintf(plan->id, sizeof plan->id, "mixed%s", suffix);
 }

@@ -130,10 +130,11 @@ static hg_probe channel_window(const request *r) {
     const int64_t channels = 32 << r->shape % 4, side = r->shape % 3 == 2 ? 5 : 3;
     const filter f = {channels, channels, {side, side}, 1 + r->shape % 2};
     const hg_window w = window_of(&f, size_between(r, 4, r->reach.elements / (double)(channels * f.stride * f.stride)));
-    hg_step step = {HG_STEP_POOL, .in[0] = reals(1, 0, 0, 0), .out = reals(1, 0, 0, 0), .pool = {w, channels}};
+    hg_step step = {HG_STEP_POOL, .in[0] = reals(1, 0, 0, 0), .out = reals(1, 0, 0, 0),
+                    .pool = {w, .channels = channels}};
     if (r->kind == HG_WORK_DEPTHWISE)
         step = (hg_step){HG_STEP_DEPTHWISE, .in = {step.out, step.out, step.out}, .out = step.out,
-                         .depthwise = {w, channels}};
+                         .depthwise = {w, .channels = channels}};
     return over_window(step, &w, &f);
 }
 
@@ -191,7 +192,8 @@ static hg_probe over_all(hg_step step, int64_t elements) {
 
 hg_probe hg_probe_copy(int64_t elements) {
     const hg_operand all = reals(1, 0, 0, 0);
-    return over_all((hg_step){HG_STEP_MAP, .in = {all}, .out = all, .map = {{1, {elements}}, HG_F32}}, elements);
+    return over_all((hg_step){HG_STEP_MAP, .in = {all}, .out = all, .map = {{1, {elements}}, .domain = HG_F32}},
+                    elements);
 }
 
 static hg_probe map(const request *r) {
@@ -206,7 +208,7 @@ static hg_probe map(const request *r) {
     const int64_t rows = size_between(r, 2, r->reach.elements / ROW_LENGTH);
     const hg_operand all = reals(ROW_LENGTH, 1, 0, 0);
     hg_step step = {HG_STEP_MAP, .in = {r->kind == HG_WORK_TRANSPOSE ? reals(1, rows, 0, 0) : all}, .out = all,
-                    .map = {{2, {rows, ROW_LENGTH}}, HG_F32}};
+                    .map = {{2, {rows, ROW_LENGTH}}, .domain = HG_F32}};
     for (const hg_link *link = links[r->shape]; step.map.link_count < 2 && link->function != HG_FN_IDENTITY; link++) {
         step.map.links[step.map.link_count++] = *link;
         if (link->input == 1) step.in[1] = all;
@@ -217,19 +219,21 @@ static hg_probe map(const request *r) {
 hg_probe hg_probe_sweep(int64_t elements) {
     const hg_operand all = reals(1, 0, 0, 0);
     const hg_lanes lanes = {elements / SWEEP_LENGTH, SWEEP_LENGTH, 1};
-    return over_all((hg_step){HG_STEP_REDUCE, .in = {all}, .out = all, .reduce = {lanes, HG_REDUCE_SUM}}, elements);
+    return over_all((hg_step){HG_STEP_REDUCE, .in = {all}, .out = all, .reduce = {lanes, .reduction = HG_REDUCE_SUM}},
+                    elements);
 }
 
 static hg_probe over_lanes(const request *r) {
     const int64_t length = 48 << r->shape, count = size_between(r, 1, r->reach.elements / (double)length);
     const hg_lanes lanes = {count, length, 1};
     const hg_operand all = reals(1, 0, 0, 0);
-    hg_step step = {HG_STEP_REDUCE, .in = {all}, .out = all, .reduce = {lanes, HG_REDUCE_MEAN}};
+    hg_step step = {HG_STEP_REDUCE, .in = {all}, .out = all, .reduce = {lanes, .reduction = HG_REDUCE_MEAN}};
     if (r->kind == HG_WORK_NORM)
-        step = (hg_step){HG_STEP_NORM, .in = {all, all, all}, .out = all, .norm = {lanes, 1e-5f}};
-    if (r->kind == HG_WORK_SOFTMAX) step = (hg_step){HG_STEP_SOFTMAX, .in = {all}, .out = all, .softmax = {lanes}};
+        step = (hg_step){HG_STEP_NORM, .in = {all, all, all}, .out = all, .norm = {lanes, .epsilon = 1e-5f}};
+    if (r->kind == HG_WORK_SOFTMAX) step = (hg_step){HG_STEP_SOFTMAX, .in = {all}, .out = all, .softmax.lanes = lanes};
     if (r->kind == HG_WORK_GATHER)
-        step = (hg_step){HG_STEP_GATHER, .in = {all, integers()}, .out = all, .gather = {{1, count, length}, count}};
+        step = (hg_step){HG_STEP_GATHER, .in = {all, integers()}, .out = all,
+                         .gather = {{1, count, length}, .index_count = count}};
     return over_all(step, count * length);
 }
 
