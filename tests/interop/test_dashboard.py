@@ -136,6 +136,47 @@ def test_a_layer_has_the_legend_s_colours_for_its_placement(browser, base):
             expect(page.locator(".caption")).to_contain_text(f"{name}MatMul · cpu · {precision} · 65.5k weights")
 
 
+def with_a_book(route):
+    """The server's own reply, as if a search had found w8 for `economy`, with only decoding in w4."""
+    plan = route.fetch().json()
+    costs = {"f32": 4, "w8": 2, "w4": 1}
+    ways = [
+        {"device": "cpu", "precision": name, "error": error, "group": 1, "bound_by": "memory", "joules": costs[name]}
+        for name, error in [("f32", 0), ("w8", 0.003), ("w4", None)]
+    ]
+    found = {"id": "mixed-1", "error": 0.01, "bound": 0.15, "built": False, "joules": 9}
+    high = {"budget": "high", "budget_limit": 0.01, "plan": "cpu-f32", "exact_reason": "nothing cheaper meets it"}
+    economy = {"budget": "economy", "budget_limit": 0.15, "plan": "mixed-1", "plan_error": 0.01, "plan_bound": 0.15}
+    is_economy = route.request.url.endswith("?budget=economy")
+    for layer in plan["layers"]:
+        layer |= {"precision": "w8" if is_economy else "f32", "alternatives": ways}
+        layer["decode"] = {"device": "cpu", "precision": "w4" if is_economy else "f32", "alternatives": ways}
+    curve = [found, {"id": "cpu-w4", "error": 0.5, "joules": 6}, {"id": "cpu-int8", "error": None, "joules": 5}]
+    plan |= {"plans": [found], "budgets": [high, economy], "exact": {"joules": 24}, "curve": curve}
+    route.fulfill(json=plan | {"energy_sources": ["model"]} | (economy if is_economy else {}))
+
+
+def test_a_budget_s_plan_is_on_the_curve_and_in_the_map(browser, base):
+    with visiting(browser, base, "model=net", {"**/api/models/net/plan?*": with_a_book}) as page:
+        expect(page.locator(".details")).to_contain_text("stays exact: nothing cheaper meets it")
+        expect(page.locator(".curve")).to_contain_text("≈Predicted energy")
+        expect(page.locator(".curve")).to_contain_text("1 gave no finite error")
+        expect(page.locator("g.exact .ring")).to_have_count(1)
+        page.locator("#budgets").get_by_text("economy").click()
+        expect(page.locator(".about")).to_contain_text("error 0.01, bound 0.15≈38% of f32's energy, predicted")
+        expect(page.locator(".caption")).to_contain_text("in w8 · decoding in w4 · most predicted in first: ≈3\xa0J")
+
+        def place(selector, attribute):
+            return float(page.locator(selector).first.get_attribute(attribute))
+
+        assert place("g.verified .ring", "cx") == place(".limit", "x1")
+        exact, verified, tried = (place(f"g.{kind} circle", "cy") for kind in ["exact", "verified", "tried"])
+        assert (verified - exact) / (tried - exact) == pytest.approx((24 - 9) / (24 - 6))
+        page.locator(".map").press("ArrowRight")
+        expect(page.locator(".details .chosen")).to_contain_text(["2\xa0J", "1\xa0J"])
+        expect(page.locator(".details tr").last).to_contain_text("cpu · w4not finite")
+
+
 def power_with_a_gap(route):
     """An hour in three steps, of which the second has no window and the third is simulated."""
     start = int(time.time()) - 3600

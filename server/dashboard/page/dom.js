@@ -1,11 +1,14 @@
 // Builds elements. A string is only ever a text node or an attribute's value, never markup.
 
+const SVG = 'http://www.w3.org/2000/svg';
+const SVG_TAGS = new Set(['svg', 'g', 'line', 'path', 'circle', 'text', 'title']);
+
 export const find = (selector, root = document) => root.querySelector(selector);
 
 /** `spec` is "tag.class.class". `attributes` may hold `style` as an object, and listeners such as `onclick`. */
 export function make(spec, attributes, ...children) {
   const [tag, ...classes] = spec.split('.');
-  const element = document.createElement(tag);
+  const element = SVG_TAGS.has(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
   element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name === 'style') for (const each of Object.entries(value)) element.style.setProperty(...each);

@@ -2,14 +2,14 @@
 import { empty, fill, find, make, name } from './dom.js';
 import * as format from './format.js';
 
-export const isTrouble = (event) => /crash|fail|fault|gap|down/.test(event.kind);
+export const isTrouble = (event) => /crash|fail|fault|gap|down|drift|taken/.test(event.kind);
 
 const subjectOf = (event) => event.model ?? event.device ?? event.tenant;
 
 /** Without the subject, which the line above it names. */
 function detailOf(event) {
-  const start = `${subjectOf(event)} `;
-  return event.detail?.startsWith(start) ? event.detail.slice(start.length) : event.detail;
+  const start = [' ', ': '].map((end) => subjectOf(event) + end).find((each) => event.detail?.startsWith(each));
+  return start ? event.detail.slice(start.length) : event.detail;
 }
 
 export function describe(event) {

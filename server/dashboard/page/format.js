@@ -54,3 +54,11 @@ export function marked(text, ...rows) {
     make(`abbr.sign.${word}`, { title: `Wholly or partly ${word}` }, sign));
   return make('span.figure', null, signs, text);
 }
+
+/** A figure of the cost model, which is only as real as the meters that it was fitted to. */
+export const predicted = (text, { energy_sources: sources }) =>
+  marked(text, { modelled_uj: Number(sources.includes('model')), simulated_uj: Number(sources.includes('simulated')) });
+
+export const MEASURES = { kl: 'mean KL divergence', cosine: 'mean 1 − cosine', l2: 'relative L2 error' };
+
+export const error = (value) => (value && value < 1e-4 ? Number(value.toPrecision(2)).toExponential() : brief(value));

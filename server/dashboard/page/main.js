@@ -48,7 +48,7 @@ async function get(path, fields, signal) {
 
 const plans = new Map();
 
-/** One model at a time, since the server queues only so many reports. A plan never changes under its id. */
+/** One model at a time, since the server queues only so many reports. A plan is large, and seldom changes. */
 async function getLayers(models, view, signal) {
   const items = [];
   for (const model of models.filter((each) => !view.model || each.name === view.model)) {
@@ -56,10 +56,13 @@ async function getLayers(models, view, signal) {
       items.push({ model });
       continue;
     }
-    if (plans.get(model.name)?.plan !== model.plan)
-      plans.set(model.name, await get(`models/${encodeURIComponent(model.name)}/plan`, {}, signal));
-    const energy = await get('energy/layers', { ...periodOf(view), model: model.name }, signal);
-    items.push({ model, plan: plans.get(model.name), energy });
+    const version = JSON.stringify([view.budget, model.budget, model.plan, model.plans, model.exact_reason, !model.search]);
+    const known = plans.get(model.name);
+    const plan = known?.version === version ? known.plan
+      : await get(`models/${encodeURIComponent(model.name)}/plan`, { budget: view.budget }, signal);
+    if (ifRead(plan)) plans.set(model.name, { version, plan });
+    const energy = !view.budget && await get('energy/layers', { ...periodOf(view), model: model.name }, signal);
+    items.push({ model, plan, energy });
   }
   return items;
 }
@@ -103,7 +106,7 @@ function show({ meters, power, events, requests, shares, usage, layers }, view) 
   showOrFail('#events', events, showEvents);
   GROUPS.forEach((key, index) => showOrFail(`#by-${key}`, shares[index], (report) =>
     showShares(key, report, view[key], (value) => change({ [key]: value }))));
-  showOrFail('#models', layers, showLayers);
+  showOrFail('#models', layers, (items) => showLayers(items, view.budget));
   showOrFail('#requests', requests, showRequests);
 }
 
@@ -119,6 +122,7 @@ function showControls(view) {
   const preset = view.until ? null : presets.find((button) => button.dataset.since === view.since);
   for (const button of [...presets, find('#custom')]) button.ariaPressed = button === (preset ?? find('#custom'));
   for (const button of find('#orders').children) button.ariaPressed = button.dataset.order === (view.order ?? 'last');
+  for (const button of find('#budgets').children) button.ariaPressed = button.value === (view.budget ?? '');
   showSpanForm(!preset);
   const chips = GROUPS.filter((key) => view[key]).map((key) =>
     make('button.plain', { title: 'Remove this filter', onclick: () => change({ [key]: null }) },
@@ -177,6 +181,9 @@ find('#ranges').addEventListener('click', ({ target }) => {
 });
 find('#orders').addEventListener('click', ({ target }) => {
   if (target.dataset.order) change({ order: target.dataset.order });
+});
+find('#budgets').addEventListener('click', ({ target }) => {
+  if (target.matches('button')) change({ budget: target.value || null });
 });
 find('#span').addEventListener('submit', (event) => {
   event.preventDefault();
