@@ -1,4 +1,4 @@
-/* Clocks, in nanoseconds. */
+/* Clocks. */
 #pragma once
 
 #include <stdint.h>
@@ -11,6 +11,9 @@ static inline uint64_t hg_clock_ns(clockid_t clock) {
 }
 
 static inline uint64_t hg_now_ns(void) { return hg_clock_ns(CLOCK_MONOTONIC); }
+
+/* Since the Unix epoch, by a clock that may jump. */
+static inline int64_t hg_wall_us(void) { return (int64_t)(hg_clock_ns(CLOCK_REALTIME) / 1000); }
 
 static inline struct timespec hg_timespec(uint64_t ns) {
     struct timespec time = {(time_t)(ns / 1000000000u), (long)(ns % 1000000000u)};

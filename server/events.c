@@ -12,7 +12,7 @@ void hg_announce(hg_ledger *ledger, hg_log_level level, hg_event event, const ch
     vsnprintf(detail, sizeof detail, format, arguments);
     va_end(arguments);
     hg_log(level, "%s", detail);
-    event.at_us = (int64_t)(hg_clock_ns(CLOCK_REALTIME) / 1000);
+    event.at_us = hg_wall_us();
     event.detail = detail;
     if (ledger) hg_ledger_note(ledger, &event);
 }

@@ -116,15 +116,13 @@ static void announce_change(hg_meters *meters, const char *device, bool has_ener
                     "%s: %s; its energy is modelled until the meter reads again", device, failure->text);
 }
 
-static int64_t wall_clock_us(void) { return (int64_t)(hg_clock_ns(CLOCK_REALTIME) / 1000); }
-
 static void sample(hg_meters *meters, size_t index) {
     gauge *each = &meters->gauges[index];
     hg_error failure;
     totals now = read_totals(meters, index, &failure), last = each->last;
     hg_reading reading = {
         .time_ns = hg_now_ns(),
-        .time_us = wall_clock_us(),
+        .time_us = hg_wall_us(),
         .has_energy = last.has_energy && now.has_energy && now.energy_uj > last.energy_uj,
         .energy_uj = (int64_t)(now.energy_uj - last.energy_uj),
         .has_cpu_times = each->device->is_host,
@@ -171,7 +169,7 @@ hg_status hg_meters_open(hg_meters *meters, hg_ledger *ledger,
             announce_change(meters, each->device->name, false, &failure);
     }
     hg_accounts_options options = {meters->identities, meters->tariffs, meters->count, hg_now_ns(),
-                                   wall_clock_us(),    on_closing,      context,       &meters->wake};
+                                   hg_wall_us(),       on_closing,      context,       &meters->wake};
     return hg_accounts_create(&options, &meters->accounts, err);
 }
 

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "store/accounts/dealer.h"
+
 enum { STATUS_NONE = 0, STATUS_OK = 200, STATUS_NOT_FOUND = 404 };
 enum { MINUTE_S = 60, US_PER_S = 1000000, SHARE_TEXT_BYTES = 4 * 21 + 3 };
 
@@ -66,13 +68,6 @@ void hg_books_flush(hg_books *books) {
 
 static int64_t minute_of(int64_t time_us) { return time_us / US_PER_S / MINUTE_S * MINUTE_S; }
 
-static void name_source(char sources[HG_ROW_SOURCE_BYTES], const char *source) {
-    size_t used = strlen(sources), length = strlen(source);
-    if (strstr(sources, source) || used + length + 2 > HG_ROW_SOURCE_BYTES) return;
-    if (used) sources[used++] = '+';
-    memcpy(sources + used, source, length + 1);
-}
-
 static figure figure_of(const hg_books *books, const hg_share *share) {
     figure part = {.meter = books->run.first_meter + (int64_t)share->meter,
                    .source = books->run.meters[share->meter].source,
@@ -104,15 +99,15 @@ static void work_out(const hg_books *books, const hg_share *shares, size_t count
         whole->energy_uj += part.energy_uj;
         whole->modelled_uj += part.modelled_uj;
         whole->simulated_uj += part.simulated_uj;
-        if (part.modelled_uj) name_source(out->sources, HG_SOURCE_MODEL);
-        if (!part.modelled_uj || part.modelled_uj < part.energy_uj) name_source(out->sources, part.source);
+        if (part.modelled_uj) hg_sources_add(out->sources, HG_SOURCE_MODEL);
+        if (!part.modelled_uj || part.modelled_uj < part.energy_uj) hg_sources_add(out->sources, part.source);
         const int64_t numbers[] = {part.meter, shares[i].busy_ns, part.energy_uj, part.modelled_uj};
         if (i) *text++ = ',';
         for (size_t n = 0; n < HG_COUNT(numbers); n++) text = add_number(text, n ? ',' : '[', numbers[n]);
         *text++ = ']';
     }
     stpcpy(text, "]");
-    if (!count) name_source(out->sources, HG_SOURCE_MODEL);
+    if (!count) hg_sources_add(out->sources, HG_SOURCE_MODEL);
     for (figure *part = out->parts; whole->energy_uj && part < out->parts + count; part++)
         part->decode_uj = (int64_t)((double)decode_uj * (double)part->energy_uj / (double)whole->energy_uj + 0.5);
 }
@@ -308,16 +303,18 @@ void hg_books_close_window(hg_books *books, const hg_closing *closing, bool defe
     }
     if (defers_rows)
         put_aside(books, closing);
-    else if (closing->settlement_count)
+    else
         forget_settled(books);
     hg_sql_do(books->sql, "INSERT INTO window_rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iiiiiiiii", meter,
               window->started_us, window->duration_us, window->meter_uj, window->requests_uj - strangers_uj,
               window->idle_uj, window->server_uj, window->other_uj + strangers_uj, (int64_t)window->is_gap);
     hg_sql_do(books->sql, add_last_window, "i", minute_s);
+    hg_dealer kept = {.amount = window->requests_uj - strangers_uj, .whole = window->requests_uj};
     for (size_t i = 0; i < closing->layer_count; i++) {
         const hg_layer_share *each = &closing->layers[i];
+        int64_t energy_uj = hg_deal(&kept, each->energy_uj);
         hg_sql_do(books->sql, add_layer, "iittttiii", minute_s, meter, each->model, each->plan, each->layer,
-                  each->precision, each->busy_ns, each->energy_uj, window->is_gap * each->energy_uj);
+                  each->precision, each->busy_ns, energy_uj, window->is_gap * energy_uj);
     }
 }
 

@@ -1,6 +1,7 @@
 /* What the ledger is told when one meter's window closes. It is committed whole or not at all. */
 #pragma once
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "store/row.h"
@@ -29,6 +30,20 @@ typedef struct {
     int64_t meter_uj, requests_uj, idle_uj, server_uj, other_uj;
     bool is_gap; /* the counter could not be read, so all of it has the source "model" */
 } hg_meter_window;
+
+/* Makes one window of the two, if they are alike and `next` has no request in it. */
+static inline bool hg_window_extend(hg_meter_window *window, const hg_meter_window *next) {
+    enum { MAX_CLOCK_SLIP_US = 100000 }; /* more is a jump */
+    if (next->requests_uj || window->is_gap != next->is_gap ||
+        llabs(window->started_us + window->duration_us - next->started_us) > MAX_CLOCK_SLIP_US)
+        return false;
+    window->duration_us += next->duration_us;
+    window->meter_uj += next->meter_uj;
+    window->idle_uj += next->idle_uj;
+    window->server_uj += next->server_uj;
+    window->other_uj += next->other_uj;
+    return true;
+}
 
 /* A request's figures over all the windows that have closed so far, on every meter. */
 typedef struct {

@@ -16,11 +16,15 @@
 
 enum { DEFAULT_MAX_LOG_BYTES = 64 << 20 };
 
+/* SQLite's log and its index, which it finds by the file's name. */
+static const char *const log_suffixes[] = {"-wal", "-shm"};
+
 struct hg_ledger_file {
     int lock_descriptor; /* closed last: closing any descriptor of the file drops SQLite's own locks */
     hg_sql sql;
     hg_checkpointer *checkpointer;
     bool has_run;
+    ino_t log_inodes[HG_COUNT(log_suffixes)];
     hg_retention retention, committed_retention;
     hg_books books;
 };
@@ -79,6 +83,13 @@ static hg_status open_connection(hg_ledger_file *file, const hg_ledger_options *
     return hg_sql_run(db, "PRAGMA temp_store = MEMORY", err); /* not before: a migration may sort much */
 }
 
+/* Gives its inode, or 0 if there is none. */
+static ino_t find_log(const char *file_path, size_t part, char path[PATH_MAX]) {
+    struct stat about;
+    snprintf(path, PATH_MAX, "%s%s", file_path, log_suffixes[part]);
+    return stat(path, &about) == 0 ? about.st_ino : 0;
+}
+
 static hg_status begin_run(hg_ledger_file *file, const hg_ledger_options *options, hg_error *err) {
     HG_TRY(hg_checkpointer_create(file->sql.db, options->max_log_bytes ? options->max_log_bytes : DEFAULT_MAX_LOG_BYTES,
                                   &file->checkpointer, err));
@@ -90,6 +101,8 @@ static hg_status begin_run(hg_ledger_file *file, const hg_ledger_options *option
     hg_retention_start(&file->retention, &file->sql, now);
     HG_TRY(end(file, err));
     file->has_run = true;
+    for (size_t i = 0; i < HG_COUNT(log_suffixes); i++)
+        file->log_inodes[i] = find_log(sqlite3_db_filename(file->sql.db, "main"), i, (char[PATH_MAX]){""});
     return HG_OK;
 }
 
@@ -139,13 +152,32 @@ static hg_status end_run(hg_ledger_file *file, hg_error *err) {
     return end(file, err);
 }
 
+static bool empty_log(hg_ledger_file *file) {
+    return sqlite3_wal_checkpoint_v2(file->sql.db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL) == SQLITE_OK;
+}
+
+/* SQLite leaves a moved file's log under the old name, where the next ledger would take it for its own. If a reader
+ * keeps it from being emptied, the file is not whole without it, so it follows the file. */
+static void take_log_away(hg_ledger_file *file) {
+    char link[32], moved_path[PATH_MAX], from[PATH_MAX], to[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file->lock_descriptor);
+    sqlite3_busy_timeout(file->sql.db, 0);
+    bool is_needed = !empty_log(file) && realpath(link, moved_path);
+    for (size_t i = 0; i < HG_COUNT(log_suffixes); i++) {
+        if (find_log(sqlite3_db_filename(file->sql.db, "main"), i, from) != file->log_inodes[i]) continue;
+        if (is_needed) find_log(moved_path, i, to);
+        (void)(is_needed ? rename(from, to) : unlink(from));
+    }
+}
+
 void hg_ledger_file_close(hg_ledger_file *file) {
     if (!file) return;
     bool has_ended = file->has_run && end_run(file, &(hg_error){""}) == HG_OK;
     hg_checkpointer_destroy(file->checkpointer);
-    /* SQLite does not checkpoint a renamed file as it closes, which would leave the last rows under the old name. */
-    if (has_ended || (file->has_run && hg_ledger_file_has_moved(file)))
-        sqlite3_wal_checkpoint_v2(file->sql.db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    if (file->has_run && hg_ledger_file_has_moved(file))
+        take_log_away(file);
+    else if (has_ended)
+        empty_log(file);
     hg_sql_close(&file->sql);
     if (file->lock_descriptor >= 0) close(file->lock_descriptor);
     free(file);

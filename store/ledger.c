@@ -12,6 +12,7 @@
 
 #define MS_NS UINT64_C(1000000)
 
+enum { QUARTER_HOUR_US = 900 * 1000 * 1000 };
 enum { CROWD = 256, SLICE = 96 }; /* settlements, of which each takes 3 microseconds on a Zen 3 */
 
 static const uint64_t retry_ns = 200 * MS_NS, slice_gap_ns = 2 * MS_NS;
@@ -72,7 +73,7 @@ static bool needs_refused_status(const hg_entry *entry) {
 
 /* With `mutex` held. */
 static void note_now(hg_ledger *ledger, const char *kind, const char *detail) {
-    hg_event event = {.at_us = (int64_t)hg_clock_ns(CLOCK_REALTIME) / 1000, .kind = kind, .detail = detail};
+    hg_event event = {.at_us = hg_wall_us(), .kind = kind, .detail = detail};
     hg_entry *entry = hg_entry_of_event(&event);
     if (entry) hg_entries_add(&ledger->waiting, entry);
 }
@@ -95,12 +96,11 @@ static void go_down(hg_ledger *ledger, const hg_error *cause) {
 }
 
 static void come_back(hg_ledger *ledger) {
-    char text[160];
+    char text[160] = "the ledger can be written again", *end = strchr(text, '\0');
     pthread_mutex_lock(&ledger->mutex);
-    int length = snprintf(text, sizeof text, "the ledger can be written again; %zu refused requests have no row",
-                          ledger->dropped_rows);
-    if (ledger->dropped_events)
-        snprintf(text + length, sizeof text - length, ", and %zu events were dropped", ledger->dropped_events);
+    if (ledger->dropped_rows || ledger->dropped_events)
+        snprintf(end, text + sizeof text - end, "; %zu refused requests have no row, and %zu events were dropped",
+                 ledger->dropped_rows, ledger->dropped_events);
     note_now(ledger, "ledger_back", text);
     ledger->dropped_rows = ledger->dropped_events = 0;
     ledger->is_down = false;
@@ -293,15 +293,6 @@ void hg_ledger_append(hg_ledger *ledger, const hg_ledger_row *row, hg_ledger_cal
         pthread_cond_signal(&ledger->has_work);
 }
 
-static void join_windows(hg_meter_window *window, const hg_meter_window *next) {
-    window->duration_us += next->duration_us;
-    window->meter_uj += next->meter_uj;
-    window->idle_uj += next->idle_uj;
-    window->server_uj += next->server_uj;
-    window->other_uj += next->other_uj;
-    window->is_gap |= next->is_gap;
-}
-
 void hg_ledger_close_window(hg_ledger *ledger, const hg_closing *closing) {
     hg_entry *added = hg_entry_of_closing(closing);
     if (!added) {
@@ -310,11 +301,12 @@ void hg_ledger_close_window(hg_ledger *ledger, const hg_closing *closing) {
     }
     pthread_mutex_lock(&ledger->mutex);
     hg_entry **last = &ledger->last_closings[closing->window.meter];
-    bool is_joined = is_full(ledger) && *last && !closing->settlement_count && !closing->layer_count;
-    if (is_joined)
-        join_windows(&(*last)->closing.window, &closing->window);
-    else
-        hg_entries_add(&ledger->waiting, *last = added);
+    /* A whole outage in one window would all count in its first minute, or month. */
+    bool is_joined =
+        is_full(ledger) && *last && !closing->settlement_count && !closing->layer_count &&
+        (*last)->closing.window.started_us / QUARTER_HOUR_US == closing->window.started_us / QUARTER_HOUR_US &&
+        hg_window_extend(&(*last)->closing.window, &closing->window);
+    if (!is_joined) hg_entries_add(&ledger->waiting, *last = added);
     pthread_mutex_unlock(&ledger->mutex);
     if (is_joined) free(added);
     pthread_cond_signal(&ledger->has_work);

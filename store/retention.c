@@ -15,9 +15,7 @@ enum { SLICE_ROWS = 500 };
 /* Layers are many, so their finer sums go early. */
 static const int64_t minutes_us = 35 * DAY_US, layer_minutes_us = 2 * DAY_US, layer_quarters_us = 35 * DAY_US;
 
-hg_instant hg_instant_now(void) {
-    return (hg_instant){(int64_t)hg_clock_ns(CLOCK_REALTIME) / 1000, (int64_t)hg_clock_ns(CLOCK_BOOTTIME) / 1000};
-}
+hg_instant hg_instant_now(void) { return (hg_instant){hg_wall_us(), (int64_t)hg_clock_ns(CLOCK_BOOTTIME) / 1000}; }
 
 static int64_t age_at(const hg_retention *retention, hg_instant now) {
     return now.steady_us + retention->age_minus_steady_us;
@@ -55,21 +53,32 @@ static int64_t horizon_us(hg_sql *sql, int64_t age_us, int64_t keep_us, int64_t 
 static int64_t longer(int64_t a_us, int64_t b_us) { return !a_us || !b_us ? 0 : a_us > b_us ? a_us : b_us; }
 static int64_t shorter(int64_t a_us, int64_t b_us) { return !a_us || (b_us && b_us < a_us) ? b_us : a_us; }
 
-static bool delete_slice(hg_sql *sql, const char *text, int64_t before, int64_t span_s) {
-    if (before <= 0) return false;
-    hg_sql_do(sql, text, "iii", before, (int64_t)SLICE_ROWS, span_s);
-    return sqlite3_changes(sql->db) >= SLICE_ROWS;
+/* What is older than `before_us` goes, and `mark` tells readers so. */
+typedef struct {
+    int64_t before_us;
+    const char *mark;
+} cutoff;
+
+#define MARK(column) "UPDATE ledger SET " #column " = max(" #column ", ?)"
+
+/* Only a deletion moves the mark. A clock that was ahead for a while would otherwise leave it in the future. */
+static bool delete_slice(hg_sql *sql, const char *text, cutoff cut, int64_t span_s) {
+    if (cut.before_us <= 0) return false;
+    hg_sql_do(sql, text, "iii", cut.before_us, (int64_t)SLICE_ROWS, span_s);
+    int count = sqlite3_changes(sql->db);
+    if (count) hg_sql_do(sql, cut.mark, "i", cut.before_us);
+    return count >= SLICE_ROWS;
 }
 
 /* Ids begin with the time, so the oldest rows come first. One that is still provisional stays. */
-static bool prune_rows(hg_sql *sql, int64_t before_us) {
+static bool prune_rows(hg_sql *sql, cutoff cut) {
     static const char requests[] =
         "DELETE FROM request_rows WHERE started_us < ?1 AND (settled > 0 OR run = 0) AND id <= (SELECT max(id) FROM"
         " (SELECT id FROM request_rows WHERE (settled > 0 OR run = 0)"
         "  AND id < printf('%08x-%04x', ?1 / 1000 >> 16, ?1 / 1000 & 0xffff) ORDER BY id LIMIT ?2))";
     static const char windows[] = "DELETE FROM window_rows WHERE sequence IN"
                                   " (SELECT sequence FROM window_rows WHERE started_us < ?1 LIMIT ?2)";
-    return delete_slice(sql, requests, before_us, 0) || delete_slice(sql, windows, before_us, 0);
+    return delete_slice(sql, requests, cut, 0) || delete_slice(sql, windows, cut, 0);
 }
 
 /* A slice ends with a whole minute, quarter hour or day. */
@@ -77,11 +86,11 @@ static bool prune_rows(hg_sql *sql, int64_t before_us) {
     "DELETE FROM " table " WHERE span_s = ?3 AND start_s <= (SELECT max(start_s) FROM (SELECT start_s FROM " table     \
     " WHERE span_s = ?3 AND start_s <= ?1 / 1000000 - ?3 ORDER BY start_s LIMIT ?2))"
 
-static bool prune_sums(hg_sql *sql, int64_t span_s, int64_t before_us, int64_t layers_before_us) {
-    return delete_slice(sql, DELETE_SUMS("request_sums"), before_us, span_s) ||
-           delete_slice(sql, DELETE_SUMS("window_sums"), before_us, span_s) ||
-           delete_slice(sql, DELETE_SUMS("charge_sums"), before_us, span_s) ||
-           delete_slice(sql, DELETE_SUMS("layer_sums"), layers_before_us, span_s);
+static bool prune_sums(hg_sql *sql, int64_t span_s, cutoff cut, cutoff layers_cut) {
+    return delete_slice(sql, DELETE_SUMS("request_sums"), cut, span_s) ||
+           delete_slice(sql, DELETE_SUMS("window_sums"), cut, span_s) ||
+           delete_slice(sql, DELETE_SUMS("charge_sums"), cut, span_s) ||
+           delete_slice(sql, DELETE_SUMS("layer_sums"), layers_cut, span_s);
 }
 
 bool hg_retention_prune(hg_retention *retention, hg_sql *sql, hg_instant now) {
@@ -90,17 +99,14 @@ bool hg_retention_prune(hg_retention *retention, hg_sql *sql, hg_instant now) {
     hg_retention_watch(retention, sql, now);
     int64_t age_us = age_at(retention, now), keep_totals_us = longer(retention->totals_us, retention->rows_us);
     int64_t keep_minutes_us = shorter(longer(minutes_us, retention->rows_us), keep_totals_us);
-    int64_t rows_us = horizon_us(sql, age_us, retention->rows_us, SECOND_US);
-    int64_t minutes_from_us = horizon_us(sql, age_us, keep_minutes_us, DAY_US);
-    int64_t totals_us = horizon_us(sql, age_us, keep_totals_us, DAY_US);
-    int64_t layer_minutes_from_us = horizon_us(sql, age_us, shorter(layer_minutes_us, keep_totals_us), DAY_US);
-    int64_t layer_quarters_from_us = horizon_us(sql, age_us, shorter(layer_quarters_us, keep_totals_us), DAY_US);
-    hg_sql_do(sql,
-              "UPDATE ledger SET rows_from_us = max(rows_from_us, ?), minutes_from_us = max(minutes_from_us, ?),"
-              " totals_from_us = max(totals_from_us, ?), layer_minutes_from_us = max(layer_minutes_from_us, ?),"
-              " layer_quarters_from_us = max(layer_quarters_from_us, ?)",
-              "iiiii", rows_us, minutes_from_us, totals_us, layer_minutes_from_us, layer_quarters_from_us);
-    return prune_rows(sql, rows_us) || prune_sums(sql, 60, minutes_from_us, layer_minutes_from_us) ||
-           prune_sums(sql, 900, totals_us, layer_quarters_from_us) || prune_sums(sql, 86400, totals_us, totals_us) ||
-           delete_slice(sql, events, totals_us, 0);
+    cutoff rows = {horizon_us(sql, age_us, retention->rows_us, SECOND_US), MARK(rows_from_us)};
+    cutoff minutes = {horizon_us(sql, age_us, keep_minutes_us, DAY_US), MARK(minutes_from_us)};
+    cutoff totals = {horizon_us(sql, age_us, keep_totals_us, DAY_US), MARK(totals_from_us)};
+    cutoff layer_minutes = {horizon_us(sql, age_us, shorter(layer_minutes_us, keep_totals_us), DAY_US),
+                            MARK(layer_minutes_from_us)};
+    cutoff layer_quarters = {horizon_us(sql, age_us, shorter(layer_quarters_us, keep_totals_us), DAY_US),
+                             MARK(layer_quarters_from_us)};
+    return prune_rows(sql, rows) || prune_sums(sql, 60, minutes, layer_minutes) ||
+           prune_sums(sql, 900, totals, layer_quarters) || prune_sums(sql, 86400, totals, totals) ||
+           delete_slice(sql, events, totals, 0);
 }

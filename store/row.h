@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "base/compiler.h"
 
@@ -46,3 +47,11 @@ typedef struct {
     size_t share_count;
     hg_share shares[HG_ROW_MAX_SHARES];
 } hg_ledger_row;
+
+/* Joins it to the others with '+', unless it is among them. */
+static inline void hg_sources_add(char sources[HG_ROW_SOURCE_BYTES], const char *source) {
+    size_t used = strlen(sources), length = strlen(source);
+    if (strstr(sources, source) || used + length + 2 > HG_ROW_SOURCE_BYTES) return;
+    if (used) sources[used++] = '+';
+    memcpy(sources + used, source, length + 1);
+}

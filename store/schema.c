@@ -1,6 +1,7 @@
 #include "store/schema.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 
 static hg_status check_stamp(sqlite3_stmt *stamp, hg_schema schema, int *version, hg_error *err) {
     int application = sqlite3_column_int(stamp, 0), object_count = sqlite3_column_int(stamp, 2);
@@ -14,6 +15,14 @@ static hg_status check_stamp(sqlite3_stmt *stamp, hg_schema schema, int *version
     return HG_OK;
 }
 
+/* Closing would copy a log that its writer has left into the file. */
+static void leave_log_alone(sqlite3 *db) {
+    struct stat about;
+    const char *path = sqlite3_db_filename(db, "main");
+    if (*path && stat(sqlite3_filename_wal(path), &about) == 0 && about.st_size)
+        sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+}
+
 hg_status hg_schema_read_version(sqlite3 *db, hg_schema schema, int *version, hg_error *err) {
     static const char query[] = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
                                 " FROM pragma_application_id, pragma_user_version";
@@ -23,6 +32,7 @@ hg_status hg_schema_read_version(sqlite3 *db, hg_schema schema, int *version, hg
     if (result == SQLITE_OK) result = sqlite3_step(stamp);
     hg_status status = result == SQLITE_ROW ? check_stamp(stamp, schema, version, err) : hg_sql_fail(db, err);
     sqlite3_finalize(stamp);
+    if (status != HG_OK) leave_log_alone(db);
     return status;
 }
 

@@ -12,8 +12,12 @@ hg_status hg_sql_fail(sqlite3 *db, hg_error *err) {
     switch (sqlite3_errcode(db)) {
     case SQLITE_BUSY: return hg_fail(err, HG_BUSY, "another program has it locked");
     case SQLITE_NOTADB: return hg_fail(err, HG_INVALID, "it is not a helmgemm ledger, nor any SQLite file");
-    default: return hg_fail(err, HG_IO, "%s", sqlite3_errmsg(db));
+    case SQLITE_IOERR:
+        if (!sqlite3_system_errno(db)) break;
+        return hg_fail(err, HG_IO, "%s: %s", sqlite3_errmsg(db), strerror(sqlite3_system_errno(db)));
+    default: break;
     }
+    return hg_fail(err, HG_IO, "%s", sqlite3_errmsg(db));
 }
 
 hg_status hg_sql_run(sqlite3 *db, const char *sql, hg_error *err) {

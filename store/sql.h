@@ -12,7 +12,7 @@ HG_MUST_CHECK hg_status hg_sql_run(sqlite3 *db, const char *sql, hg_error *err);
 /* Ends the open transaction: commits it if `status` is HG_OK, and else, or if that fails, rolls it back. */
 HG_MUST_CHECK hg_status hg_sql_finish(sqlite3 *db, hg_status status, hg_error *err);
 
-enum { HG_SQL_MAX_STATEMENTS = 48 };
+enum { HG_SQL_MAX_STATEMENTS = 64 };
 
 /* A connection that keeps its statements compiled. It knows each by the address of its text, which must be static.
  *

@@ -6,7 +6,6 @@
 enum {
     MAX_PERIODS = 600,            /* a run that holds more open is taken to hang; it is charged when it ends */
     MAX_QUIET_US = 10 * 1000000,  /* of quiet windows that are merged into one */
-    MAX_CLOCK_SLIP_US = 100000,   /* between two windows; more is a jump */
     MINUTE_US = 60 * 1000 * 1000, /* totals are kept by the minute */
 };
 
@@ -67,33 +66,20 @@ void hg_accounts_destroy(hg_accounts *accounts) {
     free(accounts);
 }
 
-static bool continues(const hg_meter_window *held, const hg_meter_window *next) {
-    return held->is_gap == next->is_gap && held->started_us / MINUTE_US == next->started_us / MINUTE_US &&
-           llabs(held->started_us + held->duration_us - next->started_us) <= MAX_CLOCK_SLIP_US;
-}
-
-static void merge(hg_meter_window *held, const hg_meter_window *next) {
-    held->duration_us += next->duration_us;
-    held->meter_uj += next->meter_uj;
-    held->idle_uj += next->idle_uj;
-    held->server_uj += next->server_uj;
-    held->other_uj += next->other_uj;
-}
-
 /* An idle server should not write to its disk every second. */
 static void hand_over(hg_accounts *accounts, hg_account *account, const hg_split *split) {
     const hg_meter_window *window = &split->closing.window;
     bool may_wait = account->has_closed_any && split->is_quiet && !split->closing.settlement_count;
     account->has_closed_any = true;
-    if (!may_wait || !continues(&account->held, window)) hand_over_held(accounts, account);
+    bool is_merged = may_wait && account->is_holding &&
+                     account->held.started_us / MINUTE_US == window->started_us / MINUTE_US &&
+                     hg_window_extend(&account->held, window);
+    if (!is_merged) hand_over_held(accounts, account);
     if (!may_wait) {
         accounts->options.on_closing(accounts->options.context, &split->closing);
         return;
     }
-    if (account->is_holding)
-        merge(&account->held, window);
-    else
-        account->held = *window;
+    if (!is_merged) account->held = *window;
     account->is_holding = true;
     if (account->held.duration_us >= MAX_QUIET_US) hand_over_held(accounts, account);
 }

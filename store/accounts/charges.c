@@ -1,6 +1,5 @@
 /* The workers' side of the accounts: runs, and the busy time that they charge to requests and layers. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -136,12 +135,6 @@ static void enter(hg_account *account, const hg_run *run, hg_tab *tab, const hg_
     }
 }
 
-static void add_source(hg_ledger_row *row, const char *source) {
-    if (strstr(row->energy_source, source)) return;
-    size_t used = strlen(row->energy_source);
-    snprintf(row->energy_source + used, sizeof row->energy_source - used, "%s%s", used ? "+" : "", source);
-}
-
 static void add_provisional(const hg_accounts *accounts, const hg_charge *charge, size_t meter) {
     const hg_tariff *tariff = &accounts->accounts[meter].tariff;
     const char *source = accounts->options.meters[meter].source;
@@ -151,7 +144,7 @@ static void add_provisional(const hg_accounts *accounts, const hg_charge *charge
 
     hg_ledger_row *row = charge->row;
     if (!row->share_count) row->energy_source[0] = '\0';
-    add_source(row, is_modelled ? HG_SOURCE_MODEL : source);
+    hg_sources_add(row->energy_source, is_modelled ? HG_SOURCE_MODEL : source);
     hg_share *share = hg_share_of(row->shares, &row->share_count, meter);
     share->busy_ns += (int64_t)charge->busy_ns[meter];
     share->energy_uj += energy_uj;

@@ -13,8 +13,9 @@ static hg_usage find_usage(const hg_period *period, uint64_t requests_ns) {
                       .has_energy = reading->has_energy,
                       .energy_uj = reading->energy_uj};
     uint64_t runs_ns = requests_ns + period->server_ns;
-    uint64_t possible_ns =
-        reading->has_cpu_times ? (uint64_t)hg_min(reading->compute_ns, reading->process_ns) : usage.duration_ns;
+    /* Compared unsigned, so that a thread's clock that has gone back sets no limit. */
+    uint64_t compute_ns = reading->compute_ns < reading->process_ns ? reading->compute_ns : reading->process_ns;
+    uint64_t possible_ns = reading->has_cpu_times ? compute_ns : usage.duration_ns;
     hg_dealer runs = {.amount = hg_min(runs_ns, possible_ns), .whole = runs_ns};
     usage.requests_ns = hg_deal(&runs, requests_ns);
     usage.server_ns = (reading->has_cpu_times ? reading->process_ns : runs.amount) - usage.requests_ns;

@@ -109,6 +109,21 @@ static void a_clock_that_jumps_ahead_prunes_nothing_early(void **state) {
     hg_sql_close(&self.sql);
 }
 
+/* Readers take all before these marks to be gone. */
+static void a_clock_that_was_ahead_marks_nothing_as_pruned(void **state) {
+    scratch_path path = write_days(*state, 0, NULL);
+    query(path.text, "DELETE FROM event_rows");
+    server self = {path.text, .retention = {.rows_us = 10 * DAY_US, .totals_us = 10 * DAY_US}};
+    start(&self, 5000);
+    run_for(&self, 1);
+    set_clock(&self, 0);
+    expect_rows(path.text,
+                "SELECT max(rows_from_us, minutes_from_us, totals_from_us, layer_minutes_from_us,"
+                " layer_quarters_from_us) FROM ledger",
+                "0");
+    hg_sql_close(&self.sql);
+}
+
 /* Rows that were stamped while the clock was behind look old once it is right again. */
 static void a_clock_that_was_behind_prunes_nothing_early(void **state) {
     scratch_path path = write_days(*state, 1, (int[]){-3000});
@@ -210,6 +225,7 @@ int main(void) {
         scratch_test(rows_go_first_then_minutes_then_totals),
         scratch_test(totals_stay_as_long_as_their_rows),
         scratch_test(a_clock_that_jumps_ahead_prunes_nothing_early),
+        scratch_test(a_clock_that_was_ahead_marks_nothing_as_pruned),
         scratch_test(a_clock_that_was_behind_prunes_nothing_early),
         scratch_test(pruning_takes_slices_and_spares_a_provisional_row),
         scratch_test(a_running_ledger_prunes_by_itself),

@@ -124,6 +124,7 @@ static void a_ledger_that_takes_a_moved_ones_place_does_not_count_its_requests(v
     expect_rows(archive.text, "SELECT state, energy_uj FROM requests", "recovered|40");
     expect_balanced(archive.text);
     expect_rows(self.path.text, "SELECT id FROM requests; SELECT requests_uj, other_uj FROM balance", "0|40");
+    expect_rows(self.path.text, "SELECT total(energy_uj) FROM layers_by_day", "0.0");
 }
 
 /* A row's callback, in which the writer is between two transactions. */

@@ -134,6 +134,26 @@ static void a_ledger_that_is_moved_away_keeps_its_rows_and_another_starts(void *
     hg_ledger_close(self.ledger);
 }
 
+static void a_reader_in_a_ledger_that_is_moved_or_deleted_harms_neither_file(void **state) {
+    book self;
+    open_book(&self, *state, usual);
+    scratch_path archive = scratch_join(*state, "archive.db");
+    for (int is_deleted = 0; is_deleted < 2; is_deleted++) {
+        sqlite3 *reader;
+        sqlite3_open(self.path.text, &reader);
+        assert_int_equal(sqlite3_exec(reader, "BEGIN; SELECT count(*) FROM requests", NULL, NULL, NULL), SQLITE_OK);
+        for (int i = 0; i < 50; i++) append_and_wait(&self, answered("before", 1));
+        assert_int_equal(is_deleted ? unlink(self.path.text) : rename(self.path.text, archive.text), 0);
+        append_and_wait(&self, answered("after", 1));
+        assert_int_equal(sqlite3_exec(reader, "SELECT count(*) FROM events", NULL, NULL, NULL), SQLITE_OK);
+        sqlite3_close(reader);
+        expect_rows(self.path.text, "SELECT model FROM requests", "after");
+    }
+    hg_ledger_close(self.ledger);
+    assert_int_equal(self.refused, 0);
+    expect_rows(archive.text, "SELECT model, count(*) FROM requests; PRAGMA integrity_check", "before|50;ok");
+}
+
 static bool file_holds(const char *path, const char *text) {
     size_t bytes;
     char *content = test_file_read(path, &bytes);
@@ -175,6 +195,13 @@ static void foreign_newer_and_broken_files_are_refused_untouched(void **state) {
     hg_ledger_close(self.ledger);
     query(self.path.text, "PRAGMA user_version = 99");
     expect_refused_untouched(*state, "ledger.db", HG_UNSUPPORTED, "its version is 99");
+    sqlite3 *crashed; /* it leaves its log behind */
+    sqlite3_open(self.path.text, &crashed);
+    sqlite3_db_config(crashed, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    assert_int_equal(sqlite3_exec(crashed, "PRAGMA user_version = 100", NULL, NULL, NULL), SQLITE_OK);
+    sqlite3_close(crashed);
+    expect_refused_untouched(*state, "ledger.db", HG_UNSUPPORTED, "its version is 100");
+    expect_rows(self.path.text, "PRAGMA user_version", "100");
     assert_int_equal(truncate(self.path.text, 2000), 0);
     expect_refused_untouched(*state, "ledger.db", HG_IO, "malformed");
 }
@@ -258,6 +285,7 @@ int main(void) {
         scratch_test(a_short_lock_is_waited_out),
         scratch_test(a_full_disk_loses_nothing_and_is_recovered_from),
         scratch_test(a_ledger_that_is_moved_away_keeps_its_rows_and_another_starts),
+        scratch_test(a_reader_in_a_ledger_that_is_moved_or_deleted_harms_neither_file),
         scratch_test(after_a_pause_the_file_holds_the_rows_without_its_log),
         scratch_test(foreign_newer_and_broken_files_are_refused_untouched),
         scratch_test(places_that_cannot_be_written_are_refused),

@@ -74,6 +74,23 @@ static void a_long_outage_joins_idle_windows_and_keeps_the_balance(void **state)
     expect_balanced(self.path.text);
 }
 
+static void joined_windows_keep_their_quarter_hours_and_their_gaps(void **state) {
+    faulty_disk *disk = faulty_disk_install();
+    book self;
+    open_book(&self, *state, (hg_ledger_options){.lock_wait_ms = 60000, .max_held_entries = 1});
+    disk->writes = DISK_FAILS;
+    append_metered(&self, 0);
+    for (int64_t second = 0; second < 2700; second++) {
+        hg_meter_window window = {CARD, NOON_US + second * 1000000, 1000000, 7, .idle_uj = 7, .is_gap = second == 1000};
+        hg_ledger_close_window(self.ledger, &(hg_closing){.window = window});
+    }
+    disk->writes = DISK_WORKS;
+    test_wait_until(is_up(&self));
+    hg_ledger_close(self.ledger);
+    expect_rows(self.path.text, "SELECT meter_uj, modelled_uj FROM balance_by_quarter_hour WHERE device = 'cuda:0'",
+                "6300|0;6300|7;6300|0");
+}
+
 static size_t log_bytes(const char *folder) {
     struct stat about;
     assert_int_equal(stat(scratch_join(folder, "ledger.db-wal").text, &about), 0);
@@ -148,6 +165,7 @@ int main(void) {
         scratch_test(a_write_that_hangs_and_then_fails_counts_nothing_twice),
         scratch_test(a_sync_that_hangs_and_then_fails_counts_nothing_twice),
         scratch_test(a_long_outage_joins_idle_windows_and_keeps_the_balance),
+        scratch_test(joined_windows_keep_their_quarter_hours_and_their_gaps),
         scratch_test(the_log_is_bounded_but_for_a_reader_who_holds_up_nothing),
         scratch_test(a_checkpoint_that_hangs_stops_commits_before_the_log_grows),
         scratch_test(so_does_one_that_fails),

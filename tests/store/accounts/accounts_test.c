@@ -226,7 +226,7 @@ static void read_at_random(world *self, size_t meter) {
     read_meter(self, meter,
                (hg_reading){.energy_uj = has_energy ? (int64_t)any_size(self, 900 * (uint64_t)JOULE) : 0,
                             .process_ns = any_size(self, 9000 * MS),
-                            .compute_ns = any_size(self, 9000 * MS),
+                            .compute_ns = any_size(self, 9000 * MS) - 20 * MS, /* its clock may go back */
                             .others_ns = meter == CPU ? any_size(self, 9000 * MS) : 0});
 }
 
