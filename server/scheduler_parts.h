@@ -4,6 +4,11 @@
 #include "server/scheduler.h"
 
 typedef struct {
+    const hg_track *track;
+    uint64_t time_ns;
+} hg_timed_run;
+
+typedef struct {
     hg_scheduler *scheduler;
     size_t device, seat;
     pthread_t thread;
@@ -12,7 +17,7 @@ typedef struct {
     atomic_bool is_owed_signal; /* it was claimed for a request that defers the start */
     hg_track *track;            /* whose turn is next: each track has one for each kind of request */
     hg_request_kind kind;
-    uint64_t longest_run_ns, last_longest_run_ns; /* of this round of turns, and of the one before */
+    hg_timed_run longest, last_longest; /* of this round of turns, and of the one before */
 } hg_worker;
 
 struct hg_scheduler {

@@ -131,8 +131,11 @@ static hg_status make_replica_ready(hg_worker *self, hg_track *track, hg_error *
 }
 
 static void note_run(hg_worker *self, uint64_t start_ns) {
-    self->longest_run_ns = hg_max(self->longest_run_ns, hg_now_ns() - start_ns);
+    uint64_t time_ns = hg_now_ns() - start_ns;
+    if (time_ns > self->longest.time_ns) self->longest = (hg_timed_run){self->track, time_ns};
 }
+
+static uint64_t others_time_ns(hg_timed_run run, const hg_track *track) { return run.track == track ? 0 : run.time_ns; }
 
 static void run_batch(hg_worker *self, hg_track *track, hg_request_queue *queue) {
     hg_scheduler *scheduler = self->scheduler;
@@ -199,7 +202,8 @@ static void run_step(hg_worker *self, hg_track *track) {
  * them fetch their weights into the caches again every time. */
 static void run_steps(hg_worker *self, hg_track *track) {
     uint64_t start_ns = hg_now_ns();
-    uint64_t until_ns = start_ns + hg_min(hg_max(self->longest_run_ns, self->last_longest_run_ns), MAX_STEPS_TURN_NS);
+    uint64_t longest_ns = hg_max(others_time_ns(self->longest, track), others_time_ns(self->last_longest, track));
+    uint64_t until_ns = start_ns + hg_min(longest_ns, MAX_STEPS_TURN_NS);
     for (bool fits_another = true; fits_another;) {
         run_step(self, track);
         note_run(self, start_ns);
@@ -216,8 +220,8 @@ static void pass_turn(hg_worker *self) {
     hg_lane *next_lane = &registry->lanes[(self->track->lane - registry->lanes + 1) % registry->count];
     self->track = self->track->next ? self->track->next : &next_lane->first;
     if (self->track != &registry->lanes[0].first) return;
-    self->last_longest_run_ns = self->longest_run_ns;
-    self->longest_run_ns = 0;
+    self->last_longest = self->longest;
+    self->longest = (hg_timed_run){0};
 }
 
 static bool try_turn(hg_worker *self) {

@@ -62,8 +62,10 @@ static void repeat_through_the_day(const char *path) {
 
 static double seconds_since(uint64_t start_ns) { return (double)(hg_now_ns() - start_ns) / 1e9; }
 
-/* The first of each pair is a report, and the second the same range in SQL, or NULL to leave it unchecked. */
-static void time_reports(const char *path) {
+/* The first of each pair is a report, and the second the same range in SQL, or NULL to leave it unchecked.
+ * False if a day by tenant takes a second or more. */
+static bool time_reports(const char *path) {
+    bool is_quick = true;
     static const char *const cases[][2] = {
         {"?by=tenant&since=2026-03-28&until=2026-03-29", "true"},
         {"?by=tenant&since=2026-03-28T00:00:00.5&until=2026-03-28T23:59:59.5",
@@ -79,6 +81,7 @@ static void time_reports(const char *path) {
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         uint64_t start_ns = hg_now_ns();
         json_t *report = test_ask(PATHS(path), "%s", cases[i][0]);
+        is_quick &= !cases[i][1] || seconds_since(start_ns) < 1;
         printf("%7.3f s  %s\n", seconds_since(start_ns), cases[i][0]);
         if (cases[i][1]) {
             char sql[256], wanted[64];
@@ -91,14 +94,12 @@ static void time_reports(const char *path) {
         }
         json_decref(report);
     }
+    return is_quick;
 }
 
 int main(int argc, char **argv) {
     if (argc != 2) return fputs("Usage: bench_query FILE\n", stderr), 2;
-    if (access(argv[1], F_OK) == 0) {
-        time_reports(argv[1]);
-        return 0;
-    }
+    if (access(argv[1], F_OK) == 0) return time_reports(argv[1]) ? 0 : 1;
     write_first_minute(argv[1]);
     repeat_through_the_day(argv[1]);
     puts("Made. Run it again to time the reports, and then delete the file.");
