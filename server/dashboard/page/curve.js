@@ -12,11 +12,13 @@ function errorAxis({ curve, plans, budgets }) {
   const kept = [...plans.flatMap((each) => [each.error, each.bound]), ...budgets.map((each) => each.budget_limit)];
   const logs = [...kept, ...curve.map((each) => each.error)].filter(Boolean).map(Math.log10);
   const high = Math.max(...logs) + 0.15;
-  const low = Math.min(Math.max(Math.min(...logs), high - MOST_DECADES), ...kept.filter(Boolean).map(Math.log10)) - 0.15;
+  const least = Math.max(Math.min(...logs), high - MOST_DECADES);
+  const low = Math.min(least, ...kept.filter(Boolean).map(Math.log10)) - 0.15;
   const ticks = [];
   for (let power = Math.ceil(low); power <= high; power += Math.ceil((high - low) / MOST_ERROR_TICKS))
     ticks.push(10 ** power);
-  const at = (error) => (error ? START + (Math.max(Math.log10(error) - low, 0) / (high - low)) * (RIGHT - START) : ZERO);
+  const at = (error) =>
+    (error ? START + (Math.max(Math.log10(error) - low, 0) / (high - low)) * (RIGHT - START) : ZERO);
   return { at, ticks };
 }
 
@@ -31,7 +33,7 @@ function energyAxis({ curve, plans, exact }) {
 const line = (kind, x1, y1, x2, y2) => make(`line.${kind}`, { x1, y1, x2, y2 });
 const label = (x, y, anchor, text) => make('text', { x, y, 'text-anchor': anchor }, text);
 
-/** A name that would run into the one before it is left out. */
+/** A name that would run into the one before it goes at the foot of its line. */
 function budgetMarks(budgets, x) {
   let freeFrom = 0;
   return [...budgets].sort((a, b) => a.budget_limit - b.budget_limit).map(({ budget, budget_limit: limit }) => {
@@ -39,7 +41,8 @@ function budgetMarks(budgets, x) {
     const fits = x.at(limit) - halfWidth >= freeFrom;
     if (fits) freeFrom = x.at(limit) + halfWidth;
     return make('g.budget', null, make('title', null, `${budget}: up to ${format.error(limit)}`),
-      line('limit', x.at(limit), TOP - 3, x.at(limit), BOTTOM), fits && label(x.at(limit), TOP - 7, 'middle', budget));
+      line('limit', x.at(limit), TOP - 3, x.at(limit), BOTTOM),
+      label(x.at(limit), fits ? TOP - 7 : BOTTOM - 4, 'middle', budget));
   });
 }
 
@@ -49,7 +52,8 @@ export const saving = (point, exact) => `${format.percent(point.joules, exact.jo
 function dot(kind, point, plan, x, y) {
   const verified = point.bound == null ? '' : `, bound ${format.error(point.bound)}`;
   const words = `${point.id}: error ${format.error(point.error)}${verified}\n`
-    + `Predicted: ${format.scaled(point.joules, 'J')} in ${format.duration(point.seconds)}, ${saving(point, plan.exact)}`;
+    + `Predicted: ${format.scaled(point.joules, 'J')} in ${format.duration(point.seconds)}, `
+    + saving(point, plan.exact);
   const [cx, cy] = [x.at(point.error), y.at(point.joules)];
   const isShown = kind === 'exact' ? !plan.plans.some((each) => each.id === plan.plan) : point.id === plan.plan;
   return make(`g.${kind}`, null, make('title', null, words),

@@ -20,8 +20,8 @@ function deviceColour(device) {
 const decodesApart = (layer) => layer.decode && !isPlacedAlike(layer, layer.decode);
 
 /** A layer that decodes otherwise than it reads prompts is drawn in two halves. */
-const inPhases = (layer, colourOf) =>
-  (decodesApart(layer) ? `linear-gradient(90deg, ${colourOf(layer)} 50%, ${colourOf(layer.decode)} 0)` : colourOf(layer));
+const inPhases = (layer, colourOf) => (!decodesApart(layer) ? colourOf(layer)
+  : `linear-gradient(90deg, ${colourOf(layer)} 50%, ${colourOf(layer.decode)} 0)`);
 
 /** The ledger has a row for each plan, device and precision that a layer ran under. */
 function sumByLayer(rows) {
@@ -77,7 +77,8 @@ function layerMap(plan, energy) {
     `${tally(layers, 'device', 'on')} · ${tally(layers, 'precision', 'in')} · `,
     layers.some(decodesApart) && `decoding ${tally(layers.map((each) => each.decode ?? each), 'precision', 'in')} · `,
     !mostUj ? unused
-      : [energy ? 'most in ' : 'most predicted in ', make('bdi', null, ranked[0].name), ': ', describeEnergy(sums.get(ranked[0].name), totalUj)]);
+      : [energy ? 'most in ' : 'most predicted in ', make('bdi', null, ranked[0].name), ': ',
+        describeEnergy(sums.get(ranked[0].name), totalUj)]);
   const caption = make('div.caption.hint', null, overview());
   const details = plan.exact && make('div.details', null, budgetsOf(plan));
   const cells = layers.map((layer) => make(energyOf(layer) > fullUj ? 'i.broken' : 'i', {

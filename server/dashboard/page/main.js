@@ -56,7 +56,8 @@ async function getLayers(models, view, signal) {
       items.push({ model });
       continue;
     }
-    const version = JSON.stringify([view.budget, model.budget, model.plan, model.plans, model.exact_reason, !model.search]);
+    const version =
+      JSON.stringify([view.budget, model.budget, model.plan, model.plans, model.exact_reason, !model.search]);
     const known = plans.get(model.name);
     const plan = known?.version === version ? known.plan
       : await get(`models/${encodeURIComponent(model.name)}/plan`, { budget: view.budget }, signal);
