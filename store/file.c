@@ -86,7 +86,7 @@ static hg_status open_connection(hg_ledger_file *file, const hg_ledger_options *
 /* Gives its inode, or 0 if there is none. */
 static ino_t find_log(const char *file_path, size_t part, char path[PATH_MAX]) {
     struct stat about;
-    snprintf(path, PATH_MAX, "%s%s", file_path, log_suffixes[part]);
+    if (snprintf(path, PATH_MAX, "%s%s", file_path, log_suffixes[part]) >= PATH_MAX) *path = '\0';
     return stat(path, &about) == 0 ? about.st_ino : 0;
 }
 
