@@ -98,7 +98,8 @@ hg_status hg_rapl_init(hg_rapl *rapl, const char *folder, hg_error *err) {
     if (glob(pattern, 0, NULL, &found) == 0)
         for (size_t i = 0; i < found.gl_pathc && status == HG_OK; i++) status = add_zone(rapl, found.gl_pathv[i], err);
     globfree(&found);
-    if (status == HG_OK && !has_package(rapl)) status = hg_fail(err, HG_NOT_FOUND, "this host has no RAPL counter");
+    if (status == HG_OK && !has_package(rapl))
+        status = hg_fail(err, HG_NOT_FOUND, "there is no RAPL counter in %s", folder);
     if (status != HG_OK) hg_rapl_fini(rapl);
     return status;
 }

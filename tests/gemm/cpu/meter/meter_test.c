@@ -131,7 +131,7 @@ static void a_reset_or_a_failed_read_is_a_gap(void **state) {
 }
 
 static void the_model_says_why_it_stands_in(void **state) {
-    expect_model(open_folder(*state, "model"), "no RAPL counter");
+    expect_model(open_folder(*state, "model"), "no RAPL counter in /");
     add_zone(*state, "intel-rapl:0", "package-0\n", 0);
     expect_model(open_folder(*state, "model"), "no RAPL counter");
     add_zone(*state, "intel-rapl:0:0", "dram\n", 5);
