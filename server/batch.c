@@ -30,11 +30,11 @@ static void run_jobs(const hg_batch *batch, hg_job *const *jobs, size_t count) {
 static void charge(hg_charger *charger, const hg_run *run, hg_request *const *requests, size_t count) {
     for (size_t first = 0, together; first < count; first += together) {
         together = requests[first]->job.batch_jobs == count ? count : 1;
-        hg_member members[HG_MAX_BATCH];
+        hg_run_member members[HG_MAX_BATCH];
         uint64_t busy_ns[HG_MAX_DEVICES] = {0};
         for (size_t i = 0; i < together; i++) {
             hg_request *request = requests[first + i];
-            members[i] = (hg_member){request, .prefill_work = hg_max(request->input_bytes, 1)};
+            members[i] = (hg_run_member){request, .prefill_work = hg_max(request->input_bytes, 1)};
             for (size_t device = 0; device < HG_MAX_DEVICES; device++) busy_ns[device] += request->job.busy_ns[device];
         }
         hg_charger_charge(charger, run, busy_ns, members, together);

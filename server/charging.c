@@ -42,10 +42,10 @@ static double learn_fixed_ns(hg_charger *charger, double run_ns, double work) {
     return fmax(fixed_ns, 0);
 }
 
-static double work_of(const hg_member *member) { return (double)(member->prefill_work + member->decode_work); }
+static double work_of(const hg_run_member *member) { return (double)(member->prefill_work + member->decode_work); }
 
 static void charge_member(const hg_charger *charger, const hg_run *run, const uint64_t busy_ns[HG_MAX_DEVICES],
-                          const hg_member *member, double share) {
+                          const hg_run_member *member, double share) {
     hg_request *request = member->request;
     hg_charge charge = {&request->tab, &request->row, .decode_share = (double)member->decode_work / work_of(member)};
     for (size_t i = 0; i < HG_MAX_DEVICES; i++)
@@ -54,7 +54,7 @@ static void charge_member(const hg_charger *charger, const hg_run *run, const ui
 }
 
 void hg_charger_charge(hg_charger *charger, const hg_run *run, const uint64_t busy_ns[HG_MAX_DEVICES],
-                       const hg_member *members, size_t count) {
+                       const hg_run_member *members, size_t count) {
     double run_ns = 0, work = 0;
     for (size_t i = 0; i < HG_MAX_DEVICES; i++) run_ns += (double)busy_ns[i];
     if (run_ns == 0) return;
@@ -67,7 +67,7 @@ void hg_charger_charge(hg_charger *charger, const hg_run *run, const uint64_t bu
     for (size_t i = 0; i < count; i++) work += work_of(&members[i]);
     bool is_whole = members[0].request->job.status == HG_OK;
     double fixed_share = is_whole ? learn_fixed_ns(charger, run_ns, work) / run_ns : 0;
-    for (const hg_member *each = members; each < members + count; each++)
+    for (const hg_run_member *each = members; each < members + count; each++)
         charge_member(charger, run, busy_ns, each,
                       fixed_share / (double)count + (1 - fixed_share) * work_of(each) / work);
 }

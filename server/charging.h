@@ -27,12 +27,12 @@ void hg_charger_init(hg_charger *charger, hg_accounts *accounts, const char *mod
 typedef struct {
     hg_request *request;
     size_t prefill_work, decode_work;
-} hg_member;
+} hg_run_member;
 
 /*   hg_charger_begin -> the run -> hg_charger_charge... -> hg_charger_end */
 void hg_charger_begin(hg_charger *charger, hg_run *run);
 /* For members that ran together, in a run that has its `end_ns`. What a run costs whatever is in it, such as streaming
  * the weights, is shared equally, and the rest by work. With no member, the time is the server's own. */
 void hg_charger_charge(hg_charger *charger, const hg_run *run, const uint64_t busy_ns[HG_MAX_DEVICES],
-                       const hg_member *members, size_t count);
+                       const hg_run_member *members, size_t count);
 void hg_charger_end(hg_charger *charger, hg_run *run);

@@ -120,7 +120,7 @@ static void sample(hg_meters *meters, size_t index) {
     gauge *each = &meters->gauges[index];
     hg_error failure;
     totals now = read_totals(meters, index, &failure), last = each->last;
-    hg_reading reading = {
+    hg_meter_reading reading = {
         .time_ns = hg_now_ns(),
         .time_us = hg_wall_us(),
         .has_energy = last.has_energy && now.has_energy && now.energy_uj > last.energy_uj,

@@ -47,12 +47,12 @@ static void let_ended_go(hg_stepper *stepper, hg_request_queue *ended) {
 /* A step that failed says nothing of its members, so all who waited for it share it. */
 static void charge(const hg_request_queue *taken, hg_charger *charger, const hg_run *run, const uint64_t *busy_ns,
                    bool has_failed) {
-    hg_member members[HG_MAX_BATCH];
+    hg_run_member members[HG_MAX_BATCH];
     size_t count = 0;
     for (hg_request *each = taken->first; each; each = each->next) {
         hg_step_part part = has_failed ? (hg_step_part){.prefill_share = 1} : each->step;
         if (part.prefill_share || part.decode_share)
-            members[count++] = (hg_member){each, part.prefill_share, part.decode_share};
+            members[count++] = (hg_run_member){each, part.prefill_share, part.decode_share};
     }
     hg_charger_charge(charger, run, busy_ns, members, count);
     for (size_t i = 0; i < count; i++) {

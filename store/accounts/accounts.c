@@ -92,7 +92,7 @@ static bool may_close_oldest(const hg_accounts *accounts, size_t meter) {
     return true;
 }
 
-bool hg_accounts_read(hg_accounts *accounts, size_t meter, const hg_reading *reading) {
+bool hg_accounts_read(hg_accounts *accounts, size_t meter, const hg_meter_reading *reading) {
     hg_account *account = &accounts->accounts[meter];
     hg_period *next = period_create(reading->time_ns, reading->time_us);
     if (!next) return false;

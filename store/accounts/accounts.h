@@ -78,7 +78,7 @@ typedef struct {
     /* Of the host's meter, CPU time: of this process, of those of its threads that compute, and of all others. */
     bool has_cpu_times;
     uint64_t process_ns, compute_ns, others_ns;
-} hg_reading;
+} hg_meter_reading;
 
 /* Ends the meter's window, and closes those that no run holds open. False if it lacks memory and took nothing. */
-bool hg_accounts_read(hg_accounts *accounts, size_t meter, const hg_reading *reading);
+bool hg_accounts_read(hg_accounts *accounts, size_t meter, const hg_meter_reading *reading);

@@ -33,16 +33,16 @@ typedef struct {
     hg_tab *tab;
     hg_deployment *deployment;
     uint64_t busy_ns, decode_ns;
-} hg_entry;
+} hg_period_entry;
 
 /* A window that has not been split. The last is still open, and has no reading. */
 typedef struct hg_period {
     struct hg_period *next;
     uint64_t start_ns;
     int64_t started_us;
-    hg_reading reading;
+    hg_meter_reading reading;
     uint64_t server_ns;
-    hg_entry *entries;
+    hg_period_entry *entries;
     size_t entry_count, entry_capacity;
 } hg_period;
 

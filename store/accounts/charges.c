@@ -101,21 +101,21 @@ static hg_tab *tab_create(const hg_ledger_row *row, size_t meter_count) {
 }
 
 /* A text comes back at every token, and would otherwise fill the period with entries. */
-static hg_entry *find_entry(hg_period *period, hg_tab *tab, hg_deployment *deployment, size_t meter) {
+static hg_period_entry *find_entry(hg_period *period, hg_tab *tab, hg_deployment *deployment, size_t meter) {
     size_t last = tab->last_entries[meter];
     if (last < period->entry_count && period->entries[last].tab == tab &&
         period->entries[last].deployment == deployment)
         return &period->entries[last];
     if (period->entry_count == period->entry_capacity) {
         size_t capacity = hg_max(2 * period->entry_capacity, 16);
-        hg_entry *entries = reallocarray(period->entries, capacity, sizeof *entries);
+        hg_period_entry *entries = reallocarray(period->entries, capacity, sizeof *entries);
         if (!entries) return NULL;
         period->entries = entries;
         period->entry_capacity = capacity;
     }
     tab->entry_count++;
     tab->last_entries[meter] = period->entry_count;
-    period->entries[period->entry_count] = (hg_entry){.tab = tab, .deployment = deployment};
+    period->entries[period->entry_count] = (hg_period_entry){.tab = tab, .deployment = deployment};
     return &period->entries[period->entry_count++];
 }
 
@@ -129,7 +129,7 @@ static void enter(hg_account *account, const hg_run *run, hg_tab *tab, const hg_
         if (until_ns <= from_ns) continue;
         uint64_t busy_ns = hg_deal(&time, until_ns - from_ns);
         from_ns = until_ns;
-        hg_entry *entry = tab && busy_ns ? find_entry(period, tab, run->deployment, meter) : NULL;
+        hg_period_entry *entry = tab && busy_ns ? find_entry(period, tab, run->deployment, meter) : NULL;
         *(entry ? &entry->busy_ns : &period->server_ns) += busy_ns;
         if (entry) entry->decode_ns += (uint64_t)(charge->decode_share * (double)busy_ns);
     }

@@ -7,11 +7,11 @@
 
 /* A run's busy time is elapsed time, which is too long when its threads had to wait for a core, or when two runs
  * overlapped on a card. */
-static hg_usage find_usage(const hg_period *period, uint64_t requests_ns) {
-    const hg_reading *reading = &period->reading;
-    hg_usage usage = {.duration_ns = reading->time_ns - period->start_ns,
-                      .has_energy = reading->has_energy,
-                      .energy_uj = reading->energy_uj};
+static hg_meter_usage find_usage(const hg_period *period, uint64_t requests_ns) {
+    const hg_meter_reading *reading = &period->reading;
+    hg_meter_usage usage = {.duration_ns = reading->time_ns - period->start_ns,
+                            .has_energy = reading->has_energy,
+                            .energy_uj = reading->energy_uj};
     uint64_t runs_ns = requests_ns + period->server_ns;
     /* Compared unsigned, so that a thread's clock that has gone back sets no limit. */
     uint64_t compute_ns = reading->compute_ns < reading->process_ns ? reading->compute_ns : reading->process_ns;
@@ -52,7 +52,7 @@ static hg_settlement *settlement_of(hg_split *split, hg_tab *tab) {
     return tab->settlement;
 }
 
-static void charge_entry(hg_split *split, const hg_entry *entry, size_t meter, bool is_modelled) {
+static void charge_entry(hg_split *split, const hg_period_entry *entry, size_t meter, bool is_modelled) {
     hg_tab *tab = entry->tab;
     int64_t energy_uj = hg_deal(&entry->deployment->energy, entry->busy_ns);
     hg_share *share = hg_share_of(tab->shares, &tab->share_count, meter);
@@ -107,7 +107,7 @@ bool hg_split_init(hg_split *split, hg_accounts *accounts, size_t meter) {
     uint64_t requests_ns = add_up_deployments(accounts, period);
     if (!make_room(split, accounts, period)) return false;
 
-    hg_usage usage = find_usage(period, requests_ns);
+    hg_meter_usage usage = find_usage(period, requests_ns);
     if (requests_ns)
         account->lost_share = (account->lost_share + 1 - (double)usage.requests_ns / (double)requests_ns) / 2;
     hg_meter_window *window = &split->closing.window;

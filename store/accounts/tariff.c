@@ -11,9 +11,9 @@ static const double fade = 0.8;
 
 static double microjoules(double watts, uint64_t time_ns) { return watts * (double)time_ns / 1000; }
 
-static uint64_t busy_ns(const hg_usage *usage) { return usage->requests_ns + usage->server_ns + usage->other_ns; }
+static uint64_t busy_ns(const hg_meter_usage *usage) { return usage->requests_ns + usage->server_ns + usage->other_ns; }
 
-bool hg_tariff_finds_quiet(const hg_tariff *tariff, const hg_usage *usage) {
+bool hg_tariff_finds_quiet(const hg_tariff *tariff, const hg_meter_usage *usage) {
     double quiet_ns = quiet_share * (double)usage->duration_ns;
     if ((double)(usage->requests_ns + usage->server_ns) >= quiet_ns) return false;
     /* A host with many cores is never still. */
@@ -28,14 +28,14 @@ typedef struct {
     double idle_uj, work_uj;
 } parts;
 
-static parts expect(const hg_tariff *tariff, const hg_usage *usage) {
+static parts expect(const hg_tariff *tariff, const hg_meter_usage *usage) {
     return (parts){microjoules(tariff->idle_watts, usage->duration_ns),
                    microjoules(tariff->busy_watts, busy_ns(usage))};
 }
 
 /* Taking the draw at rest from the reading is right only when that draw is known and the work stands out from its
  * noise. Otherwise it would often leave nothing, and work is never free: the estimates' proportions then decide. */
-static parts divide(const hg_tariff *tariff, const hg_usage *usage, bool is_quiet) {
+static parts divide(const hg_tariff *tariff, const hg_meter_usage *usage, bool is_quiet) {
     parts expected = expect(tariff, usage);
     double meter_uj = (double)usage->energy_uj;
     double work_uj = meter_uj * expected.work_uj / fmax(expected.work_uj + expected.idle_uj, 1);
@@ -57,7 +57,7 @@ static void learn_rest(hg_tariff *tariff, double watts) {
     tariff->has_seen_rest = true;
 }
 
-static void learn(hg_tariff *tariff, const hg_usage *usage, bool is_quiet, parts found) {
+static void learn(hg_tariff *tariff, const hg_meter_usage *usage, bool is_quiet, parts found) {
     double seconds = (double)usage->duration_ns / 1e9;
     /* A counter lags and clocks fall slowly, so the first quiet window still holds some of the work before it. */
     if (is_quiet && tariff->was_quiet) learn_rest(tariff, ((double)usage->energy_uj - found.work_uj) / 1e6 / seconds);
@@ -75,7 +75,7 @@ static void learn(hg_tariff *tariff, const hg_usage *usage, bool is_quiet, parts
     tariff->is_metered = true;
 }
 
-void hg_tariff_split(hg_tariff *tariff, const hg_usage *usage, hg_meter_window *window) {
+void hg_tariff_split(hg_tariff *tariff, const hg_meter_usage *usage, hg_meter_window *window) {
     bool is_quiet = hg_tariff_finds_quiet(tariff, usage);
     parts found = usage->has_energy ? divide(tariff, usage, is_quiet) : expect(tariff, usage);
     int64_t work_uj = llround(found.work_uj), idle_uj = llround(found.idle_uj);

@@ -25,10 +25,10 @@ typedef struct {
     uint64_t duration_ns, requests_ns, server_ns, other_ns;
     bool has_energy; /* if not, the tariff's watts stand in */
     int64_t energy_uj;
-} hg_usage;
+} hg_meter_usage;
 
 /* Whether there was too little work to stand out from the draw at rest. */
-bool hg_tariff_finds_quiet(const hg_tariff *tariff, const hg_usage *usage);
+bool hg_tariff_finds_quiet(const hg_tariff *tariff, const hg_meter_usage *usage);
 
 /* Fills the window's five energies, and then learns from it. */
-void hg_tariff_split(hg_tariff *tariff, const hg_usage *usage, hg_meter_window *window);
+void hg_tariff_split(hg_tariff *tariff, const hg_meter_usage *usage, hg_meter_window *window);

@@ -69,7 +69,7 @@ static hg_status read_request(hg_openai_call *call, hg_fields *body, bool transl
     hg_field_require(body, "file");
     *transcription = (hg_transcription){.translates = translates, .on_segment = on_segment, .context = call};
     transcription->language = hg_field_string(body, "language");
-    transcription->prompt = hg_json_span(hg_field_typed(body, "prompt", JSON_STRING));
+    transcription->prompt = hg_openai_span(hg_field_typed(body, "prompt", JSON_STRING));
     transcription->temperature = (float)hg_field_number(body, "temperature", 0, 1, 0);
     /* At 0 a window may still be drawn again, warmer, and the same request should get the same answer. */
     if (transcription->temperature > 0 || hg_field(body, "seed")) transcription->seed = hg_openai_read_seed(body);

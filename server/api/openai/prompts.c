@@ -62,7 +62,7 @@ static hg_status read_ids(hg_openai_call *call, const char *param, const json_t 
 
 static hg_status read_prompt(hg_openai_call *call, const char *param, const json_t *value, const hg_prompt_rules *rules,
                              hg_prompt *out) {
-    if (json_is_string(value)) return hg_openai_encode(call, param, hg_json_span(value), (hg_span){0}, rules, out);
+    if (json_is_string(value)) return hg_openai_encode(call, param, hg_openai_span(value), (hg_span){0}, rules, out);
     if (json_array_size(value)) return read_ids(call, param, value, rules, out);
     return hg_openai_refuse(&call->fault, "invalid_value", param,
                             "\"%s\" is %s: expected a string, or an array of token ids", param,

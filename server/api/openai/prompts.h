@@ -27,6 +27,6 @@ HG_MUST_CHECK hg_status hg_openai_read_prompts(hg_openai_call *call, hg_fields *
 HG_MUST_CHECK hg_status hg_openai_encode(hg_openai_call *call, const char *param, hg_span text, hg_span pair,
                                          const hg_prompt_rules *rules, hg_prompt *out);
 
-static inline hg_span hg_json_span(const json_t *string) {
+static inline hg_span hg_openai_span(const json_t *string) {
     return (hg_span){json_string_value(string), json_string_length(string)};
 }

@@ -29,7 +29,7 @@ static hg_status read_document(hg_openai_call *call, const json_t *item, const c
         return hg_openai_refuse(&call->fault, "invalid_type", param,
                                 "\"%s\" is %s: expected a string, or an object with only a \"text\"", param,
                                 hg_value_describe(item).text);
-    *text = hg_json_span(string);
+    *text = hg_openai_span(string);
     if (keeps_text) text->data = hg_arena_text(&call->request.arena, text->data, text->bytes, &call->fault.error);
     return text->data ? HG_OK : HG_NO_MEMORY;
 }
@@ -80,7 +80,7 @@ static hg_status read_request(hg_openai_call *call, hg_fields *body) {
         hg_field_expected(body, "query", "at most %d bytes, with so many documents",
                           (int)(MAX_REPEATED_QUERY_BYTES / count));
     HG_TRY(call->fault.status);
-    return read_pairs(call, hg_json_span(query), list, &rules, returns_documents);
+    return read_pairs(call, hg_openai_span(query), list, &rules, returns_documents);
 }
 
 static int better_first(const void *a, const void *b) {

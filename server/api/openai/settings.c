@@ -71,7 +71,7 @@ static hg_status read_stops(hg_openai_call *call, hg_fields *body, hg_stops *out
         if (!json_string_length(stop) || json_string_length(stop) > HG_MAX_STOP_BYTES)
             return hg_fail(err, HG_INVALID, "\"stop\" has %s: expected strings of 1 to %d bytes",
                            hg_value_describe(stop).text, HG_MAX_STOP_BYTES);
-        HG_TRY(hg_stops_add(out, hg_json_span(stop), &call->request.arena, err));
+        HG_TRY(hg_stops_add(out, hg_openai_span(stop), &call->request.arena, err));
     }
     return HG_OK;
 }

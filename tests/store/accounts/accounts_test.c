@@ -99,7 +99,7 @@ static int world_destroy(void **state) {
     return 0;
 }
 
-static void read_meter(world *self, size_t meter, hg_reading reading) {
+static void read_meter(world *self, size_t meter, hg_meter_reading reading) {
     reading.time_ns = self->now_ns;
     reading.time_us = (int64_t)(self->now_ns / 1000) + self->clock_offset_us;
     reading.has_energy = reading.energy_uj > 0;
@@ -110,7 +110,7 @@ static void read_meter(world *self, size_t meter, hg_reading reading) {
 
 static void pass_second(world *self, size_t meter, int64_t joules) {
     self->now_ns += 1000 * MS;
-    read_meter(self, meter, (hg_reading){.energy_uj = joules * JOULE});
+    read_meter(self, meter, (hg_meter_reading){.energy_uj = joules * JOULE});
 }
 
 static void begin(world *self, hg_run *run, size_t deployment, uint32_t meter_set) {
@@ -197,7 +197,7 @@ static void time_spent_waiting_for_a_core_is_not_charged(void **state) {
     release(self, 0);
     read_meter(
         self, CPU,
-        (hg_reading){
+        (hg_meter_reading){
             .energy_uj = 40 * (int64_t)JOULE, .compute_ns = 500 * MS, .process_ns = 1000 * MS, .others_ns = 1000 * MS});
     assert_int_equal(self->requests[0].energy_uj[CPU], 5 * JOULE);
     assert_int_equal(self->totals[CPU].server_uj, 5 * JOULE);
@@ -224,10 +224,10 @@ static void read_at_random(world *self, size_t meter) {
     if (!below(self, 20)) self->clock_offset_us = (int64_t)below(self, UINT64_C(1) << 40);
     bool has_energy = meter != SIMULATED && below(self, 10);
     read_meter(self, meter,
-               (hg_reading){.energy_uj = has_energy ? (int64_t)any_size(self, 900 * (uint64_t)JOULE) : 0,
-                            .process_ns = any_size(self, 9000 * MS),
-                            .compute_ns = any_size(self, 9000 * MS) - 20 * MS, /* its clock may go back */
-                            .others_ns = meter == CPU ? any_size(self, 9000 * MS) : 0});
+               (hg_meter_reading){.energy_uj = has_energy ? (int64_t)any_size(self, 900 * (uint64_t)JOULE) : 0,
+                                  .process_ns = any_size(self, 9000 * MS),
+                                  .compute_ns = any_size(self, 9000 * MS) - 20 * MS, /* its clock may go back */
+                                  .others_ns = meter == CPU ? any_size(self, 9000 * MS) : 0});
 }
 
 static void end_at_random(world *self, hg_run *run, size_t first_request, int64_t *charged_ns) {

@@ -6,8 +6,8 @@ enum { MS = 1000 * 1000, JOULE = 1000 * 1000 };
 
 static hg_meter_window split(hg_tariff *tariff, double joules, uint64_t requests_ms, uint64_t server_ms,
                              uint64_t other_ms) {
-    hg_usage usage = {UINT64_C(1000) * MS, requests_ms * MS, server_ms * MS,
-                      other_ms * MS,       joules > 0,       (int64_t)(joules * JOULE)};
+    hg_meter_usage usage = {UINT64_C(1000) * MS, requests_ms * MS, server_ms * MS,
+                            other_ms * MS,       joules > 0,       (int64_t)(joules * JOULE)};
     hg_meter_window window;
     hg_tariff_split(tariff, &usage, &window);
     return window;
