@@ -45,7 +45,20 @@ static void write_placement(hg_text *out, const setting *at, const char *before,
                   hg_precision_name(placement.precision));
 }
 
-static void write_plan(hg_text *out, const setting *at, const hg_verified_plan *entry) {
+/* Over a plan's claims and what they hold for, to tell a file that was edited. It is no signature. */
+static hg_fingerprint_text seal_of(const hg_book_key *key, const hg_verified_plan *entry) {
+    char claims[256];
+    const int length =
+        snprintf(claims, sizeof claims, "%s %.17g %.17g %zu %d %.17g %.9g %.9g", entry->plan.id, entry->error,
+                 entry->bound, entry->sample_count, (int)key->measure, key->max_ns, entry->cost.joules, entry->cost.ns);
+    hg_fingerprint seal = key->model;
+    hg_fingerprint_add(&seal, claims, hg_min(length, sizeof claims));
+    hg_fingerprint_add(&seal, key->hardware.text, strlen(key->hardware.text));
+    hg_fingerprint_add(&seal, &key->samples, sizeof key->samples);
+    return hg_fingerprint_format(&seal);
+}
+
+static void write_plan(hg_text *out, const setting *at, const hg_book_key *key, const hg_verified_plan *entry) {
     const hg_plan *plan = &entry->plan;
     hg_text_quote(out, "\n    {\"id\": ", plan->id);
     write_number(out, ", \"error\": ", entry->error);
@@ -58,7 +71,8 @@ static void write_plan(hg_text *out, const setting *at, const hg_verified_plan *
             write_placement(out, at, layer ? ", " : "", hg_plan_placement(plan, phase, layer));
         hg_text_print(out, "]");
     }
-    write_cost(out, ",\n     ", entry->cost);
+    hg_text_quote(out, ",\n     \"seal\": ", seal_of(key, entry).text);
+    write_cost(out, ", ", entry->cost);
 }
 
 static void write_layers(hg_text *out, const setting *at, const hg_book *book) {
@@ -106,7 +120,7 @@ hg_status hg_plan_file_write(const hg_book *book, const hg_model *model, const h
     hg_text_print(&text, "],\n  \"plans\": [");
     for (size_t i = 0; i < book->plan_count; i++) {
         if (i) hg_text_print(&text, ",");
-        write_plan(&text, &at, &book->plans[i]);
+        write_plan(&text, &at, &book->key, &book->plans[i]);
     }
     hg_text_print(&text, "],\n  \"curve\": [");
     for (size_t i = 0; i < book->curve_count; i++) {
@@ -199,7 +213,7 @@ static hg_status read_plan(const setting *at, const json_t *object, hg_book *boo
     if (decode) HG_TRY(read_placements(at, decode, &book->arena, &plan->decode_layers));
     if (json_is_true(json_object_get(object, "calibrated"))) plan->calibration = book->calibration;
     hg_plan_name(plan, at->layer_count, at->devices);
-    if (strcmp(plan->id, text_of(object, "id")) != 0 || out->bound < out->error) out->bound = INFINITY;
+    if (strcmp(seal_of(&book->key, out).text, text_of(object, "seal")) != 0) out->bound = INFINITY;
     return HG_OK;
 }
 

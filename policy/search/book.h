@@ -67,6 +67,7 @@ typedef struct {
     hg_curve_point *curve;        /* by rising error */
     hg_alternative *alternatives; /* by layer */
     size_t plan_count, verdict_count, curve_count, alternative_count;
+    bool was_short_of_memory; /* in its search, so that more might give other verdicts. No file keeps this */
 } hg_book;
 
 /* Fills `model` and `hardware`, and leaves the rest. It reads all of the model's weights, and its folder's

@@ -9,6 +9,8 @@
 
 enum { FRONTIER_PLANS = 128, MOST_TRIALS = FRONTIER_PLANS + HG_MAX_DEVICES * HG_PRECISION_COUNT };
 static const double least_saving = 0.01; /* that is worth a run, as a share of the cost */
+static const double least_step =
+    0.025; /* that is worth more error, and one more engine, than a tighter budget's plan */
 /* How much of a budget each try aims at while none has passed. On the held-out samples, each is one more chance of a
  * false pass. */
 static const double aims[] = {1, 0.95, 0.75, 0.4};
@@ -25,6 +27,7 @@ typedef struct {
     hg_searcher *searcher;
     trial *trials;
     trial *frontier[FRONTIER_PLANS];
+    const trial *entered; /* in the book, last */
     size_t trial_count;
     int frontier_count;
 } chooser;
@@ -82,7 +85,9 @@ static hg_status try_uniform_plans(chooser *self) {
             hg_searcher_place(searcher, &plan, layer, format->placement);
         const hg_prediction prediction = hg_costs_predict(searcher->costs, &plan);
         format->uniform_error = INFINITY;
-        if (!prediction.is_possible || !fits_memory(searcher->request, &prediction)) continue;
+        const bool fits = fits_memory(searcher->request, &prediction);
+        searcher->book->was_short_of_memory |= prediction.is_possible && !fits;
+        if (!prediction.is_possible || !fits) continue;
         trial *uniform = trial_of(self, plan, prediction.total);
         uniform->is_uniform = true;
         searcher->share = (double)i / (double)searcher->format_count;
@@ -155,8 +160,9 @@ static hg_status bisect(chooser *self, double limit, bool is_held_out, int *at) 
     return HG_OK;
 }
 
-static hg_status judge_frontier(chooser *self, double limit) {
-    if (!self->frontier_count) return HG_OK;
+static hg_status judge_frontier(chooser *self, double limit, const trial *passed) {
+    if (!self->frontier_count || !improves_on(self, self->frontier[self->frontier_count - 1], passed, least_step))
+        return HG_OK;
     int at = last_within(self, -1, self->frontier_count, hg_as_errors_add(self->searcher, limit));
     HG_TRY(bisect(self, limit, false, &at));
     return bisect(self, limit, true, &at);
@@ -200,16 +206,27 @@ static void explain_exact(const chooser *self, hg_error *reason) {
         hg_error_set(reason, "no plan that fits in memory is cheaper than f32 on this hardware");
 }
 
+static bool is_beaten_by_a_uniform_plan(const chooser *self, const trial *chosen, double limit) {
+    for (const trial *each = self->trials; each < self->trials + self->trial_count; each++)
+        if (each->is_uniform && each->is_judged && hg_evidence_mean(&each->held_out) <= limit &&
+            improves_on(self, each, chosen, 0))
+            return true;
+    return false;
+}
+
 static hg_status enter_choice(chooser *self, hg_verdict *verdict) {
     hg_searcher *searcher = self->searcher;
     hg_book *book = searcher->book;
-    const trial *best = cheapest_inside(self, hg_budget_limit(verdict->budget, book->key.measure));
+    const double limit = hg_budget_limit(verdict->budget, book->key.measure);
+    const trial *best = cheapest_inside(self, limit), *tighter = self->entered;
     if (!best) {
         explain_exact(self, &verdict->reason);
         return HG_OK;
     }
-    for (size_t i = 0; i < book->plan_count; i++)
-        if (strcmp(book->plans[i].plan.id, best->plan.id) == 0) return HG_OK;
+    if (best == tighter ||
+        (!improves_on(self, best, tighter, least_step) && !is_beaten_by_a_uniform_plan(self, tighter, limit)))
+        return HG_OK;
+    self->entered = best;
     hg_verified_plan *entry = &book->plans[book->plan_count];
     *entry = (hg_verified_plan){.cost = best->cost,
                                 hg_evidence_mean(&best->held_out),
@@ -252,7 +269,7 @@ hg_status hg_searcher_choose(hg_searcher *searcher) {
     for (size_t i = 0; i < book->verdict_count; i++) {
         searcher->share = (double)i / (double)book->verdict_count;
         const double limit = hg_budget_limit(book->verdicts[i].budget, book->key.measure);
-        HG_TRY(judge_frontier(&self, limit));
+        HG_TRY(judge_frontier(&self, limit, cheapest_inside(&self, limit)));
         HG_TRY(judge_uniform_plans(&self, limit));
     }
     for (size_t i = 0; i < book->verdict_count; i++) HG_TRY(enter_choice(&self, &book->verdicts[i]));

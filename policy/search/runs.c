@@ -160,6 +160,7 @@ hg_status hg_searcher_run(hg_searcher *self, const hg_plan *plan, const hg_exam 
         status = run_once(self, plan, exam, count, out, kept);
     if (status != HG_NO_MEMORY && status != HG_UNSUPPORTED) return status;
     self->refusal = *self->err;
+    self->book->was_short_of_memory |= status == HG_NO_MEMORY;
     hg_evidence_add(out, &(hg_deviation){{true}, {INFINITY}});
     return hg_searcher_tell(self);
 }

@@ -6,8 +6,10 @@
 #include "server/planning/archive.h"
 
 enum { MOST_SKIPS_NAMED = 20 };
-/* MiniLM's plans had up to a fifth more error on other sentences than their bounds on the built-in ones. */
-static const double stock_text_margin = 0.25;
+/* Samples of our own only stand in for a user's. On other text, plans' errors passed their bounds by up to a fifth for
+ * MiniLM, and by half for GPT-2. */
+static const double stand_in_margins[HG_SUBJECT_WHISPER + 1] = {
+    [HG_SUBJECT_ENCODER] = 0.25, [HG_SUBJECT_DECODER] = 0.5};
 
 hg_status hg_research_subject(const hg_planning_options *options, const hg_lane *lane, hg_memory_budget *memory,
                               hg_subject *out, hg_error *err) {
@@ -141,21 +143,20 @@ static hg_status run(hg_research *self, search_function *search, hg_book *book, 
     for (size_t i = 0; i < setting->devices->count; i++)
         free_bytes[i] = hg_fit_weight_room(&(hg_machine){setting->devices, .host_budget = subject->memory}, i);
     const double seconds = setting->options->search_seconds;
-    const hg_search_request request = {
-        subject,
-        setting->devices,
-        setting->exact,
-        is_live ? setting->live_samples : &self->samples,
-        tables,
-        .cost_seconds = seconds > 0 ? fmin(seconds / 20, HG_COST_SECONDS) : 0,
-        .free_bytes = free_bytes,
-        .margin = is_invented && hg_subject_kind_of(subject) == HG_SUBJECT_ENCODER ? stock_text_margin : 0,
-        .budgets = self->budgets,
-        .budget_count = self->budget_count,
-        .seconds = seconds,
-        .on_progress = pass_progress,
-        .on_skip = name_skipped,
-        .context = self};
+    const hg_search_request request = {subject,
+                                       setting->devices,
+                                       setting->exact,
+                                       is_live ? setting->live_samples : &self->samples,
+                                       tables,
+                                       .cost_seconds = seconds > 0 ? fmin(seconds / 20, HG_COST_SECONDS) : 0,
+                                       .free_bytes = free_bytes,
+                                       .margin = is_invented ? stand_in_margins[hg_subject_kind_of(subject)] : 0,
+                                       .budgets = self->budgets,
+                                       .budget_count = self->budget_count,
+                                       .seconds = seconds,
+                                       .on_progress = pass_progress,
+                                       .on_skip = name_skipped,
+                                       .context = self};
     HG_TRY(search(&request, book, err));
     /* A table that was measured in haste is not kept for other searches. */
     const bool is_hasty = request.cost_seconds > 0 && request.cost_seconds < HG_COST_SECONDS;
@@ -176,7 +177,10 @@ static hg_status store(hg_research *self, const hg_book *book, hg_error *err) {
 hg_status hg_research_search(hg_research *self, hg_book *book, hg_error *err) {
     *book = (hg_book){.key = self->key};
     HG_TRY(run(self, hg_search, book, err));
-    if (book->alternative_count && store(self, book, err) != HG_OK)
+    bool is_final = book->alternative_count > 0;
+    for (size_t i = 0; book->was_short_of_memory && i < book->verdict_count; i++)
+        is_final &= !book->verdicts[i].reason.text[0];
+    if (is_final && store(self, book, err) != HG_OK)
         hg_log(HG_LOG_WARNING, "the plans of %s are not stored: %s", name_of(self), err->text);
     return HG_OK;
 }

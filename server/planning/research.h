@@ -45,7 +45,8 @@ void hg_research_fini(hg_research *research);
 /* Both fill a zeroed book, which the caller finishes. With no samples, objective, limit or measure of the operator's,
  * the latest stored book will do, whatever it was made from. HG_NOT_FOUND if there is none. */
 HG_MUST_CHECK hg_status hg_research_recall(hg_research *research, hg_book *book, hg_error *err);
-/* It stores the book too, unless there were too few samples. A failure to store is only logged. */
+/* It stores the book too, unless there were too few samples, or a budget stays exact and memory was short. A failure to
+ * store is only logged. */
 HG_MUST_CHECK hg_status hg_research_search(hg_research *research, hg_book *book, hg_error *err);
 /* The same for an imported book, whose plans it measures afresh if one has no bound, or there is a folder of samples
  * other than theirs. HG_INVALID, with nothing stored, if no plan has a bound in the end. */

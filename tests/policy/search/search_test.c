@@ -162,6 +162,25 @@ static void only_the_held_out_samples_give_a_bound(void **state) {
     quest_close(&q);
 }
 
+/* The wide layer is nearly all of the cost, and the narrow one nearly all of the error. */
+static void a_slight_saving_does_not_buy_more_error(void **state) {
+    quest q;
+    quest_open(&q, *state,
+               "input x FP32[N,64]; a = MatMul(x, FP32[64,8]~1); b = MatMul(Tanh(x), FP32[64,1024]~1e-4);"
+               "y = Concat<axis=1>(a, b); output y FP32[N,1032]");
+    add_samples(&q, 16, usual);
+    expect_ok(try_search(&q, (hg_budget[]){fine, middling, loose}, 3), &q.b.err);
+    assert_non_null(hg_book_choose(&q.book, fine));
+    assert_ptr_equal(hg_book_choose(&q.book, middling), hg_book_choose(&q.book, fine));
+    /* But no plan may cost more than a uniform one that fits. */
+    assert_int_equal(strncmp(hg_book_choose(&q.book, loose)->plan.id, "cpu-w4", 6), 0);
+    q.request.free_bytes = &(size_t){1};
+    search_all(&q);
+    expect_exact(&q.book, loose, "fits in memory");
+    assert_true(q.book.was_short_of_memory);
+    quest_close(&q);
+}
+
 static void a_margin_widens_the_bound(void **state) {
     quest q;
     quest_open(&q, *state, lopsided);
@@ -293,6 +312,11 @@ static void a_file_claims_only_what_was_verified_here(void **state) {
     expect_ok(import(&q, file, "{}", "{'layers': ['cpu:w4', 'cpu:w4', 'cpu:w4', 'cpu:f32']}"), err);
     expect_exact(&q.book, fine, "verified here");
     assert_non_null(hg_book_choose(&q.book, middling));
+    static const char *const edits[][2] = {{"{}", "{'bound': 1e-9, 'error': 0}"}, {"{'measure': 'kl'}", "{}"}};
+    for (size_t i = 0; i < HG_COUNT(edits); i++) {
+        expect_ok(import(&q, file, edits[i][0], edits[i][1]), err);
+        assert_true(isinf(q.book.plans[0].bound));
+    }
     expect_ok(import(&q, file, "{'hardware': 'other'}", "{'layers': ['cpu:w4', 'cpu:w4', 'cpu:w4', 'cuda:0:f16']}"),
               err);
     assert_true(q.book.plan_count == 2 && !q.book.curve_count && !q.book.alternative_count);
@@ -369,6 +393,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(each_budget_gets_the_cheapest_plan_inside_it),
         scratch_test(only_the_held_out_samples_give_a_bound),
+        scratch_test(a_slight_saving_does_not_buy_more_error),
         scratch_test(a_margin_widens_the_bound),
         scratch_test(a_latency_limit_holds),
         scratch_test(with_nothing_to_go_on_it_stays_exact),
