@@ -16,3 +16,13 @@ typedef struct {
     const float *steps;                 /* for each direction: what one of its loadings counts in */
     const int8_t *loadings;             /* [input][direction] */
 } hg_moments;
+
+/* The share of an input's mean square that the directions do not explain. */
+static inline double hg_moments_rest(const hg_moments *moments, int64_t input) {
+    double rest = 1;
+    for (int64_t d = 0; d < moments->directions; d++) {
+        const double loading = moments->loadings[input * moments->directions + d] * (double)moments->steps[d];
+        rest -= loading * loading;
+    }
+    return rest > 0 ? rest : 0;
+}

@@ -7,7 +7,7 @@
 
 #include "base/mix.h"
 
-enum { DIRECTIONS = 64, LONGEST_OVER_TYPICAL = 3, MOST_STEP_ROWS = 384, MOST_INPUTS = 1 << 16 };
+enum { DIRECTIONS = 32, LONGEST_OVER_TYPICAL = 3, MOST_STEP_ROWS = 384, MOST_INPUTS = 1 << 16 };
 
 typedef struct {
     hg_sketch *sketch;

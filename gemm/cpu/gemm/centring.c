@@ -40,39 +40,35 @@ void hg_centring_measure(const hg_weights *weights, float *means, float *spreads
     }
 }
 
-/* Leaves in `spreads` the root mean square of each channel's weights about their mean. An even choice of the outputs
- * is enough, since the split is exact whatever it finds. */
-static void measure_channels(const hg_weights *w, float *means, float *spreads) {
-    const int64_t count = hg_min(w->outputs, MOST_MEASURED_OUTPUTS);
-    for (int64_t c = 0; c < w->channels; c++) {
-        double sum = 0, squares = 0;
-        for (int64_t i = 0; i < count; i++) {
-            const double weight =
-                hg_real_at(w->data, w->type, c * w->channel_stride + i * w->outputs / count * w->output_stride);
-            sum += weight, squares += weight * weight;
-        }
-        const double mean = w->outputs < FEWEST_OUTPUTS ? 0 : sum / (double)count;
-        const bool is_finite = isfinite(squares);
-        means[c] = is_finite ? (float)mean : 0;
-        spreads[c] = is_finite ? (float)sqrt(fmax(squares / (double)count - mean * mean, 0)) : 0;
+/* The root mean square of a channel's weights about `mean`, or zero if that is not finite. An even choice of the
+ * outputs is enough, since the split is exact whatever it finds. */
+static float weight_size(const hg_weights *w, int64_t channel, double mean) {
+    const int64_t stride = hg_divide_up(w->outputs, MOST_MEASURED_OUTPUTS), count = hg_divide_up(w->outputs, stride);
+    double squares = 0;
+    for (int64_t i = 0; i < w->outputs; i += stride) {
+        const double rest = hg_real_at(w->data, w->type, channel * w->channel_stride + i * w->output_stride) - mean;
+        squares += rest * rest;
     }
-}
-
-static double mean_of(const float *values, int64_t count) {
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += values[i];
-    return sum / (double)count;
+    return isfinite(squares) ? (float)sqrt(squares / (double)count) : 0;
 }
 
 /* A size as a share of the typical one. A channel that seemed idle may not always be. */
 static double share_of(double size, double typical) { return typical > 0 ? size / typical + 0.1 : 1; }
 
-void hg_centring_equalise(const hg_weights *weights, float *means, float *spreads) {
-    const float *sizes = weights->moments->sizes;
-    measure_channels(weights, means, spreads);
-    const double weight = mean_of(spreads, weights->channels), input = mean_of(sizes, weights->channels);
+/* In w4 nearly all the error is the weights', and compensation undoes that along the directions. */
+static double input_size(const hg_moments *moments, hg_precision precision, int64_t channel) {
+    return moments->sizes[channel] * (precision == HG_PRECISION_W4 ? sqrt(hg_moments_rest(moments, channel)) : 1);
+}
+
+void hg_centring_equalise(const hg_weights *weights, hg_precision precision, const float *means, float *spreads) {
+    double weight = 0, input = 0;
+    for (int64_t c = 0; c < weights->channels; c++) {
+        spreads[c] = weight_size(weights, c, means[c]);
+        weight += spreads[c] / (double)weights->channels;
+        input += input_size(weights->moments, precision, c) / (double)weights->channels;
+    }
     for (int64_t c = 0; c < weights->channels; c++)
-        spreads[c] = (float)sqrt(share_of(spreads[c], weight) / share_of(sizes[c], input));
+        spreads[c] = (float)sqrt(share_of(spreads[c], weight) / share_of(input_size(weights->moments, precision, c), input));
 }
 
 void hg_centring_apply(const float *means, const float *spreads, float *panel, int64_t channels, int64_t columns,

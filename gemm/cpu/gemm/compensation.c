@@ -22,13 +22,9 @@ static void fill_rows(const hg_compensation *c, const hg_moments *m, const hg_ro
         if (row % layout->tap_rows >= m->channels || typical == 0) continue;
         const int64_t input = row / layout->tap_rows * m->channels + row % layout->tap_rows;
         const double size = size_of(m, layout, input) / typical;
-        double explained = 0;
-        for (int64_t d = 0; d < c->directions; d++) {
-            const double loading = m->loadings[input * m->directions + d] * (double)m->steps[d];
-            c->loadings[row * c->directions + d] = (float)(loading * size);
-            explained += loading * loading;
-        }
-        c->rests[row] += (float)(size * size * (fmax(1 - explained, 0) + damping));
+        for (int64_t d = 0; d < c->directions; d++)
+            c->loadings[row * c->directions + d] = (float)(m->loadings[input * m->directions + d] * size * m->steps[d]);
+        c->rests[row] += (float)(size * size * (hg_moments_rest(m, input) + damping));
     }
 }
 

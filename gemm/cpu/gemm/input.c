@@ -13,7 +13,11 @@ typedef struct {
     const float *source;
     char *scratch;
     int64_t pixels, item_pixels;
+    int64_t source_pixel; /* the one that `source` starts at */
+    const float *upcoming; /* or NULL */
 } stage_job;
+
+static int64_t item_pixels(const hg_packed_layer *layer) { return hg_divide_up(ITEM_VALUES, layer->channels); }
 
 static int64_t capped_product(int64_t a, int64_t b) {
     int64_t product;
@@ -66,9 +70,9 @@ static void describe_staged(hg_input *in, int threads) {
     in->ranges_offset = in->quanta_offset + quanta * sizeof(hg_quantum);
     in->zeros_offset = in->ranges_offset + w->images * in->slices * sizeof(hg_range);
     in->centred_offset = in->zeros_offset + layer->channels * sizeof(float);
-    int64_t centred_rows = layer->means ? w->input[1] : 0;
+    const int64_t centred_rows = layer->means ? threads * item_pixels(layer) : 0;
     in->products_offset = in->centred_offset + centred_rows * layer->channels * sizeof(float);
-    in->scratch_bytes = in->products_offset + centred_rows * sizeof(float);
+    in->scratch_bytes = in->products_offset + (layer->means ? w->input[1] : 0) * sizeof(float);
 }
 
 hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, int threads) {
@@ -96,16 +100,17 @@ hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, in
     return in;
 }
 
-static void centre_item(void *context, int64_t item, int thread) {
-    (void)thread;
-    const stage_job *job = context;
+/* Makes the thread's own centred copy of these rows the job's source. */
+static void centre_rows(stage_job *job, int64_t first, int64_t end, int thread) {
     const hg_input *in = job->input;
     const hg_packed_layer *layer = in->layer;
-    float *rows = (float *)(job->scratch + in->centred_offset),
-          *products = (float *)(job->scratch + in->products_offset);
-    for (int64_t row = item * job->item_pixels; row < hg_min((item + 1) * job->item_pixels, job->pixels); row++)
+    float *rows = (float *)(job->scratch + in->centred_offset) + thread * job->item_pixels * layer->channels;
+    float *products = (float *)(job->scratch + in->products_offset);
+    for (int64_t row = first; row < end; row++)
         products[row] = layer->kernel->routines->centre(job->source + row * in->source_stride, layer->means,
-                                                        layer->spreads, rows + row * layer->channels, layer->channels);
+                                                        layer->spreads, rows + (row - first) * layer->channels, layer->channels);
+    job->upcoming = job->source + end * in->source_stride;
+    job->source = rows, job->source_pixel = first;
 }
 
 static hg_range *image_range(const stage_job *job, int64_t image) {
@@ -167,9 +172,10 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
         .block_words = layer->block_words,
         .quanta = (hg_quantum *)(job->scratch + in->quanta_offset) + pixel,
         .range = in->shares_quanta ? image_range(job, image) : NULL,
+        .upcoming = job->upcoming,
     };
     if (y >= 0 && y < w->input[0] && x >= 0 && x < w->input[1]) {
-        run.from = job->source + ((image * w->input[0] + y) * w->input[1] + x) * in->pixel_stride +
+        run.from = job->source + ((image * w->input[0] + y) * w->input[1] + x - job->source_pixel) * in->pixel_stride +
                    plane % layer->groups * layer->channels;
         run.count = hg_min(count, hg_divide_up(w->input[1] - x, step));
         run.from_stride = hg_min(step, w->input[1]) * in->pixel_stride;
@@ -179,22 +185,18 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
 }
 
 static void stage_item(void *context, int64_t item, int thread) {
-    (void)thread;
-    const stage_job *job = context;
-    int64_t pixel = item * job->item_pixels, end = hg_min(pixel + job->item_pixels, job->pixels);
-    while (pixel < end) pixel += stage_run(job, pixel, end - pixel);
+    stage_job job = *(const stage_job *)context;
+    int64_t pixel = item * job.item_pixels, end = hg_min(pixel + job.item_pixels, job.pixels);
+    if (job.input->layer->means) centre_rows(&job, pixel, end, thread);
+    while (pixel < end) pixel += stage_run(&job, pixel, end - pixel);
 }
 
 void hg_input_stage(const hg_input *input, const float *source, char *scratch, hg_pool *pool) {
     const hg_packed_layer *layer = input->layer;
     stage_job job = {input, source, scratch, input->window.images * layer->groups * input->extent[0] * input->extent[1],
-                     hg_divide_up(ITEM_VALUES, layer->channels)};
+ .item_pixels = item_pixels(layer)};
     memset(scratch + input->zeros_offset, 0, layer->channels * sizeof(float));
     const int64_t items = hg_divide_up(job.pixels, job.item_pixels);
-    if (layer->means) {
-        hg_pool_run(pool, items, centre_item, &job);
-        job.source = (const float *)(scratch + input->centred_offset);
-    }
     if (input->shares_quanta) measure_images(&job, pool);
     hg_pool_run(pool, items, stage_item, &job);
 }

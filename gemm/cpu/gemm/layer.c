@@ -183,9 +183,10 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     const int64_t column_words = sizes.is_blocked ? weights->bias != NULL : 3;
     sizes.base.is_calibrated = weights->moments && sizes.base.precision >= HG_PRECISION_INT8;
     const bool is_equalised = sizes.base.is_calibrated && !weights->is_windowed;
-    const bool is_centred = is_equalised || (sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights));
+    sizes.has_means = sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights);
+    const int64_t centred_channels = is_equalised || sizes.has_means ? hg_round_up(sizes.channels, HG_SPAN) : 0;
     sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + column_words * HG_WORD_BYTES);
-    if (is_centred) sizes.base.bytes += 2 * sizes.channels * sizeof(float);
+    sizes.base.bytes += 2 * centred_channels * sizeof(float);
     hg_packed_layer *layer;
     HG_TRY(hg_cpu_allocate_weights(cpu->shelf, budget, sizes.base.bytes, (void **)&layer, err));
     *layer = sizes;
@@ -194,10 +195,11 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     if (column_words > 0) layer->bias = words;
     if (column_words > 1)
         layer->column_scales = words + columns, layer->negated_sums = (int32_t *)(words + 2 * columns);
-    if (is_centred) {
-        layer->means = words + column_words * columns;
-        layer->spreads = layer->means + sizes.channels;
-        (is_equalised ? hg_centring_equalise : hg_centring_measure)(weights, layer->means, layer->spreads);
+    if (centred_channels) {
+        layer->means = memset(words + column_words * columns, 0, 2 * centred_channels * sizeof(float));
+        layer->spreads = layer->means + centred_channels;
+        if (layer->has_means) hg_centring_measure(weights, layer->means, layer->spreads);
+        if (is_equalised) hg_centring_equalise(weights, sizes.base.precision, layer->means, layer->spreads);
     }
     hg_arena scratch = {.budget = budget};
     hg_status status = fill_layer(cpu, layer, weights, &scratch, err);

@@ -21,6 +21,7 @@ typedef struct hg_packed_layer {
     int32_t *negated_sums;
 
     float *means, *spreads; /* one to a channel; NULL unless the weights are centred */
+    bool has_means;         /* otherwise they are all zero, and a blocked layer applies its spreads as it stages */
     /* In w4, the outputs after these that are an attention's values, in w8. `base.bytes` counts them too. */
     struct hg_packed_layer *values;
 } hg_packed_layer;

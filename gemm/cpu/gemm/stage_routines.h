@@ -9,14 +9,23 @@ static HG_INLINE vf load_rest(const float *from, int64_t left) {
     return left > 0 ? vf_load_upto(from, left) : vf_zero();
 }
 
+static HG_INLINE vf centre_vector(const float *from, const float *means, const float *spreads, float *to, int64_t left, vf sums) {
+    const vf x = vf_load_upto(from, left);
+    vf_store_upto(to, x * vf_load_upto(spreads, left), left);
+    return vf_fma(x, vf_load_upto(means, left), sums);
+}
+
 static float centre(const float *from, const float *means, const float *spreads, float *to, int64_t count) {
-    vf sums = vf_zero();
-    for (int64_t c = 0; c < count; c += VF_LANES) {
-        vf x = vf_load_upto(from + c, count - c);
-        sums = vf_fma(x, vf_load_upto(means + c, count - c), sums);
-        vf_store_upto(to + c, x * vf_load_upto(spreads + c, count - c), count - c);
+    enum { CHAINS = 4 };
+    vf sums[CHAINS] = {vf_zero(), vf_zero(), vf_zero(), vf_zero()};
+    int64_t c = 0;
+    while (c + CHAINS * VF_LANES <= count) {
+        HG_UNROLL for (int i = 0; i < CHAINS; i++, c += VF_LANES) {
+            sums[i] = centre_vector(from + c, means + c, spreads + c, to + c, VF_LANES, sums[i]);
+        }
     }
-    return vf_sum(sums);
+    for (; c < count; c += VF_LANES) sums[0] = centre_vector(from + c, means + c, spreads + c, to + c, count - c, sums[0]);
+    return vf_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 static void stage_f32(const hg_pixels *p) {
@@ -114,12 +123,12 @@ static HG_INLINE vbits quantise(vf x, vf inverse, vf shifted_zero) {
     return (vbits)vf_min(vf_fma(x, inverse, shifted_zero), vf_splat(HG_ROUNDER + 255));
 }
 
-/* Fetches on the way the values that lie `ahead`, which are the next to be measured. */
-static HG_INLINE void quantise_span(span s, int64_t ahead, vf inverse, vf zero, char *to, int64_t padded,
+/* Fetches on the way the `upcoming` values, which are the next to be read. */
+static HG_INLINE void quantise_span(span s, const float *upcoming, vf inverse, vf zero, char *to, int64_t padded,
                                     const int64_t value_bytes) {
     int64_t c = 0;
     for (; c + VF_LANES <= s.count; c += VF_LANES) {
-        __builtin_prefetch(s.from + c + ahead, 0, 2);
+        __builtin_prefetch(upcoming + c, 0, 2);
         store_narrowed(to + c * value_bytes, quantise(vf_load(s.from + c), inverse, zero), value_bytes, VF_LANES);
     }
     for (; c < padded; c += VF_LANES)
@@ -143,7 +152,8 @@ static HG_INLINE void stage_quantised(const hg_pixels *pixels, const bool is_w8,
                     : range_of_each(spans, count);
         lane_quanta q = choose_quanta(ranges, is_w8);
         for (int i = 0; i < count; i++) {
-            quantise_span(spans[i], count * padded, vf_splat(q.inverse[i]), vf_splat(q.shifted_zero[i]), to, padded,
+            const float *upcoming = p.upcoming ? p.upcoming + (spans[i].from - p.from) : spans[i].from + count * padded;
+            quantise_span(spans[i], upcoming, vf_splat(q.inverse[i]), vf_splat(q.shifted_zero[i]), to, padded,
                           value_bytes);
             to += padded * value_bytes;
             hg_quantum quantum = {q.scale[i], (int32_t)(((vbits)q.shifted_zero)[i] & 0xff)};

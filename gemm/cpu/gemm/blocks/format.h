@@ -41,6 +41,7 @@ typedef struct {
     char *to;
     int64_t tile_rows;
     float weight_length; /* the greatest of any half block, in steps */
+    const float *spreads; /* what each channel is multiplied by, filled out to whole spans; or NULL */
 } hg_block_rows;
 
 /* Up to HG_TILE_ROWS rows against one panel. */

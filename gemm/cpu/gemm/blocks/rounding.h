@@ -94,7 +94,7 @@ static HG_INLINE vbits round_activations(const vf *x, vf step, vf *words, const 
 
 /* Where a lane's span comes from, and where its first block goes. */
 typedef struct {
-    const float *from;
+    const float *from, *spreads;
     char *to;
 } lane_span;
 
@@ -107,6 +107,9 @@ static HG_INLINE void stage_spans(const hg_block_rows *p, const lane_span spans[
     for (int first = 0; first < HG_SPAN; first += VF_LANES) {
         vf square[VF_LANES];
         HG_UNROLL for (int i = 0; i < VF_LANES; i++) square[i] = vf_load(spans[i].from + first);
+        if (p->spreads) {
+            HG_UNROLL for (int i = 0; i < VF_LANES; i++) square[i] *= vf_load(spans[i].spreads + first);
+        }
         /* The spans of the next call mostly follow these. */
         HG_UNROLL for (int i = 0; i < VF_LANES * VF_LANES; i += HG_LINE_BYTES / sizeof(float)) {
             __builtin_prefetch(spans[VF_LANES - 1].from + HG_SPAN + first * VF_LANES + i);
@@ -143,6 +146,7 @@ static HG_INLINE void stage_rows(const hg_block_rows *p, const bool is_w4) {
         for (; count < VF_LANES && row < p->end; count++) {
             const int64_t left = p->channels - span * HG_SPAN, tile = (uint32_t)row / (uint32_t)p->tile_rows;
             spans[count].from = p->from + row * p->from_stride + span * HG_SPAN;
+            spans[count].spreads = p->spreads ? p->spreads + span * HG_SPAN : NULL;
             spans[count].to = p->to + (tile * row_spans + span) * span_bytes + (row - tile * p->tile_rows) * row_bytes;
             __builtin_prefetch(spans[count].to, 1), __builtin_prefetch(spans[count].to + HG_LINE_BYTES, 1);
             if (left < HG_SPAN)

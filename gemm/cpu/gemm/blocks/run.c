@@ -72,7 +72,7 @@ static block_plan describe_part(const hg_cpu *cpu, const hg_step *step, const hg
     plan.unpacked_offset = plan.staged_offset + hg_round_up(plan.tiles * plan.tile_bytes, HG_LINE_BYTES);
     plan.unpacked_bytes = k->unpack && plan.tiles >= FEWEST_UNPACKING_TILES ? channels * k->columns : 0;
     plan.centred_offset = plan.unpacked_offset + hg_pool_threads(cpu->pool) * plan.halves * plan.unpacked_bytes;
-    const int64_t centred_rows = layer->means ? rows : 0;
+    const int64_t centred_rows = layer->has_means ? rows : 0;
     plan.products_offset = plan.centred_offset + centred_rows * layer->channels * (int64_t)sizeof(float);
     plan.end_offset = plan.products_offset + centred_rows * (int64_t)sizeof(float);
     return plan;
@@ -113,8 +113,9 @@ static void stage_rows(const block_plan *plan, int64_t item) {
         .to = (char *)plan->step->scratch + plan->staged_offset,
         .tile_rows = plan->tile_rows,
         .weight_length = layer->weight_length,
+        .spreads = layer->has_means ? NULL : layer->spreads,
     };
-    if (layer->means) {
+    if (layer->has_means) {
         float *centred = scratch_floats(plan, plan->centred_offset),
               *products = scratch_floats(plan, plan->products_offset);
         for (int64_t row = rows.first; row < rows.end; row++)
@@ -171,7 +172,7 @@ static void run_tile(const block_plan *plan, int64_t tile, int64_t column, hg_bl
     t->activations = (const char *)step->scratch + plan->staged_offset + tile * plan->tile_bytes;
     t->out = (float *)step->out.data + row * t->out_stride + column;
     t->residual = residual ? residual + row * t->residual_stride + column : NULL;
-    t->row_offsets = plan->layer->means ? scratch_floats(plan, plan->products_offset) + row : NULL;
+    t->row_offsets = plan->layer->has_means ? scratch_floats(plan, plan->products_offset) + row : NULL;
     plan->kernel->tile(t);
     t->upcoming += t->blocks * t->upcoming_step_bytes;
     if (!t->is_gated && hg_activation_needs_pass(step->gemm.activation))
