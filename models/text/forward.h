@@ -58,7 +58,8 @@ typedef struct {
 } hg_forward_result;
 
 /* No two pieces are of one sequence, and the ids are in the table. A run like an earlier one, but for its ids,
- * positions and pages, binds and allocates nothing. After a failure the pieces' own tokens are not in the cache. */
+ * positions and pages, binds nothing, and allocates only if it mixes phases that are placed apart. After a failure the
+ * pieces' own tokens are not in the cache. */
 HG_MUST_CHECK hg_status hg_forward_run(hg_forward *forward, const hg_piece *pieces, size_t count,
                                        hg_forward_result *out, hg_error *err);
 

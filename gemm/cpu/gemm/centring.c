@@ -40,16 +40,18 @@ void hg_centring_measure(const hg_weights *weights, float *means, float *spreads
     }
 }
 
-/* The root mean square of a channel's weights about `mean`, or zero if that is not finite. An even choice of the
- * outputs is enough, since the split is exact whatever it finds. */
-static float weight_size(const hg_weights *w, int64_t channel, double mean) {
+/* The spread is the root mean square of the rests. An even choice of the outputs is enough, since the split is exact
+ * whatever it finds. */
+static split measure_channel(const hg_weights *w, int64_t channel, bool gives_up_mean) {
     const int64_t stride = hg_divide_up(w->outputs, MOST_MEASURED_OUTPUTS), count = hg_divide_up(w->outputs, stride);
-    double squares = 0;
+    double sum = 0, squares = 0;
     for (int64_t i = 0; i < w->outputs; i += stride) {
-        const double rest = hg_real_at(w->data, w->type, channel * w->channel_stride + i * w->output_stride) - mean;
-        squares += rest * rest;
+        const double weight = hg_real_at(w->data, w->type, channel * w->channel_stride + i * w->output_stride);
+        sum += weight, squares += weight * weight;
     }
-    return isfinite(squares) ? (float)sqrt(squares / (double)count) : 0;
+    if (!isfinite(squares)) return (split){0, 0};
+    const double mean = gives_up_mean ? sum / (double)count : 0;
+    return (split){(float)mean, (float)sqrt(fmax(squares / (double)count - mean * mean, 0))};
 }
 
 /* A size as a share of the typical one. A channel that seemed idle may not always be. */
@@ -60,15 +62,18 @@ static double input_size(const hg_moments *moments, hg_precision precision, int6
     return moments->sizes[channel] * (precision == HG_PRECISION_W4 ? sqrt(hg_moments_rest(moments, channel)) : 1);
 }
 
-void hg_centring_equalise(const hg_weights *weights, hg_precision precision, const float *means, float *spreads) {
+void hg_centring_equalise(const hg_weights *weights, hg_precision precision, float *means, float *spreads) {
     double weight = 0, input = 0;
     for (int64_t c = 0; c < weights->channels; c++) {
-        spreads[c] = weight_size(weights, c, means[c]);
+        const split each = measure_channel(weights, c, means != NULL);
+        if (means) means[c] = each.mean;
+        spreads[c] = each.spread;
         weight += spreads[c] / (double)weights->channels;
         input += input_size(weights->moments, precision, c) / (double)weights->channels;
     }
     for (int64_t c = 0; c < weights->channels; c++)
-        spreads[c] = (float)sqrt(share_of(spreads[c], weight) / share_of(input_size(weights->moments, precision, c), input));
+        spreads[c] =
+            (float)sqrt(share_of(spreads[c], weight) / share_of(input_size(weights->moments, precision, c), input));
 }
 
 void hg_centring_apply(const float *means, const float *spreads, float *panel, int64_t channels, int64_t columns,

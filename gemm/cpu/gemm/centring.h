@@ -14,9 +14,10 @@ bool hg_centring_suits(const hg_weights *weights);
 /* Fills one of each for every channel. Other channels than those get 0 and 1, and no weight or activation grows. */
 void hg_centring_measure(const hg_weights *weights, float *means, float *spreads);
 
-/* Chooses the spreads of any plain GEMM that has `moments`, about these means. Each makes its channel's activations and
- * rests alike in size, so that an outlier among either is shared with the other. */
-void hg_centring_equalise(const hg_weights *weights, hg_precision precision, const float *means, float *spreads);
+/* Likewise for any plain GEMM that has `moments`. Each spread makes its channel's activations and rests alike in size,
+ * so that an outlier among either is shared with the other. Every channel gives up its mean weight, unless `means` is
+ * NULL. */
+void hg_centring_equalise(const hg_weights *weights, hg_precision precision, float *means, float *spreads);
 
 /* Turns the first `columns` of a panel of [channels][width] weights into their rests. */
 void hg_centring_apply(const float *means, const float *spreads, float *panel, int64_t channels, int64_t columns,

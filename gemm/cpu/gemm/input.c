@@ -13,7 +13,7 @@ typedef struct {
     const float *source;
     char *scratch;
     int64_t pixels, item_pixels;
-    int64_t source_pixel; /* the one that `source` starts at */
+    int64_t source_pixel;  /* the one that `source` starts at */
     const float *upcoming; /* or NULL */
 } stage_job;
 
@@ -107,8 +107,9 @@ static void centre_rows(stage_job *job, int64_t first, int64_t end, int thread) 
     float *rows = (float *)(job->scratch + in->centred_offset) + thread * job->item_pixels * layer->channels;
     float *products = (float *)(job->scratch + in->products_offset);
     for (int64_t row = first; row < end; row++)
-        products[row] = layer->kernel->routines->centre(job->source + row * in->source_stride, layer->means,
-                                                        layer->spreads, rows + (row - first) * layer->channels, layer->channels);
+        products[row] =
+            layer->kernel->routines->centre(job->source + row * in->source_stride, layer->means, layer->spreads,
+                                            rows + (row - first) * layer->channels, layer->channels);
     job->upcoming = job->source + end * in->source_stride;
     job->source = rows, job->source_pixel = first;
 }
@@ -194,7 +195,7 @@ static void stage_item(void *context, int64_t item, int thread) {
 void hg_input_stage(const hg_input *input, const float *source, char *scratch, hg_pool *pool) {
     const hg_packed_layer *layer = input->layer;
     stage_job job = {input, source, scratch, input->window.images * layer->groups * input->extent[0] * input->extent[1],
- .item_pixels = item_pixels(layer)};
+                     .item_pixels = item_pixels(layer)};
     memset(scratch + input->zeros_offset, 0, layer->channels * sizeof(float));
     const int64_t items = hg_divide_up(job.pixels, job.item_pixels);
     if (input->shares_quanta) measure_images(&job, pool);

@@ -24,7 +24,8 @@ typedef struct {
     int64_t image_bytes, group_bytes, output_bytes[2], tap_bytes[2]; /* the strides that kernels follow */
 
     int64_t slices; /* of an image, while its range is measured */
-    /* Staged pixels come first. A centred layer adds some rows for each thread, and all rows' products with the means. */
+    /* Staged pixels come first. A centred layer adds some rows for each thread, and all rows' products with the means.
+     */
     size_t quanta_offset, ranges_offset, zeros_offset, centred_offset, products_offset, scratch_bytes;
 } hg_input;
 

@@ -12,6 +12,7 @@ enum {
     INT8_DEEPEST = INT32_MAX / (255 * 127), /* the longest sum that cannot overflow */
     FEWEST_NARROW_CHANNELS = 8,
     DEEPEST_SHALLOW = 64,
+    FEWEST_FREELY_CENTRED_OUTPUTS = 8192, /* beside so many, one more pass over the inputs is nothing */
     /* Below this, Winograd's transforms cost what it saves; above it, four times the weights cost more to hold and
        read. */
     FEWEST_WINOGRAD_CHANNELS = 16,
@@ -183,7 +184,8 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     const int64_t column_words = sizes.is_blocked ? weights->bias != NULL : 3;
     sizes.base.is_calibrated = weights->moments && sizes.base.precision >= HG_PRECISION_INT8;
     const bool is_equalised = sizes.base.is_calibrated && !weights->is_windowed;
-    sizes.has_means = sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights);
+    sizes.has_means = (is_equalised && weights->outputs >= FEWEST_FREELY_CENTRED_OUTPUTS) ||
+                      (sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights));
     const int64_t centred_channels = is_equalised || sizes.has_means ? hg_round_up(sizes.channels, HG_SPAN) : 0;
     sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + column_words * HG_WORD_BYTES);
     sizes.base.bytes += 2 * centred_channels * sizeof(float);
@@ -198,8 +200,10 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     if (centred_channels) {
         layer->means = memset(words + column_words * columns, 0, 2 * centred_channels * sizeof(float));
         layer->spreads = layer->means + centred_channels;
-        if (layer->has_means) hg_centring_measure(weights, layer->means, layer->spreads);
-        if (is_equalised) hg_centring_equalise(weights, sizes.base.precision, layer->means, layer->spreads);
+        if (is_equalised)
+            hg_centring_equalise(weights, sizes.base.precision, layer->has_means ? layer->means : NULL, layer->spreads);
+        else
+            hg_centring_measure(weights, layer->means, layer->spreads);
     }
     hg_arena scratch = {.budget = budget};
     hg_status status = fill_layer(cpu, layer, weights, &scratch, err);

@@ -9,7 +9,8 @@ static HG_INLINE vf load_rest(const float *from, int64_t left) {
     return left > 0 ? vf_load_upto(from, left) : vf_zero();
 }
 
-static HG_INLINE vf centre_vector(const float *from, const float *means, const float *spreads, float *to, int64_t left, vf sums) {
+static HG_INLINE vf centre_vector(const float *from, const float *means, const float *spreads, float *to, int64_t left,
+                                  vf sums) {
     const vf x = vf_load_upto(from, left);
     vf_store_upto(to, x * vf_load_upto(spreads, left), left);
     return vf_fma(x, vf_load_upto(means, left), sums);
@@ -24,7 +25,8 @@ static float centre(const float *from, const float *means, const float *spreads,
             sums[i] = centre_vector(from + c, means + c, spreads + c, to + c, VF_LANES, sums[i]);
         }
     }
-    for (; c < count; c += VF_LANES) sums[0] = centre_vector(from + c, means + c, spreads + c, to + c, count - c, sums[0]);
+    for (; c < count; c += VF_LANES)
+        sums[0] = centre_vector(from + c, means + c, spreads + c, to + c, count - c, sums[0]);
     return vf_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 

@@ -157,6 +157,20 @@ static void int8_equals_the_reference_on_whole_numbers(void **state) {
     }
 }
 
+static void calibrated_layers_give_the_cpus_bits(void **state) {
+    enum { CHANNELS = 120 };
+    bench *b = *state;
+    open_simulated(b, 0);
+    float *sizes = random_floats(b, CHANNELS);
+    for (int c = 0; c < CHANNELS; c++) sizes[c] = exp2f(4 * sizes[c]);
+    const hg_moments moments = {CHANNELS, 1, 1, sizes, &(float){0.007f}, (int8_t *)random_floats(b, CHANNELS)};
+    for (hg_precision each = HG_PRECISION_INT8; each <= HG_PRECISION_W4; each++) {
+        product p = layer(b, each, 7, 40, CHANNELS);
+        p.weights.moments = &moments;
+        try_on_card(b, p);
+    }
+}
+
 static void steps_of_many_runs_give_the_cpus_bits(void **state) {
     bench *b = *state;
     open_simulated(b, 0);
@@ -274,6 +288,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(int8_equals_the_reference_on_whole_numbers),
         TEST(steps_of_many_runs_give_the_cpus_bits),
+        TEST(calibrated_layers_give_the_cpus_bits),
         TEST(odd_layers_give_the_cpus_bits),
         TEST(threads_share_the_card),
         TEST(time_and_energy_are_counted_cycles),

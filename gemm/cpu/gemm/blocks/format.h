@@ -40,7 +40,7 @@ typedef struct {
     int64_t from_stride, first, end, channels;
     char *to;
     int64_t tile_rows;
-    float weight_length; /* the greatest of any half block, in steps */
+    float weight_length;  /* the greatest of any half block, in steps */
     const float *spreads; /* what each channel is multiplied by, filled out to whole spans; or NULL */
 } hg_block_rows;
 

@@ -69,16 +69,21 @@ static void errors_cancel_on_inputs_that_move_together(void **state) {
     }
 }
 
+/* The second time, one channel also has nearly the same weight for every output. There are rows for several items. */
 static void outlier_channels_cost_little(void **state) {
     bench *b = *state;
-    source s;
-    trial t;
-    source_init(b, &s, 1, 100);
-    trial_init(&t, with_random_options(b, (trial_shape){12, .outputs = 43, .channels = CHANNELS}));
-    fill_from(b, &s, &t);
-    assert_true(error_ratio(b, &t, &s.moments) < 0.2);
-    expect_error_below(&t, tolerance(b->kernel));
-    trial_fini(&t);
+    for (int has_even_channel = 0; has_even_channel < 2; has_even_channel++) {
+        source s;
+        trial t;
+        source_init(b, &s, 1, 100);
+        trial_init(&t, with_random_options(b, (trial_shape){75, .outputs = 35, .channels = CHANNELS}));
+        fill_from(b, &s, &t);
+        for (int64_t column = 0; has_even_channel && column < t.shape.outputs; column++)
+            *trial_weight(&t, column, 7, 0) += 1;
+        assert_true(error_ratio(b, &t, &s.moments) < 0.2);
+        expect_error_below(&t, tolerance(b->kernel));
+        trial_fini(&t);
+    }
 }
 
 /* Samples may mislead, and a stored calibration may hold any numbers in range. */
