@@ -1,9 +1,13 @@
 #include "server/devices.h"
 
+#include "base/clock.h"
 #include "base/module.h"
 #include "fpga/host/module.h"
 
-static hg_status open_cards(hg_device_list *list, hg_error *err) {
+/* It leaves the CPU some of the 25 s in which requests are still answered. */
+enum { SIMULATOR_GRACE_SECONDS = 15 };
+
+static hg_status open_gpus(hg_device_list *list, hg_error *err) {
     static const hg_module module = {"libhelmgemm_cuda.so", "HELMGEMM_CUDA_MODULE", "the CUDA Toolkit is",
                                      HG_MODULE_ENTRY};
     void *entry;
@@ -19,7 +23,7 @@ hg_status hg_devices_open(hg_devices *devices, const hg_cpu_options *cpu, bool w
     *devices = (hg_devices){0};
     HG_TRY(hg_cpu_open(cpu, &devices->list.devices[0], err));
     devices->list.count = 1;
-    if (wants_cards) (void)open_cards(&devices->list, &devices->cuda_absence);
+    if (wants_cards) (void)open_gpus(&devices->list, &devices->cuda_absence);
     return HG_OK;
 }
 
@@ -30,9 +34,15 @@ void hg_devices_add_fpgas(hg_devices *devices, const char *xclbin, hg_memory_bud
     hg_fpga_open_function *open_module = entry;
     hg_device_list *list = &devices->list;
     size_t count = 0;
-    (void)open_module(&(hg_fpga_options){.xclbin = xclbin, .budget = budget}, list->devices + list->count,
-                      HG_MAX_DEVICES - list->count, &count, &devices->fpga_absence);
+    const hg_fpga_options options = {
+        .xclbin = xclbin, .budget = budget, .deadline_ns = &devices->simulator_deadline_ns};
+    (void)open_module(&options, list->devices + list->count, HG_MAX_DEVICES - list->count, &count,
+                      &devices->fpga_absence);
     list->count += count;
+}
+
+void hg_devices_hurry(hg_devices *devices) {
+    devices->simulator_deadline_ns = hg_now_ns() + SIMULATOR_GRACE_SECONDS * UINT64_C(1000000000);
 }
 
 void hg_devices_close(hg_devices *devices) {

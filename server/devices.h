@@ -8,6 +8,7 @@ typedef struct {
     hg_device_list list;
     hg_error cuda_absence; /* why there is no card, or why some did not open; otherwise empty */
     hg_error fpga_absence; /* likewise */
+    _Atomic uint64_t simulator_deadline_ns;
 } hg_devices;
 
 /* The module is HELMGEMM_CUDA_MODULE, or else beside the program. Having no card is not a failure. */
@@ -15,4 +16,6 @@ HG_MUST_CHECK hg_status hg_devices_open(hg_devices *devices, const hg_cpu_option
                                         hg_error *err);
 /* `xclbin` is a file or "sim". The module is HELMGEMM_FPGA_MODULE, or else beside the program. */
 void hg_devices_add_fpgas(hg_devices *devices, const char *xclbin, hg_memory_budget *budget);
+/* The server is stopping: the simulated card, which may need minutes, leaves its work to the CPU after a while. */
+void hg_devices_hurry(hg_devices *devices);
 void hg_devices_close(hg_devices *devices);

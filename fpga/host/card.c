@@ -4,6 +4,8 @@
 #include <string.h>
 #include <xrt/xrt_kernel.h>
 
+#include "base/clock.h"
+
 /* Waits are counted and not timed, so a process that was stopped for a while does not blame the card. */
 enum { WAIT_MS = 50 };
 enum { PAGE_BYTES = 4096 };
@@ -111,8 +113,11 @@ static hg_status await_run(hg_card *card, uint64_t *cycles, hg_error *err) {
     const int64_t limit_ms =
         card->patience_ms + (int64_t)((double)card->expected_cycles * card->slowest_cycle_ns / 1e6);
     enum ert_cmd_state state = ERT_CMD_STATE_TIMEOUT;
-    for (int64_t waited_ms = 0; state == ERT_CMD_STATE_TIMEOUT && waited_ms < limit_ms; waited_ms += WAIT_MS)
+    for (int64_t waited_ms = 0; state == ERT_CMD_STATE_TIMEOUT && waited_ms < limit_ms; waited_ms += WAIT_MS) {
+        if (card->deadline_ns && *card->deadline_ns && hg_now_ns() > *card->deadline_ns)
+            return hg_fail(err, HG_DEVICE, "the server is stopping, and cannot wait for the simulator");
         state = xrtRunWaitFor(card->run, WAIT_MS);
+    }
     if (state == ERT_CMD_STATE_TIMEOUT)
         return hg_fail(err, HG_DEVICE, "the kernel hangs: a run has not ended in %.1f s", (double)limit_ms / 1000);
     if (state != ERT_CMD_STATE_COMPLETED) return hg_fail(err, HG_DEVICE, "a run ended in XRT's state %d", state);

@@ -10,7 +10,8 @@
 typedef struct {
     hg_memory_budget *budget;
     int patience_ms;
-    double slowest_cycle_ns; /* of real time */
+    double slowest_cycle_ns;             /* of real time */
+    const _Atomic uint64_t *deadline_ns; /* as in hg_fpga_options */
 
     void *device, *kernel, *run;
     hg_core_build build;
@@ -35,7 +36,7 @@ typedef struct {
     uint64_t levels[2];
 } hg_card_run;
 
-/* The caller has set the first three members and zeroed the rest. NULL for `address` means the first card. */
+/* The caller has set the first four members and zeroed the rest. NULL for `address` means the first card. */
 HG_MUST_CHECK hg_status hg_card_open(hg_card *card, const char *address, const hg_xclbin *xclbin, hg_error *err);
 void hg_card_close(hg_card *card);
 

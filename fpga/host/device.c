@@ -203,6 +203,7 @@ hg_status hg_fpga_device_open(const hg_fpga_options *options, const hg_xclbin *x
     self->card.budget = options->budget;
     self->card.patience_ms = options->patience_ms ? options->patience_ms : USUAL_PATIENCE_MS;
     self->card.slowest_cycle_ns = folder && !options->driver ? SLOWEST_CYCLE_NS : SLOWEST_SIMULATED_CYCLE_NS;
+    self->card.deadline_ns = folder ? NULL : options->deadline_ns;
     pthread_mutex_init(&self->lock, NULL);
     hg_status status = start(self, xclbin, folder, err);
     if (status == HG_OK)

@@ -12,6 +12,8 @@ typedef struct {
     /* Zeros mean the usual: /sys, XRT's own driver library, and five seconds beyond what a run should take. */
     const char *sysfs, *driver;
     int patience_ms;
+    /* May be NULL. Once it is not zero, the simulated card fails every run that goes on past that hg_now_ns. */
+    const _Atomic uint64_t *deadline_ns;
 } hg_fpga_options;
 
 /* As hg_module_open_function. A process can load only one driver library, so its cards are all real or all not. */

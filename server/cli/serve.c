@@ -74,6 +74,7 @@ static hg_status load_and_serve(hg_options *options, hg_http_server *http, signa
         hg_log(HG_LOG_INFO, "the ledger is %s", options->service.ledger_path);
         status = serve_until_stopped(http, service, watch, err);
     }
+    hg_devices_hurry(&devices);
     hg_http_drain(http);
     hg_service_destroy(service);
     hg_devices_close(&devices);

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "base/arena.h"
+#include "base/clock.h"
 #include "base/mix.h"
 #include "fpga/host/module.h"
 #include "fpga/sim/card.h"
@@ -15,6 +16,7 @@ typedef struct {
     hg_arena arena;
     hg_memory_budget budget;
     hg_device *cpu, *card;
+    _Atomic uint64_t deadline_ns;
 } bench;
 
 typedef struct {
@@ -37,7 +39,7 @@ static hg_status open_cards(hg_fpga_options options, hg_device **out, hg_error *
 
 static void open_simulated(bench *b, int patience_ms) {
     hg_error err;
-    const hg_fpga_options options = {HG_FPGA_SIMULATED, &b->budget, .patience_ms = patience_ms};
+    const hg_fpga_options options = {HG_FPGA_SIMULATED, &b->budget, .patience_ms = patience_ms, &b->deadline_ns};
     expect_ok(open_cards(options, &b->card, &err), &err);
 }
 
@@ -236,6 +238,16 @@ static void a_hung_kernel_takes_the_card_out_of_service(void **state) {
     }
 }
 
+static void the_simulator_gives_up_at_its_deadline(void **state) {
+    bench *b = *state;
+    open_simulated(b, 0);
+    b->deadline_ns = UINT64_MAX;
+    try_on_card(b, layer(b, HG_PRECISION_INT8, 1, 1, 1));
+    b->deadline_ns = hg_now_ns();
+    product p = ran(b, b->card, layer(b, HG_PRECISION_INT8, 128, 128, 256));
+    expect_error(p.status, HG_DEVICE, &p.err, "the server is stopping");
+}
+
 static void lack_of_memory_leaves_nothing_held(void **state) {
     bench *b = *state;
     hg_error err;
@@ -293,6 +305,7 @@ int main(void) {
         TEST(threads_share_the_card),
         TEST(time_and_energy_are_counted_cycles),
         TEST(a_hung_kernel_takes_the_card_out_of_service),
+        TEST(the_simulator_gives_up_at_its_deadline),
         TEST(lack_of_memory_leaves_nothing_held),
         TEST(cards_are_found_in_sysfs_with_their_power),
         cmocka_unit_test(a_card_may_be_left_open),
