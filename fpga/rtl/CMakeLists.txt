@@ -1,4 +1,12 @@
 # The Verilated core and its clock, as the library hg_core_model. Without Verilator there is no such target.
+set(HELMGEMM_CORE_FROM "" CACHE PATH "Another build folder, whose hg_core_model is up to date and is used as it is")
+if(HELMGEMM_CORE_FROM)
+    set(built ${HELMGEMM_CORE_FROM}/fpga/rtl)
+    add_library(hg_core_model INTERFACE)
+    target_link_libraries(hg_core_model INTERFACE ${built}/libhg_core_model.a ${built}/libhg_verilated.a Threads::Threads)
+    return()
+endif()
+
 find_program(VERILATOR verilator)
 if(NOT VERILATOR)
     message(STATUS "The simulated FPGA is left out: it needs Verilator")

@@ -6,7 +6,7 @@
 #include "tests/check.h"
 #include "tests/fpga/rtl/problem.h"
 
-enum { LATENCY_CYCLES = 100 };
+enum { LATENCY_CYCLES = 100, USUAL_SIZE = 16 };
 
 static hg_core_build build;
 
@@ -97,8 +97,11 @@ static void every_mode_takes_ragged_shapes(void **state) {
                              {3, 193, 130}, {385, 3, 5}};
     hg_core_model *model = power_up(30, 25);
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        /* Tiles are the same in all builds, and a small array is slow, so there one mode does for many tiles. */
+        const bool is_long = size < USUAL_SIZE && shapes[i][0] * shapes[i][1] * shapes[i][2] > 50000;
         for (int mode = 0; mode < HG_CORE_MODE_COUNT; mode++)
-            run_random(model, mode, shapes[i][0], shapes[i][1], shapes[i][2]);
+            if (!is_long || mode == (i % 2 ? HG_CORE_FLOAT : HG_CORE_W4))
+                run_random(model, mode, shapes[i][0], shapes[i][1], shapes[i][2]);
     }
     hg_core_model_destroy(model);
 }
@@ -289,10 +292,10 @@ static void bus_errors_are_reported(void **state) {
     hg_core_model_destroy(model);
 }
 
-/* Smaller arrays get less to do. The model counts the cycles, from before the first argument is written. */
+/* The model counts the cycles, from before the first argument is written. */
 static void the_multipliers_are_kept_busy(void **state) {
     (void)state;
-    const int side = build.size >= 16 ? 512 : 96;
+    const int side = 512;
     const uint64_t useful_cycles = (uint64_t)side * side * side / build.size / build.size;
     hg_core_model *model = power_up(LATENCY_CYCLES, 10);
     run_random(model, HG_CORE_INT8, side, side, side);
@@ -310,14 +313,18 @@ int main(int argc, char **argv) {
                             .exponent_bits = atoi(argv[2]),
                             .mantissa_bits = atoi(argv[3]),
                             .has_infinity = atoi(argv[4])};
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(registers_describe_the_build),      cmocka_unit_test(the_handshake_is_ap_ctrl_hs),
-        cmocka_unit_test(every_mode_takes_ragged_shapes),    cmocka_unit_test(any_memory_gives_the_same_answers),
-        cmocka_unit_test(extreme_integers_do_not_overflow),  cmocka_unit_test(blocks_are_scaled_as_by_fmaf),
-        cmocka_unit_test(ties_and_carries_round_as_in_c),    cmocka_unit_test(floats_are_close_to_double),
-        cmocka_unit_test(a_lone_product_is_as_in_c),         cmocka_unit_test(floats_of_any_size_are_summed),
+    const struct CMUnitTest every_build[] = {
+        cmocka_unit_test(registers_describe_the_build),     cmocka_unit_test(every_mode_takes_ragged_shapes),
+        cmocka_unit_test(extreme_integers_do_not_overflow), cmocka_unit_test(floats_are_close_to_double),
+        cmocka_unit_test(a_lone_product_is_as_in_c),        cmocka_unit_test(floats_of_any_size_are_summed),
+    };
+    /* What these try is the same in all builds. */
+    const struct CMUnitTest usual_build[] = {
+        cmocka_unit_test(the_handshake_is_ap_ctrl_hs),       cmocka_unit_test(any_memory_gives_the_same_answers),
+        cmocka_unit_test(blocks_are_scaled_as_by_fmaf),      cmocka_unit_test(ties_and_carries_round_as_in_c),
         cmocka_unit_test(nibbles_halve_the_weights_traffic), cmocka_unit_test(bad_arguments_touch_no_memory),
         cmocka_unit_test(bus_errors_are_reported),           cmocka_unit_test(the_multipliers_are_kept_busy),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const int failed = cmocka_run_group_tests(every_build, NULL, NULL);
+    return failed + (build.size == USUAL_SIZE ? cmocka_run_group_tests(usual_build, NULL, NULL) : 0);
 }
