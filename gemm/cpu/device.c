@@ -282,6 +282,7 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
         self->base.precisions |= 1u << (*each)->precision;
         features_used |= (*each)->needs;
     }
+    /* Cost tables and stored plans are kept by this text, so it tells the two meanings of int8 apart. */
     snprintf(self->base.description, sizeof self->base.description, "%s, %d thread%s, %s kernels%s",
              hg_cpu_read_brand().text, threads, threads == 1 ? "" : "s", hg_cpu_isa_name(features_used),
              options->keeps_int8 && !(features_used & HG_CPU_AVX512_VNNI) ? ", true int8" : "");
@@ -290,6 +291,11 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
                                   .idle_watts = options->idle_watts,
                                   .full_watts = options->full_watts};
     return hg_cpu_meter_create(&meter, &self->base.meter, err);
+}
+
+bool hg_cpu_prefers_w8(const hg_device *device) {
+    const hg_cpu *cpu = &((const cpu_device *)device)->cpu;
+    return !cpu->keeps_int8 && !(cpu->features & HG_CPU_AVX512_VNNI);
 }
 
 uint64_t hg_cpu_worker_time_ns(const hg_device *device) {

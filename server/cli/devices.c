@@ -5,6 +5,8 @@
 #include "server/cli/commands.h"
 #include "server/log.h"
 
+static bool is_fpga(const char *name) { return name && strncmp(name, "fpga", strlen("fpga")) == 0; }
+
 /* "fpga" is the first card. Any other name is left as it is. */
 static const char *resolve_fpga(const hg_options *options, const hg_devices *devices, const char *name) {
     const char *whole = strcmp(name, "fpga") == 0 ? "fpga:0" : name;
@@ -31,14 +33,22 @@ static void open_fpgas(hg_options *options, hg_devices *devices) {
 
 /* The CPU's int8 is then the same as an FPGA's, for which it may have to stand in. */
 static bool insists_on_int8(const hg_options *options) {
-    for (size_t i = 0; i < options->service.registry.pins.pin_count; i++)
-        if (options->pins[i].has_precision && options->pins[i].precision == HG_PRECISION_INT8) return true;
-    return options->fpga && options->service.registry.pins.precision == HG_PRECISION_INT8;
+    const hg_pins *pins = &options->service.registry.pins;
+    bool names_fpga = options->fpga || is_fpga(pins->device);
+    for (const hg_pin *pin = options->pins; pin < options->pins + pins->pin_count; pin++) {
+        if (pin->has_precision && pin->precision == HG_PRECISION_INT8) return true;
+        names_fpga |= is_fpga(pin->device);
+    }
+    return names_fpga && pins->precision == HG_PRECISION_INT8;
 }
 
 hg_status hg_command_open_devices(hg_options *options, hg_devices *devices, hg_error *err) {
     options->cpu.keeps_int8 = insists_on_int8(options);
     HG_TRY(hg_devices_open(devices, &options->cpu, hg_pins_allow_cards(&options->service.registry.pins), err));
+    if (options->service.registry.pins.precision == HG_PRECISION_INT8 && devices->list.count == 1 &&
+        hg_cpu_prefers_w8(devices->list.devices[0]))
+        hg_log(HG_LOG_INFO, "without VNNI, plain layers run in w8, which is faster; "
+                            "--place '*=cpu:int8' keeps them in int8, as an FPGA does");
     const char *absence = devices->cuda_absence.text;
     if (*absence && devices->list.count == 1) hg_log(HG_LOG_INFO, "no GPU: %s", absence);
     if (*absence && devices->list.count > 1) hg_log(HG_LOG_WARNING, "not every GPU is used: %s", absence);

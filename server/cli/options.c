@@ -312,7 +312,7 @@ static const flag flags[] = {
     {"--device", "cpu|cuda:N|fpga:N", RUN_MODELS | PLAN, STORED(service.registry.pins.device),
      "default: a GPU if there is one, and else the CPU"},
     {"--fpga", "FILE.xclbin|sim", RUN_MODELS | PLAN | HG_COMMAND_DEVICES, STORED(fpga),
-     "open the FPGA cards, or a simulated one, for --place to name"},
+     "open the FPGA cards, or a simulated one, for --place or a budget"},
     {"--precision", "NAME", RUN_MODELS, set_precision, 0, "f32 (the default), tf32, f16, bf16, fp8, int8, w8 or w4"},
     {"--place", "PATTERN=DEVICE[:PRECISION]", RUN_MODELS, add_pin, 0,
      "for the layers whose names match; repeatable, and the last wins"},

@@ -163,6 +163,22 @@ static void the_commands_know_the_card_and_use_it_only_when_asked(void **state) 
                  "fpga:0 has no f32; it has: bf16");
 }
 
+static void the_cpu_keeps_int8_where_it_may_stand_in_for_a_card(void **state) {
+    static const char *const cases[][2] = {{"--precision int8", "plain layers run in w8"},
+                                           {"--place '*=cpu:int8'", ", true int8$"},
+                                           {"--precision int8 --device fpga", ", true int8$"},
+                                           {"--precision int8 --place up=fpga", ", true int8$"}};
+    test_program *program = *state;
+    test_program_add_model(program, "small", small_model);
+    setenv("HELMGEMM_MAX_ISA", "avx2", 1);
+    for (size_t i = 0; i < HG_COUNT(cases); i++) {
+        char command[128];
+        snprintf(command, sizeof command, "explain small.onnx --repeats 1 %s", cases[i][0]);
+        expect_match(run(program, command, 0).text, cases[i][1]);
+    }
+    unsetenv("HELMGEMM_MAX_ISA");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PROGRAM_TEST(minilm_gives_the_cpus_answer),
@@ -171,6 +187,7 @@ int main(void) {
         PROGRAM_TEST(the_cpu_finishes_what_a_hung_kernel_began),
         PROGRAM_TEST(the_cpu_serves_when_there_is_no_card),
         PROGRAM_TEST(the_commands_know_the_card_and_use_it_only_when_asked),
+        PROGRAM_TEST(the_cpu_keeps_int8_where_it_may_stand_in_for_a_card),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

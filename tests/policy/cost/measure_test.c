@@ -130,11 +130,26 @@ static void the_cpu_runs_every_kind_and_tells_its_formats(void **state) {
     cpu->ops->destroy(cpu);
 }
 
+static void the_two_meanings_of_int8_have_keys_of_their_own(void **state) {
+    (void)state;
+    hg_hardware_key keys[2];
+    for (int keeps_int8 = 0; keeps_int8 < 2; keeps_int8++) {
+        hg_device *cpu;
+        hg_error err;
+        expect_ok(hg_cpu_open(&(hg_cpu_options){1, .max_isa = "avx2", .keeps_int8 = keeps_int8}, &cpu, &err), &err);
+        assert_int_equal(hg_cpu_prefers_w8(cpu), !keeps_int8);
+        keys[keeps_int8] = hg_hardware_key_of(cpu);
+        cpu->ops->destroy(cpu);
+    }
+    assert_string_not_equal(keys[0].text, keys[1].text);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_predicts_other_shapes_from_a_busy_machine),
         cmocka_unit_test(each_probe_is_of_its_kind),
         cmocka_unit_test(the_cpu_runs_every_kind_and_tells_its_formats),
+        cmocka_unit_test(the_two_meanings_of_int8_have_keys_of_their_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
