@@ -80,7 +80,9 @@ static HG_INLINE vint quantise_weights(const hg_panel *p, const float *from, int
         vbits packed = {0};
         for (int i = 0; i < p->depth; i++, from += p->width) {
             const vf weight = vf_load(from), aim = d->by ? drift_aim(d, weight) : weight;
-            const vf steps = vf_select(is_usable, vf_round_small(vf_clamp(aim * inverse, -127, 127)), vf_zero());
+            /* In this order, a drift that an earlier block made NaN gives a whole number too. */
+            const vf bounded = vf_min(vf_max(aim * inverse, vf_splat(-127)), vf_splat(127));
+            const vf steps = vf_select(is_usable, vf_round_small(bounded), vf_zero());
             if (d->by) drift_add(d, vf_fma(steps, scales, -weight));
             vint whole = __builtin_convertvector(steps, vint);
             negated_sums -= whole;
