@@ -29,13 +29,14 @@ typedef struct {
 
 static double logit_at(const row *scores, int64_t index) {
     const double least_probability = 1e-30; /* below it, one that underflows to zero is no different */
-    if (index == scores->width) return 0;
     const double value = hg_tensor_value(scores->tensor, scores->first + index);
     return scores->is_probabilities ? log(value + least_probability) : value;
 }
 
 static double row_divergence(const row *exact, const row *other) {
-    const int64_t classes = hg_max(exact->width, 2);
+    /* A reranker is sure of most pairs, and its true divergence on those hides an error that would reorder them. */
+    if (exact->width == 1) return pow(logit_at(other, 0) - logit_at(exact, 0), 2) / 8;
+    const int64_t classes = exact->width;
     double exact_total = -INFINITY, other_total = -INFINITY, sum = 0;
     for (int64_t i = 0; i < classes; i++) {
         exact_total = log_add(exact_total, logit_at(exact, i));

@@ -6,7 +6,8 @@
 #include "policy/budget.h"
 
 /* Of two tensors of one type, along their last axis where the measure has one. One score alone is the log-odds of two
- * classes. For tensors that are not floats, it is the share of elements that differ. Infinity if the shapes differ. */
+ * classes, and gets the most that so large a change could diverge. For tensors that are not floats, it is the share of
+ * elements that differ. Infinity if the shapes differ. */
 double hg_measure_tensors(hg_measure measure, bool are_probabilities, const hg_tensor *exact, const hg_tensor *other);
 
 typedef struct {

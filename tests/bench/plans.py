@@ -81,7 +81,8 @@ def draw_curve(name: str, book: Book) -> str:
         size, colour = (5, "darkorange") if point["id"] in chosen else (3, "steelblue")
         parts.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="{size}" fill="{colour}"/>')
         if not point["id"].startswith("mixed"):
-            parts.append(label(x, y - 8, point["id"].split("-")[1]))
+            precision = point["id"].split("-")[1]
+            parts.append(label(x, y + 16 if precision == "int8" else y - 8, precision))
     head = '<svg xmlns="http://www.w3.org/2000/svg" width="480" height="280" font-family="sans-serif" font-size="11">'
     return "\n".join([head, *parts, "</svg>\n"])
 

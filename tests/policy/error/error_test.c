@@ -24,7 +24,7 @@ static void tensors_are_measured_by_the_definitions(void **state) {
     } cases[] = {
         {HG_MEASURE_KL, false, "FP32[2,2]{0,0,1,2}", "FP32[2,2]{0,1.0986123,8,9}", skewed / 2},
         {HG_MEASURE_KL, true, "[0.5,0.5,0]", "[0.25,0.75,0]", skewed},
-        {HG_MEASURE_KL, false, "[0.0]", "[1.0986123]", skewed},
+        {HG_MEASURE_KL, false, "[-11.0]", "[-10.5]", 0.03125},
         {HG_MEASURE_KL, false, "FP32[3]{-inf,0,0}", "FP32[3]{-inf,0,1.0986123}", skewed},
         {HG_MEASURE_KL, false, "[0.0,1]", "FP32[2]{nan,1}", INFINITY},
         {HG_MEASURE_COSINE, false, "FP32[2,2]{3,4,1,0}", "FP32[2,2]{6,8,1,1}", (1 - sqrt(0.5)) / 2},
