@@ -74,6 +74,8 @@ uint32_t hg_scheduler_barred_devices(const hg_scheduler *scheduler) {
     return scheduler->failed_devices | scheduler->avoided_devices;
 }
 
+uint32_t hg_scheduler_failed_devices(const hg_scheduler *scheduler) { return scheduler->failed_devices; }
+
 hg_engine *hg_scheduler_first_engine(hg_scheduler *scheduler, hg_lane *lane) {
     hg_track *track = &lane->first;
     pthread_mutex_lock(&scheduler->mutex);

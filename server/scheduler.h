@@ -30,6 +30,7 @@ void hg_scheduler_avoid(hg_scheduler *scheduler, uint32_t devices);
 hg_engine *hg_scheduler_first_engine(hg_scheduler *scheduler, hg_lane *lane);
 /* Those that have failed, or are avoided. */
 uint32_t hg_scheduler_barred_devices(const hg_scheduler *scheduler);
+uint32_t hg_scheduler_failed_devices(const hg_scheduler *scheduler);
 bool hg_scheduler_is_idle(const hg_scheduler *scheduler);
 
 /* These are the functions of server/service.h with like names, but for the ledger's part. A submitted request has its

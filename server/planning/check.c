@@ -58,7 +58,7 @@ void hg_planning_check(hg_planning *planning, const hg_check *check) {
     hg_deviation deviation;
     hg_error ignored;
     hg_planning_begin_work(planning);
-    bool is_usable = !(check->offer->devices & hg_scheduler_barred_devices(planning->setting.scheduler));
+    bool is_usable = !(check->offer->devices & hg_planning_barred_devices(planning));
     if (is_usable && measure(planning, check, &deviation, busy_ns, &ignored) == HG_OK) {
         judge(planning, check, &deviation);
         hg_planning_correct_costs(planning, check);

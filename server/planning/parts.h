@@ -4,7 +4,6 @@
 #include "server/planning/planning.h"
 #include "server/planning/portfolio.h"
 #include "server/planning/sharing.h"
-#include "store/shelf.h"
 
 enum { HG_MAX_WAITING_CHECKS = 16 };
 
@@ -25,8 +24,7 @@ struct hg_planning {
     bool has_thread;
 
     /* The thread's. */
-    hg_shelf *shelf; /* NULL if it could not be opened */
-    hg_run run;      /* its own use of the devices, since it last paused */
+    hg_run run; /* its own use of the devices, since it last paused */
     uint32_t avoided_devices;
     uint64_t next_correction_ns;
 
@@ -36,8 +34,14 @@ struct hg_planning {
     hg_sharing sharing[HG_MAX_DEVICES];
     hg_drift *drift;
     size_t check_count;
-    hg_check checks[HG_MAX_WAITING_CHECKS];
+    hg_check checks[HG_MAX_WAITING_CHECKS]; /* the oldest first */
 };
+
+/* Models stay on a card that --device names, however busy it is. */
+static inline uint32_t hg_planning_barred_devices(const hg_planning *planning) {
+    const hg_scheduler *scheduler = planning->setting.scheduler;
+    return planning->setting.device ? hg_scheduler_failed_devices(scheduler) : hg_scheduler_barred_devices(scheduler);
+}
 
 /* The rest is for the planning's thread, or for before it starts. None is called with the mutex. */
 

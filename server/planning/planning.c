@@ -18,7 +18,7 @@ static const char *tenant_of(const hg_request *request) {
 static hg_wish wish_for(const hg_planning *planning, const hg_lane *lane, hg_budget budget, const char *tenant) {
     return (hg_wish){budget,
                      tenant,
-                     hg_scheduler_barred_devices(planning->setting.scheduler),
+                     hg_planning_barred_devices(planning),
                      lane->unfinished_count,
                      planning->drift,
                      .now_ns = hg_now_ns()};
@@ -138,9 +138,13 @@ static void explain_exactness(hg_plan_view *view, bool has_unbuilt_plan) {
 void hg_planning_view(hg_planning *planning, const hg_lane *lane, const hg_budget *budget, hg_plan_view *out) {
     hg_portfolio *portfolio = portfolio_of(planning, lane);
     hg_wish wish = wish_for(planning, lane, budget ? *budget : portfolio->budget, "");
-    *out = (hg_plan_view){wish.budget, portfolio->subject.measure, &lane->draft.plan, .is_pinned = lane->is_lowered};
-    if (!lane->model || lane->is_lowered) return;
+    *out = (hg_plan_view){wish.budget, .plan = &lane->draft.plan, .is_pinned = lane->is_lowered};
     pthread_mutex_lock(&planning->mutex);
+    out->measure = portfolio->subject.measure;
+    if (!lane->model || lane->is_lowered) {
+        pthread_mutex_unlock(&planning->mutex);
+        return;
+    }
     const hg_offer *ready = hg_portfolio_choose(portfolio, &wish, NULL);
     wish.takes_unbuilt = true;
     const hg_offer *best = hg_portfolio_choose(portfolio, &wish, NULL), *offer = budget ? best : ready;
@@ -230,7 +234,6 @@ void hg_planning_stop(hg_planning *planning) {
     pthread_mutex_unlock(&planning->mutex);
     pthread_cond_signal(&planning->has_work);
     if (planning->has_thread) pthread_join(planning->thread, NULL);
-    hg_shelf_close(planning->shelf);
 }
 
 void hg_planning_destroy(hg_planning *planning) {

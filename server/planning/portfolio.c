@@ -17,7 +17,7 @@ static finding find(hg_edition *edition, const hg_wish *wish, double limit) {
     finding found = {0};
     for (size_t i = 0; edition && i < edition->book.plan_count; i++) {
         hg_offer *offer = &edition->offers[i];
-        if (!(offer->verified->bound <= limit) || offer->state == HG_OFFER_REFUSED) continue;
+        if (!(offer->verified->bound <= limit) || wish->now_ns < offer->refused_until_ns) continue;
         if (hg_drift_error(wish->drift, offer, wish->tenant, wish->now_ns) > limit) continue;
         if (offer->devices & wish->barred_devices) {
             found.is_barred = true;
@@ -65,15 +65,30 @@ hg_offer *hg_portfolio_choose(hg_portfolio *portfolio, const hg_wish *wish, bool
     return find_and_want(portfolio, HG_USE_CPU_ALONE, wish, wants_work).ready;
 }
 
-void hg_portfolio_publish(hg_portfolio *portfolio, hg_use use, hg_edition *edition) {
+/* An imported plan may cost more here than f32, or take too long. */
+static bool is_worth_using(const hg_book *book, hg_cost cost) {
+    return hg_book_allows(book, cost) &&
+           (!hg_book_allows(book, book->exact_cost) ||
+            hg_objective_of(book->key.objective, cost) < hg_objective_of(book->key.objective, book->exact_cost));
+}
+
+bool hg_portfolio_publish(hg_portfolio *portfolio, hg_use use, hg_edition *edition) {
+    if (edition->book.key.measure != portfolio->subject.measure) {
+        for (int other = 0; other < HG_USE_COUNT; other++)
+            if (portfolio->editions[other]) return false;
+        portfolio->subject.measure = edition->book.key.measure;
+    }
     for (size_t i = 0; i < edition->book.plan_count; i++) {
         hg_draft draft = portfolio->lane->draft;
         draft.plan = edition->book.plans[i].plan;
         edition->offers[i] =
             (hg_offer){&edition->book.plans[i], edition->book.key.objective, .devices = hg_draft_devices(&draft)};
+        if (!is_worth_using(&edition->book, edition->book.plans[i].cost))
+            edition->offers[i].refused_until_ns = UINT64_MAX;
     }
     edition->older = portfolio->editions[use];
     portfolio->editions[use] = edition;
+    return true;
 }
 
 void hg_edition_destroy(hg_edition *edition) {

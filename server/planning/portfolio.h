@@ -12,7 +12,7 @@ typedef enum { HG_USE_USUAL, HG_USE_LARGE_BATCHES, HG_USE_CPU_ALONE, HG_USE_COUN
 
 enum { HG_LARGE_BATCH = 16 };
 
-typedef enum { HG_OFFER_UNBUILT, HG_OFFER_WANTED, HG_OFFER_READY, HG_OFFER_REFUSED } hg_offer_state;
+typedef enum { HG_OFFER_UNBUILT, HG_OFFER_WANTED, HG_OFFER_READY } hg_offer_state;
 
 /* A verified plan. Its engine is built when a request first could have used it. */
 typedef struct hg_offer {
@@ -20,6 +20,8 @@ typedef struct hg_offer {
     hg_objective objective;
     uint32_t devices;
     hg_offer_state state;
+    uint64_t refused_until_ns; /* UINT64_MAX for good */
+    unsigned refusal_count;
     hg_track *track;
     hg_drift_counts drift;
 } hg_offer;
@@ -34,8 +36,8 @@ typedef struct hg_edition {
 typedef enum { HG_QUEST_UNWANTED, HG_QUEST_WANTED, HG_QUEST_COLLECTING, HG_QUEST_OVER } hg_quest;
 
 typedef struct hg_portfolio {
-    hg_lane *lane; /* fixed, as are the next two */
-    hg_subject subject;
+    hg_lane *lane;      /* fixed, as are the next two */
+    hg_subject subject; /* but its measure becomes that of the first book */
     hg_budget budget;
 
     bool is_recalled;                   /* what the shelf held is in `editions` */
@@ -63,8 +65,8 @@ typedef struct {
  * searched for, that is marked as wanted, and so is `*wants_work`; with NULL there, nothing changes. */
 hg_offer *hg_portfolio_choose(hg_portfolio *portfolio, const hg_wish *wish, bool *wants_work);
 
-/* Takes an edition that has only its book. */
-void hg_portfolio_publish(hg_portfolio *portfolio, hg_use use, hg_edition *edition);
+/* Takes an edition that has only its book, unless another book has settled on another measure. */
+bool hg_portfolio_publish(hg_portfolio *portfolio, hg_use use, hg_edition *edition);
 /* After the lane is unloaded. */
 void hg_portfolio_fini(hg_portfolio *portfolio);
 void hg_edition_destroy(hg_edition *edition);

@@ -27,8 +27,18 @@ static bool give_way(void *context, const char *stage, double share, const uint6
     return goes_on;
 }
 
+/* It is opened for each use, since the ledger's file may have been moved away. NULL if it cannot be. */
+static hg_shelf *open_shelf(const hg_planning *planning) {
+    hg_shelf *shelf;
+    hg_error err;
+    if (hg_shelf_open(planning->setting.ledger_path, &shelf, &err) != HG_OK)
+        hg_log(HG_LOG_WARNING, "plans cannot be stored: %s", err.text);
+    return shelf;
+}
+
 /* The caller finishes it, on failure too. */
-static hg_status quest_init(quest *self, hg_planning *planning, hg_portfolio *portfolio, hg_use use, hg_error *err) {
+static hg_status quest_init(quest *self, hg_planning *planning, hg_portfolio *portfolio, hg_use use, hg_shelf *shelf,
+                            hg_error *err) {
     static const hg_sample_set none_yet;
     const hg_planning_setting *setting = &planning->setting;
     *self = (quest){planning, portfolio, *setting->devices, .edition = calloc(1, sizeof *self->edition)};
@@ -42,7 +52,7 @@ static hg_status quest_init(quest *self, hg_planning *planning, hg_portfolio *po
         .only_card = setting->device,
         .exact = hg_scheduler_first_engine(setting->scheduler, portfolio->lane),
         .batch = use == HG_USE_LARGE_BATCHES ? HG_LARGE_BATCH : 0,
-        .shelf = planning->shelf,
+        .shelf = shelf,
         .on_progress = give_way,
         .context = self,
     };
@@ -58,9 +68,8 @@ static void quest_fini(quest *self) {
 
 static void publish(quest *self, hg_use use) {
     pthread_mutex_lock(&self->planning->mutex);
-    hg_portfolio_publish(self->portfolio, use, self->edition);
+    if (hg_portfolio_publish(self->portfolio, use, self->edition)) self->edition = NULL;
     pthread_mutex_unlock(&self->planning->mutex);
-    self->edition = NULL;
 }
 
 static void tell_verdict(hg_planning *planning, const hg_portfolio *portfolio, const hg_book *book) {
@@ -73,10 +82,10 @@ static void tell_verdict(hg_planning *planning, const hg_portfolio *portfolio, c
                     hg_budget_format(verdict->budget).text, verdict->reason.text);
 }
 
-static void recall_use(hg_planning *planning, hg_portfolio *portfolio, hg_use use) {
+static void recall_use(hg_planning *planning, hg_portfolio *portfolio, hg_use use, hg_shelf *shelf) {
     quest self;
     hg_error err;
-    hg_status status = quest_init(&self, planning, portfolio, use, &err);
+    hg_status status = quest_init(&self, planning, portfolio, use, shelf, &err);
     if (status == HG_OK) status = hg_research_recall(&self.research, &self.edition->book, &err);
     if (status == HG_OK && use == HG_USE_USUAL) tell_verdict(planning, portfolio, &self.edition->book);
     if (status == HG_OK)
@@ -88,17 +97,17 @@ static void recall_use(hg_planning *planning, hg_portfolio *portfolio, hg_use us
 
 void hg_planning_recall(hg_planning *planning, hg_portfolio *portfolio) {
     const hg_planning_setting *setting = &planning->setting;
-    hg_error err;
-    if (!planning->shelf && hg_shelf_open(setting->ledger_path, &planning->shelf, &err) != HG_OK)
-        hg_log(HG_LOG_WARNING, "plans cannot be stored: %s", err.text);
-    if (planning->shelf && hg_archive_may_hold(planning->shelf, portfolio->lane->model))
+    hg_shelf *shelf = open_shelf(planning);
+    if (shelf && hg_archive_may_hold(shelf, portfolio->lane->model))
         for (hg_use use = 0; use < (setting->devices->count > 1 ? HG_USE_COUNT : 1); use++)
-            recall_use(planning, portfolio, use);
+            if (!portfolio->editions[use]) recall_use(planning, portfolio, use, shelf);
+    hg_shelf_close(shelf);
     pthread_mutex_lock(&planning->mutex);
     portfolio->is_recalled = true;
     /* Requests that came meanwhile will ask again if they still lack a plan. */
     for (int use = 0; use < HG_USE_COUNT; use++)
-        if (portfolio->editions[use]) portfolio->quests[use] = HG_QUEST_UNWANTED;
+        if (portfolio->editions[use] && portfolio->quests[use] == HG_QUEST_WANTED)
+            portfolio->quests[use] = HG_QUEST_UNWANTED;
     pthread_mutex_unlock(&planning->mutex);
     hg_planning_want_own_budget(planning, portfolio);
 }
@@ -150,9 +159,15 @@ static hg_status search(quest *self, hg_use use, hg_error *err) {
 
 void hg_planning_search(hg_planning *planning, hg_portfolio *portfolio, hg_use use) {
     const char *name = portfolio->lane->served.name;
+    /* `helmgemm plan` may have stored some since the start. */
+    if (!portfolio->editions[use] && portfolio->budget.level == HG_BUDGET_EXACT && !portfolio->live_samples) {
+        hg_planning_recall(planning, portfolio);
+        if (portfolio->editions[use]) return;
+    }
     quest self;
     hg_error err;
-    hg_status status = quest_init(&self, planning, portfolio, use, &err);
+    hg_shelf *shelf = open_shelf(planning);
+    hg_status status = quest_init(&self, planning, portfolio, use, shelf, &err);
     if (status == HG_OK) status = search(&self, use, &err);
     /* With cards, another search may yet want them. */
     if (portfolio->has_live_samples && planning->setting.devices->count == 1)
@@ -162,4 +177,5 @@ void hg_planning_search(hg_planning *planning, hg_portfolio *portfolio, hg_use u
         hg_announce(planning->setting.registry->ledger, HG_LOG_WARNING,
                     (hg_event){.kind = "plan_failed", .model = name}, "%s gets no new plan: %s", name, err.text);
     quest_fini(&self);
+    hg_shelf_close(shelf);
 }

@@ -9,10 +9,14 @@
 
 /* Enough live samples will do, once no new one has come for so long. */
 #define SAMPLES_LULL_NS UINT64_C(5000000000)
+/* Requests and searches give their memory back, so a plan that lacked some is tried again, after twice as long each
+ * time. */
+#define FIRST_RETRY_NS UINT64_C(500000000)
 
 enum {
     REST_TIMES = 4, /* so that under load it has a fifth of the devices' time */
     REST_POLL_US = 2000,
+    MOST_RETRY_DOUBLINGS = 12,
     ENOUGH_LIVE_SAMPLES = 4 * HG_LEAST_SAMPLES,
 };
 
@@ -79,7 +83,13 @@ static void build(hg_planning *planning, hg_portfolio *portfolio, hg_offer *offe
     }
     pthread_mutex_lock(&planning->mutex);
     offer->track = track;
-    offer->state = status == HG_OK ? HG_OFFER_READY : HG_OFFER_REFUSED;
+    offer->state = status == HG_OK ? HG_OFFER_READY : HG_OFFER_UNBUILT;
+    const unsigned earlier_refusals = offer->refusal_count;
+    if (status != HG_OK) {
+        const uint64_t wait_ns = FIRST_RETRY_NS << hg_min(earlier_refusals, MOST_RETRY_DOUBLINGS);
+        offer->refused_until_ns = status == HG_NO_MEMORY ? hg_now_ns() + wait_ns : UINT64_MAX;
+        offer->refusal_count++;
+    }
     pthread_mutex_unlock(&planning->mutex);
     if (status == HG_OK) {
         hg_announce(ledger, HG_LOG_INFO, (hg_event){.kind = "plan", .model = name},
@@ -88,9 +98,10 @@ static void build(hg_planning *planning, hg_portfolio *portfolio, hg_offer *offe
                     verified->sample_count);
         return;
     }
-    hg_announce(ledger, HG_LOG_WARNING, (hg_event){.kind = "plan_failed", .model = name},
-                "%s cannot use the plan %s: %s", name, verified->plan.id, err.text);
-    hg_planning_want_own_budget(planning, portfolio);
+    if (!earlier_refusals)
+        hg_announce(ledger, HG_LOG_WARNING, (hg_event){.kind = "plan_failed", .model = name},
+                    "%s cannot use the plan %s: %s", name, verified->plan.id, err.text);
+    if (!earlier_refusals) hg_planning_want_own_budget(planning, portfolio);
 }
 
 static hg_offer *find_wanted_offer(hg_portfolio *portfolio) {
@@ -145,7 +156,10 @@ bool hg_planning_do_chores(hg_planning *planning) {
     hg_check check;
     pthread_mutex_lock(&planning->mutex);
     chores found = find_chores(planning);
-    if (found.has_check) check = planning->checks[--planning->check_count];
+    if (found.has_check) {
+        check = planning->checks[0];
+        memmove(planning->checks, planning->checks + 1, --planning->check_count * sizeof check);
+    }
     pthread_mutex_unlock(&planning->mutex);
     bool had_any = has_any(planning, found);
     if (found.taken_devices != planning->avoided_devices) follow_cards(planning, found.taken_devices);

@@ -55,6 +55,78 @@ static void plans_for_another_file_are_not_used(void **state) {
     expect_plan(self, NULL, NULL, "cpu-f32");
 }
 
+/* As `helmgemm plan` beside the server would. The latest book is stored again, in that measure. */
+static void copy_plans(const char *from, const char *to, hg_measure measure) {
+    hg_error err;
+    hg_model *model;
+    hg_device_list devices = {.count = 1};
+    hg_book book = {0};
+    hg_shelf *source, *target;
+    expect_ok(hg_cpu_open(&(hg_cpu_options){.threads = 1}, devices.devices, &err), &err);
+    expect_ok(hg_model_load("m.onnx", NULL, &model, &err), &err);
+    expect_ok(hg_book_key_fill(&book.key, model, ".", &devices, &err), &err);
+    expect_ok(hg_shelf_open(from, &source, &err), &err);
+    expect_ok(hg_shelf_open(to, &target, &err), &err);
+    expect_ok(hg_archive_load_latest(source, model, &devices, &book, &err), &err);
+    book.key.measure = measure;
+    expect_ok(hg_archive_save(target, model, &devices, &book, &err), &err);
+    hg_shelf_close(source);
+    hg_shelf_close(target);
+    hg_book_fini(&book);
+    hg_model_destroy(model);
+    devices.devices[0]->ops->destroy(devices.devices[0]);
+}
+
+/* Both bounds are inside `high` as relative L2, which is the model's own measure. */
+static void bounds_are_held_to_the_limits_of_their_own_measure(void **state) {
+    rig *self = *state;
+    shelve_two_plans(self, 0.0001, 0.009);
+    copy_plans("ledger.db", "ledger.db", HG_MEASURE_COSINE);
+    set_budget(self, "high");
+    rig_start(self, "m.onnx");
+    expect_plan(self, NULL, NULL, "cpu-w8");
+    expect_logged(self, "its mean 1 - cosine was");
+}
+
+static void a_plan_that_costs_more_than_f32_is_not_used(void **state) {
+    rig *self = *state;
+    rig_write_model("m.onnx", 64);
+    shelve_plans(self, "m.onnx", 1, &(claimed_plan){{0, HG_PRECISION_BF16}, 0.001, 101}, 1);
+    set_budget(self, "economy");
+    rig_start(self, "m.onnx");
+    expect_plan(self, NULL, NULL, "cpu-f32");
+}
+
+static void plans_stored_since_the_start_spare_a_search(void **state) {
+    rig *self = *state;
+    shelve_two_plans(self, 0.02, 0.12);
+    rig_write_model("other.onnx", 64);
+    self->options.ledger_path = "running.db";
+    self->options.planning.budgets = (hg_model_settings){&(hg_model_setting){"other", "high"}, 1};
+    rig_start(self, "m.onnx other.onnx");
+    test_wait_until(rig_count_logged(self, "other stays exact")); /* so the shelf has been looked at for m */
+    copy_plans("ledger.db", "running.db", HG_MEASURE_L2);
+    await_plan(self, "balanced", NULL, "cpu-w8");
+    assert_int_equal(rig_count_logged(self, "m: searching"), 0);
+}
+
+static void a_plan_that_lacked_memory_is_built_once_there_is_some(void **state) {
+    rig *self = *state;
+    hg_error err;
+    test_onnx_write("m.onnx", "input x FP32[N,64]; y = MatMul(x, FP32[64,16384]~1); output y FP32[N,16384]");
+    const claimed_plan plans[] = {{{0, HG_PRECISION_W8}, 0.02, 50}, {{0, HG_PRECISION_W4}, 0.12, 30}};
+    shelve_plans(self, "m.onnx", 1, plans, HG_COUNT(plans));
+    set_budget(self, "balanced");
+    rig_start(self, "m.onnx");
+    expect_plan(self, NULL, NULL, "cpu-w8");
+    const size_t taken = self->budget.limit_bytes - hg_memory_used_bytes(&self->budget) - (400 << 10);
+    expect_ok(hg_memory_reserve(&self->budget, taken, &err), &err);
+    expect_plan(self, "economy", NULL, "cpu-w8");
+    test_wait_until(rig_count_logged(self, "cannot use the plan cpu-w4"));
+    hg_memory_release(&self->budget, taken);
+    await_plan(self, "economy", NULL, "cpu-w4");
+}
+
 static void a_budget_that_is_none_or_cannot_be_promised_is_refused(void **state) {
     rig *self = *state;
     hg_error err;
@@ -158,6 +230,10 @@ int main(void) {
         rig_test(a_request_gets_the_cheapest_plan_inside_its_own_budget),
         rig_test(a_server_with_no_budget_is_exact_unless_a_request_asks),
         rig_test(plans_for_another_file_are_not_used),
+        rig_test(bounds_are_held_to_the_limits_of_their_own_measure),
+        rig_test(a_plan_that_costs_more_than_f32_is_not_used),
+        rig_test(plans_stored_since_the_start_spare_a_search),
+        rig_test(a_plan_that_lacked_memory_is_built_once_there_is_some),
         rig_test(a_budget_that_is_none_or_cannot_be_promised_is_refused),
         rig_test(drift_moves_one_tenant_to_a_safer_plan),
         rig_test(a_drift_check_also_corrects_the_stored_costs),

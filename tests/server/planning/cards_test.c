@@ -52,6 +52,16 @@ static void plans_leave_a_taken_card_and_come_back(void **state) {
     expect_plan(self, "exact", "cuda:0-f32");
 }
 
+static void plans_stay_on_a_taken_card_that_a_flag_names(void **state) {
+    rig *self = *state;
+    self->options.registry.pins.device = "cuda:0";
+    start_on_card(self);
+    test_wait_until(planning != NULL);
+    have_another_program_draw(600);
+    test_wait_until(rig_count_logged(self, "another program keeps cuda:0 busy"));
+    expect_plan(self, NULL, "cuda:0-bf16");
+}
+
 static void a_fault_sends_the_request_to_f32_and_later_ones_to_the_cpus_plan(void **state) {
     rig *self = *state;
     start_on_card(self);
@@ -63,6 +73,7 @@ static void a_fault_sends_the_request_to_f32_and_later_ones_to_the_cpus_plan(voi
 int main(void) {
     const struct CMUnitTest tests[] = {
         rig_test(plans_leave_a_taken_card_and_come_back),
+        rig_test(plans_stay_on_a_taken_card_that_a_flag_names),
         rig_test(a_fault_sends_the_request_to_f32_and_later_ones_to_the_cpus_plan),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
