@@ -132,6 +132,9 @@ static hg_status take_entry(hg_intake *intake, const entry *found, hg_error *err
     if (!subject->text && !subject->speech && !subject->pictures)
         return hg_fail(err, HG_UNSUPPORTED,
                        "this model's samples are .npy or .pb files; pictures need a preprocessor_config.json");
+    /* Read as text, their brackets, keys and other columns would pass for samples. */
+    if (subject->text && (ends_with(found->path, ".json") || ends_with(found->path, ".csv")))
+        return hg_fail(err, HG_UNSUPPORTED, "save its texts as .jsonl, or as .txt with one on each line");
     hg_byte_source file;
     HG_TRY(open_file(found->path, &file, err));
     const bool is_json = ends_with(found->path, ".jsonl") || ends_with(found->path, ".ndjson");

@@ -165,6 +165,10 @@ static void text_is_the_same_however_it_was_saved(void **state) {
     for (size_t i = 0; i < HG_COUNT(others); i++) assert_memory_equal(&others[i], &clean, sizeof clean);
     fingerprint_of_text(&b, *state, "latin.txt", "caf\xe9 noir", 0);
     expect_skipped(&b, "UTF-8");
+    fingerprint_of_text(&b, *state, "list.json", "[\n \"ab\",\n \"cd\"\n]\n", 0);
+    expect_skipped(&b, "list.json: save its texts as .jsonl");
+    fingerprint_of_text(&b, *state, "table.CSV", "id,text\n1,ab\n", 0);
+    expect_skipped(&b, "table.CSV: save its texts as .jsonl");
     bench_invent(&b);
     assert_int_equal(b.set.count, HG_MAX_SAMPLES);
     bench_close(&b);
