@@ -45,7 +45,7 @@ static inline uint32_t hg_planning_barred_devices(const hg_planning *planning) {
 
 /* The rest is for the planning's thread, or for before it starts. None is called with the mutex. */
 
-void *hg_planning_run(void *planning);
+void *hg_planning_run(void *context); /* the planning */
 /* Builds the plans that are wanted, checks the waiting requests, and follows the cards. False if there was nothing. */
 bool hg_planning_do_chores(hg_planning *planning);
 /* Marks as wanted what a request with the model's own budget would want. */
