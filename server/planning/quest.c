@@ -75,11 +75,14 @@ static void publish(quest *self, hg_use use) {
 static void tell_verdict(hg_planning *planning, const hg_portfolio *portfolio, const hg_book *book) {
     const hg_verdict *verdict = hg_book_verdict(book, portfolio->budget);
     const char *name = portfolio->lane->served.name;
-    if (!book->plan_count && book->verdict_count && !verdict) verdict = &book->verdicts[book->verdict_count - 1];
+    hg_ledger *ledger = planning->setting.registry->ledger;
+    hg_event event = {.kind = "plan_failed", .model = name};
     if (verdict && verdict->reason.text[0])
-        hg_announce(planning->setting.registry->ledger, HG_LOG_WARNING,
-                    (hg_event){.kind = "plan_failed", .model = name}, "%s stays exact for the budget %s: %s", name,
+        hg_announce(ledger, HG_LOG_WARNING, event, "%s stays exact for the budget %s: %s", name,
                     hg_budget_format(verdict->budget).text, verdict->reason.text);
+    else if (!book->plan_count && book->verdict_count)
+        hg_announce(ledger, HG_LOG_WARNING, event, "%s stays exact for every budget: %s", name,
+                    book->verdicts[book->verdict_count - 1].reason.text);
 }
 
 static void recall_use(hg_planning *planning, hg_portfolio *portfolio, hg_use use, hg_shelf *shelf) {

@@ -82,10 +82,14 @@ static void on_computed(hg_request *request) {
 
 static void submit(hg_http_exchange *exchange) {
     hg_openai_call *call = exchange->state;
-    hg_error again; /* the submission reports it */
     const char *plan;
-    call->has_offered_stream = call->is_streamed && hg_service_choose_plan(exchange->context, call->served,
-                                                                           &call->request, &plan, &again) == HG_OK;
+    hg_status status =
+        hg_service_choose_plan(exchange->context, call->served, &call->request, &plan, &call->fault.error);
+    if (hg_openai_blame(&call->fault, status, NULL) != HG_OK) {
+        on_computed(&call->request);
+        return;
+    }
+    call->has_offered_stream = call->is_streamed;
     if (call->has_offered_stream) {
         hg_api_add_identity_headers(exchange, call->request.row.id, plan);
         hg_http_offer_stream(exchange);
