@@ -126,6 +126,7 @@ hg_status hg_plan_file_write(const hg_book *book, const hg_model *model, const h
     for (size_t i = 0; i < book->curve_count; i++) {
         hg_text_quote(&text, i ? ",\n    {\"id\": " : "\n    {\"id\": ", book->curve[i].id);
         write_number(&text, ", \"error\": ", book->curve[i].error);
+        write_number(&text, ", \"bound\": ", book->curve[i].bound);
         write_cost(&text, ", ", book->curve[i].cost);
     }
     hg_text_print(&text, "],\n  \"layers\": [");
@@ -262,6 +263,7 @@ static hg_status read_curve(const setting *at, const json_t *root, hg_book *book
         hg_curve_point *point = &book->curve[book->curve_count];
         copy_text(point->id, sizeof point->id, text_of(object, "id"));
         HG_TRY(read_number(at, object, "error", 1e300, &point->error));
+        HG_TRY(read_number(at, object, "bound", INFINITY, &point->bound));
         HG_TRY(read_cost(at, object, &point->cost));
     }
     return HG_OK;

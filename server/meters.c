@@ -83,9 +83,9 @@ static uint64_t read_compute_ns(hg_meters *meters, const hg_device *cpu) {
     return total_ns + hg_cpu_worker_time_ns(cpu);
 }
 
-static hg_status read_at_step(hg_meter *meter, uint64_t *total_uj, hg_error *err) {
+static hg_status read_counter(hg_meter *meter, bool awaits_step, uint64_t *total_uj, hg_error *err) {
     HG_TRY(meter->read(meter, total_uj, err));
-    if (!meter->is_stepped) return HG_OK;
+    if (!awaits_step || !meter->is_stepped) return HG_OK;
     uint64_t first_uj = *total_uj;
     for (int poll = 0; poll < STEP_POLLS && *total_uj == first_uj; poll++) {
         usleep(STEP_POLL_US);
@@ -94,11 +94,11 @@ static hg_status read_at_step(hg_meter *meter, uint64_t *total_uj, hg_error *err
     return *total_uj == first_uj ? hg_fail(err, HG_DEVICE, "its energy counter has stopped") : HG_OK;
 }
 
-static totals read_totals(hg_meters *meters, size_t index, hg_error *failure) {
+static totals read_totals(hg_meters *meters, size_t index, bool ends_window, hg_error *failure) {
     hg_device *device = meters->gauges[index].device;
     totals now = {0};
     bool has_counter = hg_meter_has_counter(&meters->identities[index]);
-    now.has_energy = has_counter && read_at_step(device->meter, &now.energy_uj, failure) == HG_OK;
+    now.has_energy = has_counter && read_counter(device->meter, ends_window, &now.energy_uj, failure) == HG_OK;
     if (!device->is_host) return now;
     now.compute_ns = read_compute_ns(meters, device);
     now.process_ns = hg_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
@@ -119,7 +119,7 @@ static void announce_change(hg_meters *meters, const char *device, bool has_ener
 static void sample(hg_meters *meters, size_t index) {
     gauge *each = &meters->gauges[index];
     hg_error failure;
-    totals now = read_totals(meters, index, &failure), last = each->last;
+    totals now = read_totals(meters, index, true, &failure), last = each->last;
     hg_meter_reading reading = {
         .time_ns = hg_now_ns(),
         .time_us = hg_wall_us(),
@@ -164,7 +164,7 @@ hg_status hg_meters_open(hg_meters *meters, hg_ledger *ledger,
     for (size_t i = 0; i < meters->count; i++) {
         gauge *each = &meters->gauges[i];
         hg_error failure;
-        each->last = read_totals(meters, i, &failure);
+        each->last = read_totals(meters, i, false, &failure);
         if (hg_meter_has_counter(&meters->identities[i]) && !each->last.has_energy)
             announce_change(meters, each->device->name, false, &failure);
     }

@@ -12,7 +12,7 @@ enum { VERSION = 1, SPOT_NUMBERS = HG_AMOUNT_FETCHED + 1 };
 static json_t *write_rates(const hg_rates *rates, int *failed) {
     json_t *ns = json_object(), *spots = json_array();
     for (hg_amount i = 0; i < HG_AMOUNT_COUNT; i++)
-        if (rates->ns[i] > 0) *failed |= json_object_set_new(ns, hg_amount_name(i), json_real(rates->ns[i]));
+        if (i == 0 || rates->ns[i] > 0) *failed |= json_object_set_new(ns, hg_amount_name(i), json_real(rates->ns[i]));
     for (const hg_cost_spot *spot = rates->spots; spot < rates->spots + rates->spot_count; spot++) {
         json_t *numbers = json_array();
         for (int i = 0; i < SPOT_NUMBERS; i++)

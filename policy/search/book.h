@@ -26,6 +26,7 @@ typedef struct {
     char id[64];
     hg_cost cost;
     double error;
+    double bound; /* INFINITY unless it came to the held-out samples */
 } hg_curve_point;
 
 /* One way to place a layer in a phase. */

@@ -250,7 +250,8 @@ static hg_status enter_curve(const chooser *self) {
         const double error = hg_evidence_mean(each->is_judged ? &each->held_out : &each->guide);
         if (!(each->is_guided || each->is_judged) || !isfinite(error)) continue;
         hg_curve_point *point = &book->curve[book->curve_count++];
-        *point = (hg_curve_point){.cost = each->cost, error};
+        const double bound = each->is_judged ? hg_searcher_bound(self->searcher, &each->held_out, 1) : INFINITY;
+        *point = (hg_curve_point){.cost = each->cost, error, bound};
         memcpy(point->id, each->plan.id, sizeof point->id);
     }
     qsort(book->curve, book->curve_count, sizeof *book->curve, by_error);

@@ -1,6 +1,7 @@
 """Plans five models, and measures the plans' error and their joules on inputs that the searches never saw."""
 
 import argparse
+import csv
 import json
 import math
 import sqlite3
@@ -39,7 +40,11 @@ Book = dict[str, Any]
 def link_files(files: list[Path], folder: Path) -> Path:
     folder.mkdir()
     for file in files:
-        (folder / file.name).symlink_to(file.resolve())
+        if file.suffix == ".csv":
+            rows = csv.reader(file.read_text().splitlines())
+            (folder / f"{file.stem}.txt").write_text("".join(f"{row[0]}\n" for row in rows if row))
+        else:
+            (folder / file.name).symlink_to(file.resolve())
     return folder
 
 
@@ -120,13 +125,14 @@ def serve_calls(options: argparse.Namespace, name: str, ledger: Path, calls: lis
 
 
 def judge_plans(name: str, book: Book, checked: Book, table: Table, report: Report) -> None:
-    """A uniform plan counts as fitting by its mean alone, which is less than a chosen plan must show."""
+    """A uniform plan counts as fitting by its mean, unless held-out samples have put its bound past the limit."""
     unseen = {plan["id"]: math.inf if plan["error"] is None else plan["error"] for plan in checked["plans"]}
     exact = {"id": "cpu-f32", "error": 0, "bound": 0, **book["exact"]}
     uniform = [exact, *(point for point in book["curve"] if not point["id"].startswith("mixed"))]
     for budget, limit in zip(BUDGETS, LIMITS[book["measure"]], strict=True):
         plan = chosen_plan(book, limit) or exact
-        rival = min((point for point in uniform if point["error"] <= limit), key=lambda point: float(point["joules"]))
+        fitting = [point for point in uniform if point["error"] <= limit and (point["bound"] or 0) <= limit]
+        rival = min(fitting, key=lambda point: float(point["joules"]))
         errors = (f"{error:.2g}" for error in (plan["error"], plan["bound"], unseen.get(plan["id"], 0)))
         savings = [f"{exact['joules'] / each['joules']:.2f}x" for each in (plan, rival)]
         table.add(name, budget, plan["id"], *errors, savings[0], f"{rival['id'].split('-')[1]}, {savings[1]}")

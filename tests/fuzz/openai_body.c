@@ -1,5 +1,7 @@
 /* Any bytes as the body of each /v1 route that generates, and after a NUL as what the model says. The reply must be
  * strict JSON, or a stream of it; it must not blame the server; and the request must give back its memory. */
+#include <openssl/crypto.h>
+
 #include "tests/fuzz/require.h"
 #include "tests/server/openai/scripted.h"
 
@@ -8,6 +10,7 @@ static void stop(void) { scripted_stop(NULL); }
 int LLVMFuzzerInitialize(const int *count, char ***arguments) {
     (void)count, (void)arguments;
     setenv("CMOCKA_TEST_ABORT", "1", 1);
+    OPENSSL_init_crypto(0, NULL); /* so that its own exit handler runs after our threads have ended */
     fuzz_require(scripted_start(NULL) == 0 && atexit(stop) == 0, "the server starts");
     return 0;
 }

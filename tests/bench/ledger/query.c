@@ -54,6 +54,7 @@ static void repeat_through_the_day(const char *path) {
         "  SELECT printf('%08x-%04x%s', at_ms + ms >> 16, at_ms + ms & 0xffff, tail), started_us + ms * 1000, tenant,"
         "  model, route, status, plan, queue_us, compute_us, energy_uj, energy_source, settled, batch_size, run,"
         "  modelled_uj, shares FROM minutes CROSS JOIN first_rows WHERE n > 0;"
+        "UPDATE frontier SET id = (SELECT max(id) FROM request_rows);" /* as the writer does when all are settled */
         "DELETE FROM request_sums;"
         "INSERT INTO request_sums SELECT s.span_s, start_s + n * 60, " SUMS(
             "s.span_s / 60") "  FROM spans s CROSS JOIN minutes CROSS JOIN first_sums WHERE n * 60 % s.span_s = 0;"

@@ -142,6 +142,7 @@ static void each_budget_gets_the_cheapest_plan_inside_it(void **state) {
     assert_true(loud->group_size == 1 && fabs(loud->error / hg_book_choose(&q.book, loose)->error - 1) < 0.2);
     assert_true(hg_book_alternative(&q.book, HG_PHASE_PREFILL, 2, w4)->error < loud->error / 100);
     assert_true(q.book.curve_count >= 4 && q.busy_ns > 0);
+    for (size_t i = 0; i < q.book.curve_count; i++) assert_true(q.book.curve[i].bound >= q.book.curve[i].error);
     for (size_t i = 1; i < q.book.curve_count; i++) assert_true(q.book.curve[i - 1].error <= q.book.curve[i].error);
     quest_close(&q);
 }

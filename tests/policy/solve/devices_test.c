@@ -40,19 +40,18 @@ static hg_job run(const hg_model *model, const hg_plan *plan, const hg_device_li
     return job;
 }
 
-static hg_devices open_devices(void) {
-    hg_devices devices;
+static void open_devices(hg_devices *devices) {
     hg_error err;
-    expect_ok(hg_devices_open(&devices, &(hg_cpu_options){.threads = 1}, true, &err), &err);
-    hg_devices_add_fpgas(&devices, "sim", NULL);
-    if (devices.list.count != FROZEN_COUNT) fail_msg("%s %s", devices.cuda_absence.text, devices.fpga_absence.text);
-    return devices;
+    expect_ok(hg_devices_open(devices, &(hg_cpu_options){.threads = 1}, true, &err), &err);
+    hg_devices_add_fpgas(devices, "sim", NULL);
+    if (devices->list.count != FROZEN_COUNT) fail_msg("%s %s", devices->cuda_absence.text, devices->fpga_absence.text);
 }
 
 static void a_request_runs_over_all_three(void **state) {
     const scratch_path path = scratch_join(*state, "model.onnx");
     test_onnx_write(path.text, "%s", model_text);
-    hg_devices devices = open_devices();
+    hg_devices devices;
+    open_devices(&devices);
     hg_arena arena = {0};
     hg_model *model;
     hg_workload workload;
@@ -90,7 +89,8 @@ static void cards_are_measured_for_what_they_can_run(void **state) {
     (void)state;
     static hg_cost_table table;
     const uint32_t kinds = 1 << HG_WORK_DENSE | 1 << HG_WORK_NORM | 1 << HG_WORK_UPLOAD;
-    hg_devices devices = open_devices();
+    hg_devices devices;
+    open_devices(&devices);
     for (size_t card = GPU; card <= FPGA; card++) {
         hg_device *device = devices.list.devices[card];
         hg_error err;
