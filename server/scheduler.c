@@ -24,8 +24,8 @@ static size_t count_requests(const hg_request_queue queues[HG_REQUEST_KINDS]) {
 }
 
 static size_t count_waiting(const hg_lane *lane) {
-    size_t count = 0;
-    for (const hg_track *track = &lane->first; track; track = track->next) count += count_requests(track->waiting);
+    size_t count = count_requests(lane->first.waiting);
+    for (const hg_track *track = lane->first.next; track; track = track->next) count += count_requests(track->waiting);
     return count;
 }
 

@@ -137,7 +137,7 @@ static hg_status bind_anew(hg_binding_cache *cache, size_t index, const hg_tenso
 
 void hg_cache_init(hg_binding_cache *cache, const hg_engine *engine, const hg_graph *graph, const hg_packing *packing) {
     *cache = (hg_binding_cache){engine, graph, packing, HG_CACHED_BINDINGS,
-                                .workspace = {&engine->devices, &engine->observer}};
+                                .workspace = {&engine->devices, .observer = &engine->observer}};
 }
 
 hg_status hg_cache_bind(hg_binding_cache *cache, const hg_tensor *inputs, const hg_binding **out, hg_error *err) {

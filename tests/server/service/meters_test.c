@@ -45,7 +45,7 @@ static void set_host(const char *root, const char *energy_uj, const char *stat) 
 }
 
 static void rig_init(rig *self, const char *root) {
-    *self = (rig){.card_counter = {{read_counter, "nvml", 50, 250, .is_stepped = true}},
+    *self = (rig){.card_counter = {.base = {read_counter, "nvml", 50, 250, .is_stepped = true}},
                   .card = {.name = "cuda:0", .meter = &self->card_counter.base},
                   .list = {2, {NULL, &self->card}}};
     scratch_write(root, "intel-rapl:0/name", "package-0\n");
