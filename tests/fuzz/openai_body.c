@@ -10,7 +10,8 @@ static void stop(void) { scripted_stop(NULL); }
 int LLVMFuzzerInitialize(const int *count, char ***arguments) {
     (void)count, (void)arguments;
     setenv("CMOCKA_TEST_ABORT", "1", 1);
-    OPENSSL_init_crypto(0, NULL); /* so that its own exit handler runs after our threads have ended */
+    /* Now, so that its own exit handler runs after our threads have ended. */
+    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
     fuzz_require(scripted_start(NULL) == 0 && atexit(stop) == 0, "the server starts");
     return 0;
 }
