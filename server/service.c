@@ -179,7 +179,7 @@ static void format_id(char id[HG_ROW_ID_BYTES], uint64_t time_us, uint64_t bits)
 void hg_request_init(hg_request *request, hg_service *service) {
     *request = (hg_request){
         .arena.budget = service->budget,
-        .row = {.started_us = hg_clock_ns(CLOCK_REALTIME) / 1000, .plan = "none", .energy_source = HG_SOURCE_MODEL},
+        .row = {.started_us = hg_wall_us(), .plan = "none", .energy_source = HG_SOURCE_MODEL},
         .job.arena = &request->arena,
         .service = service,
         .started_ns = hg_now_ns(),

@@ -19,8 +19,7 @@ typedef struct {
 static hg_status read_question(hg_http_exchange *exchange, hg_question *question, hg_error *err) {
     const char *query = strchr(exchange->target, '?');
     if (query) HG_TRY(hg_question_set_from_url(question, query + 1, &exchange->arena, err));
-    return hg_question_finish(question, exchange->arguments[0], exchange->arguments[1],
-                              (int64_t)hg_clock_ns(CLOCK_REALTIME) / 1000, err);
+    return hg_question_finish(question, exchange->arguments[0], exchange->arguments[1], hg_wall_us(), err);
 }
 
 static hg_status make_reply(energy_call *call, hg_question *question, hg_error *err) {

@@ -393,8 +393,8 @@ static hg_status parse_flag(hg_options *options, hg_command_id command, char ***
 /* The words are a report and an id, or `export` and a file. */
 static hg_status finish_energy(hg_energy_options *energy, const char *const *words, size_t count, hg_error *err) {
     if (!count || strcmp(words[0], "export") != 0)
-        return hg_question_finish(&energy->question, count ? words[0] : NULL, count > 1 ? words[1] : NULL,
-                                  (int64_t)hg_clock_ns(CLOCK_REALTIME) / 1000, err);
+        return hg_question_finish(&energy->question, count ? words[0] : NULL, count > 1 ? words[1] : NULL, hg_wall_us(),
+                                  err);
     if (count < 2 || !*words[1] || energy->question.given || energy->ledger_count > 1)
         return hg_fail(err, HG_INVALID, "expected `export NEW_FILE [--db FILE]`, which copies one whole ledger");
     energy->export_path = words[1];
