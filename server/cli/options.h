@@ -1,4 +1,4 @@
-/* The command line's flags. One table says what each means, and which commands take it. */
+/* The command line, parsed. The tables of flags.h say what each flag means, and which commands take it. */
 #pragma once
 
 #include "server/cli/samples.h"
