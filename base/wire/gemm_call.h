@@ -60,6 +60,9 @@ typedef struct {
     char key[252]; /* terminated; empty for none */
 } hg_gemm_hello;
 
+/* On a socket, a reply with this status comes about that often while a call waits or runs. Another follows it. */
+enum { HG_GEMM_STILL_WORKING = 102, HG_GEMM_HEARTBEAT_MS = 250 };
+
 enum { HG_GEMM_A_IS_RESIDENT = 1, HG_GEMM_B_IS_RESIDENT = 2 };
 
 typedef struct {
