@@ -6,7 +6,7 @@ include(cmake/targets.cmake)
 
 foreach(folder base gemm gemm/cpu gemm/cuda models models/onnx models/checkpoint models/hub models/text/tokenizer
         models/text/grammar models/text/jinja models/text/chat models/text models/media models/speech models/vision
-        policy store fpga/rtl fpga server)
+        policy store fpga/rtl fpga clients server)
     add_subdirectory(${folder})
 endforeach()
 

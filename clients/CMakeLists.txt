@@ -1,0 +1,3 @@
+include(GNUInstallDirs)
+
+add_subdirectory(library)
