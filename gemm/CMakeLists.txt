@@ -1,1 +1,2 @@
-hg_library(hg_gemm LINKS hg_base ${CMAKE_DL_LIBS})
+find_package(ZLIB REQUIRED)
+hg_library(hg_gemm FOLDERS check LINKS hg_base ZLIB::ZLIB ${CMAKE_DL_LIBS})

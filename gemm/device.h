@@ -11,6 +11,7 @@
 enum { HG_MAX_DEVICES = 17, HG_DEVICE_ALIGNMENT = 256 };
 
 typedef struct hg_device hg_device;
+typedef struct hg_checks hg_checks;
 
 /* Both are the first member of the device's own type. */
 typedef struct {
@@ -71,6 +72,9 @@ struct hg_device {
     bool only_layers;        /* it runs packed GEMMs alone, on operands in host memory, and only when it is named */
     size_t memory_bytes;     /* free when it was opened */
     hg_meter *meter;
+    hg_checks *checks;          /* if it is set, before anything is packed, the device checks its GEMMs */
+    bool is_remote;             /* another server does its work */
+    _Atomic uint64_t *absences; /* of a remote device: the steps for which the CPU stood in */
 };
 
 static inline bool hg_device_has(const hg_device *device, hg_precision precision) {

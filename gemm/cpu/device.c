@@ -274,6 +274,7 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
     HG_TRY(hg_cpu_detect(options->max_isa, &self->cpu, err));
     self->cpu.shelf = &self->shelf;
     self->cpu.keeps_int8 = options->keeps_int8;
+    self->cpu.checks = self->base.checks = options->checks;
     HG_TRY(hg_pool_create(options->threads, &self->cpu.pool, err));
     int threads = hg_pool_threads(self->cpu.pool);
     unsigned features_used = 0;

@@ -12,6 +12,7 @@ typedef struct {
     double idle_watts, full_watts; /* a thread's, for the modelled meter; 0: by the CPU's family */
     bool keeps_int8;               /* a layer that is asked for in int8 gets it, even where w8 is faster */
     const char *powercap_folder;   /* NULL: the kernel's */
+    hg_checks *checks;             /* NULL: GEMMs are not checked */
 } hg_cpu_options;
 
 HG_MUST_CHECK hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *err);

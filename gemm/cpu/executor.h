@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "base/pool.h"
 #include "gemm/cpu/memory.h"
-#include "gemm/step.h"
+#include "gemm/device.h"
 
 enum {
     HG_CPU_AVX2 = 1 << 0,   /* with FMA and F16C */
@@ -21,6 +21,7 @@ typedef struct {
     hg_pool *pool;
     hg_cpu_shelf *shelf; /* for packed weights; may be NULL */
     bool keeps_int8;     /* even where w8 is faster */
+    hg_checks *checks;   /* NULL unless GEMMs are checked */
 } hg_cpu;
 
 typedef struct {

@@ -1,0 +1,30 @@
+#include "gemm/check/record.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+
+/* Errors pass through many layers as text alone, so this is what tells a refused result from a broken device. */
+static const char mismatch[] = "a row's sum does not match its checksum";
+
+void hg_checks_note_fault(hg_checks *checks, const char *what, uint64_t now_ns) {
+    const uint64_t now_seconds = now_ns / 1000000000, earlier = checks->faults++;
+    checks->fault_seconds[earlier % HG_OFFENCE_FAULTS] = now_seconds;
+    const uint64_t oldest_seconds = checks->fault_seconds[(earlier + 1) % HG_OFFENCE_FAULTS];
+    const bool repeats = earlier + 1 >= HG_OFFENCE_FAULTS && now_seconds < oldest_seconds + HG_OFFENCE_SECONDS;
+    const bool puts_out = repeats && !atomic_exchange(&checks->is_out, true);
+    if (checks->listener) checks->listener(checks->listener_context, checks, what, puts_out);
+}
+
+hg_status hg_checks_refuse(hg_checks *checks, const char *step_name, bool is_fault, hg_error *err) {
+    hg_error_set(err, "%.200s: %s", step_name, mismatch);
+    if (is_fault)
+        hg_checks_note_fault(checks, err->text, hg_now_ns());
+    else
+        checks->doubts++;
+    return HG_DEVICE;
+}
+
+bool hg_checks_excuse(const hg_device *device, const hg_error *err) {
+    return device->checks && !device->checks->is_out && strstr(err->text, mismatch);
+}
