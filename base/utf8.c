@@ -1,6 +1,8 @@
 #include "base/utf8.h"
 
 #include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
 
 /* By table 3-7 of the Unicode standard. */
 size_t hg_utf8_character_bytes(const char *text) {
@@ -32,4 +34,13 @@ void hg_utf8_repair(char *text) {
         else
             *text++ = '?';
     }
+}
+
+void hg_escape_controls(char *out, const char *text) {
+    while (*text) {
+        const size_t bytes = hg_utf8_printable_bytes(text);
+        out = bytes ? mempcpy(out, text, bytes) : out + sprintf(out, "\\x%02x", (unsigned char)*text);
+        text += bytes ? bytes : 1;
+    }
+    *out = '\0';
 }

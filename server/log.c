@@ -2,20 +2,10 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/utf8.h"
 
 enum { MAX_MESSAGE_BYTES = 2048 };
-
-void hg_escape_controls(char *out, const char *text) {
-    while (*text) {
-        const size_t bytes = hg_utf8_printable_bytes(text);
-        out = bytes ? mempcpy(out, text, bytes) : out + sprintf(out, "\\x%02x", (unsigned char)*text);
-        text += hg_max(bytes, 1);
-    }
-    *out = '\0';
-}
 
 void hg_log(hg_log_level level, const char *format, ...) {
     static const char *const labels[] = {

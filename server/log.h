@@ -6,7 +6,3 @@
 typedef enum { HG_LOG_INFO, HG_LOG_WARNING, HG_LOG_ERROR } hg_log_level;
 
 void hg_log(hg_log_level level, const char *format, ...) HG_PRINTF(2, 3);
-
-/* Makes text safe for a terminal. `out` has HG_ESCAPE_BYTES for each byte of `text`, and one more. */
-enum { HG_ESCAPE_BYTES = 4 };
-void hg_escape_controls(char *out, const char *text);

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/wire/npy.h"
 #include "models/media/media.h"
 #include "models/onnx/reader.h"
 #include "models/speech/trial.h"
-#include "policy/samples/npy.h"
 #include "policy/samples/parts.h"
 
 enum { MOST_DEPTH = 4, MOST_LISTED = 100000, MOST_TRIED = 8 * HG_MAX_SAMPLES, MOST_AUDIO_SECONDS = 24 * 3600 };

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "server/cli/table.h"
-#include "server/log.h"
+#include "base/utf8.h"
+#include "base/wire/table.h"
 
 enum { LEAST_DIGITS = 3, MOST_DIGITS = 6, MOST_DECIMALS = 8, LINE_COLUMNS = 110 };
 

@@ -1,9 +1,9 @@
 /* What the parts of `helmgemm explain` share. */
 #pragma once
 
+#include "base/wire/table.h"
 #include "policy/search/book.h"
 #include "server/cli/options.h"
-#include "server/cli/table.h"
 
 typedef struct {
     hg_options *options;

@@ -2,11 +2,12 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/utf8.h"
+#include "base/wire/table.h"
 #include "models/weight_file.h"
 #include "policy/plan_file.h"
 #include "server/cli/commands.h"
 #include "server/cli/progress.h"
-#include "server/cli/table.h"
 #include "server/log.h"
 #include "server/planning/research.h"
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "server/log.h"
+#include "base/utf8.h"
 
 enum { NAME_BYTES = 32, STAGE_COLUMNS = 20, TERMINAL_STEPS = 500, LOG_STEPS = 4 };
 

@@ -1,5 +1,5 @@
 /* A .npy file. What is read from it is no larger than the file or the limit. */
-#include "policy/samples/npy.h"
+#include "base/wire/npy.h"
 #include "tests/fuzz/require.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {

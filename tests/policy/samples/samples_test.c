@@ -1,7 +1,7 @@
 /* Budgets, the choice of a measure, and samples from each source. */
 #include <unistd.h>
 
-#include "policy/samples/npy.h"
+#include "base/wire/npy.h"
 #include "tests/models/speech/recording.h"
 #include "tests/policy/samples/bench.h"
 #include "tests/support/files.h"

@@ -1,11 +1,11 @@
-#include "server/cli/table.h"
+#include "base/wire/table.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <utf8proc.h>
 
-#include "server/log.h"
+#include "base/utf8.h"
 
 enum { MAX_CELL_BYTES = 512, GAP = 2 };
 

@@ -1,4 +1,4 @@
-#include "policy/samples/npy.h"
+#include "base/wire/npy.h"
 
 #include <ctype.h>
 #include <stdlib.h>
