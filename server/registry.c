@@ -11,6 +11,7 @@ static void mark_if_failed(const hg_registry *registry, hg_lane *lane, hg_status
     if (status == HG_OK) return;
     if (status == HG_NO_MEMORY) hg_error_prefix(&lane->failure, "it does not fit in --max-memory");
     hg_lane_unload(lane);
+    lane->served.state = HG_MODEL_FAILED;
     lane->served.failure = lane->failure.text;
     hg_announce(registry->ledger, HG_LOG_ERROR, (hg_event){.kind = "load_failed", .model = lane->served.name},
                 "%s did not load: %s", lane->served.name, lane->failure.text);

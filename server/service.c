@@ -126,15 +126,42 @@ void hg_service_destroy(hg_service *service) {
     free(service);
 }
 
-size_t hg_service_model_count(const hg_service *service) { return service->registry.count; }
-
-const hg_served_model *hg_service_model(const hg_service *service, size_t index) {
-    return &service->registry.lanes[index].served;
+const hg_served_model *hg_service_hold(hg_service *service, const char *name, const char *version) {
+    const hg_lane *lane = hg_registry_find(&service->registry, name);
+    return lane && (!version || strcmp(version, lane->version) == 0) ? &lane->served : NULL;
 }
 
-const hg_served_model *hg_service_find(const hg_service *service, const char *name) {
-    const hg_lane *lane = hg_registry_find(&service->registry, name);
-    return lane ? &lane->served : NULL;
+void hg_service_release(hg_service *service, const hg_served_model *model) { (void)service, (void)model; }
+
+hg_status hg_service_hold_all(hg_service *service, hg_version_choice versions, hg_arena *arena, hg_model_list *out,
+                              hg_error *err) {
+    (void)versions;
+    *out = (hg_model_list){.items = hg_arena_array(arena, service->registry.count, sizeof *out->items, err)};
+    if (!out->items) return HG_NO_MEMORY;
+    for (; out->count < service->registry.count; out->count++)
+        out->items[out->count] = &service->registry.lanes[out->count].served;
+    return HG_OK;
+}
+
+void hg_service_release_all(hg_service *service, hg_model_list list) {
+    for (size_t i = 0; i < list.count; i++) hg_service_release(service, list.items[i]);
+}
+
+hg_load_news hg_service_load_news(hg_service *service, const char *name) {
+    (void)service, (void)name;
+    return (hg_load_news){0};
+}
+
+void hg_service_order(hg_service *service, hg_model_order *order) {
+    if (order->kind == HG_ORDER_DEMAND) order->served = hg_service_hold(service, order->name, order->version);
+    if (order->kind == HG_ORDER_LOAD || order->kind == HG_ORDER_UNLOAD)
+        order->status = hg_fail(&order->error, HG_UNSUPPORTED, "the models are fixed at the start");
+    order->on_done(order);
+}
+
+bool hg_service_may_demand(hg_service *service, const char *name) {
+    (void)service, (void)name;
+    return false;
 }
 
 static hg_lane *lane_of(hg_service *service, const hg_served_model *model) {

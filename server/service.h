@@ -13,11 +13,19 @@
 
 typedef struct hg_service hg_service;
 
-/* Fixed for as long as the service lives. */
+typedef enum {
+    HG_MODEL_LOADED,
+    HG_MODEL_ON_DEMAND, /* evicted, or not needed yet: a request loads it */
+    HG_MODEL_UNLOADED,  /* only an explicit load brings it */
+    HG_MODEL_FAILED,
+} hg_model_state;
+
+/* One version of a model. It is fixed for as long as it is held: a change puts another in its place. */
 typedef struct {
     const char *name;
+    hg_model_state state;
     const char *version;             /* digits: the number of the folder that was chosen, and otherwise "1" */
-    const hg_model *model;           /* for its ports and hg_model_check_inputs; NULL if it did not load */
+    const hg_model *model;           /* for its ports and hg_model_check_inputs; NULL unless it is loaded */
     const hg_text_model *text;       /* NULL if it serves no text */
     const hg_speech_model *speech;   /* NULL if it transcribes nothing */
     const char *text_failure;        /* why its tokenizer or the like did not load, or NULL */
@@ -27,14 +35,60 @@ typedef struct {
     const char *repository; /* "OWNER/NAME" if it came from the hub, or NULL */
     const hg_draft *draft;  /* its layers, and the plan that it was loaded with */
     size_t cache_tokens;    /* the most that a decoder's cache can hold of one sequence; at most its context */
-    const char *failure;    /* why it did not load, or NULL */
+    const char *failure;    /* why it is not loaded, or NULL */
 } hg_served_model;
 
-/* Models that did not load are listed too. */
-size_t hg_service_model_count(const hg_service *service);
-const hg_served_model *hg_service_model(const hg_service *service, size_t index);
-/* NULL if there is no such name. */
-const hg_served_model *hg_service_find(const hg_service *service, const char *name);
+/* With no version, the highest. NULL if there is no such name or version. A model stays held for as long as anything
+ * here uses it, a request too. Routes hold theirs through server/api/holding.h. */
+const hg_served_model *hg_service_hold(hg_service *service, const char *name, const char *version);
+/* `model` may be NULL. */
+void hg_service_release(hg_service *service, const hg_served_model *model);
+
+typedef enum { HG_HIGHEST_VERSIONS, HG_ALL_VERSIONS, HG_VERSION_CHOICES } hg_version_choice;
+
+/* A name's versions stand together, the lowest first. */
+typedef struct {
+    const hg_served_model **items;
+    size_t count;
+} hg_model_list;
+
+/* Models that are not loaded are listed too. */
+HG_MUST_CHECK hg_status hg_service_hold_all(hg_service *service, hg_version_choice versions, hg_arena *arena,
+                                            hg_model_list *out, hg_error *err);
+void hg_service_release_all(hg_service *service, hg_model_list list);
+
+typedef struct {
+    bool is_loading;  /* or waits for its turn to */
+    hg_error failure; /* of the last load, if that left older versions in service; or empty */
+} hg_load_news;
+
+hg_load_news hg_service_load_news(hg_service *service, const char *name);
+
+typedef enum {
+    HG_ORDER_LOAD,    /* or reload. HG_NOT_FOUND for an unknown name; any failure leaves in service what was */
+    HG_ORDER_UNLOAD,  /* requests that hold the model finish on it */
+    HG_ORDER_REFRESH, /* with no name: brings the list of names up to date with the repositories, and loads nothing */
+    HG_ORDER_DEMAND,  /* loads the model for a request, if it may be. HG_BUSY if a later try may fare better */
+} hg_order_kind;
+
+/* The caller's storage, as are the names, until `on_done`. */
+typedef struct hg_model_order {
+    hg_order_kind kind;
+    const char *name, *version;                    /* only a demand has a version, and it need not */
+    void (*on_done)(struct hg_model_order *order); /* on any thread, perhaps before hg_service_order returns */
+    void *context;
+
+    hg_status status;
+    hg_error error;
+    const hg_served_model *served; /* for a demand, as from hg_service_hold */
+
+    struct hg_model_order *next; /* the registry's */
+} hg_model_order;
+
+/* It may look at the disk, so it is not for the event loop. It waits for no load. */
+void hg_service_order(hg_service *service, hg_model_order *order);
+/* False if a demand would be in vain. */
+bool hg_service_may_demand(hg_service *service, const char *name);
 
 /* HG_BUSY, with the reason, while no request can be taken because the ledger cannot be written. */
 HG_MUST_CHECK hg_status hg_service_check_ready(hg_service *service, hg_error *err);

@@ -165,6 +165,19 @@ static void parse_on_worker(hg_http_exchange *exchange) {
     if (parse_or_record(exchange->state)) hg_http_run_on_loop(exchange, submit);
 }
 
+static void parse_for_model(hg_http_exchange *exchange) {
+    inference *infer = exchange->state;
+    const char *message;
+    hg_status status = hg_api_find_model(exchange, &infer->served, &message, &infer->error);
+    if (status != HG_OK)
+        record(infer, hg_api_http_status(status), message);
+    else if (exchange->body_bytes > SMALL_BODY_BYTES ||
+             infer->served->pictures) /* a small file can be a large picture */
+        hg_http_run_on_worker(exchange, parse_on_worker);
+    else if (parse_or_record(infer))
+        submit(exchange);
+}
+
 void hg_api_infer(hg_http_exchange *exchange) {
     hg_error err;
     inference *infer = hg_arena_array(&exchange->arena, 1, sizeof *infer, &err);
@@ -176,17 +189,10 @@ void hg_api_infer(hg_http_exchange *exchange) {
     infer->request.on_computed = on_computed;
     infer->request.on_recorded = on_recorded;
     infer->exchange = exchange;
-    if (exchange->refusal_status) {
+    if (exchange->refusal_status)
         record(infer, exchange->refusal_status, exchange->refusal.text);
-        return;
-    }
-    const char *message;
-    hg_status status = hg_api_find_model(exchange, &infer->served, &message, &infer->error);
-    if (status != HG_OK)
-        record(infer, hg_api_http_status(status), message);
-    else if (exchange->body_bytes > SMALL_BODY_BYTES ||
-             infer->served->pictures) /* a small file can be a large picture */
-        hg_http_run_on_worker(exchange, parse_on_worker);
-    else if (parse_or_record(infer))
-        submit(exchange);
+    else if (hg_api_must_await_model(exchange, exchange->arguments[0], exchange->arguments[1]))
+        hg_api_await_model(exchange, exchange->arguments[0], exchange->arguments[1], parse_for_model);
+    else
+        parse_for_model(exchange);
 }

@@ -35,12 +35,15 @@ void hg_api_server_metadata(hg_http_exchange *exchange) {
                             "\",\"extensions\":[\"binary_tensor_data\",\"classification\",\"model_configuration\"]}");
 }
 
+/* A probe loads nothing. */
 void hg_api_model_ready(hg_http_exchange *exchange) {
-    const hg_served_model *served = hg_api_find_model_or_refuse(exchange);
-    if (!served) return;
+    const hg_served_model *served;
+    const char *message;
     hg_error err;
-    if (hg_service_check_model_ready(exchange->context, served, &err) != HG_OK) {
-        hg_http_send_error(exchange, NOT_READY, err.text);
+    hg_status status = hg_api_find_model(exchange, &served, &message, &err);
+    if (served) status = hg_service_check_model_ready(exchange->context, served, &err);
+    if (status != HG_OK) {
+        hg_http_send_error(exchange, served ? NOT_READY : hg_api_http_status(status), message);
         return;
     }
     hg_text text = {.arena = &exchange->arena, .err = &err};
@@ -128,9 +131,11 @@ void hg_api_repository_index(hg_http_exchange *exchange) {
         return;
     }
     hg_text text = {.arena = &exchange->arena, .err = &err};
+    hg_model_list models;
+    text.has_failed = hg_api_hold_models(exchange, HG_ALL_VERSIONS, &models, &err) != HG_OK;
     hg_text_print(&text, "[");
-    for (size_t i = 0, listed = 0; i < hg_service_model_count(service); i++) {
-        const hg_served_model *served = hg_service_model(service, i);
+    for (size_t i = 0, listed = 0; i < models.count; i++) {
+        const hg_served_model *served = models.items[i];
         bool is_ready = hg_service_check_model_ready(service, served, &reason) == HG_OK;
         if (query.only_ready && !is_ready) continue;
         hg_text_quote(&text, listed++ ? ",{\"name\":" : "{\"name\":", served->name);

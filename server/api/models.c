@@ -94,10 +94,12 @@ void hg_api_models(hg_http_exchange *exchange) {
     hg_service *service = exchange->context;
     hg_error err;
     hg_text text = {.arena = &exchange->arena, .err = &err};
+    hg_model_list models;
+    text.has_failed = hg_api_hold_models(exchange, HG_HIGHEST_VERSIONS, &models, &err) != HG_OK;
     hg_text_print(&text, "{\"models\":[");
-    for (size_t i = 0; i < hg_service_model_count(service); i++) {
+    for (size_t i = 0; i < models.count; i++) {
         if (i) hg_text_print(&text, ",");
-        print_model(&text, service, hg_service_model(service, i));
+        print_model(&text, service, models.items[i]);
     }
     hg_text_print(&text, "]}");
     hg_api_send_text(exchange, "application/json", &text);

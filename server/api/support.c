@@ -76,38 +76,54 @@ void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *
 }
 
 const char *hg_api_list_models(hg_http_exchange *exchange, const char *problem) {
-    const hg_service *service = exchange->context;
     hg_error ignored;
+    hg_model_list models;
+    if (hg_api_hold_models(exchange, HG_HIGHEST_VERSIONS, &models, &ignored) != HG_OK) return problem;
     hg_text text = {.arena = &exchange->arena, .err = &ignored};
     hg_text_print(&text, "%s; the models served are:", problem);
     const char *separator = "";
-    for (size_t i = 0; i < hg_service_model_count(service); i++) {
-        const hg_served_model *served = hg_service_model(service, i);
-        if (!served->model) continue;
+    for (size_t i = 0; i < models.count; i++) {
+        const hg_served_model *served = models.items[i];
+        if (!served->model && served->state != HG_MODEL_ON_DEMAND) continue;
         hg_text_print(&text, "%s %s", separator, served->name);
         separator = ",";
     }
-    hg_text_print(&text, "%c", 0);
+    hg_text_print(&text, "%s%c", *separator ? "" : " none", 0);
     return text.has_failed ? problem : text.data;
+}
+
+/* False if the name has no version at all. */
+static bool blame_version(hg_http_exchange *exchange, const char *name, const char *version, hg_error *err) {
+    hg_error ignored, versions = {""};
+    hg_model_list models;
+    if (hg_api_hold_models(exchange, HG_ALL_VERSIONS, &models, &ignored) != HG_OK) return false;
+    size_t count = 0;
+    for (size_t i = 0; i < models.count; i++) {
+        if (strcmp(models.items[i]->name, name) != 0) continue;
+        const hg_error earlier = versions;
+        hg_error_set(&versions, "%s%s%s", earlier.text, count++ ? ", " : "", models.items[i]->version);
+    }
+    if (count)
+        hg_error_set(err, "model \"%s\" has no version \"%.40s\"; the %s %s", name, version,
+                     count > 1 ? "versions served are" : "version served is", versions.text);
+    return count;
 }
 
 hg_status hg_api_find_model(hg_http_exchange *exchange, const hg_served_model **out, const char **message,
                             hg_error *err) {
     const char *name = exchange->arguments[0], *version = exchange->arguments[1];
-    const hg_served_model *served = *out = hg_service_find(exchange->context, name);
+    const hg_status status = hg_api_hold_model(exchange, name, version, out, err);
     *message = err->text;
-    if (!served) {
-        hg_error_set(err, "there is no model \"%.200s\"", name);
+    if (status == HG_NOT_FOUND && !*out && !(version && blame_version(exchange, name, version, err)))
         *message = hg_api_list_models(exchange, err->text);
-        return HG_NOT_FOUND;
-    }
-    if (version && strcmp(version, served->version) != 0)
-        return hg_fail(err, HG_NOT_FOUND, "model \"%s\" has no version \"%.40s\"; the version served is %s", name,
-                       version, served->version);
-    return served->model ? HG_OK : hg_fail(err, HG_INVALID, "model \"%s\" did not load: %s", name, served->failure);
+    return status;
 }
 
 const hg_served_model *hg_api_find_model_or_refuse(hg_http_exchange *exchange) {
+    if (hg_api_must_await_model(exchange, exchange->arguments[0], exchange->arguments[1])) {
+        hg_api_await_model(exchange, exchange->arguments[0], exchange->arguments[1], exchange->route->handle);
+        return NULL;
+    }
     const hg_served_model *served;
     const char *message;
     hg_error err;

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/wire/text.h"
-#include "server/http/exchange.h"
-#include "server/service.h"
+#include "server/api/holding.h"
 
 int hg_api_http_status(hg_status status);
 
@@ -21,11 +20,12 @@ void hg_api_submit(hg_http_exchange *exchange, const hg_served_model *served);
 void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan);
 void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *row);
 
-/* The model that the path names, with its version if it gives one. HG_NOT_FOUND lists the names that are served, and
- * HG_INVALID says why the model did not load. The message is in the exchange's arena or `err`. */
+/* Holds the model that the path names, with its version if it gives one, as hg_api_hold_model does. For an unknown one
+ * the message lists those that are served. It is in the exchange's arena or `err`. */
 HG_MUST_CHECK hg_status hg_api_find_model(hg_http_exchange *exchange, const hg_served_model **out, const char **message,
                                           hg_error *err);
-/* The same, but NULL once it has sent the error. */
+/* The same, but NULL once it has sent the error, or has handed the exchange on to wait for a load. The route's handler
+ * is then called again. */
 const hg_served_model *hg_api_find_model_or_refuse(hg_http_exchange *exchange);
 /* "PROBLEM; the models served are ...". The list may be too long for an hg_error, so it is in the exchange's arena. */
 const char *hg_api_list_models(hg_http_exchange *exchange, const char *problem);

@@ -44,6 +44,7 @@ static void release_call(hg_http_connection *connection) {
     hg_http_call *call = connection->call;
     if (!call) return;
     if (call->reader.exchange.on_release) call->reader.exchange.on_release(&call->reader.exchange);
+    if (call->reader.exchange.release_holdings) call->reader.exchange.release_holdings(&call->reader.exchange);
     hg_http_stream_fini(call);
     hg_http_reader_fini(&call->reader);
     free(call);

@@ -46,6 +46,10 @@ struct hg_http_exchange {
     void *state;
     hg_http_task *on_hang_up; /* the caller has left; another thread may be at work on the exchange */
     hg_http_task *on_release; /* the reply is written or dropped, and the exchange is about to be freed */
+
+    /* What the exchange keeps alive, whichever its route. The task follows `on_release`. */
+    void *holdings;
+    hg_http_task *release_holdings;
 };
 
 /* The first header of that name, in any case, or NULL. */

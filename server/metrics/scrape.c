@@ -154,14 +154,16 @@ void hg_metrics_scrape(hg_http_exchange *exchange) {
     hg_service *service = exchange->context;
     hg_error err;
     hg_text text = {.arena = &exchange->arena, .err = &err};
-    size_t count = hg_service_model_count(service);
-    model_state *models = hg_arena_array(&exchange->arena, count, sizeof *models, &err);
+    hg_model_list list;
+    hg_status status = hg_api_hold_models(exchange, HG_HIGHEST_VERSIONS, &list, &err);
+    size_t count = list.count;
+    model_state *models = status == HG_OK ? hg_arena_array(&exchange->arena, count, sizeof *models, &err) : NULL;
     if (!models) {
         hg_http_send_error(exchange, 503, err.text);
         return;
     }
     for (size_t i = 0; i < count; i++) {
-        const hg_served_model *served = hg_service_model(service, i);
+        const hg_served_model *served = list.items[i];
         models[i] = (model_state){served, hg_service_backlog(service, served),
                                   .is_ready = hg_service_check_model_ready(service, served, &err) == HG_OK};
         hg_service_view_plans(service, served, NULL, &models[i].plans);

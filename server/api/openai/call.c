@@ -105,6 +105,8 @@ static hg_status read_model(hg_openai_call *call, hg_fields *body) {
         hg_arena_text(&call->exchange->arena, name, strnlen(name, HG_ROW_MAX_TEXT_BYTES), &call->fault.error);
     if (!kept) return HG_NO_MEMORY;
     call->model_name = kept;
+    call->awaits_model = hg_api_must_await_model(call->exchange, name, NULL);
+    if (call->awaits_model) return HG_BUSY;
     call->served = hg_openai_find_model(call->exchange, name, &call->fault);
     call->request.row.model = call->served ? call->served->name : kept; /* so that a model has one total */
     return call->served ? hg_openai_check_kind(call->served, call->route->kind, &call->fault) : call->fault.status;
@@ -133,8 +135,11 @@ static hg_status read_body(hg_openai_call *call) {
     return status;
 }
 
+static void start_reading(hg_http_exchange *exchange);
+
 static void read_on_worker(hg_http_exchange *exchange) {
     hg_openai_call *call = exchange->state;
+    call->awaits_model = false;
     hg_status status = has_hung_up(call) ? HG_BUSY : read_body(call);
     if (status == HG_NO_MEMORY) {
         release_state(call);
@@ -144,6 +149,10 @@ static void read_on_worker(hg_http_exchange *exchange) {
         hg_service_reclaim_memory(exchange->context);
         status = read_body(call);
     }
+    if (call->awaits_model) {
+        hg_api_await_model(exchange, call->model_name, NULL, start_reading);
+        return;
+    }
     const bool is_large_json = !call->file.bytes && exchange->body_bytes > LARGE_BODY_BYTES;
     if (!call->file.bytes) hg_http_free_body(exchange);
     if (is_large_json) malloc_trim(0); /* or its tree would stay resident, outside the budget, in each worker's heap */
@@ -152,6 +161,8 @@ static void read_on_worker(hg_http_exchange *exchange) {
     else
         record(call, status);
 }
+
+static void start_reading(hg_http_exchange *exchange) { hg_http_run_on_worker(exchange, read_on_worker); }
 
 void hg_openai_serve(hg_http_exchange *exchange, const hg_openai_route *route) {
     hg_openai_fault fault = {.status = HG_NO_MEMORY};
@@ -168,7 +179,7 @@ void hg_openai_serve(hg_http_exchange *exchange, const hg_openai_route *route) {
     call->route = route;
     call->content_type = "application/json";
     if (!exchange->refusal_status) {
-        hg_http_run_on_worker(exchange, read_on_worker);
+        start_reading(exchange);
         return;
     }
     call->fault = (hg_openai_fault){HG_INVALID, exchange->refusal_status, .error = exchange->refusal};

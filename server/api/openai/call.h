@@ -42,7 +42,7 @@ struct hg_openai_call {
     /* The way's own. */
     hg_text reply;
     struct iovec reply_part;
-    bool has_offered_stream;
+    bool awaits_model, has_offered_stream;
 };
 
 /* A route's handler calls this, also for a body that could not be read. */

@@ -5,27 +5,34 @@
 #include "server/api/openai/routes.h"
 #include "server/api/support.h"
 
-static const hg_served_model *find_by_repository(const hg_service *service, const char *name) {
-    if (strncmp(name, "hf:", strlen("hf:")) == 0) name += strlen("hf:");
-    for (size_t i = 0; i < hg_service_model_count(service); i++) {
-        const hg_served_model *served = hg_service_model(service, i);
-        if (served->repository && strcmp(served->repository, name) == 0) return served;
-    }
+/* The name of the model that came from the hub's OWNER/NAME, or NULL. */
+static const char *name_by_repository(hg_http_exchange *exchange, const char *repository) {
+    if (strncmp(repository, "hf:", strlen("hf:")) == 0) repository += strlen("hf:");
+    hg_error ignored;
+    hg_model_list models;
+    if (hg_api_hold_models(exchange, HG_HIGHEST_VERSIONS, &models, &ignored) != HG_OK) return NULL;
+    for (size_t i = 0; i < models.count; i++)
+        if (models.items[i]->repository && strcmp(models.items[i]->repository, repository) == 0)
+            return models.items[i]->name;
     return NULL;
 }
 
 static bool is_served_here(const hg_served_model *served) { return served->model && (served->text || served->speech); }
 
 const hg_served_model *hg_openai_find_model(hg_http_exchange *exchange, const char *name, hg_openai_fault *fault) {
-    const hg_served_model *served = hg_service_find(exchange->context, name);
-    if (!served) served = find_by_repository(exchange->context, name);
-    if (served && is_served_here(served)) return served;
-    if (!served) {
-        hg_openai_refuse(fault, "model_not_found", "model", "there is no model \"%.200s\"", name);
+    const hg_served_model *served;
+    hg_error err;
+    hg_status status = hg_api_hold_model(exchange, name, NULL, &served, &err);
+    const char *own_name = served ? NULL : name_by_repository(exchange, name);
+    if (own_name) status = hg_api_hold_model(exchange, own_name, NULL, &served, &err);
+    if (status == HG_OK && is_served_here(served)) return served;
+    if (status == HG_NOT_FOUND) {
+        hg_openai_refuse(fault, "model_not_found", "model", "%s", err.text);
         fault->http_status = 404;
         fault->message = hg_api_list_models(exchange, fault->error.text);
-    } else if (!served->model) {
-        hg_openai_refuse(fault, "model_not_loaded", "model", "model \"%s\" did not load: %s", name, served->failure);
+    } else if (status != HG_OK) {
+        hg_openai_refuse(fault, "model_not_loaded", "model", "%s", err.text);
+        fault->http_status = hg_api_http_status(status);
     } else {
         hg_openai_refuse(fault, "model_not_supported", "model",
                          "model \"%s\" takes only tensors, at /v2/models/%s/infer%s%s", name, served->name,
@@ -68,10 +75,13 @@ static void send_text_or_fault(hg_http_exchange *exchange, const hg_text *text, 
 void hg_openai_models(hg_http_exchange *exchange) {
     hg_openai_fault fault = {0};
     hg_text text = {.arena = &exchange->arena, .err = &fault.error};
+    hg_model_list models;
+    text.has_failed = hg_api_hold_models(exchange, HG_HIGHEST_VERSIONS, &models, &fault.error) != HG_OK;
     hg_text_print(&text, "{\"object\":\"list\",\"data\":[");
-    for (size_t i = 0, listed = 0; i < hg_service_model_count(exchange->context); i++) {
-        const hg_served_model *served = hg_service_model(exchange->context, i);
-        if (is_served_here(served)) print_model(&text, listed++ ? "," : "", served);
+    for (size_t i = 0, listed = 0; i < models.count; i++) {
+        const hg_served_model *served = models.items[i];
+        if (is_served_here(served) || served->state == HG_MODEL_ON_DEMAND)
+            print_model(&text, listed++ ? "," : "", served);
     }
     hg_text_print(&text, "]}");
     send_text_or_fault(exchange, &text, &fault);
@@ -85,6 +95,9 @@ void hg_openai_model(hg_http_exchange *exchange) {
     if (exchange->arguments[1]) {
         snprintf(repository, sizeof repository, "%s/%s", name, exchange->arguments[1]);
         name = repository;
+    } else if (hg_api_must_await_model(exchange, name, NULL)) {
+        hg_api_await_model(exchange, name, NULL, hg_openai_model);
+        return;
     }
     const hg_served_model *served = hg_openai_find_model(exchange, name, &fault);
     if (served) print_model(&text, "", served);

@@ -71,7 +71,7 @@ static void a_request_that_the_cache_has_no_room_for_is_waiting(void **state) {
     self->options.registry.max_cache_bytes = SMALL_CACHE_BYTES;
     test_checkpoint_write("llm", &(test_checkpoint){0});
     start(self, "llm");
-    size_t pages = hg_service_find(self->service, "llm")->cache_tokens / HG_PAGE_TOKENS;
+    size_t pages = rig_model(self, "llm")->cache_tokens / HG_PAGE_TOKENS;
     size_t prompt_count = (pages - 2) * HG_PAGE_TOKENS + 1;
     text_call *first = rig_prepare_text(self, 1, prompt_count, 8);
     first->pause_at = 2;

@@ -157,7 +157,7 @@ static void drift_moves_one_tenant_to_a_safer_plan(void **state) {
     expect_plan(self, "economy", "noisy", "cpu-w4");
     expect_logged(self, "of tenant noisy");
     hg_plan_view view;
-    hg_service_view_plans(self->service, hg_service_model(self->service, 0), NULL, &view);
+    hg_service_view_plans(self->service, rig_model(self, NULL), NULL, &view);
     assert_int_equal(view.in_use[1].drift.step_up_count, 1);
     rig_stop(self);
     expect_rows("ledger.db", "SELECT tenant, model FROM events WHERE kind = 'drift'", "noisy|m");

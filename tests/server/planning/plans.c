@@ -77,7 +77,7 @@ const char *plan_of(rig *self, const char *input, const char *budget, const char
     each->request.budget_text = budget;
     each->request.row.tenant = tenant;
     hg_error err;
-    expect_ok(rig_try_submit(each, hg_service_model(self->service, 0)->name, &err), &err);
+    expect_ok(rig_try_submit(each, rig_model(self, NULL)->name, &err), &err);
     call_wait(each);
     expect_ok(each->request.job.status, &each->request.job.error);
     assert_true(call_record(each, 200));

@@ -110,8 +110,7 @@ static void with_no_room_for_a_standby_the_file_is_read_again(void **state) {
     call_wait(lost);
     expect_error(lost->request.job.status, HG_DEVICE, &lost->request.job.error, "changed");
     hg_error err;
-    expect_error(hg_service_check_model_ready(self->service, hg_service_model(self->service, 0), &err), HG_BUSY, &err,
-                 "changed");
+    expect_error(hg_service_check_model_ready(self->service, rig_model(self, NULL), &err), HG_BUSY, &err, "changed");
 }
 
 static void layers_that_do_not_fit_move_to_the_cpu(void **state) {

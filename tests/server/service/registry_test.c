@@ -5,13 +5,18 @@
 /* Each model is "name/version", with a '!' if it did not load. */
 static void expect_listing(rig *self, const char *wanted) {
     char text[512] = "";
-    for (size_t i = 0, used = 0; i < hg_service_model_count(self->service); i++) {
-        const hg_served_model *each = hg_service_model(self->service, i);
-        assert_ptr_equal(hg_service_find(self->service, each->name), each);
+    hg_arena arena = {0};
+    hg_model_list list;
+    hg_error err;
+    expect_ok(hg_service_hold_all(self->service, HG_ALL_VERSIONS, &arena, &list, &err), &err);
+    for (size_t i = 0, used = 0; i < list.count; i++) {
+        const hg_served_model *each = list.items[i];
         assert_true(!each->model != !each->failure);
         used += snprintf(text + used, sizeof text - used, "%s%s/%s%s", i ? " " : "", each->name, each->version,
                          each->model ? "" : "!");
     }
+    hg_service_release_all(self->service, list);
+    hg_arena_fini(&arena);
     assert_string_equal(text, wanted);
 }
 
@@ -27,7 +32,7 @@ static void models_are_named_by_the_operator_or_after_their_source(void **state)
     write_model_in("runs/epoch=3/model.onnx");
     rig_start(self, "plain.onnx mine=plain.onnx lr=0.1.onnx runs/epoch=3/ best=runs/epoch=3/model.onnx");
     expect_listing(self, "plain/1 mine/1 lr=0.1/1 epoch=3/1 best/1");
-    assert_null(hg_service_find(self->service, "Plain"));
+    assert_null(rig_model(self, "Plain"));
     expect_logged(self, "mine runs on cpu (3 layers), as plan cpu-f32");
 
     hg_error err;
@@ -89,9 +94,10 @@ static void a_model_that_fails_is_listed_with_its_reason_while_others_serve(void
     rig_start(self, "odd.onnx typos/gone.onnx large.onnx good.onnx");
     expect_listing(self, "odd/1! gone/1! large/1! good/1");
     hg_error err;
+    static const char *const names[] = {"odd", "gone", "large"};
     static const char *const reasons[] = {"Frobnicate", "no such file", "does not fit in --max-memory"};
     for (size_t i = 0; i < HG_COUNT(reasons); i++) {
-        const hg_served_model *model = hg_service_model(self->service, i);
+        const hg_served_model *model = rig_model(self, names[i]);
         expect_error(hg_service_check_model_ready(self->service, model, &err), HG_BUSY, &err, reasons[i]);
         expect_error(rig_try_submit(rig_prepare(self, "FP32[1]{0}"), model->name, &err), HG_BUSY, &err, reasons[i]);
         expect_logged(self, reasons[i]);

@@ -83,6 +83,19 @@ void rig_stop(rig *self) {
     assert_int_equal(hg_memory_used_bytes(&self->budget), 0);
 }
 
+const hg_served_model *rig_model(rig *self, const char *name) {
+    hg_arena arena = {0};
+    hg_model_list list;
+    hg_error err;
+    expect_ok(hg_service_hold_all(self->service, HG_HIGHEST_VERSIONS, &arena, &list, &err), &err);
+    const hg_served_model *found = NULL;
+    for (size_t i = 0; i < list.count && !found; i++)
+        if (!name || strcmp(list.items[i]->name, name) == 0) found = list.items[i];
+    hg_service_release_all(self->service, list);
+    hg_arena_fini(&arena);
+    return found;
+}
+
 static void note_computed(hg_request *request) {
     call *self = request->context;
     self->computed_count++;
@@ -106,7 +119,7 @@ call *rig_prepare(rig *self, const char *input) {
 }
 
 hg_status rig_try_submit(call *prepared, const char *model, hg_error *err) {
-    const hg_served_model *served = hg_service_find(prepared->owner->service, model);
+    const hg_served_model *served = rig_model(prepared->owner, model);
     assert_non_null(served);
     prepared->request.row.model = model;
     return hg_service_submit(prepared->owner->service, served, &prepared->request, err);

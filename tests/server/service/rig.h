@@ -48,6 +48,9 @@ void rig_start(rig *self, const char *models);
 /* Checks too that all of the budget is given back. */
 void rig_stop(rig *self);
 
+/* The highest version, or with no name the first model. It is not held, so it lasts only until it is unloaded. */
+const hg_served_model *rig_model(rig *self, const char *name);
+
 /* `input` is a tensor as in tests/support/tensor_text.h. */
 call *rig_prepare(rig *self, const char *input);
 hg_status rig_try_submit(call *prepared, const char *model, hg_error *err);

@@ -71,7 +71,7 @@ static void a_cancelled_request_stops_within_a_step_and_leaves_its_pages(void **
     rig *self = *state;
     self->options.registry.max_cache_bytes = SMALL_CACHE_BYTES;
     start_decoder(self);
-    size_t room = hg_service_find(self->service, "llm")->cache_tokens;
+    size_t room = rig_model(self, "llm")->cache_tokens;
     assert_in_range(room, 100, TEST_CONTEXT - 1);
     text_call *running = start_paused(self, 60, room - 4),
               *waiting = text_submit(rig_prepare_text(self, 1, 9, 9), "llm");
@@ -124,7 +124,7 @@ static void the_folder_gives_end_tokens_and_defaults(void **state) {
         "llm", "tokenizer_config.json",
         "{\"eos_token\": {\"content\": \"<|im_end|>\"}, \"model_max_length\": 1000000000000000019884624838656}");
     rig_start(self, "llm");
-    const hg_text_model *text = hg_service_find(self->service, "llm")->text;
+    const hg_text_model *text = rig_model(self, "llm")->text;
     assert_int_equal(text->end_token_count, 3);
     assert_memory_equal(text->end_tokens, ((int32_t[]){7, 9, TEST_TURN_END}), 3 * sizeof(int32_t));
     assert_true(text->sampling.temperature == 0.5f && text->sampling.top_k == 20 && text->sampling.top_p == 1 &&
