@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "server/scheduler.h"
 
 static void clear_results(hg_job *job) {
     job->batch_jobs = 0;
@@ -64,12 +65,12 @@ static void run_and_charge(const hg_batch *batch, hg_request *const *requests, s
     }
 }
 
-void hg_batch_run(const hg_batch *batch, const hg_registry *registry) {
+void hg_batch_run(const hg_batch *batch, hg_scheduler *scheduler) {
     run_and_charge(batch, batch->requests, batch->count);
     bool has_trimmed = false;
     for (size_t i = 0; i < batch->count; i++) {
         if (batch->requests[i]->job.status != HG_NO_MEMORY) continue;
-        if (!has_trimmed) hg_registry_trim(registry);
+        if (!has_trimmed) hg_scheduler_trim(scheduler);
         has_trimmed = true;
         run_and_charge(batch, &batch->requests[i], 1);
     }

@@ -1,7 +1,9 @@
 /* One turn of a worker: some requests of one model, run on one of its replicas and charged for it. */
 #pragma once
 
-#include "server/registry.h"
+#include "server/lane.h"
+
+struct hg_scheduler;
 
 typedef struct {
     hg_track *track;
@@ -11,8 +13,8 @@ typedef struct {
 } hg_batch;
 
 /* Sets each job's results, and adds to each row. A job that lacks memory is tried once more, alone, after the idle
- * runners of the registry have given theirs back. Holds no lock of the scheduler's. */
-void hg_batch_run(const hg_batch *batch, const hg_registry *registry);
+ * runners of all models have given theirs back. Holds no lock of the scheduler's. */
+void hg_batch_run(const hg_batch *batch, struct hg_scheduler *scheduler);
 
 /* Fails every job without running it. */
 void hg_batch_fail(const hg_batch *batch, hg_status status, const hg_error *cause);

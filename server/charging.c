@@ -50,7 +50,9 @@ static void charge_member(const hg_charger *charger, const hg_run *run, const ui
     hg_charge charge = {&request->tab, &request->row, .decode_share = (double)member->decode_work / work_of(member)};
     for (size_t i = 0; i < HG_MAX_DEVICES; i++)
         if (busy_ns[i]) charge.busy_ns[i] = hg_max((uint64_t)((double)busy_ns[i] * share), LEAST_BUSY_NS);
+    const int64_t before_uj = request->row.energy_uj;
     hg_accounts_charge(charger->accounts, run, &charge);
+    if (request->on_charged) request->on_charged(request, request->row.energy_uj - before_uj);
 }
 
 void hg_charger_charge(hg_charger *charger, const hg_run *run, const uint64_t busy_ns[HG_MAX_DEVICES],

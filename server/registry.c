@@ -235,8 +235,3 @@ hg_lane *hg_registry_find(const hg_registry *registry, const char *name) {
         if (strcmp(registry->lanes[i].served.name, name) == 0) return &registry->lanes[i];
     return NULL;
 }
-
-void hg_registry_trim(const hg_registry *registry) {
-    for (size_t i = 0; i < registry->count; i++)
-        for (hg_track *track = &registry->lanes[i].first; track; track = track->next) hg_track_trim(track);
-}

@@ -33,5 +33,3 @@ void hg_registry_fini(hg_registry *registry);
 void hg_registry_add_standbys(hg_registry *registry, hg_memory_budget *budget);
 
 hg_lane *hg_registry_find(const hg_registry *registry, const char *name);
-/* Gives back the activations of every runner that is not running. Safe from any thread. */
-void hg_registry_trim(const hg_registry *registry);

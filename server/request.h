@@ -48,6 +48,20 @@ struct hg_request {
     hg_transcription *transcription;
     const char *cache_scope; /* only requests with the same text here share cached prompts; or NULL */
 
+    /* Or this, for hg_service_submit_errand. */
+    const struct hg_errand *errand;
+
+    /* Its claim on the devices. Zeroed, it counts against one common share, and has all the time that it needs. */
+    const char *share;    /* the name of the tenant whose share it counts against, or NULL */
+    double weight;        /* of that share, which has that of its newest request; 0 stands for 1 */
+    bool keeps_apart;     /* it never runs in one batch with a request of another share */
+    uint64_t deadline_ns; /* by the monotonic clock, or 0. Then it ends with HG_BUSY, whether it waits or runs */
+    uint64_t priority;    /* among its share's requests for one model, 1 goes first, then 2, and 0 last */
+
+    /* Called on a worker each time that `row.energy_uj` has grown, by `added_uj`: some tens of times a second for a
+     * long run. It holds up the device, and may call nothing of the service's. Or NULL. */
+    void (*on_charged)(hg_request *request, int64_t added_uj);
+
     const char *budget_text; /* what the caller gave as HG_BUDGET_HEADER, or NULL */
 
     hg_request_callback *on_computed, *on_recorded;

@@ -40,8 +40,8 @@ static hg_worker *claim_idle_worker(hg_scheduler *scheduler, hg_track *track) {
 }
 
 void hg_scheduler_wake_workers(hg_scheduler *scheduler) {
-    for (size_t i = 0; i < scheduler->registry->count; i++)
-        for (hg_track *track = &scheduler->registry->lanes[i].first; track; track = track->next)
+    for (hg_lane *each_lane = scheduler->lanes; each_lane; each_lane = each_lane->next_scheduled)
+        for (hg_track *track = &each_lane->first; track; track = track->next)
             for (hg_worker *woken; (woken = claim_idle_worker(scheduler, track));)
                 pthread_cond_signal(&woken->has_work);
 }
@@ -52,8 +52,8 @@ static void enqueue(hg_scheduler *scheduler, hg_track *track, hg_request *reques
 }
 
 void hg_scheduler_reroute(hg_scheduler *scheduler) {
-    for (size_t i = 0; i < scheduler->registry->count; i++) {
-        for (hg_track *track = scheduler->registry->lanes[i].first.next; track; track = track->next) {
+    for (hg_lane *each_lane = scheduler->lanes; each_lane; each_lane = each_lane->next_scheduled) {
+        for (hg_track *track = each_lane->first.next; track; track = track->next) {
             if (hg_scheduler_finds_live(scheduler, track, track->home_device)) continue;
             for (int kind = 0; kind < HG_REQUEST_KINDS; kind++)
                 for (hg_request *each; (each = hg_request_queue_pop(&track->waiting[kind]));)
@@ -145,15 +145,28 @@ static hg_status check_room(const hg_scheduler *scheduler, const hg_lane *lane, 
     if (!count) return HG_OK;
     if (count >= scheduler->limits.max_queue)
         return hg_fail(err, HG_BUSY, "the queue is full: %zu requests wait for %s", count, lane->served.name);
-    for (size_t i = 0; i < scheduler->registry->count; i++)
-        for (const hg_track *track = &scheduler->registry->lanes[i].first; track; track = track->next)
+    for (hg_lane *each_lane = scheduler->lanes; each_lane; each_lane = each_lane->next_scheduled)
+        for (const hg_track *track = &each_lane->first; track; track = track->next)
             for (int kind = 0; kind < HG_REQUEST_KINDS; kind++) bytes += track->waiting[kind].input_bytes;
-    if (bytes <= scheduler->limits.max_waiting_bytes) return HG_OK;
+    if (bytes <= scheduler->max_waiting_bytes) return HG_OK;
     return hg_fail(err, HG_BUSY, "the queue is full: waiting inputs may take %.1f MiB of the memory budget",
-                   (double)scheduler->limits.max_waiting_bytes / (1 << 20));
+                   (double)scheduler->max_waiting_bytes / (1 << 20));
+}
+
+static hg_status submit_errand(hg_scheduler *scheduler, hg_request *request, hg_error *err) {
+    hg_request_queue *queue = &scheduler->errands[request->errand->device];
+    request->queued_ns = hg_now_ns();
+    pthread_mutex_lock(&scheduler->mutex);
+    const bool has_room = queue->count < scheduler->limits.max_queue;
+    if (has_room) hg_request_queue_push(queue, request);
+    scheduler->unfinished_count += has_room;
+    for (size_t i = 0; i < scheduler->worker_count; i++) pthread_cond_signal(&scheduler->workers[i].has_work);
+    pthread_mutex_unlock(&scheduler->mutex);
+    return has_room ? HG_OK : hg_fail(err, HG_BUSY, "the queue is full");
 }
 
 hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_request *request, hg_error *err) {
+    if (request->errand) return submit_errand(scheduler, request, err);
     hg_lane *lane = request->lane = request->track->lane;
     request->queued_ns = hg_now_ns();
     request->input_bytes = lane->model ? input_bytes(lane->model, request) : 0;
@@ -192,7 +205,8 @@ bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request) {
     bool was_waiting = hg_request_queue_remove(&request->track->waiting[kind], request) ||
                        hg_request_queue_remove(&lane->reruns[kind], request);
     lane->unfinished_count -= was_waiting;
-    if (was_waiting && --scheduler->unfinished_count == 0) pthread_cond_signal(&scheduler->is_drained);
+    scheduler->unfinished_count -= was_waiting;
+    pthread_cond_broadcast(&scheduler->is_drained);
     pthread_mutex_unlock(&scheduler->mutex);
     if (was_waiting) request->row.queue_us += (hg_now_ns() - request->queued_ns) / 1000;
     if (was_waiting) hg_request_finish_steps(request);
@@ -227,20 +241,63 @@ static bool is_idle(hg_scheduler *scheduler, hg_track *track) {
 
 /* Were a new body to take the activations of a model that has work, that work would fail in its place. */
 void hg_scheduler_reclaim_memory(hg_scheduler *scheduler) {
-    for (size_t i = 0; i < scheduler->registry->count; i++)
-        for (hg_track *track = &scheduler->registry->lanes[i].first; track; track = track->next)
+    pthread_mutex_lock(&scheduler->lanes_mutex);
+    for (hg_lane *each_lane = scheduler->lanes; each_lane; each_lane = each_lane->next_scheduled)
+        for (hg_track *track = &each_lane->first; track; track = track->next)
             if (is_idle(scheduler, track)) hg_track_trim(track);
+    pthread_mutex_unlock(&scheduler->lanes_mutex);
+}
+
+void hg_scheduler_trim(hg_scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lanes_mutex);
+    for (hg_lane *lane = scheduler->lanes; lane; lane = lane->next_scheduled)
+        for (hg_track *track = &lane->first; track; track = track->next) hg_track_trim(track);
+    pthread_mutex_unlock(&scheduler->lanes_mutex);
+}
+
+void hg_scheduler_add_lane(hg_scheduler *scheduler, hg_lane *lane) {
+    pthread_mutex_lock(&scheduler->lanes_mutex);
+    pthread_mutex_lock(&scheduler->mutex);
+    hg_lane **link = &scheduler->lanes;
+    while (*link) link = &(*link)->next_scheduled;
+    *link = lane;
+    lane->next_scheduled = NULL;
+    pthread_mutex_unlock(&scheduler->mutex);
+    pthread_mutex_unlock(&scheduler->lanes_mutex);
+}
+
+void hg_scheduler_remove_lane(hg_scheduler *scheduler, hg_lane *lane) {
+    pthread_mutex_lock(&scheduler->mutex);
+    for (hg_replica *each = lane->first.replicas; each < lane->first.replicas + HG_MAX_DEVICES; each++)
+        if (each->state == HG_REPLICA_WANTED) each->state = HG_REPLICA_ABSENT;
+    while (lane->unfinished_count || lane->worker_count) pthread_cond_wait(&scheduler->is_drained, &scheduler->mutex);
+    pthread_mutex_unlock(&scheduler->mutex);
+
+    pthread_mutex_lock(&scheduler->lanes_mutex);
+    pthread_mutex_lock(&scheduler->mutex);
+    for (hg_lane **link = &scheduler->lanes; *link; link = &(*link)->next_scheduled) {
+        if (*link != lane) continue;
+        *link = lane->next_scheduled;
+        break;
+    }
+    for (hg_worker *each = scheduler->workers; each < scheduler->workers + scheduler->worker_count; each++)
+        if (each->track && each->track->lane == lane) each->track = NULL;
+    pthread_mutex_unlock(&scheduler->mutex);
+    pthread_mutex_unlock(&scheduler->lanes_mutex);
+}
+
+void hg_scheduler_limit_waiting(hg_scheduler *scheduler, size_t bytes) {
+    pthread_mutex_lock(&scheduler->mutex);
+    scheduler->max_waiting_bytes = bytes;
+    pthread_mutex_unlock(&scheduler->mutex);
 }
 
 static hg_status start_workers(hg_scheduler *scheduler, hg_error *err) {
     for (size_t seat = 0; seat < HG_SEATS; seat++) {
         for (size_t device = seat ? HG_CPU_DEVICE + 1 : 0; device < scheduler->devices->count; device++) {
             hg_worker *added = &scheduler->workers[scheduler->worker_count];
-            *added = (hg_worker){.scheduler = scheduler,
-                                 .device = device,
-                                 .seat = seat,
-                                 .has_work = PTHREAD_COND_INITIALIZER,
-                                 .track = &scheduler->registry->lanes[0].first};
+            *added = (hg_worker){
+                .scheduler = scheduler, .device = device, .seat = seat, .has_work = PTHREAD_COND_INITIALIZER};
             if (pthread_create(&added->thread, NULL, hg_worker_run, added) != 0)
                 return hg_fail(err, HG_NO_MEMORY, "the scheduler's threads cannot be started");
             scheduler->worker_count++;
@@ -249,12 +306,14 @@ static hg_status start_workers(hg_scheduler *scheduler, hg_error *err) {
     return HG_OK;
 }
 
-hg_status hg_scheduler_create(hg_registry *registry, const hg_device_list *devices, hg_meters *meters,
+hg_status hg_scheduler_create(hg_ledger *ledger, const hg_device_list *devices, hg_meters *meters,
                               hg_memory_budget *budget, hg_scheduler_limits limits, hg_scheduler **out, hg_error *err) {
     *out = NULL;
     hg_scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return hg_fail(err, HG_NO_MEMORY, "no memory for the scheduler");
-    *scheduler = (hg_scheduler){.registry = registry,
+    *scheduler = (hg_scheduler){.ledger = ledger,
+                                .lanes_mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .max_waiting_bytes = SIZE_MAX,
                                 .devices = devices,
                                 .meters = meters,
                                 .budget = budget,
@@ -281,5 +340,6 @@ void hg_scheduler_destroy(hg_scheduler *scheduler) {
         pthread_cond_signal(&scheduler->workers[i].has_work);
         pthread_join(scheduler->workers[i].thread, NULL);
     }
+    hg_errand_book_destroy(scheduler->errand_book);
     free(scheduler);
 }

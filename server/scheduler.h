@@ -6,21 +6,29 @@
 
 #include "server/batch.h"
 #include "server/meters.h"
+#include "store/ledger.h"
 
 typedef struct hg_scheduler hg_scheduler;
 
 typedef struct {
-    size_t max_queue;         /* waiting requests of one model */
-    size_t max_batch;         /* requests, or a decoder's sequences; at most HG_MAX_BATCH */
-    size_t max_waiting_bytes; /* of all models' waiting inputs; the service sets it */
+    size_t max_queue; /* waiting requests of one model */
+    size_t max_batch; /* requests, or a decoder's sequences; at most HG_MAX_BATCH */
 } hg_scheduler_limits;
 
-/* The registry, the devices, the meters and the budget outlive it. */
-HG_MUST_CHECK hg_status hg_scheduler_create(hg_registry *registry, const hg_device_list *devices, hg_meters *meters,
+/* The ledger, the devices, the meters and the budget outlive it. */
+HG_MUST_CHECK hg_status hg_scheduler_create(hg_ledger *ledger, const hg_device_list *devices, hg_meters *meters,
                                             hg_memory_budget *budget, hg_scheduler_limits limits, hg_scheduler **out,
                                             hg_error *err);
 /* First finishes every request that it took. */
 void hg_scheduler_destroy(hg_scheduler *scheduler);
+
+/* The lane stays where it is until it is removed, or the scheduler destroyed. */
+void hg_scheduler_add_lane(hg_scheduler *scheduler, hg_lane *lane);
+/* For a lane to which nothing more will be submitted. Waits until its requests have ended and no thread of the
+ * scheduler's touches it, so it must not be called from a request's callback. */
+void hg_scheduler_remove_lane(hg_scheduler *scheduler, hg_lane *lane);
+/* What all models' waiting inputs may take. At first there is no limit. */
+void hg_scheduler_limit_waiting(hg_scheduler *scheduler, size_t bytes);
 
 /* Adds an open track to its lane, which takes it. */
 void hg_scheduler_add_track(hg_scheduler *scheduler, hg_track *track);
@@ -34,10 +42,12 @@ uint32_t hg_scheduler_failed_devices(const hg_scheduler *scheduler);
 bool hg_scheduler_is_idle(const hg_scheduler *scheduler);
 
 /* These are the functions of server/service.h with like names, but for the ledger's part. A submitted request has its
- * `track`. */
+ * `track`, or an `errand`. */
 HG_MUST_CHECK hg_status hg_scheduler_check_ready(hg_scheduler *scheduler, const hg_lane *lane, hg_error *err);
 HG_MUST_CHECK hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_request *request, hg_error *err);
 void hg_scheduler_start_deferred(hg_scheduler *scheduler);
 bool hg_scheduler_cancel(hg_scheduler *scheduler, hg_request *request);
 hg_backlog hg_scheduler_backlog(hg_scheduler *scheduler, hg_lane *lane);
 void hg_scheduler_reclaim_memory(hg_scheduler *scheduler);
+/* Gives back the activations of every runner that is not running, even if requests wait for it. */
+void hg_scheduler_trim(hg_scheduler *scheduler);

@@ -1,6 +1,7 @@
 /* What the scheduler and its workers share. All is under the scheduler's mutex. */
 #pragma once
 
+#include "server/errand.h"
 #include "server/scheduler.h"
 
 typedef struct {
@@ -21,13 +22,18 @@ typedef struct {
 } hg_worker;
 
 struct hg_scheduler {
-    hg_registry *registry;
+    hg_ledger *ledger;
     const hg_device_list *devices;
     hg_meters *meters;
     hg_memory_budget *budget;
     hg_scheduler_limits limits;
 
+    pthread_mutex_t lanes_mutex; /* either this or the next keeps the list of lanes as it is; this is taken first */
     pthread_mutex_t mutex;
+    hg_lane *lanes;
+    size_t max_waiting_bytes;
+    hg_request_queue errands[HG_MAX_DEVICES];
+    hg_errand_book *errand_book;
     _Atomic uint32_t failed_devices, avoided_devices; /* these and the count may be read without the mutex */
     _Atomic size_t unfinished_count;
     pthread_cond_t is_drained;

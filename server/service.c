@@ -91,10 +91,12 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
         hg_metrics_add_model(service->metrics, service->registry.lanes[i].served.name);
     hg_registry_add_standbys(&service->registry, service->budget);
     malloc_trim(0); /* loading leaves the heap full of holes */
-    hg_scheduler_limits limits = options->limits;
-    limits.max_waiting_bytes = (service->budget->limit_bytes - hg_memory_used_bytes(service->budget)) / WAITING_SHARE;
-    HG_TRY(hg_scheduler_create(&service->registry, devices, service->meters, service->budget, limits,
+    HG_TRY(hg_scheduler_create(service->ledger, devices, service->meters, service->budget, options->limits,
                                &service->scheduler, err));
+    for (size_t i = 0; i < service->registry.count; i++)
+        hg_scheduler_add_lane(service->scheduler, &service->registry.lanes[i]);
+    hg_scheduler_limit_waiting(service->scheduler,
+                               (service->budget->limit_bytes - hg_memory_used_bytes(service->budget)) / WAITING_SHARE);
     return start_planning(service, options, devices, err);
 }
 
@@ -234,6 +236,11 @@ hg_status hg_service_submit(hg_service *service, const hg_served_model *model, h
     HG_TRY(hg_service_check_ready(service, err));
     const char *plan;
     HG_TRY(hg_service_choose_plan(service, model, request, &plan, err));
+    return hg_scheduler_submit(service->scheduler, request, err);
+}
+
+hg_status hg_service_submit_errand(hg_service *service, hg_request *request, hg_error *err) {
+    HG_TRY(hg_service_check_ready(service, err));
     return hg_scheduler_submit(service->scheduler, request, err);
 }
 

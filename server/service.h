@@ -138,6 +138,10 @@ HG_MUST_CHECK hg_status hg_service_choose_plan(hg_service *service, const hg_ser
 HG_MUST_CHECK hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request,
                                           hg_error *err);
 
+/* The same for a request that has an `errand`. Its row names a model and a plan, such as "gemm" and "cpu-f32", of which
+ * there must be few: the accounts keep each pair. A fault of the device is the request's: nothing runs again. */
+HG_MUST_CHECK hg_status hg_service_submit_errand(hg_service *service, hg_request *request, hg_error *err);
+
 /* Must follow the submission of requests that have `defers_start`. */
 void hg_service_start_deferred(hg_service *service);
 

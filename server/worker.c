@@ -46,8 +46,7 @@ static void build_copy(hg_scheduler *scheduler, hg_lane *lane, size_t card) {
     pthread_mutex_lock(&scheduler->mutex);
     copy->state = status == HG_OK ? HG_REPLICA_READY : HG_REPLICA_REFUSED;
     if (status == HG_OK)
-        hg_announce(scheduler->registry->ledger, HG_LOG_INFO,
-                    (hg_event){.kind = "plan", .model = name, .device = card_name},
+        hg_announce(scheduler->ledger, HG_LOG_INFO, (hg_event){.kind = "plan", .model = name, .device = card_name},
                     "%s is busy, and now runs on %s too", name, card_name);
     else
         hg_log(HG_LOG_WARNING, "%s is busy, but cannot be copied to %s: %s", name, card_name, err.text);
@@ -58,7 +57,7 @@ static hg_status build_late_standby(hg_scheduler *scheduler, hg_lane *lane, hg_e
     hg_replica *standby = &lane->first.replicas[HG_CPU_DEVICE];
     if (standby->state == HG_REPLICA_ABSENT) {
         pthread_mutex_unlock(&scheduler->mutex);
-        hg_registry_trim(scheduler->registry);
+        hg_scheduler_trim(scheduler);
         hg_status status = hg_lane_build_replica(lane, HG_CPU_DEVICE, err);
         pthread_mutex_lock(&scheduler->mutex);
         if (status != HG_OK) hg_error_prefix(err, "its card cannot run it, nor can the CPU");
@@ -77,13 +76,13 @@ static void note_card_failure(hg_scheduler *scheduler, hg_lane *lane, size_t car
     hg_event event = {.kind = "plan", .model = lane->served.name, .device = card_name};
     if (job->status != HG_DEVICE) {
         if (!lane->has_warned_of_reruns)
-            hg_announce(scheduler->registry->ledger, HG_LOG_WARNING, event,
+            hg_announce(scheduler->ledger, HG_LOG_WARNING, event,
                         "%s: requests that do not fit on %s run on the CPU: %s", lane->served.name, card_name,
                         job->error.text);
         lane->has_warned_of_reruns = true;
     } else if (!(scheduler->failed_devices >> job->failed_device & 1)) {
         event.kind = "device_fault";
-        hg_announce(scheduler->registry->ledger, HG_LOG_ERROR, event,
+        hg_announce(scheduler->ledger, HG_LOG_ERROR, event,
                     "%s is out of service, and its requests run again on the CPU: %s", card_name, job->error.text);
         scheduler->failed_devices |= 1u << job->failed_device;
     }
@@ -122,7 +121,6 @@ static void hand_back(hg_worker *self, hg_lane *lane, hg_request_queue *ended) {
     pthread_mutex_lock(&scheduler->mutex);
     scheduler->unfinished_count -= finished_count;
     lane->unfinished_count -= finished_count;
-    if (!scheduler->unfinished_count) pthread_cond_signal(&scheduler->is_drained);
 }
 
 static hg_status make_replica_ready(hg_worker *self, hg_track *track, hg_error *err) {
@@ -153,7 +151,7 @@ static void run_batch(hg_worker *self, hg_track *track, hg_request_queue *queue)
 
     uint64_t start_ns = hg_now_ns();
     if (status == HG_OK)
-        hg_batch_run(&batch, scheduler->registry);
+        hg_batch_run(&batch, scheduler);
     else
         hg_batch_fail(&batch, status, &err);
     note_run(self, start_ns);
@@ -189,7 +187,7 @@ static void run_step(hg_worker *self, hg_track *track) {
         hg_request_queue_push(&ended, request);
     }
     if (lacks_memory) {
-        hg_registry_trim(scheduler->registry);
+        hg_scheduler_trim(scheduler);
         usleep(SHORTAGE_PAUSE_US);
     }
     size_t ended_count = ended.count;
@@ -214,12 +212,12 @@ static void run_steps(hg_worker *self, hg_track *track) {
 }
 
 static void pass_turn(hg_worker *self) {
-    const hg_registry *registry = self->scheduler->registry;
+    hg_lane *first = self->scheduler->lanes, *later = self->track->lane->next_scheduled;
     self->kind = (self->kind + 1) % HG_REQUEST_KINDS;
     if (self->kind != 0) return;
-    hg_lane *next_lane = &registry->lanes[(self->track->lane - registry->lanes + 1) % registry->count];
+    hg_lane *next_lane = later ? later : first;
     self->track = self->track->next ? self->track->next : &next_lane->first;
-    if (self->track != &registry->lanes[0].first) return;
+    if (self->track != &first->first) return;
     self->last_longest = self->longest;
     self->longest = (hg_timed_run){0};
 }
@@ -238,13 +236,35 @@ static bool try_turn(hg_worker *self) {
     return true;
 }
 
+static bool try_errand(hg_worker *self) {
+    hg_scheduler *scheduler = self->scheduler;
+    hg_request *request = hg_request_queue_pop(&scheduler->errands[self->device]);
+    if (!request) return false;
+    hg_accounts *accounts = hg_meters_accounts(scheduler->meters);
+    hg_deployment *deployment = hg_errand_book_find(&scheduler->errand_book, accounts, &request->row);
+    pthread_mutex_unlock(&scheduler->mutex);
+    const bool has_ended = hg_errand_run_slice(request, accounts, deployment, &(hg_slice){0});
+    if (has_ended) request->on_computed(request);
+    pthread_mutex_lock(&scheduler->mutex);
+    if (!has_ended) hg_request_queue_push(&scheduler->errands[self->device], request);
+    scheduler->unfinished_count -= has_ended;
+    pthread_cond_broadcast(&scheduler->is_drained);
+    return true;
+}
+
 /* False after a whole round with nothing to do. */
 static bool take_turn(hg_worker *self) {
+    if (!self->scheduler->lanes) return false;
+    if (!self->track) self->track = &self->scheduler->lanes->first;
     const hg_track *first_track = self->track;
     const hg_request_kind first_kind = self->kind;
     bool has_run;
     do {
+        hg_lane *lane = self->track->lane;
+        lane->worker_count++;
         has_run = try_turn(self);
+        lane->worker_count--;
+        if (has_run) pthread_cond_broadcast(&self->scheduler->is_drained);
         pass_turn(self);
     } while (!has_run && (self->track != first_track || self->kind != first_kind));
     return has_run;
@@ -257,7 +277,8 @@ void *hg_worker_run(void *worker) {
     hg_meters_add_worker(scheduler->meters);
     pthread_mutex_lock(&scheduler->mutex);
     while (!scheduler->is_stopping) {
-        if (take_turn(self)) continue;
+        const bool ran_errand = try_errand(self);
+        if (take_turn(self) || ran_errand) continue;
         self->is_idle = true;
         pthread_cond_wait(&self->has_work, &scheduler->mutex);
         self->is_idle = false;
