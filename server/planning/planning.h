@@ -5,6 +5,7 @@
 
 #include "server/planning/options.h"
 #include "server/planning/view.h"
+#include "server/registry.h"
 #include "server/scheduler.h"
 
 typedef struct hg_planning hg_planning;
