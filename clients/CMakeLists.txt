@@ -1,3 +1,4 @@
 include(GNUInstallDirs)
 
 add_subdirectory(library)
+add_subdirectory(hgctl)

@@ -6,6 +6,10 @@
 
 enum { MAGIC_BYTES = 6, MOST_HEADER_BYTES = 10000 }; /* NumPy's own limit */
 
+static const char codes[HG_TYPE_COUNT][3] = {
+    [HG_F32] = "f4", [HG_F16] = "f2", [HG_F64] = "f8", [HG_I8] = "i1",  [HG_I16] = "i2", [HG_I32] = "i4",
+    [HG_I64] = "i8", [HG_U8] = "u1",  [HG_U16] = "u2", [HG_U32] = "u4", [HG_U64] = "u8", [HG_BOOL] = "b1"};
+
 typedef struct {
     hg_tensor tensor;
     bool is_big_endian, is_column_major;
@@ -19,9 +23,6 @@ static const char *value_of(const char *header, const char *key) {
 }
 
 static hg_status read_type(const char *text, layout *out, hg_error *err) {
-    static const char codes[HG_TYPE_COUNT][3] = {
-        [HG_F32] = "f4", [HG_F16] = "f2", [HG_F64] = "f8", [HG_I8] = "i1",  [HG_I16] = "i2", [HG_I32] = "i4",
-        [HG_I64] = "i8", [HG_U8] = "u1",  [HG_U16] = "u2", [HG_U32] = "u4", [HG_U64] = "u8", [HG_BOOL] = "b1"};
     out->is_big_endian = *text == '>';
     text += *text && strchr("<>|=", *text);
     for (hg_type type = 0; type < HG_TYPE_COUNT; type++) {
@@ -110,4 +111,17 @@ hg_status hg_npy_read(hg_byte_source file, size_t max_bytes, hg_arena *arena, hg
     HG_TRY(hg_byte_source_read(file, found.data_start, hg_tensor_bytes(out), out->data, err));
     if (found.is_big_endian) swap_bytes(out);
     return found.is_column_major ? make_row_major(out, arena, err) : HG_OK;
+}
+
+bool hg_npy_print_header(hg_text *text, const hg_tensor *tensor) {
+    enum { HEADER_BYTES = 256, START_BYTES = MAGIC_BYTES + 4 }; /* the longest shape fits */
+    if (!codes[tensor->type][0]) return false;
+    const size_t end = text->bytes + HEADER_BYTES;
+    hg_text_print(text, "\x93NUMPY\1%c%c%c{'descr': '<%s', 'fortran_order': False, 'shape': (", 0,
+                  HEADER_BYTES - START_BYTES, 0, codes[tensor->type]);
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        hg_text_print(text, "%lld,", (long long)tensor->shape.dims[axis]);
+    hg_text_print(text, ")}");
+    hg_text_print(text, "%*s", (int)(end - text->bytes), "\n");
+    return true;
 }

@@ -1,7 +1,7 @@
 /* Binary tensors, to the server and back. */
 #include <stdlib.h>
 
-#include "base/wire/infer_reply.h"
+#include "base/wire/infer_request.h"
 #include "clients/library/parts.h"
 
 helmgemm_call *helmgemm_call_create_infer(helmgemm_client *client, const char *model, const char *version) {
@@ -38,8 +38,8 @@ void helmgemm_call_add_input(helmgemm_call *call, const char *name, const char *
                      bytes, datatype, hg_shape_format(&sizes).text);
         return;
     }
-    if (call->inputs.bytes) hg_text_print(&call->inputs, ",");
-    hg_print_tensor_start(&call->inputs, name, datatype, &sizes);
+    hg_text_quote(&call->inputs, call->inputs.bytes ? ",{\"name\":" : "{\"name\":", name);
+    hg_text_print(&call->inputs, ",\"datatype\":\"%s\",\"shape\":%s", datatype, hg_shape_format(&sizes).text);
     hg_text_print(&call->inputs, ",\"parameters\":{\"binary_data_size\":%zu}}", bytes);
     hg_call_add_piece(call, data, bytes);
 }

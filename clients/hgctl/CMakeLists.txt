@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(hgctl ${sources})
+target_link_libraries(hgctl PRIVATE hg_client)
+set_target_properties(hgctl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+install(TARGETS hgctl COMPONENT clients)
