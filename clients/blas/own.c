@@ -1,0 +1,61 @@
+#include "clients/blas/own.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdbool.h>
+#include <string.h>
+
+typedef struct {
+    size_t skipped;
+    unsigned long long loads;
+    char path[PATH_MAX];
+} loaded_object;
+
+static int visit(struct dl_phdr_info *info, size_t bytes, void *context) {
+    (void)bytes;
+    loaded_object *object = context;
+    if (object->skipped--) return false;
+    object->loads = info->dlpi_adds;
+    *(char *)mempcpy(object->path, info->dlpi_name, strnlen(info->dlpi_name, sizeof object->path - 1)) = '\0';
+    return true;
+}
+
+/* One at a time, because dlopen from within the walk would take the loader's locks in the wrong order. */
+static bool find_object(size_t index, loaded_object *out) {
+    out->skipped = index;
+    return dl_iterate_phdr(visit, out);
+}
+
+static bool is_ours(const void *address) {
+    static const char here;
+    Dl_info theirs, ours;
+    return dladdr(address, &theirs) && dladdr(&here, &ours) && theirs.dli_fbase == ours.dli_fbase;
+}
+
+/* Object 0 is the program, whose scope starts with us. */
+static void *search_objects(const char *name) {
+    loaded_object object;
+    for (size_t index = 1; find_object(index, &object); index++) {
+        void *library = dlopen(object.path, RTLD_LAZY | RTLD_NOLOAD);
+        void *address = library ? dlsym(library, name) : NULL;
+        if (address && !is_ours(address)) return address;
+        if (library) dlclose(library);
+    }
+    return NULL;
+}
+
+void *hg_blas_own_find(hg_blas_own *routine) {
+    void *address = routine->address;
+    loaded_object program;
+    if (address || !find_object(0, &program) || program.loads == routine->searched_loads) return address;
+    /* RTLD_NEXT does not see a library that was opened with RTLD_LOCAL, as Python opens its modules. */
+    address = dlsym(RTLD_NEXT, routine->name);
+    if (!address) address = search_objects(routine->name);
+    dlerror(); /* our misses are not the program's */
+    if (address)
+        routine->address = address;
+    else
+        routine->searched_loads = program.loads;
+    return address;
+}

@@ -1,0 +1,10 @@
+# Built so that they cannot rot, and run by the tests.
+if(HELMGEMM_TESTS)
+    foreach(name infer stream invert)
+        add_executable(example_${name} ${name}.c)
+    endforeach()
+    target_link_libraries(example_infer PRIVATE helmgemm_client)
+    target_link_libraries(example_stream PRIVATE helmgemm_client)
+    target_link_libraries(example_invert PRIVATE helmgemm_blas m)
+endif()
+install(FILES infer.c stream.c invert.c DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples COMPONENT clients)
