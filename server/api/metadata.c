@@ -24,7 +24,9 @@ void hg_api_live(hg_http_exchange *exchange) { send_constant(exchange, "{\"live\
 
 void hg_api_ready(hg_http_exchange *exchange) {
     hg_error err;
-    if (hg_service_check_ready(exchange->context, &err) == HG_OK)
+    if (hg_http_is_leaving(exchange))
+        hg_http_send_error(exchange, NOT_READY, "the server is stopping");
+    else if (hg_service_check_ready(exchange->context, &err) == HG_OK)
         send_constant(exchange, "{\"ready\":true}");
     else
         hg_http_send_error(exchange, NOT_READY, err.text);

@@ -16,11 +16,14 @@
 static void reclaim_memory(void *service) { hg_service_reclaim_memory(service); }
 
 static const hg_http_route routes[] = {
-    {"POST", MODEL "/infer", hg_api_infer, hg_api_infer, reclaim_memory, .aligned_at = HG_WIRE_JSON_LENGTH_HEADER},
-    {"POST", VERSION "/infer", hg_api_infer, hg_api_infer, reclaim_memory, .aligned_at = HG_WIRE_JSON_LENGTH_HEADER},
+    {"POST", MODEL "/infer", hg_api_infer, hg_api_infer, reclaim_memory, .aligned_at = HG_WIRE_JSON_LENGTH_HEADER,
+     .compresses_replies = true},
+    {"POST", VERSION "/infer", hg_api_infer, hg_api_infer, reclaim_memory, .aligned_at = HG_WIRE_JSON_LENGTH_HEADER,
+     .compresses_replies = true},
     {"GET", "/v2", .handle = hg_api_server_metadata},
-    {"GET", "/v2/health/live", .handle = hg_api_live},
-    {"GET", "/v2/health/ready", .handle = hg_api_ready},
+    {"GET", "/v2/health/live", .handle = hg_api_live, .is_polled = true},
+    {"GET", "/v2/health/ready", .handle = hg_api_ready, .is_polled = true},
+    {"GET", "/health", .handle = hg_api_ready, .is_polled = true},
     {"POST", "/v2/repository/index", .handle = hg_api_repository_index},
     {"GET", MODEL, .handle = hg_api_model_metadata},
     {"GET", VERSION, .handle = hg_api_model_metadata},
@@ -43,7 +46,7 @@ static const hg_http_route routes[] = {
     {"GET", "/v1/models/{model}", .handle = hg_openai_model},
     {"GET", "/v1/models/{owner}/{name}", .handle = hg_openai_model},
     {NULL, "/v1*", hg_openai_unknown_route, .refuse = hg_openai_unknown_route},
-    {"GET", "/metrics", .handle = hg_metrics_scrape},
+    {"GET", "/metrics", .handle = hg_metrics_scrape, .is_polled = true},
     {"GET", "/api/energy", .handle = hg_api_energy},
     {"GET", "/api/energy/{report}", .handle = hg_api_energy},
     {"GET", "/api/energy/{report}/{id}", .handle = hg_api_energy},

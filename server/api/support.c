@@ -35,6 +35,16 @@ static void on_hang_up(hg_http_exchange *exchange) {
 
 static void on_release(hg_http_exchange *exchange) { hg_request_fini(exchange->state); }
 
+static void on_log(const hg_http_exchange *exchange, hg_text *line) {
+    const hg_ledger_row *row = &((const hg_request *)exchange->state)->row;
+    hg_http_log_text(line, "id", row->id);
+    hg_http_log_text(line, "model", row->model);
+    hg_http_log_text(line, "plan", row->plan);
+    hg_text_print(line, ",\"queue_ms\":%.3f,\"energy_joules\":%.6f", (double)row->queue_us / 1e3,
+                  (double)row->energy_uj / 1e6);
+    hg_http_log_text(line, "energy_source", row->energy_source);
+}
+
 void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const char *route, const char *model) {
     hg_request_init(request, exchange->context);
     request->row.route = route;
@@ -46,6 +56,7 @@ void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const
     exchange->state = request;
     exchange->on_hang_up = on_hang_up;
     exchange->on_release = on_release;
+    exchange->on_log = on_log;
 }
 
 static void start_deferred(void *service) { hg_service_start_deferred(service); }

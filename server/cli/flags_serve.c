@@ -1,5 +1,34 @@
 /* Flags for how a server listens, and what it admits. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "server/cli/flags.h"
+
+enum { MAX_DRAIN_S = 86400 };
+
+static hg_status add_listener(hg_options *options, const char *text, hg_error *err) {
+    if (options->listen_count == HG_HTTP_MAX_LISTENERS)
+        return hg_fail(err, HG_INVALID, "a server listens in %d places at most", HG_HTTP_MAX_LISTENERS);
+    options->http.listen[options->listen_count++] = text;
+    return HG_OK;
+}
+
+static hg_status parse_seconds(const char *text, uint32_t *out_ms, hg_error *err) {
+    char *unit;
+    const double seconds = strtod(text, &unit);
+    if (unit == text || (*unit && strcmp(unit, "s") != 0) || !(seconds >= 0 && seconds <= MAX_DRAIN_S))
+        return hg_fail(err, HG_INVALID, "expected seconds, from 0 to %d", MAX_DRAIN_S);
+    *out_ms = (uint32_t)(seconds * 1000);
+    return HG_OK;
+}
+
+static hg_status set_drain_delay(hg_options *options, const char *text, hg_error *err) {
+    return parse_seconds(text, &options->http.drain_delay_ms, err);
+}
+
+static hg_status set_drain_timeout(hg_options *options, const char *text, hg_error *err) {
+    return parse_seconds(text, &options->http.drain_timeout_ms, err);
+}
 
 static hg_status add_gateway(hg_options *options, const char *text, hg_error *err) {
     return hg_network_parse(text, &options->gateways[options->http.gateway_count++], err);
@@ -26,7 +55,14 @@ static hg_status set_max_batch(hg_options *options, const char *text, hg_error *
 }
 
 const hg_flag hg_serve_flags[] = {
-    {"--listen", "HOST:PORT", SERVE, STORED(http.listen), "default: 127.0.0.1:8000"},
+    {"--listen", "HOST:PORT", SERVE, add_listener, 0, "or unix:PATH; repeatable; default: 127.0.0.1:8000"},
+    {"--tls-cert", "FILE", SERVE, STORED(http.certificate_path), "serve https with this PEM certificate and its chain"},
+    {"--tls-key", "FILE", SERVE, STORED(http.key_path), "its key; default: in the certificate's file"},
+    {"--access-log", "FILE", SERVE, STORED(http.access_log_path),
+     "append a line of JSON for each request; - is stdout"},
+    {"--drain-delay", "SECONDS", SERVE, set_drain_delay, 0, "after SIGTERM, serve on while not ready; default: 0"},
+    {"--drain-timeout", "SECONDS", SERVE, set_drain_timeout, 0,
+     "then wait so long for requests under way; default: 25"},
     {"--gateway", "ADDRESS[/BITS]", SERVE, add_gateway, 0,
      "believe the tenant that requests from there name; repeatable"},
     {"--tenant-header", "NAME", SERVE, STORED(http.tenant_header),

@@ -30,6 +30,7 @@ typedef struct {
     hg_energy_options energy;
     hg_service_options service;
     hg_http_options http;
+    size_t listen_count;
     hg_cpu_options cpu;
     const char *fpga;
     hg_memory_budget budget;

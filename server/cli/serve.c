@@ -53,9 +53,10 @@ static void allow_all_descriptors(void) {
 static hg_status serve_until_stopped(hg_http_server *http, hg_service *service, signal_watch *watch, hg_error *err) {
     watch->is_serving = true;
     HG_TRY(hg_http_start(http, hg_api_routes(), service, err));
-    hg_log(HG_LOG_INFO, "listening on http://%s", hg_http_address(http));
+    for (size_t i = 0; hg_http_address(http, i); i++) hg_log(HG_LOG_INFO, "listening on %s", hg_http_address(http, i));
     while (sem_wait(&watch->stop) != 0) continue;
     hg_log(HG_LOG_INFO, "stopping, once the requests under way are answered");
+    hg_http_leave(http);
     return HG_OK;
 }
 

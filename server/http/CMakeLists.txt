@@ -1,5 +1,6 @@
 pkg_check_modules(libevent REQUIRED IMPORTED_TARGET GLOBAL libevent_core)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET GLOBAL zlib)
+pkg_check_modules(ssl REQUIRED IMPORTED_TARGET GLOBAL openssl>=3)
 
 # Debian 12 ships llhttp as C sources, in node-llhttp; later systems have it as a library.
 pkg_check_modules(llhttp QUIET IMPORTED_TARGET GLOBAL libllhttp)
@@ -13,4 +14,4 @@ else()
     target_compile_options(hg_llhttp PRIVATE -w)
 endif()
 
-hg_library(hg_http LINKS hg_wire hg_llhttp PkgConfig::libevent PkgConfig::zlib)
+hg_library(hg_http LINKS hg_wire hg_llhttp PkgConfig::libevent PkgConfig::zlib PkgConfig::ssl)

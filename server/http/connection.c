@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "server/http/loop.h"
@@ -26,8 +25,9 @@ static bool would_block(void) { return errno == EAGAIN || errno == EINTR; }
 
 static bool has_unread_input(const hg_http_connection *connection) {
     int waiting_bytes = 0;
-    ioctl(connection->socket, FIONREAD, &waiting_bytes);
-    return waiting_bytes || connection->input_start < connection->input_end;
+    ioctl(connection->transport.socket, FIONREAD, &waiting_bytes);
+    return waiting_bytes || connection->input_start < connection->input_end ||
+           hg_transport_holds_input(&connection->transport);
 }
 
 static void restart_timer(hg_http_connection *connection, uint32_t ms) {
@@ -43,8 +43,10 @@ static void note_progress(hg_http_connection *connection, size_t bytes) {
 static void release_call(hg_http_connection *connection) {
     hg_http_call *call = connection->call;
     if (!call) return;
+    if (connection->server->access_log) hg_access_log_add(connection->server->access_log, call);
     if (call->reader.exchange.on_release) call->reader.exchange.on_release(&call->reader.exchange);
     if (call->reader.exchange.release_holdings) call->reader.exchange.release_holdings(&call->reader.exchange);
+    hg_http_body_fini(&call->compressed_reply);
     hg_http_stream_fini(call);
     hg_http_reader_fini(&call->reader);
     free(call);
@@ -52,16 +54,15 @@ static void release_call(hg_http_connection *connection) {
 }
 
 static void close_socket(hg_http_connection *connection) {
-    if (connection->socket < 0) return;
+    if (connection->transport.socket < 0) return;
     struct event *events[] = {connection->readable, connection->writable, connection->timer, connection->probe_timer};
     for (size_t i = 0; i < HG_COUNT(events); i++)
         if (events[i]) event_free(events[i]);
-    close(connection->socket);
-    connection->socket = -1;
+    hg_transport_close(&connection->transport);
 }
 
 void hg_http_connection_close(hg_http_connection *connection) {
-    bool was_open = connection->socket >= 0;
+    bool was_open = connection->transport.socket >= 0;
     close_socket(connection);
     if (connection->phase == HG_HTTP_HANDLING) {
         hg_http_exchange *exchange = &connection->call->reader.exchange;
@@ -79,7 +80,7 @@ void hg_http_connection_close_if_idle(hg_http_connection *connection) {
 }
 
 bool hg_http_has_hung_up(const hg_http_exchange *exchange) {
-    return ((const hg_http_call *)exchange)->connection->socket < 0;
+    return ((const hg_http_call *)exchange)->connection->transport.socket < 0;
 }
 
 /* The last, since a gateway may add its header after one that its caller forged. */
@@ -97,9 +98,13 @@ static void send_comment(hg_http_connection *connection) {
 
 /* The end of input looks the same from a caller that has left and from one that only shut down its sending half. So
  * the reply's first byte, which is always the same, goes ahead, or in a stream a comment: the first kind answers it
- * with a reset. */
+ * with a reset. Clients of TLS do not close by halves. */
 static void probe_caller(hg_http_connection *connection) {
     int fault = 0;
+    if (connection->transport.tls) {
+        hg_http_connection_close(connection);
+        return;
+    }
     if (!connection->is_probed && connection->call->stream.has_sent_head) {
         connection->is_probed = true;
         hg_http_set_timer(connection->probe_timer, 0);
@@ -107,10 +112,10 @@ static void probe_caller(hg_http_connection *connection) {
         return;
     }
     if (!connection->is_probed) {
-        connection->is_probed = send(connection->socket, "H", 1, MSG_NOSIGNAL) == 1;
+        connection->is_probed = send(connection->transport.socket, "H", 1, MSG_NOSIGNAL) == 1;
         fault = !connection->is_probed && !would_block();
     }
-    if (!fault) getsockopt(connection->socket, SOL_SOCKET, SO_ERROR, &fault, &(socklen_t){sizeof fault});
+    if (!fault) getsockopt(connection->transport.socket, SOL_SOCKET, SO_ERROR, &fault, &(socklen_t){sizeof fault});
     if (fault)
         hg_http_connection_close(connection);
     else
@@ -137,6 +142,7 @@ static void dispatch(hg_http_connection *connection) {
     hg_http_reader *reader = &connection->call->reader;
     connection->phase = HG_HTTP_HANDLING;
     event_del(connection->timer);
+    event_del(connection->writable);
     if (reader->progress == HG_HTTP_READ && reader->is_compressed)
         hg_http_run_on_worker(&reader->exchange, inflate_body);
     else
@@ -148,6 +154,7 @@ static bool begin_call(hg_http_connection *connection) {
     connection->call = calloc(1, sizeof *connection->call);
     if (!connection->call) return false;
     connection->call->connection = connection;
+    connection->call->started_ns = hg_now_ns();
     pthread_mutex_init(&connection->call->stream.lock, NULL);
     restart_timer(connection, options_of(connection)->stall_timeout_ms);
     return hg_http_reader_init(&connection->call->reader, &connection->server->site, &ignored) == HG_OK;
@@ -156,8 +163,9 @@ static bool begin_call(hg_http_connection *connection) {
 static bool send_continue(hg_http_connection *connection) {
     static const char line[] = "HTTP/1.1 100 Continue\r\n\r\n";
     connection->call->reader.wants_continue = false;
-    ssize_t sent = send(connection->socket, line, strlen(line), MSG_NOSIGNAL);
-    return sent < 0 ? would_block() : (size_t)sent == strlen(line); /* a client that gets none sends its body anyway */
+    ssize_t sent = hg_transport_send(&connection->transport, &(struct iovec){(char *)line, strlen(line)}, 1);
+    /* A client that gets none sends its body anyway, but TLS cannot take back a record. */
+    return sent < 0 ? would_block() && !connection->transport.tls : (size_t)sent == strlen(line);
 }
 
 /* Returns the bytes taken. */
@@ -184,12 +192,19 @@ static bool feed_input(hg_http_connection *connection) {
     return !connection->call->reader.wants_continue || send_continue(connection);
 }
 
+static void notice_held_input(hg_http_connection *connection) {
+    if (hg_transport_holds_input(&connection->transport)) event_active(connection->readable, EV_READ, 0);
+}
+
 static ssize_t receive_into(hg_http_connection *connection, char *room, size_t bytes) {
-    ssize_t received = recv(connection->socket, room, bytes, 0);
+    ssize_t received = hg_transport_receive(&connection->transport, room, bytes);
     if (received == 0 || (received < 0 && !would_block())) {
         connection->has_input_ended = true;
         event_del(connection->readable);
+    } else if (connection->phase == HG_HTTP_RECEIVING && hg_transport_awaits_room(&connection->transport)) {
+        event_add(connection->writable, NULL);
     }
+    notice_held_input(connection);
     return received;
 }
 
@@ -249,7 +264,7 @@ static void watch_caller(hg_http_connection *connection) {
 }
 
 static void discard_input(hg_http_connection *connection) {
-    ssize_t received = recv(connection->socket, NULL, TURN_BYTES, MSG_TRUNC);
+    ssize_t received = recv(connection->transport.socket, connection->input, sizeof connection->input, 0);
     if (received == 0 || (received < 0 && !would_block())) {
         hg_http_connection_close(connection);
     } else if (received > 0 && !connection->server->is_draining &&
@@ -273,9 +288,11 @@ static void on_readable(evutil_socket_t socket, short what, void *context) {
 static void finish_call(hg_http_connection *connection) {
     const hg_http_reader *reader = &connection->call->reader;
     const bool keeps_alive = reader->keeps_alive, was_cut_short = reader->progress == HG_HTTP_REFUSED;
+    connection->call->is_answered = true;
     release_call(connection);
     event_del(connection->writable);
     event_add(connection->readable, NULL);
+    notice_held_input(connection);
     connection->is_probed = connection->has_input_ended = false; /* the next read finds the end again */
     connection->waiting_since_ns = hg_now_ns();
     if (keeps_alive) {
@@ -288,7 +305,7 @@ static void finish_call(hg_http_connection *connection) {
             hg_http_connection_close_if_idle(connection);
     } else if (was_cut_short || has_unread_input(connection)) {
         connection->phase = HG_HTTP_LINGERING;
-        shutdown(connection->socket, SHUT_WR);
+        hg_transport_end_output(&connection->transport);
         restart_timer(connection, LINGER_MS);
     } else {
         hg_http_connection_close(connection);
@@ -299,7 +316,7 @@ static bool has_output(const hg_http_call *call) { return call->head.iov_len || 
 
 static void prepare_head(hg_http_connection *connection, bool is_stream) {
     hg_http_call *call = connection->call;
-    if (connection->server->is_draining && !has_unread_input(connection)) call->reader.keeps_alive = false;
+    if (connection->server->is_leaving && !has_unread_input(connection)) call->reader.keeps_alive = false;
     hg_http_format_head(call, is_stream);
     call->head.iov_base = call->head_text + connection->is_probed;
     call->head.iov_len -= connection->is_probed;
@@ -314,11 +331,9 @@ static bool take_events(hg_http_connection *connection) {
     return true;
 }
 
-static void on_writable(evutil_socket_t socket, short what, void *context) {
-    (void)socket, (void)what;
-    hg_http_connection *connection = context;
+static void send_output(hg_http_connection *connection) {
     hg_http_call *call = connection->call;
-    ssize_t written = hg_http_write_reply(call, connection->socket);
+    ssize_t written = hg_http_write_reply(call);
     if (written < 0 && !would_block()) {
         hg_http_connection_close(connection);
     } else if (has_output(call) || take_events(connection)) {
@@ -329,19 +344,28 @@ static void on_writable(evutil_socket_t socket, short what, void *context) {
     }
 }
 
+static void on_writable(evutil_socket_t socket, short what, void *context) {
+    (void)socket, (void)what;
+    hg_http_connection *connection = context;
+    if (connection->phase == HG_HTTP_RECEIVING)
+        receive_request(connection); /* its handshake goes on */
+    else
+        send_output(connection);
+}
+
 void hg_http_connection_flush(hg_http_connection *connection) {
-    if (connection->socket < 0) return;
+    if (connection->transport.socket < 0) return;
     if (hg_http_stream_has_overflowed(connection->call))
         hg_http_connection_close(connection);
     else if (!has_output(connection->call) && take_events(connection))
-        on_writable(connection->socket, EV_WRITE, connection);
+        send_output(connection);
 }
 
 void hg_http_connection_reply(hg_http_exchange *exchange) {
     hg_http_call *call = (hg_http_call *)exchange;
     hg_http_connection *connection = call->connection;
     connection->phase = HG_HTTP_SENDING;
-    if (connection->socket < 0) {
+    if (connection->transport.socket < 0) {
         hg_http_connection_close(connection);
         return;
     }
@@ -352,7 +376,7 @@ void hg_http_connection_reply(hg_http_exchange *exchange) {
     }
     prepare_head(connection, false);
     restart_timer(connection, options_of(connection)->stall_timeout_ms);
-    on_writable(connection->socket, EV_WRITE, connection);
+    send_output(connection);
 }
 
 static void on_probe_timer(evutil_socket_t socket, short what, void *connection) {
@@ -374,28 +398,26 @@ static void on_timer(evutil_socket_t socket, short what, void *context) {
         abandon_request(connection, 408, "the client stalled");
 }
 
-static bool is_gateway(const hg_http_options *options, int socket) {
-    struct sockaddr_storage peer = {0};
-    if (!options->gateway_count || getpeername(socket, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}))
-        return false;
+static bool is_gateway(const hg_http_options *options, const struct sockaddr_storage *peer) {
     for (size_t i = 0; i < options->gateway_count; i++)
-        if (hg_network_has(&options->gateways[i], &peer)) return true;
+        if (hg_network_has(&options->gateways[i], peer)) return true;
     return false;
 }
 
-void hg_http_connection_open(hg_http_server *server, int socket) {
+void hg_http_connection_open(hg_http_server *server, hg_transport transport, const struct sockaddr_storage *peer) {
     hg_http_connection *connection = malloc(sizeof *connection);
     if (!connection) {
-        close(socket);
+        hg_transport_close(&transport);
         return;
     }
     memset(connection, 0, offsetof(hg_http_connection, input));
     connection->server = server;
-    connection->socket = socket;
-    connection->is_from_gateway = is_gateway(&server->site.options, socket);
+    connection->transport = transport;
+    connection->peer = *peer;
+    connection->is_from_gateway = is_gateway(&server->site.options, peer);
     connection->waiting_since_ns = hg_now_ns();
-    connection->readable = event_new(server->base, socket, EV_READ | EV_PERSIST, on_readable, connection);
-    connection->writable = event_new(server->base, socket, EV_WRITE, on_writable, connection);
+    connection->readable = event_new(server->base, transport.socket, EV_READ | EV_PERSIST, on_readable, connection);
+    connection->writable = event_new(server->base, transport.socket, EV_WRITE, on_writable, connection);
     connection->timer = evtimer_new(server->base, on_timer, connection);
     connection->probe_timer = evtimer_new(server->base, on_probe_timer, connection);
     LIST_INSERT_HEAD(&server->connections, connection, link);

@@ -9,6 +9,7 @@
 
 #include "base/arena.h"
 #include "base/byte_source.h"
+#include "base/wire/text.h"
 #include "server/http/server.h"
 
 typedef struct hg_http_exchange hg_http_exchange;
@@ -27,6 +28,8 @@ struct hg_http_route {
     void (*make_room)(void *context); /* called when the memory budget refuses a body, before one more try */
     const char *aligned_at;           /* a header that holds the offset of the body's byte to align to 16 */
     bool takes_uploads;               /* a large body goes to a file: read any through hg_http_upload */
+    bool compresses_replies;          /* for a caller that accepts gzip or deflate */
+    bool is_polled;                   /* the access log leaves out its successes */
 };
 
 struct hg_http_exchange {
@@ -36,16 +39,18 @@ struct hg_http_exchange {
     const char *arguments[HG_HTTP_MAX_ARGUMENTS]; /* what the pattern's braces took, percent-decoded */
     char *body;                                   /* inflated, if it came compressed; never NULL */
     size_t body_bytes;
+    const char *tenant; /* or NULL */
     int refusal_status; /* for the route's `refuse` */
     hg_error refusal;
 
     /* For small things. It is outside the budget, so that probes and errors are answered when that is spent. */
     hg_arena arena;
 
-    /* The handler's. Both callbacks run on the event loop, and are set there. */
+    /* The handler's. The callbacks run on the event loop, and are set there. */
     void *state;
     hg_http_task *on_hang_up; /* the caller has left; another thread may be at work on the exchange */
     hg_http_task *on_release; /* the reply is written or dropped, and the exchange is about to be freed */
+    void (*on_log)(const hg_http_exchange *exchange, hg_text *line); /* adds fields to its line in the access log */
 
     /* What the exchange keeps alive, whichever its route. The task follows `on_release`. */
     void *holdings;
@@ -64,6 +69,10 @@ hg_byte_source hg_http_upload(const hg_http_exchange *exchange);
 void hg_http_free_body(hg_http_exchange *exchange);
 /* The tenant that a trusted gateway names, or NULL. */
 const char *hg_http_tenant(const hg_http_exchange *exchange);
+/* The server is on its way out, so it is no longer ready. */
+bool hg_http_is_leaving(const hg_http_exchange *exchange);
+/* For `on_log`. A NULL value adds nothing, and a long one is cut. */
+void hg_http_log_text(hg_text *line, const char *name, const char *value);
 /* On the event loop only. */
 bool hg_http_has_hung_up(const hg_http_exchange *exchange);
 

@@ -4,9 +4,15 @@
 
 #include <event2/event.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
+#include <sys/socket.h>
 
+#include "server/http/access_log.h"
+#include "server/http/listener.h"
 #include "server/http/reader.h"
+#include "server/http/transport.h"
+#include "server/http/workers.h"
 
 enum { HG_HTTP_INPUT_BYTES = 16 << 10, HG_HTTP_ADDED_HEADER_BYTES = 1024, HG_HTTP_OWN_HEADER_BYTES = 256 };
 
@@ -37,8 +43,13 @@ typedef struct hg_http_call {
 
     STAILQ_ENTRY(hg_http_call) link; /* in a mailbox */
     hg_http_task *task;
+    uint64_t tenant_hash; /* for the workers */
+    uint64_t started_ns;
 
     int status;
+    bool is_answered; /* to the last byte */
+    size_t written_bytes;
+    hg_http_body compressed_reply;
     char added_headers[HG_HTTP_ADDED_HEADER_BYTES];
     size_t added_header_bytes;
     char head_text[HG_HTTP_OWN_HEADER_BYTES + HG_HTTP_ADDED_HEADER_BYTES];
@@ -47,13 +58,12 @@ typedef struct hg_http_call {
     hg_http_event_stream stream;
 } hg_http_call;
 
-/* Calls on their way to another thread. */
+/* Calls on their way to the event loop. */
 typedef struct {
     pthread_mutex_t lock;
-    pthread_cond_t has_changed;
     STAILQ_HEAD(, hg_http_call) calls;
     STAILQ_HEAD(, hg_http_call) streams; /* with events to write; their handlers keep them */
-    bool is_closed;
+    bool asks_to_drain;
 } hg_http_mailbox;
 
 typedef enum {
@@ -66,7 +76,8 @@ typedef enum {
 struct hg_http_connection {
     LIST_ENTRY(hg_http_connection) link;
     hg_http_server *server;
-    int socket; /* -1 once closed; the connection then lives only until its handler ends */
+    hg_transport transport; /* once it is closed, the connection lives only until its handler ends */
+    struct sockaddr_storage peer;
     struct event *readable, *writable, *timer, *probe_timer;
     hg_http_phase phase;
     hg_http_call *call;        /* NULL between requests */
@@ -77,23 +88,36 @@ struct hg_http_connection {
     char input[HG_HTTP_INPUT_BYTES];
 };
 
+typedef struct {
+    hg_listener listener;
+    hg_http_server *server;
+    struct event *acceptable;
+    bool has_tls;
+    char url[sizeof "https://" + sizeof(hg_listener){0}.address];
+} hg_http_door;
+
 struct hg_http_server {
     hg_http_site site;
     hg_memory_budget disk;
-    char address[128];
-    int listener, wake_descriptor;
+    hg_http_door doors[HG_HTTP_MAX_LISTENERS];
+    size_t door_count;
+    pthread_mutex_t tls_lock; /* over the next, which a reload replaces */
+    SSL_CTX *tls;
+    hg_access_log *access_log;
+    int wake_descriptor;
     struct event_base *base;
-    struct event *acceptable, *woken, *accept_timer, *drain_timer, *turn_end;
+    struct event *woken, *accept_timer, *drain_timer, *turn_end;
     void (*after_turn)(void *context);
     LIST_HEAD(, hg_http_connection) connections;
     size_t connection_count;
+    atomic_bool is_leaving;
     bool is_draining;
     time_t date_s;
     char date[32]; /* that second, as a reply's head gives it */
 
-    hg_http_mailbox for_loop, for_workers; /* closing the loop's asks it to drain */
-    pthread_t loop_thread, *workers;
-    size_t worker_count;
+    hg_http_mailbox for_loop;
+    hg_http_workers *workers;
+    pthread_t loop_thread;
     bool is_running;
 };
 
@@ -105,8 +129,17 @@ static inline void hg_http_set_timer(struct event *timer, uint32_t ms) {
 void hg_http_forget_connection(hg_http_server *server, hg_http_connection *connection);
 void hg_http_post_stream(hg_http_call *call);
 
+/* doors.c */
+HG_MUST_CHECK hg_status hg_http_open_doors(hg_http_server *server, hg_error *err);
+HG_MUST_CHECK hg_status hg_http_load_certificate(hg_http_server *server, hg_error *err); /* safe from any thread */
+void hg_http_resume_accepting(hg_http_server *server);
+/* Takes in those that wait in the backlog, who may have sent their requests already, and then no more. */
+void hg_http_close_doors(hg_http_server *server);
+void hg_http_free_doors(hg_http_server *server);
+
 /* connection.c. Each may free the connection. */
-void hg_http_connection_open(hg_http_server *server, int socket); /* takes the socket */
+void hg_http_connection_open(hg_http_server *server, hg_transport transport, /* takes the transport */
+                             const struct sockaddr_storage *peer);
 void hg_http_connection_close(hg_http_connection *connection);
 void hg_http_connection_close_if_idle(hg_http_connection *connection);
 void hg_http_connection_reply(hg_http_exchange *exchange);
@@ -125,8 +158,10 @@ void hg_http_stream_fini(hg_http_call *call);
 /* reply.c */
 void hg_http_format_head(hg_http_call *call, bool is_stream);
 /* Writes what the socket takes. Returns the bytes written, or -1 with errno. */
-ssize_t hg_http_write_reply(hg_http_call *call, int socket);
+ssize_t hg_http_write_reply(hg_http_call *call);
 
-/* listener.c */
-HG_MUST_CHECK hg_status hg_http_listen(const char *address, int *socket, char *bound, size_t bound_bytes,
-                                       hg_error *err);
+/* compression.c */
+/* "gzip", "deflate" or NULL. */
+const char *hg_http_choose_coding(const hg_http_exchange *exchange);
+/* Replaces the parts of a call that has a coding. It may take long. */
+void hg_http_compress_reply(hg_http_call *call);

@@ -3,7 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <time.h>
 
 #include "base/wire/text.h"
@@ -46,6 +45,11 @@ void hg_http_add_header(hg_http_exchange *exchange, const char *name, const char
     call->added_header_bytes = stpcpy(value + bytes, "\r\n") - call->added_headers;
 }
 
+static void compress_and_reply(hg_http_exchange *exchange) {
+    hg_http_compress_reply((hg_http_call *)exchange);
+    hg_http_run_on_loop(exchange, hg_http_connection_reply);
+}
+
 void hg_http_send(hg_http_exchange *exchange, int status, const char *content_type, struct iovec *parts, size_t count) {
     hg_http_call *call = (hg_http_call *)exchange;
     if (content_type) hg_http_add_header(exchange, "Content-Type", "%s", content_type);
@@ -53,7 +57,10 @@ void hg_http_send(hg_http_exchange *exchange, int status, const char *content_ty
     call->status = status;
     call->parts = parts;
     call->part_count = count;
-    hg_http_run_on_loop(exchange, hg_http_connection_reply);
+    if (status == 200 && exchange->route->compresses_replies && hg_http_choose_coding(exchange))
+        hg_http_run_on_worker(exchange, compress_and_reply);
+    else
+        hg_http_run_on_loop(exchange, hg_http_connection_reply);
 }
 
 void hg_http_send_json(hg_http_exchange *exchange, int status, const char *json, size_t bytes) {
@@ -109,13 +116,14 @@ static size_t consume(struct iovec *part, size_t bytes) {
     return bytes - taken;
 }
 
-ssize_t hg_http_write_reply(hg_http_call *call, int socket) {
+ssize_t hg_http_write_reply(hg_http_call *call) {
     enum { MOST_PARTS = 64 };
     struct iovec parts[1 + MOST_PARTS] = {call->head};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 1 + hg_min(call->part_count, MOST_PARTS)};
-    for (size_t i = 1; i < message.msg_iovlen; i++) parts[i] = call->parts[i - 1];
-    ssize_t written = sendmsg(socket, &message, MSG_NOSIGNAL);
+    const size_t count = hg_min(call->part_count, MOST_PARTS);
+    for (size_t i = 0; i < count; i++) parts[1 + i] = call->parts[i];
+    ssize_t written = hg_transport_send(&call->connection->transport, parts, 1 + count);
     if (written < 0) return written;
+    call->written_bytes += written;
     for (size_t left = consume(&call->head, written); call->part_count; call->parts++, call->part_count--) {
         left = consume(call->parts, left);
         if (call->parts->iov_len) break;

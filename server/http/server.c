@@ -1,27 +1,23 @@
-/* The server's threads and the mailboxes between them, accepting, and draining. */
+/* The server's life: its event loop and that loop's mailbox, and draining. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "server/http/loop.h"
 
 enum {
-    ACCEPTS_PER_TURN = 64,
-    ACCEPT_RETRY_MS = 20,
-    EVICTABLE_AFTER_NS = 1000000000,
     LARGEST_UPLOADS_AT_ONCE = 4,
     SPARE_DESCRIPTORS = 64, /* kept from connections, for the ledger and the models' files */
 };
 
 hg_http_options hg_http_default_options(void) {
     return (hg_http_options){
-        .listen = "127.0.0.1:8000",
-        .worker_count = 4, /* a long recording holds one for seconds */
+        .listen = {"127.0.0.1:8000"},
+        .worker_count = 5, /* a long recording holds one for seconds */
         .max_connections = 4096,
         .max_header_bytes = 32 << 10,
         .max_body_bytes = 64 << 20,
@@ -34,24 +30,15 @@ hg_http_options hg_http_default_options(void) {
     };
 }
 
-static void mailbox_init(hg_http_mailbox *mailbox) {
-    *mailbox = (hg_http_mailbox){.lock = PTHREAD_MUTEX_INITIALIZER, .has_changed = PTHREAD_COND_INITIALIZER};
-    STAILQ_INIT(&mailbox->calls);
-    STAILQ_INIT(&mailbox->streams);
-}
-
-/* Posts a call, or with none closes the mailbox. Waking under the lock keeps the server alive until that is done. */
-static void post(hg_http_server *server, hg_http_mailbox *mailbox, hg_http_call *call) {
+/* Posts a call, or with none asks for the drain. Waking under the lock keeps the server alive until that is done. */
+static void post(hg_http_server *server, hg_http_call *call) {
+    hg_http_mailbox *mailbox = &server->for_loop;
     pthread_mutex_lock(&mailbox->lock);
-    bool was_empty = STAILQ_EMPTY(&mailbox->calls);
+    if (STAILQ_EMPTY(&mailbox->calls)) eventfd_write(server->wake_descriptor, 1);
     if (call)
         STAILQ_INSERT_TAIL(&mailbox->calls, call, link);
     else
-        mailbox->is_closed = true;
-    if (mailbox != &server->for_loop)
-        (call ? pthread_cond_signal : pthread_cond_broadcast)(&mailbox->has_changed);
-    else if (was_empty)
-        eventfd_write(server->wake_descriptor, 1);
+        mailbox->asks_to_drain = true;
     pthread_mutex_unlock(&mailbox->lock);
 }
 
@@ -67,13 +54,13 @@ void hg_http_post_stream(hg_http_call *call) {
 void hg_http_run_on_worker(hg_http_exchange *exchange, hg_http_task *task) {
     hg_http_call *call = (hg_http_call *)exchange;
     call->task = task;
-    post(call->connection->server, &call->connection->server->for_workers, call);
+    hg_http_workers_post(call->connection->server->workers, call);
 }
 
 void hg_http_run_on_loop(hg_http_exchange *exchange, hg_http_task *task) {
     hg_http_call *call = (hg_http_call *)exchange;
     call->task = task;
-    post(call->connection->server, &call->connection->server->for_loop, call);
+    post(call->connection->server, call);
 }
 
 void hg_http_after_turn(hg_http_exchange *exchange, void (*task)(void *context)) {
@@ -88,21 +75,6 @@ static void on_turn_end(evutil_socket_t none, short what, void *context) {
     server->after_turn(server->site.context);
 }
 
-static void *run_worker(void *context) {
-    hg_http_mailbox *mailbox = context;
-    pthread_setname_np(pthread_self(), "hg-http-worker");
-    for (;;) {
-        pthread_mutex_lock(&mailbox->lock);
-        while (STAILQ_EMPTY(&mailbox->calls) && !mailbox->is_closed)
-            pthread_cond_wait(&mailbox->has_changed, &mailbox->lock);
-        hg_http_call *call = STAILQ_FIRST(&mailbox->calls);
-        if (call) STAILQ_REMOVE_HEAD(&mailbox->calls, link);
-        pthread_mutex_unlock(&mailbox->lock);
-        if (!call) return NULL;
-        call->task(&call->reader.exchange);
-    }
-}
-
 static void *run_loop(void *context) {
     hg_http_server *server = context;
     pthread_setname_np(pthread_self(), "hg-http");
@@ -110,53 +82,11 @@ static void *run_loop(void *context) {
     return NULL;
 }
 
-/* Closes the connection that has waited longest for a request's head, if that is long enough to be no race. */
-static bool evict_connection(hg_http_server *server) {
-    hg_http_connection *oldest = NULL, *each;
-    uint64_t oldest_ns = hg_now_ns() - EVICTABLE_AFTER_NS;
-    LIST_FOREACH(each, &server->connections, link) {
-        if (each->phase != HG_HTTP_RECEIVING || each->waiting_since_ns > oldest_ns) continue;
-        if (each->call && each->call->reader.progress != HG_HTTP_READING_HEAD) continue;
-        oldest = each;
-        oldest_ns = each->waiting_since_ns;
-    }
-    if (oldest) hg_http_connection_close(oldest);
-    return oldest != NULL;
-}
-
-/* Returns the error that stopped it, or zero. */
-static int accept_connections(hg_http_server *server, size_t most) {
-    for (size_t i = 0; i < most && server->connection_count < server->site.options.max_connections; i++) {
-        int socket = accept4(server->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (socket < 0) return errno;
-        hg_http_connection_open(server, socket);
-    }
-    return 0;
-}
-
-static void on_acceptable(evutil_socket_t listener, short what, void *context) {
-    (void)listener, (void)what;
-    hg_http_server *server = context;
-    const size_t count_before = server->connection_count;
-    if (accept_connections(server, ACCEPTS_PER_TURN) == EAGAIN || server->connection_count > count_before) return;
-    if (evict_connection(server)) return;
-    /* Out of connections or descriptors: newcomers wait in the kernel's backlog, and the loop does not spin. */
-    event_del(server->acceptable);
-    hg_http_set_timer(server->accept_timer, ACCEPT_RETRY_MS);
-}
-
-static void resume_accepting(evutil_socket_t none, short what, void *context) {
-    (void)none, (void)what;
-    hg_http_server *server = context;
-    event_del(server->accept_timer);
-    event_add(server->acceptable, NULL);
-}
-
 void hg_http_forget_connection(hg_http_server *server, hg_http_connection *connection) {
     LIST_REMOVE(connection, link);
     server->connection_count--;
     if (!server->is_draining)
-        resume_accepting(-1, 0, server);
+        hg_http_resume_accepting(server);
     else if (!server->connection_count)
         event_base_loopbreak(server->base);
 }
@@ -174,12 +104,8 @@ static void on_drain_timeout(evutil_socket_t none, short what, void *server) {
 }
 
 static void begin_drain(hg_http_server *server) {
-    accept_connections(server, SOMAXCONN); /* those in the backlog may have sent their requests already */
+    hg_http_close_doors(server);
     server->is_draining = true;
-    event_del(server->acceptable);
-    event_del(server->accept_timer);
-    close(server->listener);
-    server->listener = -1;
     hg_http_set_timer(server->drain_timer, server->site.options.drain_timeout_ms);
     if (!server->connection_count) event_base_loopbreak(server->base);
     for_each_connection(server, hg_http_connection_close_if_idle);
@@ -194,7 +120,7 @@ static void on_woken(evutil_socket_t descriptor, short what, void *context) {
     hg_http_call *call = STAILQ_FIRST(&mailbox->calls), *streaming = STAILQ_FIRST(&mailbox->streams);
     STAILQ_INIT(&mailbox->calls);
     STAILQ_INIT(&mailbox->streams);
-    bool should_drain = mailbox->is_closed && !server->is_draining;
+    bool should_drain = mailbox->asks_to_drain && !server->is_draining;
     pthread_mutex_unlock(&mailbox->lock);
     if (should_drain) begin_drain(server);
     /* Streams first: one of the calls may end a stream, and free it. */
@@ -213,14 +139,10 @@ static hg_status create_events(hg_http_server *server, hg_error *err) {
     server->wake_descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (server->wake_descriptor >= 0) server->base = event_base_new();
     if (!server->base) return hg_fail(err, HG_IO, "cannot make the event loop: %s", strerror(errno));
-    server->acceptable = event_new(server->base, server->listener, EV_READ | EV_PERSIST, on_acceptable, server);
     server->woken = event_new(server->base, server->wake_descriptor, EV_READ | EV_PERSIST, on_woken, server);
-    server->accept_timer = evtimer_new(server->base, resume_accepting, server);
     server->drain_timer = evtimer_new(server->base, on_drain_timeout, server);
     server->turn_end = evtimer_new(server->base, on_turn_end, server);
-    if (server->acceptable && server->woken && server->accept_timer && server->drain_timer && server->turn_end &&
-        event_add(server->acceptable, NULL) == 0 && event_add(server->woken, NULL) == 0)
-        return HG_OK;
+    if (server->woken && server->drain_timer && server->turn_end && event_add(server->woken, NULL) == 0) return HG_OK;
     return hg_fail(err, HG_NO_MEMORY, "out of memory for the event loop");
 }
 
@@ -239,11 +161,14 @@ hg_status hg_http_create(const hg_http_options *options, hg_http_server **out, h
     server->disk.limit_bytes =
         hg_min(options->max_upload_bytes, INT64_MAX / LARGEST_UPLOADS_AT_ONCE) * LARGEST_UPLOADS_AT_ONCE;
     server->site.disk = &server->disk;
-    server->listener = server->wake_descriptor = -1;
-    mailbox_init(&server->for_loop);
-    mailbox_init(&server->for_workers);
-    hg_status status = hg_http_listen(options->listen, &server->listener, server->address, sizeof server->address, err);
-    if (status == HG_OK) status = create_events(server, err);
+    pthread_mutex_init(&server->tls_lock, NULL);
+    pthread_mutex_init(&server->for_loop.lock, NULL);
+    STAILQ_INIT(&server->for_loop.calls);
+    STAILQ_INIT(&server->for_loop.streams);
+    hg_status status = create_events(server, err);
+    if (status == HG_OK) status = hg_http_open_doors(server, err);
+    if (status == HG_OK && options->access_log_path)
+        status = hg_access_log_create(options->access_log_path, &server->access_log, err);
     if (status == HG_OK)
         *out = server;
     else
@@ -251,43 +176,51 @@ hg_status hg_http_create(const hg_http_options *options, hg_http_server **out, h
     return status;
 }
 
-const char *hg_http_address(const hg_http_server *server) { return server->address; }
-
 hg_status hg_http_start(hg_http_server *server, const hg_http_route *routes, void *context, hg_error *err) {
     server->site.routes = routes;
     server->site.context = context;
-    const size_t wanted = hg_max(server->site.options.worker_count, 1);
-    server->workers = calloc(wanted, sizeof *server->workers);
-    int fault = server->workers ? 0 : ENOMEM;
-    while (!fault && server->worker_count < wanted) {
-        fault = pthread_create(&server->workers[server->worker_count], NULL, run_worker, &server->for_workers);
-        server->worker_count += !fault;
-    }
-    if (!fault) fault = pthread_create(&server->loop_thread, NULL, run_loop, server);
+    HG_TRY(hg_http_workers_create(hg_max(server->site.options.worker_count, 1), &server->workers, err));
+    const int fault = pthread_create(&server->loop_thread, NULL, run_loop, server);
     server->is_running = !fault;
     return fault ? hg_fail(err, HG_IO, "cannot start the HTTP threads: %s", strerror(fault)) : HG_OK;
 }
 
+hg_status hg_http_reload(hg_http_server *server, hg_error *err) {
+    const hg_status status = hg_http_load_certificate(server, err);
+    if (server->access_log) HG_TRY(hg_access_log_reopen(server->access_log, err));
+    return status;
+}
+
+bool hg_http_is_leaving(const hg_http_exchange *exchange) {
+    return ((const hg_http_call *)exchange)->connection->server->is_leaving;
+}
+
+void hg_http_leave(hg_http_server *server) {
+    server->is_leaving = true;
+    struct timespec delay = hg_timespec(server->site.options.drain_delay_ms * UINT64_C(1000000));
+    TEMP_FAILURE_RETRY(nanosleep(&delay, &delay));
+}
+
 void hg_http_drain(hg_http_server *server) {
+    server->is_leaving = true;
     if (server->is_running) {
-        post(server, &server->for_loop, NULL);
+        post(server, NULL);
         pthread_join(server->loop_thread, NULL);
         server->is_running = false;
     }
-    post(server, &server->for_workers, NULL);
-    while (server->worker_count) pthread_join(server->workers[--server->worker_count], NULL);
+    hg_http_workers_destroy(server->workers);
+    server->workers = NULL;
 }
 
 void hg_http_destroy(hg_http_server *server) {
     if (!server) return;
     hg_http_drain(server);
-    struct event *events[] = {server->acceptable, server->woken, server->accept_timer, server->drain_timer,
-                              server->turn_end};
+    hg_access_log_destroy(server->access_log);
+    hg_http_free_doors(server);
+    struct event *events[] = {server->woken, server->drain_timer, server->turn_end};
     for (size_t i = 0; i < HG_COUNT(events); i++)
         if (events[i]) event_free(events[i]);
     if (server->base) event_base_free(server->base);
-    if (server->listener >= 0) close(server->listener);
     if (server->wake_descriptor >= 0) close(server->wake_descriptor);
-    free(server->workers);
     free(server);
 }

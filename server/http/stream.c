@@ -47,7 +47,8 @@ void hg_http_offer_stream(hg_http_exchange *exchange) {
     call->stream.is_offered = true;
     if (hg_http_has_hung_up(exchange)) return;
     /* Or the kernel would take megabytes on behalf of a caller that has stopped reading. */
-    setsockopt(call->connection->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){KERNEL_UNSENT_BYTES}, sizeof(int));
+    setsockopt(call->connection->transport.socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){KERNEL_UNSENT_BYTES},
+               sizeof(int));
     hg_http_set_timer(call->connection->timer, options_of(call)->stall_timeout_ms);
 }
 

@@ -1,4 +1,5 @@
 /* Clients that are slow or leave, resources that run out, and the end of the server. */
+#include <errno.h>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -166,6 +167,50 @@ static void draining_ends_at_its_timeout(void **state) {
     expect_closed(uploader);
 }
 
+static void *leave(void *server) {
+    hg_http_leave(server);
+    return NULL;
+}
+
+static void a_leaving_server_is_not_ready_but_still_serves(void **state) {
+    test_site *site = *state;
+    site->options.drain_delay_ms = 600000;
+    int kept = test_site_connect(site);
+    expect_reply(test_site_ask(site, kept, "GET /ready HTTP/1.1\r\n\r\n"), 200, "");
+    pthread_t leaver;
+    assert_int_equal(pthread_create(&leaver, NULL, leave, site->server), 0);
+    test_wait_until(test_site_ask(site, kept, "GET /ready HTTP/1.1\r\n\r\n").status == 400);
+    expect_closed(kept);
+
+    int newcomer = test_site_connect(site);
+    const test_reply reply = test_site_ask(site, newcomer, ECHO "Content-Length: 2\r\n\r\nhi");
+    expect_reply(reply, 200, "hi");
+    assert_string_equal(test_header(&reply, "Connection"), "close");
+    expect_closed(newcomer);
+    assert_int_equal(pthread_tryjoin_np(leaver, NULL), EBUSY);
+    pthread_cancel(leaver);
+    pthread_join(leaver, NULL);
+}
+
+static void one_tenant_cannot_take_every_worker(void **state) {
+    enum { WORKERS = 3, FLOOD = 6 };
+    test_site *site = *state;
+    site->options.worker_count = WORKERS;
+    int flood[FLOOD];
+    for (int i = 0; i < FLOOD; i++)
+        test_send(flood[i] = test_site_connect(site), "GET /busy HTTP/1.1\r\nTenant: heavy\r\n\r\n");
+    test_wait_until(site->posted_count == FLOOD && site->busy_workers >= WORKERS - 1);
+    int light = test_site_connect(site);
+    expect_reply(test_site_ask(site, light, ECHO "Content-Length: 2\r\n\r\nhi"), 200, "hi");
+    close(light);
+    assert_int_equal(site->busy_workers, WORKERS - 1);
+    site->frees_workers = true;
+    for (int i = 0; i < FLOOD; i++) {
+        expect_reply(test_receive(&site->arena, flood[i]), 200, "freed");
+        close(flood[i]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SITE_TEST(a_trickle_does_not_keep_a_request_open),
@@ -178,6 +223,8 @@ int main(void) {
         SITE_TEST(connections_wait_out_a_lack_of_descriptors),
         SITE_TEST(draining_answers_what_has_begun),
         SITE_TEST(draining_ends_at_its_timeout),
+        SITE_TEST(a_leaving_server_is_not_ready_but_still_serves),
+        SITE_TEST(one_tenant_cannot_take_every_worker),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -213,15 +213,58 @@ static void a_refusal_reaches_a_client_that_sends_everything_first(void **state)
     expect_closed(socket);
 }
 
+static void expect_compressed_zeros(test_site *site, int socket, const char *accepted, const char *coding) {
+    enum { BYTES = 345678 };
+    test_send(socket, "GET /zeros/%d HTTP/1.1\r\nAccept-Encoding: %s\r\n\r\n", BYTES, accepted);
+    const test_reply reply = test_receive(&site->arena, socket);
+    if (!coding) {
+        assert_null(test_header(&reply, "Content-Encoding"));
+        assert_int_equal(reply.body_bytes, BYTES);
+        return;
+    }
+    assert_string_equal(test_header(&reply, "Content-Encoding"), coding);
+    static const Bytef zeros[BYTES];
+    Bytef *inflated = malloc(BYTES + 1);
+    z_stream stream = {
+        .next_in = (Bytef *)reply.body, .avail_in = reply.body_bytes, .next_out = inflated, .avail_out = BYTES + 1};
+    assert_int_equal(inflateInit2(&stream, MAX_WBITS + (strcmp(coding, "gzip") == 0 ? 16 : 0)), Z_OK);
+    assert_int_equal(inflate(&stream, Z_FINISH), Z_STREAM_END);
+    assert_int_equal(stream.total_out, BYTES);
+    assert_memory_equal(inflated, zeros, BYTES);
+    inflateEnd(&stream);
+    free(inflated);
+}
+
+static void replies_are_compressed_as_the_caller_prefers(void **state) {
+    test_site *site = *state;
+    int socket = test_site_connect(site);
+    const char *cases[][2] = {{"gzip", "gzip"},
+                              {"deflate", "deflate"},
+                              {"br, deflate,GZIP", "gzip"},
+                              {"gzip;q=0.2, deflate ; q=0.7", "deflate"},
+                              {"gzip;q=0", NULL},
+                              {"identity", NULL},
+                              {"gzipped", NULL},
+                              {"", NULL},
+                              {";,;=", NULL}};
+    for (size_t i = 0; i < HG_COUNT(cases); i++) expect_compressed_zeros(site, socket, cases[i][0], cases[i][1]);
+
+    test_wait_until(site->releases == HG_COUNT(cases) && !hg_memory_used_bytes(&site->budget));
+    assert_int_equal(hg_memory_reserve(&site->budget, site->budget.limit_bytes, &(hg_error){""}), HG_OK);
+    expect_compressed_zeros(site, socket, "gzip", NULL);
+    hg_memory_release(&site->budget, site->budget.limit_bytes);
+    close(socket);
+}
+
 static void bad_addresses_are_explained(void **state) {
     test_site *site = *state;
     close(test_site_connect(site));
     const char *cases[][2] = {{"8000", "expected HOST:PORT"},
                               {"127.0.0.1:65536", "expected HOST:PORT"},
-                              {hg_http_address(site->server), "Address already in use"}};
+                              {hg_http_address(site->server, 0), "Address already in use"}};
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         hg_http_options options = site->options;
-        options.listen = cases[i][0];
+        options.listen[0] = cases[i][0];
         hg_http_server *server;
         hg_error err;
         expect_error(hg_http_create(&options, &server, &err), i < 2 ? HG_INVALID : HG_IO, &err, cases[i][1]);
@@ -239,6 +282,7 @@ int main(void) {
         SITE_TEST(broken_requests_are_refused_and_end_the_connection),
         SITE_TEST(headers_are_limited_to_the_byte),
         SITE_TEST(a_refusal_reaches_a_client_that_sends_everything_first),
+        SITE_TEST(replies_are_compressed_as_the_caller_prefers),
         SITE_TEST(bad_addresses_are_explained),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

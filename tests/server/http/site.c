@@ -1,6 +1,7 @@
 #include "tests/server/http/site.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 static void echo_on_worker(hg_http_exchange *exchange) {
     const char *header = hg_http_header(exchange, "Offset");
@@ -70,16 +71,35 @@ static void stream(hg_http_exchange *exchange) {
     ((test_site *)exchange->context)->held = exchange;
 }
 
+static void wait_on_worker(hg_http_exchange *exchange) {
+    test_site *site = exchange->context;
+    site->busy_workers++;
+    while (!site->frees_workers) usleep(1000);
+    hg_http_send_json(exchange, 200, "freed", strlen("freed"));
+}
+
+static void keep_worker(hg_http_exchange *exchange) {
+    exchange->tenant = hg_http_header(exchange, "Tenant");
+    hg_http_run_on_worker(exchange, wait_on_worker);
+    ((test_site *)exchange->context)->posted_count++;
+}
+
+static void ready(hg_http_exchange *exchange) {
+    hg_http_send_json(exchange, hg_http_is_leaving(exchange) ? 400 : 200, "", 0);
+}
+
 static void make_room(void *context) {
     test_site *site = context;
     hg_memory_release(&site->budget, atomic_exchange(&site->reclaimable_bytes, 0));
 }
 
 static const hg_http_route routes[] = {
-    {"POST", "/echo", echo, NULL, make_room, .aligned_at = "Offset"},
+    {"POST", "/echo", echo, NULL, make_room, .aligned_at = "Offset", .compresses_replies = true},
+    {"GET", "/busy", .handle = keep_worker},
+    {"GET", "/ready", .handle = ready, .is_polled = true},
     {"POST", "/upload", upload, .takes_uploads = true},
     {"GET", "/words/{a}/{b}", .handle = words},
-    {"GET", "/zeros/{bytes}", .handle = zeros},
+    {"GET", "/zeros/{bytes}", .handle = zeros, .compresses_replies = true},
     {"GET", "/hold", .handle = hold},
     {"GET", "/stream", .handle = stream},
     {0},
@@ -89,7 +109,7 @@ int test_site_create(void **state) {
     test_site *site = *state = calloc(1, sizeof *site);
     if (!site) return -1;
     site->options = hg_http_default_options();
-    site->options.listen = "127.0.0.1:0";
+    site->options.listen[0] = "127.0.0.1:0";
     site->options.budget = &site->budget;
     site->options.drain_timeout_ms = 100;
     site->budget.limit_bytes = 256 << 20;
@@ -105,13 +125,15 @@ int test_site_destroy(void **state) {
     return leaked_bytes ? -1 : 0;
 }
 
+void test_site_start(test_site *site) {
+    hg_error err;
+    expect_ok(hg_http_create(&site->options, &site->server, &err), &err);
+    expect_ok(hg_http_start(site->server, routes, site, &err), &err);
+    site->port = test_port(hg_http_address(site->server, 0));
+}
+
 int test_site_connect(test_site *site) {
-    if (!site->server) {
-        hg_error err;
-        expect_ok(hg_http_create(&site->options, &site->server, &err), &err);
-        expect_ok(hg_http_start(site->server, routes, site, &err), &err);
-        site->port = test_port(hg_http_address(site->server));
-    }
+    if (!site->server) test_site_start(site);
     return test_connect(site->port);
 }
 

@@ -3,6 +3,8 @@
  * - POST /upload: "memory" or "file", and the sum of each of the body's bytes times its place
  * - GET /words/{a}/{b}: "A|B|" and the request's `Note` header; the reply has A as its `First`
  * - GET /zeros/{bytes}: that many bytes, in many parts
+ * - GET /busy: keeps a worker until `frees_workers`, for the tenant in the header `Tenant`
+ * - GET /ready: 200, or 400 once the server is leaving; it counts as polled
  * - GET /hold: no reply until test_site_release, or until the caller hangs up
  * - GET /stream: offers a stream, and leaves the exchange in `held` for the test to write and end */
 #pragma once
@@ -21,7 +23,8 @@ typedef struct {
     hg_arena arena; /* for replies */
 
     _Atomic(hg_http_exchange *) held;
-    atomic_int hang_ups, releases;
+    atomic_int hang_ups, releases, posted_count, busy_workers;
+    atomic_bool frees_workers;
     atomic_size_t reclaimable_bytes; /* of the budget; given back when a body needs room */
 } test_site;
 
@@ -30,6 +33,7 @@ int test_site_create(void **state);
 int test_site_destroy(void **state);
 #define SITE_TEST(name) cmocka_unit_test_setup_teardown(name, test_site_create, test_site_destroy)
 
+void test_site_start(test_site *site);
 /* Starts the site if need be. */
 int test_site_connect(test_site *site);
 /* Sends the text, and reads one reply. */

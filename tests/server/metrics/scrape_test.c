@@ -16,7 +16,7 @@ static hg_arena replies;
 static void start(rig *self, const char *models) {
     hg_error err;
     hg_http_options options = hg_http_default_options();
-    options.listen = "127.0.0.1:0";
+    options.listen[0] = "127.0.0.1:0";
     rig_write_model("net.onnx", 64);
     rig_start(self, models);
     expect_ok(hg_http_create(&options, &http, &err), &err);
@@ -31,7 +31,7 @@ static int stop(void **state) {
 }
 
 static test_reply get(const char *path) {
-    int socket = test_connect(test_port(hg_http_address(http)));
+    int socket = test_connect(test_port(hg_http_address(http, 0)));
     test_send(socket, "GET %s HTTP/1.1\r\nHost: test\r\n\r\n", path);
     test_reply reply = test_receive(&replies, socket);
     close(socket);

@@ -150,7 +150,7 @@ int scripted_start(void **state) {
               &err);
     expect_ok(hg_service_create(&options, &site.devices.list, &site.budget, &site.service, &err), &err);
     hg_http_options http = hg_http_default_options();
-    http.listen = "127.0.0.1:0";
+    http.listen[0] = "127.0.0.1:0";
     http.budget = &site.budget;
     expect_ok(hg_http_create(&http, &site.http, &err), &err);
     expect_ok(hg_http_start(site.http, hg_api_routes(), site.service, &err), &err);
@@ -177,7 +177,7 @@ int scripted_reset(void **state) {
 hg_memory_budget *scripted_budget(void) { return &site.budget; }
 
 test_reply scripted_send(const char *method_and_path, const char *headers, const char *body, size_t bytes) {
-    int socket = test_connect(test_port(hg_http_address(site.http)));
+    int socket = test_connect(test_port(hg_http_address(site.http, 0)));
     test_send(socket, "%s HTTP/1.1\r\n%sConnection: close\r\nContent-Length: %zu\r\n\r\n", method_and_path, headers,
               bytes);
     test_send_bytes(socket, body, bytes);

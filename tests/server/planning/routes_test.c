@@ -14,7 +14,7 @@ static hg_arena replies;
 static void start(rig *self, const char *model, const char *budget) {
     hg_error err;
     hg_http_options options = hg_http_default_options();
-    options.listen = "127.0.0.1:0";
+    options.listen[0] = "127.0.0.1:0";
     set_budget(self, budget);
     rig_start(self, model);
     expect_ok(hg_http_create(&options, &http, &err), &err);
@@ -37,7 +37,7 @@ static int stop(void **state) {
 }
 
 static test_reply ask(const char *method, const char *path, const char *budget, const char *body) {
-    int socket = test_connect(test_port(hg_http_address(http)));
+    int socket = test_connect(test_port(hg_http_address(http, 0)));
     test_send(socket, "%s %s HTTP/1.1\r\nHost: test\r\nhelmgemm-budget: %s\r\nContent-Length: %zu\r\n\r\n%s", method,
               path, budget, strlen(body), body);
     test_reply reply = test_receive(&replies, socket);

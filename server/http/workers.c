@@ -1,0 +1,112 @@
+#include "server/http/workers.h"
+
+#include <stdlib.h>
+
+#include "base/mix.h"
+#include "server/http/loop.h"
+
+/* A tenant is known by a hash of its name, which is gone as soon as its task has handed the exchange on. */
+typedef struct {
+    hg_http_workers *workers;
+    pthread_t thread;
+    bool is_busy;
+    uint64_t tenant_hash;
+} worker;
+
+struct hg_http_workers {
+    pthread_mutex_t lock;
+    pthread_cond_t has_changed;
+    STAILQ_HEAD(, hg_http_call) calls;
+    bool is_closed;
+    size_t count;
+    worker all[];
+};
+
+static uint64_t hash_tenant(const char *name) {
+    uint64_t hash = 0;
+    while (name && *name) hash = hg_mix_bits(hash + (unsigned char)*name++);
+    return hash;
+}
+
+static size_t count_busy_with(const hg_http_workers *workers, uint64_t tenant_hash) {
+    size_t count = 0;
+    for (size_t i = 0; i < workers->count; i++)
+        count += workers->all[i].is_busy && workers->all[i].tenant_hash == tenant_hash;
+    return count;
+}
+
+/* The oldest call of the tenants that have the fewest workers, or NULL. */
+static hg_http_call *choose(const hg_http_workers *workers) {
+    hg_http_call *chosen = NULL, *each;
+    size_t fewest = hg_max(workers->count - 1, 1);
+    STAILQ_FOREACH(each, &workers->calls, link) {
+        const size_t busy_count = count_busy_with(workers, each->tenant_hash);
+        if (!busy_count) return each;
+        if (busy_count < fewest) chosen = each;
+        fewest = hg_min(fewest, busy_count);
+    }
+    return chosen;
+}
+
+static void *run_worker(void *context) {
+    worker *self = context;
+    hg_http_workers *workers = self->workers;
+    pthread_setname_np(pthread_self(), "hg-http-worker");
+    pthread_mutex_lock(&workers->lock);
+    for (hg_http_call *call; (call = choose(workers)) || !workers->is_closed;) {
+        if (!call) {
+            pthread_cond_wait(&workers->has_changed, &workers->lock);
+            continue;
+        }
+        STAILQ_REMOVE(&workers->calls, call, hg_http_call, link);
+        self->is_busy = true;
+        self->tenant_hash = call->tenant_hash;
+        pthread_mutex_unlock(&workers->lock);
+        call->task(&call->reader.exchange);
+        pthread_mutex_lock(&workers->lock);
+        self->is_busy = false;
+    }
+    pthread_mutex_unlock(&workers->lock);
+    return NULL;
+}
+
+hg_status hg_http_workers_create(size_t count, hg_http_workers **out, hg_error *err) {
+    *out = NULL;
+    hg_http_workers *workers = calloc(1, sizeof *workers + count * sizeof(worker));
+    if (!workers) return hg_fail(err, HG_NO_MEMORY, "out of memory for the HTTP threads");
+    pthread_mutex_init(&workers->lock, NULL);
+    pthread_cond_init(&workers->has_changed, NULL);
+    STAILQ_INIT(&workers->calls);
+    int fault = 0;
+    pthread_mutex_lock(&workers->lock);
+    for (worker *each = workers->all; !fault && each < workers->all + count; each++) {
+        each->workers = workers;
+        fault = pthread_create(&each->thread, NULL, run_worker, each);
+        workers->count += !fault;
+    }
+    pthread_mutex_unlock(&workers->lock);
+    if (fault) {
+        hg_http_workers_destroy(workers);
+        return hg_fail(err, HG_IO, "cannot start the HTTP threads: %s", strerror(fault));
+    }
+    *out = workers;
+    return HG_OK;
+}
+
+void hg_http_workers_destroy(hg_http_workers *workers) {
+    if (!workers) return;
+    pthread_mutex_lock(&workers->lock);
+    workers->is_closed = true;
+    pthread_cond_broadcast(&workers->has_changed);
+    pthread_mutex_unlock(&workers->lock);
+    for (size_t i = 0; i < workers->count; i++) pthread_join(workers->all[i].thread, NULL);
+    free(workers);
+}
+
+void hg_http_workers_post(hg_http_workers *workers, hg_http_call *call) {
+    call->tenant_hash = hash_tenant(call->reader.exchange.tenant);
+    pthread_mutex_lock(&workers->lock);
+    STAILQ_INSERT_TAIL(&workers->calls, call, link);
+    pthread_cond_signal(&workers->has_changed);
+    pthread_mutex_unlock(&workers->lock);
+}
