@@ -17,7 +17,7 @@ hg_deployment *hg_errand_book_find(hg_errand_book **book, hg_accounts *accounts,
     const size_t model_bytes = strlen(row->model) + 1;
     hg_errand_book *added = malloc(sizeof *added + model_bytes);
     if (!added) return NULL;
-    *added = (hg_errand_book){*book, hg_accounts_add_deployment(accounts, row->model, row->plan)};
+    *added = (hg_errand_book){.next = *book, .deployment = hg_accounts_add_deployment(accounts, row->model, row->plan)};
     memcpy(added->plan, row->plan, sizeof added->plan);
     memcpy(added->model, row->model, model_bytes);
     *book = added;
@@ -40,7 +40,7 @@ bool hg_errand_run_slice(hg_request *request, hg_accounts *accounts, hg_deployme
     request->job.status = errand->run_slice(request, slice, &request->job.error);
     run.end_ns = hg_now_ns();
     const int64_t before_uj = row->energy_uj;
-    hg_charge charge = {&request->tab, row};
+    hg_charge charge = {.tab = &request->tab, .row = row};
     memcpy(charge.busy_ns, slice->busy_ns, sizeof charge.busy_ns);
     hg_accounts_charge(accounts, &run, &charge);
     hg_accounts_end_run(accounts, &run);
