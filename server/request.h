@@ -64,6 +64,10 @@ struct hg_request {
 
     const char *budget_text; /* what the caller gave as HG_BUDGET_HEADER, or NULL */
 
+    /* The tenants', from hg_caller_sign; or NULL. */
+    struct hg_caller *caller;
+    const struct hg_budget_range *budgets;
+
     hg_request_callback *on_computed, *on_recorded;
     bool defers_start; /* an idle worker sleeps on until hg_service_start_deferred, for more may come at once */
 

@@ -11,6 +11,7 @@
 #include "base/mix.h"
 #include "server/log.h"
 #include "server/planning/planning.h"
+#include "server/tenants/setup.h"
 #include "store/ledger.h"
 
 enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_STALL_MS = 3000, LEDGER_MAX_HELD_ENTRIES = 20000 };
@@ -27,6 +28,7 @@ struct hg_service {
     hg_scheduler *scheduler;
     hg_planning *_Atomic planning; /* the meters' thread looks for it while the models load */
     hg_metrics *metrics;
+    hg_tenants *tenants;
     hg_service_reports reports;
     _Atomic uint64_t id_state;
 };
@@ -39,6 +41,7 @@ static void log_ledger_news(void *context, const char *text) {
 static void take_closing(void *context, const hg_closing *closing) {
     hg_service *service = context;
     hg_metrics_count_closing(service->metrics, &hg_meters_identities(service->meters)[closing->window.meter], closing);
+    hg_tenants_settle(service->tenants, closing);
     hg_ledger_close_window(service->ledger, closing);
     if (service->planning) hg_planning_note_window(service->planning, &closing->window);
 }
@@ -58,6 +61,8 @@ static hg_status open_books(hg_service *service, const hg_service_options *optio
                                 .keep_totals_us = options->keep_totals_us,
                                 .on_news = log_ledger_news};
     HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
+    service->tenants = options->tenants;
+    HG_TRY(hg_tenants_open_books(service->tenants, service->ledger, options->ledger_path, service->metrics, err));
     HG_TRY(hg_meters_open(service->meters, service->ledger, take_closing, service, err));
     return hg_meters_start(service->meters, err);
 }
@@ -183,6 +188,8 @@ hg_backlog hg_service_backlog(hg_service *service, const hg_served_model *model)
 
 hg_metrics *hg_service_metrics(hg_service *service) { return service->metrics; }
 
+hg_tenants *hg_service_tenants(hg_service *service) { return service->tenants; }
+
 const hg_service_reports *hg_service_get_reports(const hg_service *service) { return &service->reports; }
 
 hg_memory_budget *hg_service_budget(hg_service *service) { return service->budget; }
@@ -208,7 +215,10 @@ static void format_id(char id[HG_ROW_ID_BYTES], uint64_t time_us, uint64_t bits)
 void hg_request_init(hg_request *request, hg_service *service) {
     *request = (hg_request){
         .arena.budget = service->budget,
-        .row = {.started_us = hg_wall_us(), .plan = "none", .energy_source = HG_SOURCE_MODEL},
+        .row = {.tenant = HG_DEFAULT_TENANT,
+                .started_us = hg_wall_us(),
+                .plan = "none",
+                .energy_source = HG_SOURCE_MODEL},
         .job.arena = &request->arena,
         .service = service,
         .started_ns = hg_now_ns(),

@@ -56,6 +56,7 @@ typedef struct {
     int64_t decode_uj;
     size_t share_count;
     const hg_share *shares;
+    int64_t estimated_uj; /* what its row has been charged so far, at the tariffs of the time */
 } hg_settlement;
 
 /* One layer's part of the window. The layer "" stands for the steps that belong to none. */

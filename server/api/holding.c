@@ -22,7 +22,7 @@ static holdings *holdings_of(hg_http_exchange *exchange, hg_error *err) {
 bool hg_api_must_await_model(hg_http_exchange *exchange, const char *name, const char *version) {
     hg_error ignored;
     holdings *held = holdings_of(exchange, &ignored);
-    if (!held || held->demand.name) return false;
+    if (!held || held->demand.name || !hg_caller_may_use(exchange->caller, name)) return false;
     if (!held->served) held->served = hg_service_hold(exchange->context, name, version);
     return !(held->served && held->served->model) && hg_service_may_demand(exchange->context, name);
 }
@@ -52,7 +52,8 @@ hg_status hg_api_hold_model(hg_http_exchange *exchange, const char *name, const 
     *out = NULL;
     holdings *held = holdings_of(exchange, err);
     if (!held) return HG_NO_MEMORY;
-    if (!held->served) held->served = hg_service_hold(exchange->context, name, version);
+    if (!held->served && hg_caller_may_use(exchange->caller, name))
+        held->served = hg_service_hold(exchange->context, name, version);
     const hg_served_model *served = *out = held->served;
     if (!served) return hg_fail(err, HG_NOT_FOUND, "there is no model \"%.200s\"", name);
     if (served->model) return HG_OK;
@@ -71,6 +72,10 @@ hg_status hg_api_hold_models(hg_http_exchange *exchange, hg_version_choice versi
     if (!held) return HG_NO_MEMORY;
     hg_model_list *list = &held->lists[versions];
     if (!list->items) HG_TRY(hg_service_hold_all(exchange->context, versions, &exchange->arena, list, err));
-    *out = *list;
+    const hg_served_model **shown = hg_arena_array(&exchange->arena, list->count, sizeof(hg_served_model *), err);
+    if (!shown) return HG_NO_MEMORY;
+    out->items = shown;
+    for (size_t i = 0; i < list->count; i++)
+        if (hg_caller_may_use(exchange->caller, list->items[i]->name)) shown[out->count++] = list->items[i];
     return HG_OK;
 }

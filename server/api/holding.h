@@ -1,5 +1,5 @@
 /* The models that an exchange uses. Each is held until the exchange is released, so it may be replaced, unloaded or
- * evicted meanwhile. For the thread that has the exchange. */
+ * evicted meanwhile. One that the caller may not use is not there. For the thread that has the exchange. */
 #pragma once
 
 #include "server/http/exchange.h"

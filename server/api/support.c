@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "server/amounts.h"
+
 int hg_api_http_status(hg_status status) {
     switch (status) {
     case HG_OK: return 200;
@@ -45,11 +47,20 @@ static void on_log(const hg_http_exchange *exchange, hg_text *line) {
     hg_http_log_text(line, "energy_source", row->energy_source);
 }
 
+/* In doubt, it is kept apart. */
+static bool asks_to_keep_apart(const hg_http_exchange *exchange) {
+    const char *text = hg_http_header(exchange, "Helmgemm-Share-Batches");
+    hg_error ignored;
+    bool shares;
+    return text && *text && (hg_parse_yes_or_no(text, &shares, &ignored) != HG_OK || !shares);
+}
+
 void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const char *route, const char *model) {
     hg_request_init(request, exchange->context);
     request->row.route = route;
     request->row.model = model;
-    request->row.tenant = hg_http_tenant(exchange);
+    hg_caller_sign(exchange->caller, request);
+    request->keeps_apart |= asks_to_keep_apart(exchange);
     request->budget_text = hg_http_header(exchange, HG_BUDGET_HEADER);
     request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
     request->has_hung_up = hg_http_has_hung_up(exchange);

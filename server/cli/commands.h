@@ -9,6 +9,8 @@ HG_MUST_CHECK hg_status hg_command_explain(hg_options *options, hg_error *err);
 HG_MUST_CHECK hg_status hg_command_energy(hg_options *options, hg_error *err);
 HG_MUST_CHECK hg_status hg_command_devices(hg_options *options, hg_error *err);
 HG_MUST_CHECK hg_status hg_command_pull(hg_options *options, hg_error *err);
+HG_MUST_CHECK hg_status hg_command_key(hg_options *options, hg_error *err);
+HG_MUST_CHECK hg_status hg_command_config(hg_options *options, hg_error *err);
 
 /* Opens the devices that the options could use, and says once if it looked for a card and found none.
  * Afterwards the options name only FPGAs that are open: the CPU stands in for others. */

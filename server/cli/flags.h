@@ -1,6 +1,7 @@
 /* The flags, in a table for each topic. The parser, the help, the man page and the completions all read these. */
 #pragma once
 
+#include "server/amounts.h"
 #include "server/cli/options.h"
 
 /* With no `parse`, the text itself is stored at `offset`; or true is, if the flag takes no value. */
@@ -36,6 +37,6 @@ typedef struct {
 const hg_flag *hg_flag_next(hg_flag_cursor *cursor, hg_command_id command);
 
 /* From 1 to `most`. */
-HG_MUST_CHECK hg_status hg_flag_parse_count(const char *text, int64_t most, int64_t *out, hg_error *err);
 HG_MUST_CHECK hg_status hg_flag_parse_int(const char *text, int most, int *out, hg_error *err);
-HG_MUST_CHECK hg_status hg_flag_parse_bytes(const char *text, size_t *out, hg_error *err);
+#define hg_flag_parse_count hg_parse_count
+#define hg_flag_parse_bytes hg_parse_bytes

@@ -31,7 +31,7 @@ static hg_status set_drain_timeout(hg_options *options, const char *text, hg_err
 }
 
 static hg_status add_gateway(hg_options *options, const char *text, hg_error *err) {
-    return hg_network_parse(text, &options->gateways[options->http.gateway_count++], err);
+    return hg_network_parse(text, &options->gateways[options->tenants.gateway_count++], err);
 }
 
 static hg_status set_max_body(hg_options *options, const char *text, hg_error *err) {
@@ -63,9 +63,11 @@ const hg_flag hg_serve_flags[] = {
     {"--drain-delay", "SECONDS", SERVE, set_drain_delay, 0, "after SIGTERM, serve on while not ready; default: 0"},
     {"--drain-timeout", "SECONDS", SERVE, set_drain_timeout, 0,
      "then wait so long for requests under way; default: 25"},
+    {"--config", "FILE", SERVE, STORED(tenants.config_path), "tenants, keys and quotas; SIGHUP reads it again"},
+    {"--allow-no-keys", NULL, SERVE, STORED(allows_no_keys), "listen beyond loopback, and let in all who come"},
     {"--gateway", "ADDRESS[/BITS]", SERVE, add_gateway, 0,
      "believe the tenant that requests from there name; repeatable"},
-    {"--tenant-header", "NAME", SERVE, STORED(http.tenant_header),
+    {"--tenant-header", "NAME", SERVE, STORED(tenants.tenant_header),
      "where a gateway names it; default: Helmgemm-Tenant"},
     {"--max-body", "SIZE", SERVE, set_max_body, 0, "of a request; default: 64M, and 2G with a recording"},
     {"--max-queue", "N", SERVE, set_max_queue, 0, "requests that may wait for one model; default: 1024"},

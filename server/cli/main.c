@@ -28,6 +28,8 @@ static const command commands[] = {
      "Report on the ledger: totals, bills, power and events"},
     {"devices", "", HG_COMMAND_DEVICES, 0, 0, hg_command_devices, "List the devices, their precisions and meters"},
     {"pull", "MODEL...", HG_COMMAND_PULL, 1, SIZE_MAX, hg_command_pull, "Download models, and print their paths"},
+    {"key", "new", HG_COMMAND_KEY, 1, 1, hg_command_key, "Make an API key, and its line for the config file"},
+    {"config", "check FILE", HG_COMMAND_CONFIG, 2, 2, hg_command_config, "Say whether a server would take the file"},
 };
 
 static const char model_help[] =
@@ -57,15 +59,23 @@ static void print_overview(FILE *stream) {
 static void print_help(const command *chosen) {
     printf("Usage: helmgemm %s [FLAG...]%s%s\n\n%s.\n%s\n", chosen->name, chosen->most_models ? " " : "",
            chosen->operands, chosen->summary,
-           chosen->id == HG_COMMAND_ENERGY ? report_help
-           : chosen->most_models           ? model_help
-                                           : "");
+           chosen->id == HG_COMMAND_ENERGY     ? report_help
+           : strstr(chosen->operands, "MODEL") ? model_help
+                                               : "");
     hg_options_print_help(chosen->id);
+}
+
+static bool has_verb(const command *chosen) { return *chosen->operands >= 'a' && *chosen->operands <= 'z'; }
+
+static bool is_verb(const command *chosen, const char *word) {
+    return strlen(word) == strcspn(chosen->operands, " ") && strncmp(chosen->operands, word, strlen(word)) == 0;
 }
 
 static hg_status check_operands(const command *chosen, const hg_source_options *given, hg_error *err) {
     if (given->model_count > chosen->most_models)
         return hg_fail(err, HG_INVALID, "'%.100s' is one word too many", given->models[chosen->most_models]);
+    if (has_verb(chosen) && (given->model_count < chosen->least_models || !is_verb(chosen, given->models[0])))
+        return hg_fail(err, HG_INVALID, "expected `helmgemm %s %s`", chosen->name, chosen->operands);
     if (given->model_count < chosen->least_models && !given->repository_count)
         return hg_fail(err, HG_INVALID, "%s needs a model", chosen->name);
     return HG_OK;

@@ -82,7 +82,8 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
     registry->sources.repositories = options->repositories = hg_arena_array(&options->arena, argc, sizeof *models, err);
     registry->pins.pins = options->pins = hg_arena_array(&options->arena, argc, sizeof *options->pins, err);
     options->sizes = hg_arena_array(&options->arena, argc, sizeof *options->sizes, err);
-    options->http.gateways = options->gateways = hg_arena_array(&options->arena, argc, sizeof *options->gateways, err);
+    options->tenants.gateways = options->gateways =
+        hg_arena_array(&options->arena, argc, sizeof *options->gateways, err);
     options->energy.ledgers = hg_arena_array(&options->arena, argc, sizeof *options->energy.ledgers, err);
     if (!options->energy.ledgers) return HG_NO_MEMORY;
     if (!models || !options->gateways || !options->repositories || !options->pins || !options->sizes)

@@ -5,6 +5,7 @@
 #include "server/devices.h"
 #include "server/http/server.h"
 #include "server/service_setup.h"
+#include "server/tenants/setup.h"
 
 typedef enum {
     HG_COMMAND_SERVE = 1 << 0,
@@ -13,6 +14,8 @@ typedef enum {
     HG_COMMAND_DEVICES = 1 << 3,
     HG_COMMAND_PULL = 1 << 4,
     HG_COMMAND_PLAN = 1 << 5,
+    HG_COMMAND_KEY = 1 << 10,
+    HG_COMMAND_CONFIG = 1 << 11,
 } hg_command_id;
 
 typedef struct {
@@ -31,6 +34,8 @@ typedef struct {
     hg_service_options service;
     hg_http_options http;
     size_t listen_count;
+    hg_tenants_options tenants;
+    bool allows_no_keys;
     hg_cpu_options cpu;
     const char *fpga;
     hg_memory_budget budget;

@@ -83,13 +83,8 @@ bool hg_http_has_hung_up(const hg_http_exchange *exchange) {
     return ((const hg_http_call *)exchange)->connection->transport.socket < 0;
 }
 
-/* The last, since a gateway may add its header after one that its caller forged. */
-const char *hg_http_tenant(const hg_http_exchange *exchange) {
-    const hg_http_connection *connection = ((const hg_http_call *)exchange)->connection;
-    const char *name = connection->server->site.options.tenant_header, *last = NULL;
-    if (!connection->is_from_gateway) return NULL;
-    for (const char *each = NULL; (each = hg_http_next_header(exchange, name, each));) last = each;
-    return last && *last ? last : NULL;
+const struct sockaddr_storage *hg_http_peer(const hg_http_exchange *exchange) {
+    return &((const hg_http_call *)exchange)->connection->peer;
 }
 
 static void send_comment(hg_http_connection *connection) {
@@ -125,7 +120,9 @@ static void probe_caller(hg_http_connection *connection) {
 static void run_handler(hg_http_exchange *exchange) {
     const hg_http_reader *reader = (hg_http_reader *)exchange;
     if (exchange->refusal_status == 405) hg_http_add_header(exchange, "Allow", "%s", reader->allowed);
-    if (reader->progress == HG_HTTP_READ)
+    if (reader->turn_away)
+        reader->turn_away(exchange);
+    else if (reader->progress == HG_HTTP_READ)
         exchange->route->handle(exchange);
     else if (exchange->route && exchange->route->refuse)
         exchange->route->refuse(exchange);
@@ -398,12 +395,6 @@ static void on_timer(evutil_socket_t socket, short what, void *context) {
         abandon_request(connection, 408, "the client stalled");
 }
 
-static bool is_gateway(const hg_http_options *options, const struct sockaddr_storage *peer) {
-    for (size_t i = 0; i < options->gateway_count; i++)
-        if (hg_network_has(&options->gateways[i], peer)) return true;
-    return false;
-}
-
 void hg_http_connection_open(hg_http_server *server, hg_transport transport, const struct sockaddr_storage *peer) {
     hg_http_connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -414,7 +405,6 @@ void hg_http_connection_open(hg_http_server *server, hg_transport transport, con
     connection->server = server;
     connection->transport = transport;
     connection->peer = *peer;
-    connection->is_from_gateway = is_gateway(&server->site.options, peer);
     connection->waiting_since_ns = hg_now_ns();
     connection->readable = event_new(server->base, transport.socket, EV_READ | EV_PERSIST, on_readable, connection);
     connection->writable = event_new(server->base, transport.socket, EV_WRITE, on_writable, connection);

@@ -8,13 +8,20 @@
 
 enum { ACCEPTS_PER_TURN = 64, ACCEPT_RETRY_MS = 20, EVICTABLE_AFTER_NS = 1000000000 };
 
-/* Closes the connection that has waited longest for a request's head, if that is long enough to be no race. */
+/* It waits for a request's head, or for the end of one that is refused. */
+static bool is_evictable(const hg_http_connection *connection) {
+    const hg_http_reader *reader = connection->call ? &connection->call->reader : NULL;
+    if (connection->phase == HG_HTTP_LINGERING) return true;
+    return connection->phase == HG_HTTP_RECEIVING &&
+           (!reader || reader->progress == HG_HTTP_READING_HEAD || reader->turn_away);
+}
+
+/* Closes the connection that has waited longest, if that is long enough to be no race. */
 static bool evict_connection(hg_http_server *server) {
     hg_http_connection *oldest = NULL, *each;
     uint64_t oldest_ns = hg_now_ns() - EVICTABLE_AFTER_NS;
     LIST_FOREACH(each, &server->connections, link) {
-        if (each->phase != HG_HTTP_RECEIVING || each->waiting_since_ns > oldest_ns) continue;
-        if (each->call && each->call->reader.progress != HG_HTTP_READING_HEAD) continue;
+        if (each->waiting_since_ns > oldest_ns || !is_evictable(each)) continue;
         oldest = each;
         oldest_ns = each->waiting_since_ns;
     }

@@ -30,6 +30,17 @@ struct hg_http_route {
     bool takes_uploads;               /* a large body goes to a file: read any through hg_http_upload */
     bool compresses_replies;          /* for a caller that accepts gzip or deflate */
     bool is_polled;                   /* the access log leaves out its successes */
+
+    int access; /* for the gate: whom it is for. Zero is the strictest */
+};
+
+/* What stands between a request's head and its body. Both run on the event loop. */
+struct hg_http_gate {
+    /* Called once the route is known. Gives NULL to let the request in. Otherwise it sets `refusal_status`, and gives
+     * the task that answers in place of any of the route's. It may add headers to the reply. */
+    hg_http_task *(*admit)(hg_http_exchange *exchange);
+    /* For an exchange that has a `caller`, after every other callback. */
+    hg_http_task *dismiss;
 };
 
 struct hg_http_exchange {
@@ -39,9 +50,13 @@ struct hg_http_exchange {
     const char *arguments[HG_HTTP_MAX_ARGUMENTS]; /* what the pattern's braces took, percent-decoded */
     char *body;                                   /* inflated, if it came compressed; never NULL */
     size_t body_bytes;
-    const char *tenant; /* or NULL */
     int refusal_status; /* for the route's `refuse` */
     hg_error refusal;
+
+    /* The gate's, or zero. */
+    struct hg_caller *caller;
+    const char *tenant;
+    size_t max_body_bytes; /* lowers the server's limits */
 
     /* For small things. It is outside the budget, so that probes and errors are answered when that is spent. */
     hg_arena arena;
@@ -67,8 +82,7 @@ bool hg_http_parse_size(const char *text, size_t *out);
 hg_byte_source hg_http_upload(const hg_http_exchange *exchange);
 /* Gives the body's memory back early. */
 void hg_http_free_body(hg_http_exchange *exchange);
-/* The tenant that a trusted gateway names, or NULL. */
-const char *hg_http_tenant(const hg_http_exchange *exchange);
+const struct sockaddr_storage *hg_http_peer(const hg_http_exchange *exchange);
 /* The server is on its way out, so it is no longer ready. */
 bool hg_http_is_leaving(const hg_http_exchange *exchange);
 /* For `on_log`. A NULL value adds nothing, and a long one is cut. */

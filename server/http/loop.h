@@ -83,7 +83,7 @@ struct hg_http_connection {
     hg_http_call *call;        /* NULL between requests */
     uint64_t waiting_since_ns; /* for a request's head */
     size_t paced_bytes;        /* moved since the timer was last set */
-    bool has_input_ended, is_probed, is_from_gateway;
+    bool has_input_ended, is_probed;
     size_t input_start, input_end;
     char input[HG_HTTP_INPUT_BYTES];
 };

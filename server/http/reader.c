@@ -7,7 +7,7 @@
 
 #include "server/http/router.h"
 
-enum { TLS_HANDSHAKE = 0x16 };
+enum { TLS_HANDSHAKE = 0x16, MAX_SKIPPED_BYTES = 64 << 10 };
 
 bool hg_http_parse_size(const char *text, size_t *out) {
     errno = 0;
@@ -95,7 +95,19 @@ static int prepare_body(hg_http_reader *reader, hg_error *err) {
         reader->body.disk = reader->site->disk;
         reader->body.limit_bytes = reader->site->options.max_upload_bytes;
     }
+    if (exchange->max_body_bytes && exchange->max_body_bytes < reader->body.limit_bytes)
+        reader->body.limit_bytes = exchange->max_body_bytes;
     return reader->parser.content_length ? hg_http_body_expect(&reader->body, reader->parser.content_length, err) : 0;
+}
+
+/* Skipping a small body costs less than a new connection, and a tenant at its limit is refused again and again. */
+static int turn_away(hg_http_reader *reader) {
+    const llhttp_t *parser = &reader->parser;
+    if (parser->content_length <= MAX_SKIPPED_BYTES && !(parser->flags & F_TRANSFER_ENCODING) &&
+        !hg_http_header(&reader->exchange, "Expect"))
+        return HPE_OK;
+    refuse(reader, reader->exchange.refusal_status);
+    return -1;
 }
 
 static int on_headers_complete(llhttp_t *parser) {
@@ -107,6 +119,8 @@ static int on_headers_complete(llhttp_t *parser) {
     exchange->target = reader->head;
     int refusal = parser->http_major == 1 ? hg_http_find_route(reader->site->routes, exchange, &reader->allowed)
                                           : hg_fail(&exchange->refusal, 505, "expected HTTP/1.1 or HTTP/1.0");
+    const hg_http_gate *gate = reader->site->options.gate;
+    if (!refusal && gate && (reader->turn_away = gate->admit(exchange))) return turn_away(reader);
     if (!refusal) refusal = prepare_body(reader, &exchange->refusal);
     if (!refusal) return HPE_OK;
     refuse(reader, refusal);
@@ -117,6 +131,10 @@ static int on_headers_complete(llhttp_t *parser) {
 
 static int on_body(llhttp_t *parser, const char *data, size_t bytes) {
     hg_http_reader *reader = parser->data;
+    if (reader->turn_away) {
+        reader->framing_bytes = 0;
+        return HPE_OK;
+    }
     int refusal = hg_http_body_append(&reader->body, data, bytes, &reader->exchange.refusal);
     if (refusal) refuse(reader, refusal);
     return refusal ? -1 : HPE_OK;
@@ -156,6 +174,7 @@ hg_status hg_http_reader_init(hg_http_reader *reader, const hg_http_site *site, 
 }
 
 void hg_http_reader_fini(hg_http_reader *reader) {
+    if (reader->exchange.caller) reader->site->options.gate->dismiss(&reader->exchange);
     hg_http_body_fini(&reader->body);
     hg_arena_fini(&reader->exchange.arena);
     free(reader->head);
@@ -197,7 +216,8 @@ size_t hg_http_reader_feed(hg_http_reader *reader, const char *data, size_t byte
 }
 
 char *hg_http_reader_room(hg_http_reader *reader, size_t *bytes) {
-    if (reader->progress != HG_HTTP_READING_BODY || reader->parser.flags & F_CHUNKED || reader->body.is_in_file)
+    if (reader->progress != HG_HTTP_READING_BODY || reader->parser.flags & F_CHUNKED || reader->body.is_in_file ||
+        reader->turn_away)
         return NULL;
     *bytes = reader->body.capacity_bytes - reader->body.bytes;
     return reader->body.data + reader->body.bytes;
@@ -205,7 +225,9 @@ char *hg_http_reader_room(hg_http_reader *reader, size_t *bytes) {
 
 void hg_http_reader_abandon(hg_http_reader *reader, int status, const char *cause) {
     hg_error *err = &reader->exchange.refusal;
-    if (reader->progress == HG_HTTP_READING_HEAD)
+    if (reader->turn_away)
+        status = reader->exchange.refusal_status;
+    else if (reader->progress == HG_HTTP_READING_HEAD)
         hg_error_set(err, "%s before the headers ended", cause);
     else if (reader->parser.flags & F_CHUNKED)
         hg_error_set(err, "%s before the body's last chunk", cause);

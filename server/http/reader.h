@@ -27,7 +27,8 @@ typedef struct {
     bool wants_continue; /* the client waits for a 100 before it sends the body */
     bool keeps_alive;    /* another request may follow this one */
     bool is_compressed;
-    const char *allowed; /* with a 405: the method that would do */
+    const char *allowed;     /* with a 405: the method that would do */
+    hg_http_task *turn_away; /* the gate's answer to a request that it refused */
     hg_http_body body;
 
     const hg_http_site *site;

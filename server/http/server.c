@@ -25,7 +25,6 @@ hg_http_options hg_http_default_options(void) {
         .max_unsent_bytes = 32 << 20,
         .idle_timeout_ms = 620 * 1000, /* longer than common proxies keep theirs, so that they close first */
         .stall_timeout_ms = 20 * 1000,
-        .tenant_header = "Helmgemm-Tenant",
         .drain_timeout_ms = 25 * 1000, /* inside the 30 s that Kubernetes allows */
     };
 }

@@ -6,6 +6,7 @@
 
 typedef struct hg_http_server hg_http_server;
 typedef struct hg_http_route hg_http_route;
+typedef struct hg_http_gate hg_http_gate;
 
 enum { HG_HTTP_MAX_LISTENERS = 8 };
 
@@ -26,9 +27,7 @@ typedef struct {
     uint32_t stall_timeout_ms; /* for a whole header, for each 64 KiB of a body or a reply, and for a silent stream */
     uint32_t drain_delay_ms;   /* in which it is not ready, but still serves */
     uint32_t drain_timeout_ms;
-    const hg_network *gateways; /* whose `tenant_header` is believed; both outlive the server */
-    size_t gateway_count;
-    const char *tenant_header;
+    const hg_http_gate *gate; /* or NULL, to let all in */
 } hg_http_options;
 
 hg_http_options hg_http_default_options(void);

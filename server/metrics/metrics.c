@@ -7,6 +7,7 @@
 
 enum {
     REQUESTS,
+    REFUSALS,
     DURATION,
     QUEUE,
     FIRST_TOKEN,
@@ -25,6 +26,8 @@ _Static_assert((int)FAMILY_COUNT <= HG_MAX_FAMILIES, "the table has no room for 
 static const hg_family families[FAMILY_COUNT] = {
     [REQUESTS] = {"helmgemm_requests_total", "Inference requests that have ended, by HTTP status.", HG_SERIES_COUNT,
                   .labels = {"tenant", "model", "route", "status"}},
+    [REFUSALS] = {"helmgemm_refusals_total", "Requests that a key or a quota turned away, which have no row.",
+                  HG_SERIES_COUNT, .labels = {"tenant", "reason"}},
     [DURATION] = {"helmgemm_request_duration_seconds",
                   "From a successful request's arrival until its row is committed.", HG_SERIES_HISTOGRAM,
                   .labels = {"model"}},
@@ -54,7 +57,7 @@ static const hg_family families[FAMILY_COUNT] = {
 struct hg_metrics {
     pthread_mutex_t mutex;
     hg_series_table table;
-    const hg_label *other_tenant, *unknown_model;
+    const hg_label *other_tenant, *unknown;
     size_t tenant_count, tenant_series_count;
 };
 
@@ -65,7 +68,7 @@ hg_status hg_metrics_create(hg_metrics **out, hg_error *err) {
     metrics->table.families = families;
     metrics->table.family_count = FAMILY_COUNT;
     metrics->other_tenant = hg_label_make(&metrics->table, HG_METRICS_OTHER_TENANT);
-    metrics->unknown_model = hg_label_make(&metrics->table, HG_METRICS_UNKNOWN_MODEL);
+    metrics->unknown = hg_label_make(&metrics->table, HG_METRICS_UNKNOWN_MODEL);
     return HG_OK;
 }
 
@@ -87,7 +90,7 @@ void hg_metrics_add_model(hg_metrics *metrics, const char *name) {
 
 static const hg_label *model_label(const hg_metrics *metrics, const char *name) {
     const hg_label *model = name ? hg_label_find(&metrics->table, name) : NULL;
-    return model && model->is_model ? model : metrics->unknown_model;
+    return model && model->is_model ? model : metrics->unknown;
 }
 
 static const hg_label *tenant_label(hg_metrics *metrics, const char *name) {
@@ -128,6 +131,13 @@ void hg_metrics_count_request(hg_metrics *metrics, const hg_ledger_row *row, int
     const int64_t used[] = {row->tokens_in, row->tokens_cached, row->tokens_out, row->audio_us};
     for (size_t i = 0; i < HG_COUNT(used); i++)
         if (used[i]) add_for_tenant(metrics, (hg_series_key){INPUT_TOKENS + i, {tenant, model}}, used[i]);
+    pthread_mutex_unlock(&metrics->mutex);
+}
+
+void hg_metrics_count_refusal(hg_metrics *metrics, const char *tenant, const char *reason) {
+    pthread_mutex_lock(&metrics->mutex);
+    const hg_label *name = tenant ? tenant_label(metrics, tenant) : metrics->unknown;
+    add_for_tenant(metrics, (hg_series_key){REFUSALS, {name, hg_label_make(&metrics->table, reason)}}, 1);
     pthread_mutex_unlock(&metrics->mutex);
 }
 

@@ -25,6 +25,8 @@ void hg_metrics_add_model(hg_metrics *metrics, const char *name);
 /* Both times count from the request's start. `first_token_us` is negative if it generated none. */
 void hg_metrics_count_request(hg_metrics *metrics, const hg_ledger_row *row, int64_t duration_us,
                               int64_t first_token_us);
+/* `tenant` is NULL for a stranger, who is counted under the name of an unknown model. */
+void hg_metrics_count_refusal(hg_metrics *metrics, const char *tenant, const char *reason);
 /* `meter` is the one whose window it is. All joules come this way, so they add up as the ledger's do. */
 void hg_metrics_count_closing(hg_metrics *metrics, const hg_meter_identity *meter, const hg_closing *closing);
 

@@ -6,13 +6,10 @@
 #include "server/planning/live.h"
 #include "server/planning/parts.h"
 #include "server/planning/research.h"
+#include "server/tenants/budget_range.h"
 
 static hg_portfolio *portfolio_of(const hg_planning *planning, const hg_lane *lane) {
     return &planning->portfolios[lane - planning->setting.registry->lanes];
-}
-
-static const char *tenant_of(const hg_request *request) {
-    return request->row.tenant ? request->row.tenant : HG_DEFAULT_TENANT;
 }
 
 static hg_wish wish_for(const hg_planning *planning, const hg_lane *lane, hg_budget budget, const char *tenant) {
@@ -39,7 +36,7 @@ static void take_sample(hg_request *request) {
     if (request->checked_offer && planning->check_count < HG_MAX_WAITING_CHECKS) {
         hg_check *check = &planning->checks[planning->check_count++];
         *check = (hg_check){portfolio, request->checked_offer, sample, .budget = request->budget};
-        snprintf(check->tenant, sizeof check->tenant, "%s", tenant_of(request));
+        snprintf(check->tenant, sizeof check->tenant, "%s", request->row.tenant);
     } else if (!is_collecting(portfolio)) {
         hg_sample_destroy(sample);
     } else if (hg_sample_set_add(portfolio->live_samples, sample)) {
@@ -56,21 +53,27 @@ static hg_status check_unpinned(const hg_lane *lane, hg_error *err) {
                    lane->served.name, lane->draft.plan.id);
 }
 
-static hg_status read_budget(const hg_portfolio *portfolio, hg_request *request, hg_error *err) {
+static hg_status read_budget(hg_planning *planning, const hg_portfolio *portfolio, hg_request *request, hg_error *err) {
+    const hg_budget_range *range = request->budgets;
+    const bool is_asked = request->budget_text && *request->budget_text;
     request->budget = portfolio->budget;
-    if (!request->budget_text || !*request->budget_text) return HG_OK;
-    hg_status status = hg_budget_parse(request->budget_text, &request->budget, err);
-    if (status != HG_OK) return hg_context(err, status, HG_BUDGET_HEADER);
-    return check_unpinned(portfolio->lane, err);
+    if (is_asked && hg_budget_parse(request->budget_text, &request->budget, err) != HG_OK)
+        return hg_context(err, HG_INVALID, HG_BUDGET_HEADER);
+    if (is_asked || (range && (range->has_usual || range->has_most))) HG_TRY(check_unpinned(portfolio->lane, err));
+    if (!range || portfolio->lane->is_lowered) return HG_OK;
+    pthread_mutex_lock(&planning->mutex);
+    const hg_measure measure = portfolio->subject.measure;
+    pthread_mutex_unlock(&planning->mutex);
+    return hg_budget_range_apply(range, measure, is_asked, &request->budget, err);
 }
 
 hg_status hg_planning_choose(hg_planning *planning, hg_lane *lane, hg_request *request, hg_error *err) {
     hg_portfolio *portfolio = portfolio_of(planning, lane);
-    HG_TRY(read_budget(portfolio, request, err));
+    HG_TRY(read_budget(planning, portfolio, request, err));
     request->track = &lane->first;
     if (request->budget.level == HG_BUDGET_EXACT || !lane->model) return HG_OK;
 
-    hg_wish wish = wish_for(planning, lane, request->budget, tenant_of(request));
+    hg_wish wish = wish_for(planning, lane, request->budget, request->row.tenant);
     bool wants_work = false;
     pthread_mutex_lock(&planning->mutex);
     hg_offer *offer = hg_portfolio_choose(portfolio, &wish, &wants_work);

@@ -51,7 +51,7 @@ struct hg_tab {
     hg_tab *next_done;
     const char *tenant, *model, *route, *plan;
     char id[HG_ROW_ID_BYTES];
-    int64_t started_us, decode_uj;
+    int64_t started_us, decode_uj, estimated_uj;
     size_t entry_count; /* in all periods */
     bool is_released;
     hg_settlement *settlement; /* while a window is split */

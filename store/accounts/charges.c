@@ -177,6 +177,7 @@ void hg_accounts_charge(hg_accounts *accounts, const hg_run *run, const hg_charg
             sem_post(accounts->options.is_crowded);
         if (tab) add_provisional(accounts, charge, meter);
     }
+    if (tab) tab->estimated_uj = charge->row->energy_uj;
     pthread_mutex_unlock(&accounts->mutex);
 }
 

@@ -69,6 +69,7 @@ static void complete_settlement(hg_split *split, hg_tab *tab) {
     if (!settlement) return;
     tab->settlement = NULL;
     settlement->decode_uj = tab->decode_uj;
+    settlement->estimated_uj = tab->estimated_uj;
     settlement->share_count = tab->share_count;
     settlement->shares = tab->shares;
     settlement->is_final = tab->is_released && !tab->entry_count;

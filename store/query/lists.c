@@ -161,7 +161,7 @@ static void add_devices(hg_report *report, hg_sql *sql, const char *id) {
 
 /* A copy that is less far on may have a row that the one which counts has pruned. */
 hg_status hg_make_request(hg_fleet *fleet) {
-    static const char select[] = SELECT_REQUESTS "id = ? AND (? OR counted(run, started_us))";
+    static const char select[] = SELECT_REQUESTS "id = ? AND (? OR counted(run, started_us)) AND passes(0, tenant)";
     hg_report *report = fleet->report;
     char id[HG_ROW_ID_BYTES + 1] = "";
     for (size_t i = 0; i < HG_ROW_ID_BYTES && fleet->question->id[i]; i++)

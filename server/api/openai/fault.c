@@ -39,10 +39,15 @@ static void print_or_null(hg_text *text, const char *before, const char *string)
         hg_text_print(text, "%snull", before);
 }
 
+static const char *type_of(const hg_openai_fault *fault) {
+    const int status = hg_openai_fault_http_status(fault);
+    if (status != 429) return status < 500 ? "invalid_request_error" : "server_error";
+    return fault->code && strcmp(fault->code, "insufficient_quota") == 0 ? fault->code : "rate_limit_error";
+}
+
 void hg_openai_print_error(hg_text *text, const hg_openai_fault *fault) {
     hg_text_quote(text, "\"error\":{\"message\":", hg_openai_fault_message(fault));
-    hg_text_quote(text,
-                  ",\"type\":", hg_openai_fault_http_status(fault) < 500 ? "invalid_request_error" : "server_error");
+    hg_text_quote(text, ",\"type\":", type_of(fault));
     print_or_null(text, ",\"param\":", fault->param);
     print_or_null(text, ",\"code\":", fault->code);
     hg_text_print(text, "}");

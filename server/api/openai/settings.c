@@ -84,13 +84,16 @@ static void read_streaming(hg_openai_call *call, hg_fields *body, hg_generation_
     hg_fields_finish(&options);
 }
 
-/* Callers with different keys never share cached prompts, whose speed would tell one what the other asked. */
+/* Tenants never share cached prompts, whose speed would tell one what the other asked. Nor do callers whom the server
+ * does not know, if they bring different keys. */
 static hg_status read_cache_scope(hg_openai_call *call, hg_fields *body) {
-    const char *salt = hg_field_string(body, "cache_salt"), *key = hg_http_header(call->exchange, "Authorization");
+    const char *salt = hg_field_string(body, "cache_salt");
+    const char *key =
+        hg_caller_is_identified(call->exchange->caller) ? NULL : hg_http_header(call->exchange, "Authorization");
     if (salt && strlen(salt) > MAX_SALT_BYTES)
         return hg_field_expected(body, "cache_salt", "at most %d bytes", MAX_SALT_BYTES);
     hg_text scope = hg_openai_text(call);
-    hg_text_print(&scope, "%s\n%s%c", key ? key : "", salt ? salt : "", 0);
+    hg_text_print(&scope, "%s\n%s\n%s%c", call->request.row.tenant, key ? key : "", salt ? salt : "", 0);
     call->request.cache_scope = scope.data;
     return hg_text_status(&scope);
 }
