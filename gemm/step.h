@@ -3,8 +3,8 @@
  * Strides count elements. Every size is at least one: empty work is never a step. An output overlaps no input.
  * Addresses are aligned to their element only, and a device may not touch a byte outside its operands.
  *
- * Outside maps, gathers and reductions, real operands are HG_F32. On a device that has `narrow_activations`, any of
- * them but norm and depthwise parameters may also be HG_F16 or HG_BF16, in any mix. */
+ * Outside maps, gathers, reductions and bare products, real operands are HG_F32. On a device that has
+ * `narrow_activations`, any of them but norm and depthwise parameters may also be HG_F16 or HG_BF16, in any mix. */
 #pragma once
 
 #include "base/status.h"
@@ -84,6 +84,7 @@ typedef struct {
     hg_precision precision; /* what the layer really runs in */
     size_t bytes;
     bool is_calibrated; /* the weights' `moments` were used */
+    bool is_f64;        /* it was packed from HG_F64, and kept so; `precision` then says nothing */
 } hg_packed;
 
 /* out[m, n] = activation((alpha * a[m, k] b[k, n] + bias[n]) + residual[m, n]), for each of batch[0] x batch[1].
@@ -92,7 +93,9 @@ typedef struct {
  * With `is_windowed` (always packed) it is a convolution: a is dense NHWC, m counts output pixels, n counts the output
  * channels of all groups, and k is one group's taps times channels.
  * With `is_gated` (always packed, with no window or residual) the layer has 2n outputs, y, and out[m, j] is
- * activation(y[m, j]) * y[m, n + j]. A device need not support that. */
+ * activation(y[m, j]) * y[m, n + j]. A device need not support that.
+ * A bare product may have HG_F64 throughout, and sums in it: see hg_gemm_is_plain_f64. A device need not support that
+ * either, but one that does can also pack HG_F64 weights, with no bias, groups or window. */
 enum { HG_GEMM_A, HG_GEMM_B, HG_GEMM_RESIDUAL };
 typedef struct {
     int64_t batch[2], m, n, k, groups;
@@ -276,6 +279,16 @@ typedef struct {
     };
 } hg_step;
 
+static inline bool hg_gemm_is_plain_f64(const hg_step *step) {
+    const hg_gemm_step *gemm = &step->gemm;
+    const bool has_f64_b =
+        gemm->packed ? gemm->packed->is_f64
+                     : step->in[HG_GEMM_B].type == HG_F64 && gemm->alpha == 1 && gemm->batch[0] * gemm->batch[1] == 1;
+    return step->kind == HG_STEP_GEMM && step->in[HG_GEMM_A].type == HG_F64 && has_f64_b && step->out.type == HG_F64 &&
+           !step->in[HG_GEMM_RESIDUAL].data && gemm->activation == HG_FN_IDENTITY && !gemm->is_windowed &&
+           !gemm->is_gated;
+}
+
 /* A layer's constant operand, in host memory, on its way to being packed. The weight from input channel c at tap t
  * (row-major in the kernel) to output o of group g is
  * data[(g * outputs + o) * output_stride + c * channel_stride + t * tap_stride]. */
@@ -286,7 +299,7 @@ typedef struct {
     int64_t output_stride, channel_stride, tap_stride;
     bool is_windowed;
     int64_t kernel[2], stride[2], dilation[2]; /* all 1 unless windowed */
-    hg_type type;          /* of `data`: HG_F32, or HG_F16 or HG_BF16 on a device that `packs_halves` */
+    hg_type type;          /* of `data`: HG_F32; HG_F16 or HG_BF16 on a device that `packs_halves`; or HG_F64 */
     int64_t value_outputs; /* so many of the last outputs are an attention's values, which a device may keep wider */
     const hg_moments *moments; /* of its inputs, with these channels and taps, or NULL. A device need not use them */
 } hg_weights;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "gemm/cpu/f64/gemm.h"
 #include "gemm/cpu/features.h"
 #include "gemm/cpu/gemm/layer.h"
 #include "gemm/cpu/gemm/peak.h"
@@ -34,6 +35,7 @@ static const hg_cpu_executor *executor_of(const hg_step *step) {
     bool is_integer = precision == HG_PRECISION_INT8 || precision == HG_PRECISION_W8 || precision == HG_PRECISION_W4;
     if (step->kind == HG_STEP_ATTENTION && is_integer) return &hg_cpu_integer_attention;
     if (step->kind == HG_STEP_SELF_ATTENTION && step->in[HG_SELF_CACHE].data) return &hg_cpu_cached_attention;
+    if (step->kind == HG_STEP_GEMM && step->out.type == HG_F64) return &hg_cpu_f64_gemm;
     return executors[step->kind];
 }
 
@@ -103,13 +105,15 @@ static hg_status pack(hg_device *device, const hg_weights *weights, hg_precision
     const hg_kernel *kernel;
     HG_TRY(hg_layer_choose_kernel(&self->cpu, weights, precision, &kernel, err));
     take_turn(&self->turns);
-    hg_status status = hg_layer_pack(&self->cpu, kernel, weights, self->budget, out, err);
+    hg_status status = weights->type == HG_F64 ? hg_f64_pack(&self->cpu, weights, self->budget, out, err)
+                                               : hg_layer_pack(&self->cpu, kernel, weights, self->budget, out, err);
     end_turn(&self->turns);
     return status;
 }
 
 static void release_packed(hg_device *device, hg_packed *packed) {
-    hg_layer_release(packed, ((cpu_device *)device)->budget);
+    hg_memory_budget *budget = ((cpu_device *)device)->budget;
+    packed && packed->is_f64 ? hg_f64_release(packed, budget) : hg_layer_release(packed, budget);
 }
 
 static hg_status queue_create(hg_device *device, hg_queue **out, hg_error *err) {

@@ -107,10 +107,12 @@ void hg_blas_close(hg_blas *blas) {
     free(blas);
 }
 
-static const struct {
+typedef struct {
     cudaDataType_t operands;
     cublasComputeType_t compute;
-} modes[] = {
+} mode;
+
+static const mode modes[] = {
     [HG_PRECISION_F32] = {CUDA_R_32F, CUBLAS_COMPUTE_32F},
     [HG_PRECISION_TF32] = {CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32},
     [HG_PRECISION_F16] = {CUDA_R_16F, CUBLAS_COMPUTE_32F},
@@ -119,8 +121,20 @@ static const struct {
     [HG_PRECISION_INT8] = {CUDA_R_8I, CUBLAS_COMPUTE_32I},
 };
 
-static const cudaDataType_t out_types[] = {
-    [HG_F32] = CUDA_R_32F, [HG_F16] = CUDA_R_16F, [HG_BF16] = CUDA_R_16BF, [HG_I32] = CUDA_R_32I};
+static const cudaDataType_t out_types[] = {[HG_F32] = CUDA_R_32F,
+                                           [HG_F16] = CUDA_R_16F,
+                                           [HG_BF16] = CUDA_R_16BF,
+                                           [HG_F64] = CUDA_R_64F,
+                                           [HG_I32] = CUDA_R_32I};
+
+static mode mode_of(const hg_blas_gemm *gemm) {
+    return gemm->out_type == HG_F64 ? (mode){CUDA_R_64F, CUBLAS_COMPUTE_64F} : modes[gemm->precision];
+}
+
+/* Of alpha and beta. */
+static hg_type scalar_type(const hg_blas_gemm *gemm) {
+    return gemm->out_type == HG_F64 ? HG_F64 : gemm->precision == HG_PRECISION_INT8 ? HG_I32 : HG_F32;
+}
 
 /* The library wants a C even when it reads none. */
 static const hg_blas_matrix *addend_of(const hg_blas_gemm *gemm) {
@@ -138,9 +152,8 @@ static hg_status set_pointer(hg_blas_call *call, cublasLtMatmulDescAttributes_t 
 
 static hg_status describe_operation(hg_blas_call *call, hg_error *err) {
     const hg_blas_gemm *gemm = &call->gemm;
-    cudaDataType_t scalars = gemm->precision == HG_PRECISION_INT8 ? CUDA_R_32I : CUDA_R_32F;
-    HG_TRY(check(call->blas, call->blas->operation_create(&call->operation, modes[gemm->precision].compute, scalars),
-                 err));
+    cudaDataType_t scalars = out_types[scalar_type(gemm)];
+    HG_TRY(check(call->blas, call->blas->operation_create(&call->operation, mode_of(gemm).compute, scalars), err));
     HG_TRY(set_number(call, CUBLASLT_MATMUL_DESC_TRANSA, gemm->is_b_depth_major ? CUBLAS_OP_N : CUBLAS_OP_T, err));
     if (gemm->bias) {
         HG_TRY(set_number(call, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS, err));
@@ -167,7 +180,7 @@ static hg_status describe_matrix(const hg_blas_call *call, const hg_blas_matrix 
 
 static hg_status describe_matrices(hg_blas_call *call, hg_error *err) {
     const hg_blas_gemm *gemm = &call->gemm;
-    const cudaDataType_t operands = modes[gemm->precision].operands, results = out_types[gemm->out_type];
+    const cudaDataType_t operands = mode_of(gemm).operands, results = out_types[gemm->out_type];
     const int64_t b_rows = gemm->is_b_depth_major ? gemm->k : gemm->n;
     const int64_t b_columns = gemm->is_b_depth_major ? gemm->n : gemm->k;
     HG_TRY(describe_matrix(call, &gemm->a, operands, gemm->m, gemm->k, &call->a, err));
@@ -193,7 +206,8 @@ static problem problem_of(const hg_blas_gemm *gemm) {
     for (size_t i = 0; i < HG_COUNT(matrices); i++) {
         asked.matrices[i].pitch = matrices[i]->pitch;
         asked.matrices[i].batch_stride = matrices[i]->batch_stride;
-        const int64_t bytes = i < 2 ? hg_cuda_element_bytes(gemm->precision) : (int64_t)hg_type_bytes(gemm->out_type);
+        const int64_t bytes = i < 2 && gemm->out_type != HG_F64 ? hg_cuda_element_bytes(gemm->precision)
+                                                                : (int64_t)hg_type_bytes(gemm->out_type);
         const uintptr_t starts = (uintptr_t)matrices[i]->data | (uintptr_t)(matrices[i]->batch_stride * bytes);
         asked.matrices[i].alignment = 1 << __builtin_ctzl(starts | BEST_ALIGNMENT);
     }
@@ -282,9 +296,9 @@ hg_status hg_blas_launch(const hg_blas_call *call, cudaStream_t stream, void *wo
     const hg_blas_gemm *gemm = &call->gemm;
     const float reals[2] = {gemm->alpha, gemm->residual.data ? 1.0f : 0.0f};
     const int32_t integers[2] = {1, 0};
-    const bool is_integer = gemm->precision == HG_PRECISION_INT8;
-    const void *alpha = is_integer ? (const void *)&integers[0] : &reals[0];
-    const void *beta = is_integer ? (const void *)&integers[1] : &reals[1];
+    const double doubles[2] = {reals[0], reals[1]};
+    const void *const scalars[] = {[HG_F32] = reals, [HG_F64] = doubles, [HG_I32] = integers};
+    const char *alpha = scalars[scalar_type(gemm)], *beta = alpha + hg_type_bytes(scalar_type(gemm));
     cublasStatus_t result =
         call->blas->multiply(call->blas->handle, call->operation, alpha, gemm->b.data, call->b, gemm->a.data, call->a,
                              beta, addend_of(gemm)->data, call->residual, gemm->out.data, call->out, &call->algorithm,

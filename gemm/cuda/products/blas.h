@@ -22,7 +22,7 @@ typedef struct {
 
 /* out[m, n] = alpha * a[m, k] b[n, k]' + bias + residual. The residual has the output's type, and so
  * has the bias, except that it is bf16 between fp8 and f32. int8 makes HG_I32 and nothing more. Only fp8 has scales,
- * one to a row of a and one to a row of b. */
+ * one to a row of a and one to a row of b. With an HG_F64 output all is f64, whatever the precision. */
 typedef struct {
     hg_precision precision; /* not one scaled in blocks */
     hg_type out_type;

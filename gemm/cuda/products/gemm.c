@@ -30,7 +30,7 @@ bool hg_cuda_gemm_supports(const hg_step *step) {
     const hg_operand *operands[] = {&step->in[HG_GEMM_A], &step->in[HG_GEMM_B], &step->in[HG_GEMM_RESIDUAL],
                                     &step->out};
     for (size_t i = 0; i < HG_COUNT(operands); i++)
-        if (operands[i]->data && operands[i]->type > HG_BF16) return false;
+        if (operands[i]->data && operands[i]->type > HG_BF16 && !hg_gemm_is_plain_f64(step)) return false;
     if (gemm->is_gated || gemm->m > MAX_COUNT || gemm->n > MAX_COUNT || gemm->k > MAX_DEPTH) return false;
     if (gemm->is_windowed) return window_fits(&gemm->window);
     return gemm->packed || gemm->batch[0] * gemm->batch[1] <= MAX_COUNT;

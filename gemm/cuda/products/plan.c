@@ -3,6 +3,8 @@
  * layers of ResNet-50 and MiniLM each way on an H100. */
 #include "gemm/cuda/products/plan.h"
 
+#include "gemm/cuda/products/f64.h"
+
 enum {
     OUTER_SCALES_CAPABILITY = 90, /* the only one where cuBLASLt scales fp8 by rows and columns */
     SCALE_PART_BYTES = 16 << 10,
@@ -325,6 +327,10 @@ static hg_operand without_idle_strides(const planner *p, hg_operand operand) {
 void hg_cuda_plan_gemm(hg_cuda_plan *plan, const hg_cuda_device *device, const hg_step *step, bool is_cautious) {
     const hg_gemm_step *gemm = &step->gemm;
     const hg_cuda_weights *weights = (const hg_cuda_weights *)gemm->packed;
+    if (step->out.type == HG_F64) {
+        *plan = hg_cuda_plan_f64(step);
+        return;
+    }
     *plan = (hg_cuda_plan){0};
     planner p = {.plan = plan,
                  .card = &device->card,

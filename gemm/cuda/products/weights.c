@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/half.h"
+#include "gemm/cuda/products/f64.h"
 
 /* The most products of 127 by 127 that an int32 can hold. */
 enum { INT8_MAX_DEPTH = INT32_MAX / (HG_CUDA_INT8_RANGE * HG_CUDA_INT8_RANGE) };
@@ -163,16 +164,20 @@ static void encode(const hg_cuda_weights *packed, const hg_weights *weights, sec
     }
 }
 
+hg_status hg_cuda_copy_weights(const hg_cuda_weights *packed, const void *image, hg_error *err) {
+    cudaError_t result =
+        cudaMemcpyAsync(packed->values, image, packed->base.bytes, cudaMemcpyHostToDevice, cudaStreamPerThread);
+    if (result == cudaSuccess) result = cudaStreamSynchronize(cudaStreamPerThread);
+    return hg_cuda_check(result, "copying weights to the card", err);
+}
+
 static hg_status fill(hg_cuda_weights *packed, const hg_weights *weights, sections at, hg_error *err) {
     char *image = calloc(1, at.end);
     float *row = calloc(packed->row_pitch, sizeof *row);
     hg_status status = image && row ? HG_OK : hg_fail(err, HG_NO_MEMORY, "no memory to pack %zu bytes", at.end);
     if (status == HG_OK) {
         encode(packed, weights, at, image, row);
-        cudaError_t result =
-            cudaMemcpyAsync(packed->values, image, at.end, cudaMemcpyHostToDevice, cudaStreamPerThread);
-        if (result == cudaSuccess) result = cudaStreamSynchronize(cudaStreamPerThread);
-        status = hg_cuda_check(result, "copying weights to the card", err);
+        status = hg_cuda_copy_weights(packed, image, err);
     }
     free(row);
     free(image);
@@ -182,6 +187,7 @@ static hg_status fill(hg_cuda_weights *packed, const hg_weights *weights, sectio
 hg_status hg_cuda_pack(hg_device *device, const hg_weights *weights, hg_precision precision, hg_packed **out,
                        hg_error *err) {
     *out = NULL;
+    if (weights->type == HG_F64) return hg_cuda_pack_f64(device, weights, out, err);
     hg_cuda_weights *packed = calloc(1, sizeof *packed);
     if (!packed) return hg_fail(err, HG_NO_MEMORY, "no memory to pack a layer");
     packed->base.precision = precision_taken(device, weights, precision);

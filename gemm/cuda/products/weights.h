@@ -25,6 +25,9 @@ hg_status hg_cuda_pack(hg_device *device, const hg_weights *weights, hg_precisio
                        hg_error *err);
 void hg_cuda_release_packed(hg_device *device, hg_packed *packed);
 
+/* Fills the allocation from the host, and waits for that. */
+HG_MUST_CHECK hg_status hg_cuda_copy_weights(const hg_cuda_weights *packed, const void *image, hg_error *err);
+
 static inline bool hg_cuda_is_blocked(hg_precision precision) {
     return precision == HG_PRECISION_W8 || precision == HG_PRECISION_W4;
 }

@@ -50,6 +50,7 @@ static const group groups[] = {
     {"map", "chain", case_chain, 50, 300, false, false},
     {"map", "copy", case_copy, 50, 300, false, false},
     {"map", "transpose", case_transpose, 9, 36, false, false},
+    {"gemm", "f64", case_f64, 16, 40, false, false},
 };
 
 typedef struct {

@@ -184,3 +184,37 @@ void case_matmul(trial *t) {
     }
     trial_judge_part(t, &part);
 }
+
+/* The same b is packed in every other case. Sums in f32 would miss by a million times the slack. */
+void case_f64(trial *t) {
+    hg_gemm_step *g = begin_gemm(t);
+    g->activation = HG_FN_IDENTITY;
+    g->n = draw_size(t, 72, 600);
+    g->k = draw_size(t, 136, 1200);
+    g->m = affordable(t, draw_size(t, 34, 220), 4 * g->n * g->k);
+    add_batched(t, HG_GEMM_A, HG_F64, g->m, g->k);
+    add_batched(t, HG_GEMM_B, HG_F64, g->k, g->n);
+    add_batched(t, TRIAL_OUT, HG_F64, g->m, g->n);
+    const hg_operand b = t->step.in[HG_GEMM_B];
+    const hg_weights weights = {.data = b.data,
+                                .type = HG_F64,
+                                .groups = 1,
+                                .outputs = g->n,
+                                .channels = g->k,
+                                .output_stride = b.strides[3],
+                                .channel_stride = b.strides[2],
+                                .kernel = {1, 1},
+                                .stride = {1, 1},
+                                .dilation = {1, 1}};
+    if (t->number % 2) t->weights = &weights, t->step.in[HG_GEMM_B] = (hg_operand){0};
+    describe_gemm(t);
+    if (!trial_run(t)) return;
+    trial_judge(t, (double)g->k * 0x1p-51, 0);
+
+    hg_step part = t->step;
+    const int64_t first = draw_between(t, 0, g->m - 1);
+    part.gemm.m = draw_between(t, 1, g->m - first);
+    trial_advance(&part, HG_GEMM_A, first * part.in[HG_GEMM_A].strides[2]);
+    trial_advance(&part, TRIAL_OUT, first * part.out.strides[2]);
+    trial_judge_part(t, &part);
+}

@@ -95,6 +95,7 @@ double precision_rounding(hg_precision precision);
 
 /* ---- The cases */
 typedef void trial_case(trial *t);
-trial_case case_layer, case_convolution, case_matmul, case_depthwise, case_pool, case_attention, case_packed_attention,
-    case_cached_attention, case_hidden_tokens, case_cross_attention, case_norm, case_softmax, case_reduce, case_gather,
-    case_bad_index, case_function, case_chain, case_copy, case_transpose, case_transfer, case_program;
+trial_case case_layer, case_convolution, case_matmul, case_f64, case_depthwise, case_pool, case_attention,
+    case_packed_attention, case_cached_attention, case_hidden_tokens, case_cross_attention, case_norm, case_softmax,
+    case_reduce, case_gather, case_bad_index, case_function, case_chain, case_copy, case_transpose, case_transfer,
+    case_program;

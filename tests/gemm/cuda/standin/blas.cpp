@@ -127,6 +127,11 @@ void run(int card, product p, void *workspace, size_t workspace_bytes) {
     multiply(p);
 }
 
+double read_scalar(const void *value, cudaDataType type) {
+    if (type == CUDA_R_64F) return *static_cast<const double *>(value);
+    return type == CUDA_R_32I ? double(*static_cast<const int32_t *>(value)) : *static_cast<const float *>(value);
+}
+
 verdict judge_call(const product &p, const algorithm &chosen, const void *workspace, size_t workspace_bytes) {
     if (verdict found = judge(p, driver().capability); found.why) return found;
     if (const char *why = broken_promise(p, chosen)) return {CUBLAS_STATUS_NOT_SUPPORTED, why};
@@ -262,9 +267,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     product p = describe(computeDesc, {Adesc, Bdesc, Cdesc, Ddesc});
     const void *const data[] = {A, B, C, D};
     memcpy(p.data, data, sizeof data);
-    const bool is_integer = p.settings.scale_type == CUDA_R_32I;
-    p.alpha = is_integer ? double(*static_cast<const int32_t *>(alpha)) : *static_cast<const float *>(alpha);
-    p.beta = is_integer ? double(*static_cast<const int32_t *>(beta)) : *static_cast<const float *>(beta);
+    p.alpha = read_scalar(alpha, p.settings.scale_type);
+    p.beta = read_scalar(beta, p.settings.scale_type);
     verdict found = judge_call(p, inside<const algorithm>(algo), workspace, workspaceSizeInBytes);
     if (found.why) return refuse(found.status, found.why);
     if (p.settings.a_scale && is_missing("scaled_products")) return CUBLAS_STATUS_INVALID_VALUE;

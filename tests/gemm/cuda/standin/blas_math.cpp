@@ -17,6 +17,7 @@ float widen_e4m3(uint8_t bits) {
 
 template <typename T> T load(const void *data, cudaDataType type, int64_t at) {
     switch (type) {
+    case CUDA_R_64F: return static_cast<const double *>(data)[at];
     case CUDA_R_32F: return static_cast<const float *>(data)[at];
     case CUDA_R_16F: return hg_f16_widen(static_cast<const uint16_t *>(data)[at]);
     case CUDA_R_16BF: return hg_bf16_widen(static_cast<const uint16_t *>(data)[at]);
@@ -28,6 +29,7 @@ template <typename T> T load(const void *data, cudaDataType type, int64_t at) {
 
 void store(void *data, cudaDataType type, int64_t at, double value) {
     switch (type) {
+    case CUDA_R_64F: static_cast<double *>(data)[at] = value; break;
     case CUDA_R_32F: static_cast<float *>(data)[at] = value; break;
     case CUDA_R_16F: static_cast<uint16_t *>(data)[at] = hg_f16_narrow(value); break;
     case CUDA_R_16BF: static_cast<uint16_t *>(data)[at] = hg_bf16_narrow(value); break;
@@ -94,6 +96,12 @@ template <typename T> void multiply_one(const product &p, int batch) {
 } // namespace
 
 void standin::multiply(const product &p) {
-    for (int batch = 0; batch < p.layouts[D].batch; batch++)
-        p.settings.compute == CUBLAS_COMPUTE_32I ? multiply_one<int32_t>(p, batch) : multiply_one<float>(p, batch);
+    for (int batch = 0; batch < p.layouts[D].batch; batch++) {
+        if (p.settings.compute == CUBLAS_COMPUTE_64F)
+            multiply_one<double>(p, batch);
+        else if (p.settings.compute == CUBLAS_COMPUTE_32I)
+            multiply_one<int32_t>(p, batch);
+        else
+            multiply_one<float>(p, batch);
+    }
 }

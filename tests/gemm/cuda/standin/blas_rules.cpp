@@ -16,8 +16,9 @@ struct combination {
     int capability;
 };
 
-/* The rows that accumulate in 32 bits and write 16 or more. */
+/* The rows that accumulate in 32 bits or more and write 16 or more. */
 constexpr combination COMBINATIONS[] = {
+    {CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F, CUDA_R_64F, CUDA_R_64F, 0},
     {CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F, CUDA_R_32F, CUDA_R_32F, 0},
     {CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F_PEDANTIC, CUDA_R_32F, CUDA_R_32F, 0},
     {CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F, CUDA_R_32F, 0},
@@ -102,6 +103,7 @@ verdict judge_eight_bits(const product &p) {
 namespace standin {
 
 size_t type_bytes(cudaDataType type) {
+    if (type == CUDA_R_64F) return 8;
     return type == CUDA_R_32F || type == CUDA_R_32I ? 4 : type == CUDA_R_16F || type == CUDA_R_16BF ? 2 : 1;
 }
 
