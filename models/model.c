@@ -9,6 +9,7 @@
 #include "models/passes/editor.h"
 #include "models/passes/passes.h"
 #include "models/passes/sequences/recognise.h"
+#include "models/port_check.h"
 #include "models/text/forward/parts.h"
 
 /* Values that are a part of a layer's outputs follow its queries and keys. */
@@ -137,27 +138,9 @@ bool hg_model_has_phases(const hg_model *model) {
     return model->traits.kind == HG_SEQUENCES_DECODER && hg_model_sequence_graph(model);
 }
 
-static bool fits(const hg_port *port, const hg_shape *shape) {
-    if (port->has_shape && port->shape.rank != shape->rank) return false;
-    for (int axis = 0; port->has_shape && axis < shape->rank; axis++)
-        if (port->shape.dims[axis] >= 0 && port->shape.dims[axis] != shape->dims[axis]) return false;
-    return true;
-}
-
 hg_status hg_model_check_inputs(const hg_model *model, const hg_tensor *inputs, hg_error *err) {
-    for (size_t i = 0; i < model->graph.input_count; i++) {
-        const hg_port *port = &model->graph.inputs[i];
-        const hg_shape *shape = &inputs[i].shape;
-        if (inputs[i].type != port->type)
-            return hg_fail(err, HG_INVALID, "input %s is %s; expected %s", port->name, hg_type_name(inputs[i].type),
-                           hg_type_name(port->type));
-        if (hg_shape_elements(shape) < 0)
-            return hg_fail(err, HG_INVALID, "input %s: no tensor can have shape %s", port->name,
-                           hg_shape_format(shape).text);
-        if (!fits(port, shape))
-            return hg_fail(err, HG_INVALID, "input %s has shape %s; expected %s", port->name,
-                           hg_shape_format(shape).text, hg_shape_format(&port->shape).text);
-    }
+    for (size_t i = 0; i < model->graph.input_count; i++)
+        HG_TRY(hg_port_check_input(&model->graph.inputs[i], &inputs[i], err));
     return HG_OK;
 }
 

@@ -133,6 +133,7 @@ static void read_vision_files(hg_lane *lane, hg_memory_budget *budget) {
 static hg_status read_model(hg_lane *lane, hg_memory_budget *budget, hg_error *err) {
     HG_TRY(hg_model_load(lane->location.path, budget, &lane->model, err));
     read_vision_files(lane, budget);
+    HG_TRY(hg_signature_create(NULL, lane->model, &lane->arena, &lane->served.signature, err));
     hg_status status = hg_text_model_load(lane->location.folder, lane->model, budget, &lane->text, err);
     if (status == HG_OK && !lane->text)
         status = hg_speech_model_load(lane->location.folder, lane->model, budget, &lane->speech, err);

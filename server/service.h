@@ -7,6 +7,7 @@
 #include "policy/planner.h"
 #include "server/metrics/metrics.h"
 #include "server/planning/view.h"
+#include "server/repository/signature.h"
 #include "server/request.h"
 #include "server/tenants/tenants.h"
 #include "store/query/desk.h"
@@ -27,6 +28,7 @@ typedef struct {
     hg_model_state state;
     const char *version;             /* digits: the number of the folder that was chosen, and otherwise "1" */
     const hg_model *model;           /* for its ports and hg_model_check_inputs; NULL unless it is loaded */
+    const hg_signature *signature;   /* its tensors as callers see them */
     const hg_text_model *text;       /* NULL if it serves no text */
     const hg_speech_model *speech;   /* NULL if it transcribes nothing */
     const char *text_failure;        /* why its tokenizer or the like did not load, or NULL */
@@ -76,6 +78,7 @@ typedef enum {
 typedef struct hg_model_order {
     hg_order_kind kind;
     const char *name, *version;                    /* only a demand has a version, and it need not */
+    const char *config_json;                       /* for a load: stands in for config.pbtxt; or NULL */
     void (*on_done)(struct hg_model_order *order); /* on any thread, perhaps before hg_service_order returns */
     void *context;
 

@@ -9,6 +9,7 @@
 
 #include "server/repository/files.h"
 #include "server/repository/folder.h"
+#include "server/repository/links.h"
 
 static bool names_a_model(const char *text) { return strncmp(text, "hf:", 3) == 0 || access(text, F_OK) == 0; }
 
@@ -39,15 +40,14 @@ static bool is_folder(const char *path) {
 /* What to take of a repository: with no name, all. */
 typedef struct {
     const char *name, *config_json;
+    bool follows_links;
 } selection;
 
-static hg_status add_lone_file(hg_sources *sources, hg_source source, const char *repository, const char *config_json,
-                               hg_error *err) {
-    if (config_json)
-        return hg_fail(err, HG_INVALID, "model \"%s\" is a lone file; only a folder can have a config", source.name);
+/* Adds the source with an empty config, and so reads nothing of it. */
+static hg_status add_plain(hg_sources *sources, hg_source source, const char *folder, hg_error *err) {
     hg_model_config *config = hg_arena_bytes(&sources->arena, sizeof *config, err);
     if (!config) return HG_NO_MEMORY;
-    *config = hg_model_config_default(repository, &sources->arena);
+    *config = hg_model_config_default(folder, &sources->arena);
     source.config = config;
     return hg_sources_append(sources, source, err);
 }
@@ -62,8 +62,16 @@ static hg_status add_entry(hg_sources *sources, const char *repository, const ch
     const char *name = hg_arena_text(&sources->arena, entry, is_file ? (size_t)(suffix - entry) : strlen(entry), err);
     if (!name) return HG_NO_MEMORY;
     if (wanted.name && strcmp(name, wanted.name) != 0) return HG_OK;
-    return is_file ? add_lone_file(sources, (hg_source){name, .location = path}, repository, wanted.config_json, err)
-                   : hg_folder_add_sources(sources, path, name, wanted.config_json, err);
+    hg_source source = {name, .location = path};
+    hg_error fault;
+    if (!wanted.follows_links && hg_repository_check_links(repository, path, &fault) != HG_OK) {
+        source.refusal = hg_arena_text(&sources->arena, fault.text, strlen(fault.text), err);
+        return source.refusal ? add_plain(sources, source, is_file ? repository : path, err) : HG_NO_MEMORY;
+    }
+    if (!is_file) return hg_folder_add_sources(sources, path, name, wanted.config_json, err);
+    if (wanted.config_json)
+        return hg_fail(err, HG_INVALID, "model \"%s\" is a lone file; only a folder can have a config", name);
+    return add_plain(sources, source, repository, err);
 }
 
 static int may_be_model(const struct dirent *entry) {
@@ -119,7 +127,8 @@ hg_status hg_sources_list(hg_sources *sources, const hg_source_options *options,
     for (size_t i = 0; i < options->model_count; i++) HG_TRY(parse_argument(sources, options->models[i], err));
     for (size_t i = 0; i < options->repository_count; i++) {
         const size_t count_before = sources->count;
-        HG_TRY(add_repository(sources, options->repositories[i], (selection){0}, err));
+        HG_TRY(add_repository(sources, options->repositories[i], (selection){.follows_links = options->follows_links},
+                              err));
         if (sources->count == count_before && !options->may_be_empty)
             return hg_fail(err, HG_NOT_FOUND, "the model repository %s holds no model; expected NAME/1/model.onnx",
                            options->repositories[i]);
@@ -133,7 +142,8 @@ hg_status hg_sources_find(hg_sources *sources, const hg_source_options *options,
     if (strchr(name, '/') || strcmp(name, "..") == 0)
         return hg_fail(err, HG_INVALID, "\"%.200s\" is a path: expected the name of a model in the repository", name);
     for (size_t i = 0; i < options->repository_count; i++)
-        HG_TRY(add_repository(sources, options->repositories[i], (selection){name, config_json}, err));
+        HG_TRY(add_repository(sources, options->repositories[i], (selection){name, config_json, options->follows_links},
+                              err));
     if (!sources->count) return hg_fail(err, HG_NOT_FOUND, "no model repository has a model \"%.200s\"", name);
     const hg_source *first = sources->items, *last = first + sources->count - 1;
     if (first->name == last->name) return HG_OK;

@@ -9,7 +9,8 @@ typedef struct {
     /* Each holds NAME/VERSION/ folders, NAME/ folders, or NAME.onnx files. */
     const char *const *repositories;
     size_t repository_count;
-    bool may_be_empty; /* or a repository with no model is an error */
+    bool follows_links; /* also those that lead out of a repository */
+    bool may_be_empty;  /* or a repository with no model is an error */
 } hg_source_options;
 
 /* One version of one model. Those that a `version_policy` picks stand together, the highest first, and share their

@@ -197,6 +197,14 @@ static hg_status take_class_count(reader *read, const hg_json_token *token, hg_e
     return HG_OK;
 }
 
+static hg_status take_urgency(reader *read, const hg_json_token *token, hg_error *err) {
+    uint64_t *out = strcmp(read->keyed->key, "timeout") == 0 ? &read->request->timeout_us : &read->request->priority;
+    bool is_negative;
+    if (hg_decimal_read_integer(token->text, token->length, &is_negative, out) && !is_negative) return HG_OK;
+    return hg_fail(err, HG_INVALID, "\"%s\" is %s: expected %s", read->keyed->key, hg_json_describe(token).text,
+                   read->keyed->expected);
+}
+
 /* To ignore these would change the answer. Zero and the empty string mean that they are off. */
 static hg_status refuse_extension(reader *read, const hg_json_token *token, hg_error *err) {
     if (has_text(token, "0") || has_text(token, "")) return HG_OK;
@@ -210,6 +218,8 @@ static const field fields[] = {
     {REQUEST, "outputs", HG_JSON_ARRAY, "an array of objects", take_list, OUTPUTS},
     {REQUEST, "parameters", HG_JSON_OBJECT, "an object", NULL, REQUEST_PARAMETERS},
     {REQUEST_PARAMETERS, "binary_data_output", HG_JSON_BOOL, "true or false", take_encoding, IGNORED},
+    {REQUEST_PARAMETERS, "timeout", HG_JSON_NUMBER, "a whole number of microseconds", take_urgency, IGNORED},
+    {REQUEST_PARAMETERS, "priority", HG_JSON_NUMBER, "a whole number, with 1 the highest", take_urgency, IGNORED},
     {REQUEST_PARAMETERS, "sequence_id", ANY_KIND, NULL, refuse_extension, IGNORED},
     {INPUTS, NULL, HG_JSON_OBJECT, "an object with \"name\", \"shape\", \"datatype\" and \"data\"", take_tensor, INPUT},
     {INPUT, "name", HG_JSON_STRING, "a string", take_name, IGNORED},

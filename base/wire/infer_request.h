@@ -28,8 +28,9 @@ static inline size_t hg_wire_tensor_bytes(const hg_wire_tensor *wire) {
 typedef struct {
     const char *id; /* or NULL */
     hg_wire_tensor *inputs;
-    hg_wire_tensor *outputs; /* NULL asks for all */
-    bool prefers_binary;     /* for outputs that are not listed */
+    hg_wire_tensor *outputs;       /* NULL asks for all */
+    bool prefers_binary;           /* for outputs that are not listed */
+    uint64_t timeout_us, priority; /* Triton's; 0 if not given */
 } hg_infer_request;
 
 /* `body` is `json_bytes` of JSON and then the binary tensors. Those that are aligned stay where they are, so the body

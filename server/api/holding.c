@@ -42,7 +42,7 @@ void hg_api_await_model(hg_http_exchange *exchange, const char *name, const char
     holdings *held = exchange->holdings;
     hg_service_release(exchange->context, held->served);
     held->served = NULL;
-    held->demand = (hg_model_order){HG_ORDER_DEMAND, name, version, resume_on_loop, .context = exchange};
+    held->demand = (hg_model_order){HG_ORDER_DEMAND, name, version, .on_done = resume_on_loop, .context = exchange};
     held->resume = resume;
     hg_http_run_on_worker(exchange, give_order);
 }

@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/wire/infer_reply.h"
 #include "server/api/infer_classes.h"
 #include "server/api/infer_pictures.h"
@@ -19,6 +20,7 @@ typedef struct {
     hg_http_exchange *exchange;
     const hg_served_model *served;
     hg_infer_request message;
+    uint64_t parse_ns, encode_ns;
 
     int status;
     const char *failure; /* with any status but 200 */
@@ -46,9 +48,29 @@ static void on_recorded(hg_request *request) {
 
 static bool has_hung_up(const inference *infer) { return infer->request.has_hung_up; }
 
+static void add_to_statistics(const inference *infer) {
+    const hg_request *request = &infer->request;
+    const hg_signature *signature = infer->served->signature;
+    const hg_duration whole = {1, hg_now_ns() - request->started_ns};
+    hg_counts counts = {.fail = whole};
+    if (infer->status == 200)
+        counts = (hg_counts){
+            .success = whole,
+            .queue_ns = request->row.queue_us * 1000,
+            .input_ns = infer->parse_ns,
+            .infer_ns = request->row.compute_us * 1000,
+            .output_ns = infer->encode_ns,
+            .row_count = signature->max_batch_size && signature->inputs.count ? request->job.inputs->shape.dims[0] : 1,
+            .run_count = 1.0 / (double)hg_max(request->row.batch_size, 1),
+        };
+    counts.last_us = request->row.started_us;
+    hg_statistics_add(infer->served->signature->statistics, &counts);
+}
+
 static void record(inference *infer, int status, const char *failure) {
     infer->status = has_hung_up(infer) ? HG_ROW_STATUS_HUNG_UP : status;
     infer->failure = has_hung_up(infer) ? "the caller hung up" : failure;
+    if (infer->served && infer->served->model) add_to_statistics(infer);
     hg_service_record(infer->exchange->context, &infer->request, infer->status);
 }
 
@@ -61,7 +83,8 @@ static hg_infer_reply reply_of(const inference *infer) {
 }
 
 static hg_status encode(inference *infer) {
-    HG_TRY(hg_api_classify(&infer->served->labels, infer->message.outputs, &infer->request.arena, &infer->error));
+    const uint64_t start_ns = hg_now_ns();
+    HG_TRY(hg_api_classify(infer->served, infer->message.outputs, &infer->request.arena, &infer->error));
     const hg_infer_reply reply = reply_of(infer);
     hg_text json = {.arena = &infer->request.arena, .err = &infer->error};
     hg_infer_reply_print(&json, &reply);
@@ -74,6 +97,7 @@ static hg_status encode(inference *infer) {
         if (output->is_binary)
             infer->parts[infer->part_count++] = (struct iovec){
                 output->is_strings ? (void *)output->strings.data : output->tensor.data, hg_wire_tensor_bytes(output)};
+    infer->encode_ns = hg_now_ns() - start_ns;
     return HG_OK;
 }
 
@@ -99,12 +123,15 @@ static void on_computed(hg_request *request) {
     if (request->job.status != HG_OK) {
         infer->error = request->job.error;
         if (request->job.status == HG_INVALID)
-            hg_api_add_input_shapes(infer->served->model, &request->job, &infer->error);
+            hg_api_add_input_shapes(infer->served->signature, &request->job, &infer->error);
         record_outcome(infer, request->job.status);
         return;
     }
-    hg_api_take_outputs(infer->served->model, &request->job, &infer->message);
-    if (is_quick_to_encode(infer) && encode(infer) == HG_OK)
+    const hg_status status =
+        hg_api_take_outputs(infer->served->signature, &request->job, &infer->message, &infer->error);
+    if (status != HG_OK)
+        record_outcome(infer, status);
+    else if (is_quick_to_encode(infer) && encode(infer) == HG_OK)
         record_outcome(infer, HG_OK);
     else
         hg_http_run_on_worker(infer->exchange, encode_and_record);
@@ -124,8 +151,8 @@ static hg_status read_message(inference *infer, bool *uses_body, hg_error *err) 
                        length, exchange->body_bytes);
     *uses_body = length != NULL;
     if (length && !json_bytes)
-        return hg_api_read_raw_body(infer->served->model, exchange->body, exchange->body_bytes, arena, &infer->message,
-                                    err);
+        return hg_api_read_raw_body(infer->served->signature, exchange->body, exchange->body_bytes, arena,
+                                    &infer->message, err);
     hg_status status =
         hg_infer_request_read(exchange->body, json_bytes, exchange->body_bytes, arena, &infer->message, err);
     for (const hg_wire_tensor *input = infer->message.inputs; input; input = input->next)
@@ -136,14 +163,24 @@ static hg_status read_message(inference *infer, bool *uses_body, hg_error *err) 
     return status;
 }
 
+/* A deadline that the request has already stands, if it is the earlier. */
+static void set_urgency(hg_request *request, const hg_infer_request *message) {
+    request->priority = message->priority;
+    if (!message->timeout_us || message->timeout_us > INT64_MAX / 1000) return;
+    const uint64_t deadline_ns = request->started_ns + message->timeout_us * 1000;
+    if (!request->deadline_ns || deadline_ns < request->deadline_ns) request->deadline_ns = deadline_ns;
+}
+
 static hg_status parse(inference *infer) {
+    const uint64_t start_ns = hg_now_ns();
     bool uses_body = false;
     hg_status status = read_message(infer, &uses_body, &infer->error);
     if (status == HG_OK)
         status = hg_api_decode_pictures(infer->served, &infer->message, &infer->request.arena, &infer->error);
-    if (status == HG_OK)
-        status = hg_api_fill_job(infer->served->model, &infer->message, &infer->request.job, &infer->error);
+    if (status == HG_OK) status = hg_api_fill_job(infer->served, &infer->message, &infer->request.job, &infer->error);
     if (status == HG_OK && !uses_body) hg_http_free_body(infer->exchange);
+    set_urgency(&infer->request, &infer->message);
+    infer->parse_ns = hg_now_ns() - start_ns;
     return status;
 }
 

@@ -19,21 +19,23 @@ static int larger_first(const void *a, const void *b) {
     return x->index < y->index ? -1 : 1;
 }
 
-static void print_class(hg_text *text, const hg_labels *labels, bool is_real, int64_t class_count, candidate class) {
+static void print_class(hg_text *text, const hg_labels *labels, bool is_real, candidate class) {
     size_t start = hg_wire_strings_open(text);
     hg_text_print(text, "%.*f:%" PRId64, is_real ? 6 : 0, class.value, class.index);
-    /* Another output of the same model, such as its features, has no labels. */
-    if (class_count == (int64_t)labels->count && labels->names[class.index])
+    if (class.index < (int64_t)labels->count && labels->names[class.index])
         hg_text_print(text, ":%s", labels->names[class.index]);
     hg_wire_strings_close(text, start);
 }
 
-static hg_status classify(const hg_labels *labels, hg_wire_tensor *output, hg_arena *arena, hg_error *err) {
+static hg_status classify(const hg_served_model *served, hg_wire_tensor *output, hg_arena *arena, hg_error *err) {
     const hg_tensor *scores = &output->tensor;
-    const bool has_rows = scores->shape.rank > 1;
+    const bool has_rows = scores->shape.rank > 1 && !served->signature->is_unbatched;
     const int64_t rows = has_rows ? scores->shape.dims[0] : 1,
                   classes = hg_shape_elements(&scores->shape) / hg_max(rows, 1);
     const int64_t kept = hg_min(output->class_count, classes);
+    /* A checkpoint's labels are not for its other outputs, such as its features. */
+    const hg_labels *labels = &hg_signature_find(&served->signature->outputs, output->name)->labels;
+    if (!labels->count && classes == (int64_t)served->labels.count) labels = &served->labels;
     const hg_operand values = {scores->data, .type = scores->type};
     candidate *sorted = hg_arena_array(arena, classes, sizeof *sorted, err);
     if (!sorted) return HG_NO_MEMORY;
@@ -41,8 +43,7 @@ static hg_status classify(const hg_labels *labels, hg_wire_tensor *output, hg_ar
     for (int64_t row = 0; kept && row < rows && !text.has_failed; row++) {
         for (int64_t i = 0; i < classes; i++) sorted[i] = (candidate){hg_reference_real(&values, row * classes + i), i};
         qsort(sorted, classes, sizeof *sorted, larger_first);
-        for (int64_t i = 0; i < kept; i++)
-            print_class(&text, labels, hg_type_is_float(scores->type), classes, sorted[i]);
+        for (int64_t i = 0; i < kept; i++) print_class(&text, labels, hg_type_is_float(scores->type), sorted[i]);
     }
     HG_TRY(hg_text_status(&text));
     output->is_strings = true;
@@ -51,8 +52,8 @@ static hg_status classify(const hg_labels *labels, hg_wire_tensor *output, hg_ar
     return HG_OK;
 }
 
-hg_status hg_api_classify(const hg_labels *labels, hg_wire_tensor *outputs, hg_arena *arena, hg_error *err) {
+hg_status hg_api_classify(const hg_served_model *served, hg_wire_tensor *outputs, hg_arena *arena, hg_error *err) {
     for (hg_wire_tensor *output = outputs; output; output = output->next)
-        if (output->class_count && !output->is_strings) HG_TRY(classify(labels, output, arena, err));
+        if (output->class_count && !output->is_strings) HG_TRY(classify(served, output, arena, err));
     return HG_OK;
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/wire/infer_request.h"
-#include "models/vision/labels.h"
+#include "server/service.h"
 
 /* Turns each output that asks for it into strings in `arena`. After a failure it may be called again. */
-HG_MUST_CHECK hg_status hg_api_classify(const hg_labels *labels, hg_wire_tensor *outputs, hg_arena *arena,
+HG_MUST_CHECK hg_status hg_api_classify(const hg_served_model *served, hg_wire_tensor *outputs, hg_arena *arena,
                                         hg_error *err);

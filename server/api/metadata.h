@@ -6,8 +6,6 @@
 void hg_api_live(hg_http_exchange *exchange);
 void hg_api_ready(hg_http_exchange *exchange);
 void hg_api_server_metadata(hg_http_exchange *exchange);
-void hg_api_repository_index(hg_http_exchange *exchange);
 void hg_api_model_ready(hg_http_exchange *exchange);
 void hg_api_model_metadata(hg_http_exchange *exchange);
-void hg_api_model_config(hg_http_exchange *exchange);
 void hg_api_unknown_model_route(hg_http_exchange *exchange);

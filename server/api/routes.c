@@ -6,6 +6,7 @@
 #include "server/api/metadata.h"
 #include "server/api/models.h"
 #include "server/api/openai/routes.h"
+#include "server/api/triton.h"
 #include "server/dashboard/dashboard.h"
 #include "server/metrics/scrape.h"
 #include "server/service.h"
@@ -25,12 +26,21 @@ static const hg_http_route routes[] = {
     {"GET", "/v2/health/ready", .handle = hg_api_ready, .is_polled = true, .access = HG_FOR_ANYBODY},
     {"GET", "/health", .handle = hg_api_ready, .is_polled = true, .access = HG_FOR_ANYBODY},
     {"POST", "/v2/repository/index", .handle = hg_api_repository_index, .access = HG_FOR_TENANTS},
+    {"POST", "/v2/repository/models/{model}/load", .handle = hg_api_repository_load},
+    {"POST", "/v2/repository/models/{model}/unload", .handle = hg_api_repository_unload},
+    {"GET", "/v2/models/stats", .handle = hg_api_statistics, .access = HG_FOR_OPERATORS},
+    {"GET", MODEL "/stats", .handle = hg_api_statistics, .access = HG_FOR_OPERATORS},
+    {"GET", VERSION "/stats", .handle = hg_api_statistics, .access = HG_FOR_OPERATORS},
     {"GET", MODEL, .handle = hg_api_model_metadata, .access = HG_FOR_TENANTS},
     {"GET", VERSION, .handle = hg_api_model_metadata, .access = HG_FOR_TENANTS},
     {"GET", MODEL "/ready", .handle = hg_api_model_ready, .access = HG_FOR_TENANTS},
     {"GET", VERSION "/ready", .handle = hg_api_model_ready, .access = HG_FOR_TENANTS},
     {"GET", MODEL "/config", .handle = hg_api_model_config, .access = HG_FOR_TENANTS},
     {"GET", VERSION "/config", .handle = hg_api_model_config, .access = HG_FOR_TENANTS},
+    {NULL, "/v2/systemsharedmemory*", .handle = hg_api_absent_extension, .access = HG_FOR_TENANTS},
+    {NULL, "/v2/cudasharedmemory*", .handle = hg_api_absent_extension, .access = HG_FOR_TENANTS},
+    {NULL, "/v2/trace*", .handle = hg_api_absent_extension, .access = HG_FOR_TENANTS},
+    {NULL, "/v2/logging*", .handle = hg_api_absent_extension, .access = HG_FOR_TENANTS},
     {NULL, "/v2/models*", .handle = hg_api_unknown_model_route, .access = HG_FOR_TENANTS},
     {"POST", "/v1/completions", hg_openai_completions, hg_openai_completions, .make_room = reclaim_memory,
      .access = HG_FOR_WORK},

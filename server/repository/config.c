@@ -301,9 +301,9 @@ hg_model_config hg_model_config_default(const char *folder, hg_arena *arena) {
 hg_status hg_model_config_parse(hg_model_config *config, const char *text, size_t bytes, bool is_json, hg_error *err) {
     hg_arena *arena = config->refusals.arena;
     hg_pbtxt root = {.name = "a config", .kind = HG_PBTXT_MESSAGE};
-    const hg_status status = bytes > HG_PBTXT_MAX_BYTES ? hg_fail(err, HG_INVALID, "it is over 1 MiB long")
-                             : is_json                  ? hg_pbtxt_parse_json(text, bytes, arena, &root.fields, err)
-                                                        : hg_pbtxt_parse(text, bytes, arena, &root.fields, err);
+    const hg_status status = bytes > HG_MAX_CONFIG_BYTES ? hg_fail(err, HG_INVALID, "it is over 1 MiB long")
+                             : is_json                   ? hg_pbtxt_parse_json(text, bytes, arena, &root.fields, err)
+                                                         : hg_pbtxt_parse(text, bytes, arena, &root.fields, err);
     if (status == HG_INVALID) {
         hg_findings_add(&config->refusals, "%s, %s", is_json ? "in the config" : "config.pbtxt", err->text);
         return HG_OK;

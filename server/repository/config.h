@@ -4,6 +4,8 @@
 #include "base/tensor.h"
 #include "server/repository/findings.h"
 
+enum { HG_MAX_CONFIG_BYTES = 1 << 20 };
+
 typedef struct hg_config_port {
     struct hg_config_port *next;
     const char *name;

@@ -4,18 +4,27 @@
 #include <stdio.h>
 
 void hg_findings_add(hg_findings *findings, const char *format, ...) {
-    if (findings->count++ >= HG_MAX_FINDINGS) return;
     hg_error line, ignored;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line.text, sizeof line.text, format, arguments);
     va_end(arguments);
+    for (const hg_finding *each = findings->first; each; each = each->next)
+        if (strcmp(each->text, line.text) == 0) return;
+    if (findings->count++ >= HG_MAX_FINDINGS) return;
     const size_t bytes = strlen(line.text) + 1;
     hg_finding *finding = hg_arena_array(findings->arena, 1, sizeof *finding + bytes, &ignored);
     if (!finding) return;
     memcpy(finding->text, line.text, bytes);
     *(findings->last ? &findings->last->next : &findings->first) = finding;
     findings->last = finding;
+}
+
+void hg_findings_add_all(hg_findings *findings, const hg_findings *more) {
+    size_t kept = 0;
+    for (const hg_finding *each = more->first; each; each = each->next, kept++)
+        hg_findings_add(findings, "%s", each->text);
+    findings->count += more->count - kept;
 }
 
 hg_error hg_findings_join(const hg_findings *findings) {

@@ -17,6 +17,8 @@ typedef struct {
 
 enum { HG_MAX_FINDINGS = 256 };
 
+/* One that is there already is not added again. */
 void hg_findings_add(hg_findings *findings, const char *format, ...) HG_PRINTF(2, 3);
+void hg_findings_add_all(hg_findings *findings, const hg_findings *more);
 /* As many as fit, in one line. */
 hg_error hg_findings_join(const hg_findings *findings);

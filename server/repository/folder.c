@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "server/repository/files.h"
-#include "server/repository/pbtxt.h"
 
 hg_status hg_sources_append(hg_sources *sources, hg_source source, hg_error *err) {
     if (sources->count == sources->capacity) {
@@ -64,7 +63,7 @@ static hg_status read_config(hg_model_config *config, const char *json, hg_arena
     char *text;
     size_t bytes;
     const hg_status status =
-        hg_repository_read_file(config->folder, "config.pbtxt", HG_PBTXT_MAX_BYTES, arena, &text, &bytes, err);
+        hg_repository_read_file(config->folder, "config.pbtxt", HG_MAX_CONFIG_BYTES, arena, &text, &bytes, err);
     if (status == HG_OK) return hg_model_config_parse(config, text, bytes, false, err);
     if (status == HG_NO_MEMORY) return status;
     if (status != HG_NOT_FOUND) hg_findings_add(&config->refusals, "%s", err->text);

@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 
-enum { HG_PBTXT_MAX_BYTES = 1 << 20, HG_PBTXT_MAX_DEPTH = 16 };
+enum { HG_PBTXT_MAX_DEPTH = 16 };
 
 typedef enum {
     HG_PBTXT_WORD /* a number, a truth value or an enum's name */,

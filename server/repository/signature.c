@@ -16,10 +16,10 @@ typedef struct {
     size_t count;
 } side;
 
-bool hg_shape_fits(const hg_shape *pattern, const hg_shape *shape) {
-    for (int axis = 0; axis < pattern->rank; axis++)
-        if (pattern->dims[axis] >= 0 && pattern->dims[axis] != shape->dims[axis]) return false;
-    return pattern->rank == shape->rank;
+const hg_signature_port *hg_signature_find(const hg_signature_ports *list, const char *name) {
+    for (const hg_signature_port *each = list->ports; each < list->ports + list->count; each++)
+        if (strcmp(each->port.name, name) == 0) return each;
+    return NULL;
 }
 
 hg_shape hg_shape_recast(const hg_shape *shape, const hg_shape *from, const hg_shape *to) {
@@ -115,6 +115,7 @@ static void report_unknown(const side *s, const hg_config_port *given) {
 
 /* With `only_listed`, the ports are the config's, in its order. Otherwise they are the model's. */
 static hg_status fill_side(const side *s, const hg_config_port *listed, bool only_listed, hg_signature_ports *out) {
+    out->role = s->role;
     out->ports = hg_arena_array(s->arena, s->count, sizeof *out->ports, s->err);
     bool *is_listed = hg_arena_array(s->arena, s->count, sizeof *is_listed, s->err);
     if (!out->ports || !is_listed) return HG_NO_MEMORY;
@@ -159,8 +160,9 @@ hg_status hg_signature_fill(hg_signature *signature, const hg_model_config *conf
     s.role = "output";
     s.ports = hg_model_outputs(model, &s.count);
     HG_TRY(fill_side(&s, config->outputs, config->outputs != NULL, &signature->outputs));
-    if (config->folder && !config->has_max_batch_size && !config->inputs && !config->outputs &&
-        has_rows(&signature->inputs) && has_rows(&signature->outputs))
+    const bool says_shapes = config->has_max_batch_size || config->inputs || config->outputs;
+    signature->is_unbatched = says_shapes && !config->max_batch_size;
+    if (config->folder && !says_shapes && has_rows(&signature->inputs) && has_rows(&signature->outputs))
         signature->max_batch_size = ADVISED_BATCH_SIZE;
     return HG_OK;
 }
@@ -176,10 +178,11 @@ hg_status hg_signature_create(const hg_model_config *config, const hg_model *mod
     const hg_model_config none = hg_model_config_default(NULL, arena);
     if (!config) config = &none;
     hg_signature *signature = hg_arena_array(arena, 1, sizeof *signature, err);
-    if (!signature) return HG_NO_MEMORY;
+    hg_statistics *statistics = hg_arena_array(arena, 1, sizeof *statistics, err);
+    if (!signature || !statistics) return HG_NO_MEMORY;
+    pthread_mutex_init(&statistics->mutex, NULL);
     hg_findings refusals = {.arena = arena}, warnings = {.arena = arena};
-    for (const hg_finding *each = config->warnings.first; each; each = each->next)
-        hg_findings_add(&warnings, "%s", each->text);
+    hg_findings_add_all(&warnings, &config->warnings);
     HG_TRY(hg_signature_fill(signature, config, model, &refusals, &warnings, err));
     if (refusals.count) {
         *err = hg_findings_join(&refusals);
@@ -194,6 +197,7 @@ hg_status hg_signature_create(const hg_model_config *config, const hg_model *mod
     }
     HG_TRY(copy_text(config->default_model_filename, arena, &signature->default_model_filename, err));
     HG_TRY(copy_text(hg_findings_join(&warnings).text, arena, &signature->warning, err));
+    signature->statistics = statistics;
     *out = signature;
     return HG_OK;
 }

@@ -1,0 +1,30 @@
+#include "server/repository/statistics.h"
+
+#include "base/compiler.h"
+
+static void add_duration(hg_duration *sum, hg_duration more) {
+    sum->count += more.count;
+    sum->ns += more.ns;
+}
+
+void hg_statistics_add(hg_statistics *statistics, const hg_counts *more) {
+    hg_counts *sum = &statistics->counts;
+    pthread_mutex_lock(&statistics->mutex);
+    add_duration(&sum->success, more->success);
+    add_duration(&sum->fail, more->fail);
+    sum->queue_ns += more->queue_ns;
+    sum->input_ns += more->input_ns;
+    sum->infer_ns += more->infer_ns;
+    sum->output_ns += more->output_ns;
+    sum->row_count += more->row_count;
+    sum->run_count += more->run_count;
+    sum->last_us = hg_max(sum->last_us, more->last_us);
+    pthread_mutex_unlock(&statistics->mutex);
+}
+
+hg_counts hg_statistics_read(hg_statistics *statistics) {
+    pthread_mutex_lock(&statistics->mutex);
+    const hg_counts counts = statistics->counts;
+    pthread_mutex_unlock(&statistics->mutex);
+    return counts;
+}

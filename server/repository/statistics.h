@@ -1,0 +1,27 @@
+/* What one loaded version of a model has done, as Triton's statistics extension counts it. Safe from any thread. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    uint64_t count, ns;
+} hg_duration;
+
+typedef struct {
+    hg_duration success, fail;
+    uint64_t queue_ns, input_ns, infer_ns, output_ns; /* of the successes */
+    uint64_t row_count;
+    double run_count; /* each request adds its share of a run */
+    int64_t last_us;  /* when the newest request came, since the Unix epoch */
+} hg_counts;
+
+/* Ready once the mutex is. Clients divide one count by another, so all move together. */
+typedef struct {
+    pthread_mutex_t mutex;
+    hg_counts counts;
+} hg_statistics;
+
+void hg_statistics_add(hg_statistics *statistics, const hg_counts *more);
+hg_counts hg_statistics_read(hg_statistics *statistics);
