@@ -58,6 +58,8 @@ static hg_status add_idle_watts(hg_options *options, const char *text, hg_error 
 const hg_flag hg_models_flags[] = {
     {"--model-repository", "DIR", SERVE, add_repository, 0,
      "also serve each NAME/VERSION/model.onnx in DIR; repeatable"},
+    {"--follow-links", NULL, SERVE | HG_COMMAND_CHECK, STORED(service.registry.sources.follows_links),
+     "allow links that lead out of a repository"},
     {"--device", "cpu|cuda:N|fpga:N", RUN_MODELS | PLAN, STORED(service.registry.pins.device),
      "default: a GPU if there is one, and else the CPU"},
     {"--fpga", "FILE.xclbin|sim", RUN_MODELS | PLAN | DEVICES, STORED(fpga),

@@ -9,79 +9,40 @@
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
-typedef struct {
-    const char *name, *operands;
-    hg_command_id id;
-    size_t least_models, most_models;
-    hg_status (*run)(hg_options *options, hg_error *err);
-    const char *summary;
-} command;
-
-static const command commands[] = {
-    {"serve", "[NAME=]MODEL...", HG_COMMAND_SERVE, 1, SIZE_MAX, hg_command_serve,
-     "Serve models over HTTP, with an energy row for each request"},
-    {"plan", "MODEL", HG_COMMAND_PLAN, 1, 1, hg_command_plan,
-     "Find the cheapest precisions inside an accuracy budget, and store them"},
-    {"explain", "MODEL", HG_COMMAND_EXPLAIN, 1, 1, hg_command_explain,
-     "Time each layer's GEMM against its device's measured peak"},
-    {"energy", "[REPORT]", HG_COMMAND_ENERGY, 0, 2, hg_command_energy,
-     "Report on the ledger: totals, bills, power and events"},
-    {"devices", "", HG_COMMAND_DEVICES, 0, 0, hg_command_devices, "List the devices, their precisions and meters"},
-    {"pull", "MODEL...", HG_COMMAND_PULL, 1, SIZE_MAX, hg_command_pull, "Download models, and print their paths"},
-    {"key", "new", HG_COMMAND_KEY, 1, 1, hg_command_key, "Make an API key, and its line for the config file"},
-    {"config", "check FILE", HG_COMMAND_CONFIG, 2, 2, hg_command_config, "Say whether a server would take the file"},
-};
-
-static const char model_help[] =
-    "MODEL is an .onnx file, a folder with one or with a checkpoint, or hf:OWNER/NAME[@REVISION][:FILE].\n";
-
-static const char report_help[] = "\nREPORT is one of:\n"
-                                  "  totals        of requests, filtered and grouped; the default\n"
-                                  "  bill          all that the meters read, shared among the tenants\n"
-                                  "  meters        the same by meter: requests, idle, server and other\n"
-                                  "  power         watts over time; by default the last hour\n"
-                                  "  events        restarts, loads, plan changes and faults\n"
-                                  "  layers        by model, layer, device and precision\n"
-                                  "  requests      the newest, or those with the most energy\n"
-                                  "  request ID    one, with its devices\n"
-                                  "  export FILE   no report, but a snapshot of the ledger\n";
-
 static void print_overview(FILE *stream) {
     fputs("Usage: helmgemm COMMAND [FLAG...]\n\n", stream);
-    for (const command *each = commands; each < commands + HG_COUNT(commands); each++)
-        fprintf(stream, "  %-8s%-18s%s\n", each->name, each->operands, each->summary);
-    fprintf(stream, "\n%s", model_help);
+    for (const hg_command *each = hg_commands; each->name; each++)
+        fprintf(stream, "  %-11s%-17s%s\n", each->name, each->operands, each->summary);
+    fprintf(stream, "\n%s", hg_commands->notes);
     fputs("`helmgemm COMMAND --help` lists a command's flags, and `helmgemm --version` prints the version.\n\n"
           "Try: helmgemm serve hf:HuggingFaceTB/SmolLM2-135M-Instruct\n",
           stream);
 }
 
-static void print_help(const command *chosen) {
-    printf("Usage: helmgemm %s [FLAG...]%s%s\n\n%s.\n%s\n", chosen->name, chosen->most_models ? " " : "",
-           chosen->operands, chosen->summary,
-           chosen->id == HG_COMMAND_ENERGY     ? report_help
-           : strstr(chosen->operands, "MODEL") ? model_help
-                                               : "");
+static void print_help(const hg_command *chosen) {
+    printf("Usage: helmgemm %s [FLAG...]%s%s\n\n%s.\n%s\n", chosen->name, chosen->most_operands ? " " : "",
+           chosen->operands, chosen->summary, chosen->notes ? chosen->notes : "");
     hg_options_print_help(chosen->id);
 }
 
-static bool has_verb(const command *chosen) { return *chosen->operands >= 'a' && *chosen->operands <= 'z'; }
+static bool has_verb(const hg_command *chosen) { return *chosen->operands >= 'a' && *chosen->operands <= 'z'; }
 
-static bool is_verb(const command *chosen, const char *word) {
+static bool is_verb(const hg_command *chosen, const char *word) {
     return strlen(word) == strcspn(chosen->operands, " ") && strncmp(chosen->operands, word, strlen(word)) == 0;
 }
 
-static hg_status check_operands(const command *chosen, const hg_source_options *given, hg_error *err) {
-    if (given->model_count > chosen->most_models)
-        return hg_fail(err, HG_INVALID, "'%.100s' is one word too many", given->models[chosen->most_models]);
-    if (has_verb(chosen) && (given->model_count < chosen->least_models || !is_verb(chosen, given->models[0])))
+static hg_status check_operands(const hg_command *chosen, const hg_source_options *given, hg_error *err) {
+    if (given->model_count > chosen->most_operands)
+        return hg_fail(err, HG_INVALID, "'%.100s' is one word too many", given->models[chosen->most_operands]);
+    if (has_verb(chosen) && (given->model_count < chosen->least_operands || !is_verb(chosen, given->models[0])))
         return hg_fail(err, HG_INVALID, "expected `helmgemm %s %s`", chosen->name, chosen->operands);
-    if (given->model_count < chosen->least_models && !given->repository_count)
-        return hg_fail(err, HG_INVALID, "%s needs a model", chosen->name);
+    if (given->model_count < chosen->least_operands && !given->repository_count)
+        return hg_fail(err, HG_INVALID, "%s needs %s", chosen->name,
+                       chosen->id == HG_COMMAND_CHECK ? "a repository" : "a model");
     return HG_OK;
 }
 
-static hg_status run(const command *chosen, hg_options *options, hg_error *err) {
+static hg_status run(const hg_command *chosen, hg_options *options, hg_error *err) {
     hg_ledger_path default_ledger;
     if (!options->service.ledger_path && !options->energy.ledger_count &&
         chosen->id & (HG_COMMAND_SERVE | HG_COMMAND_PLAN | HG_COMMAND_ENERGY)) {
@@ -97,7 +58,7 @@ static hg_status run(const command *chosen, hg_options *options, hg_error *err) 
     return fflush(stdout) == 0 && !ferror(stdout) ? HG_OK : hg_fail(err, HG_IO, "the output cannot be written");
 }
 
-static int parse_and_run(const command *chosen, int argc, char **argv) {
+static int parse_and_run(const hg_command *chosen, int argc, char **argv) {
     hg_options options;
     hg_error err;
     int exit_status = EXIT_DONE;
@@ -115,8 +76,8 @@ static int parse_and_run(const command *chosen, int argc, char **argv) {
     return exit_status;
 }
 
-static const command *find_command(const char *name) {
-    for (const command *each = commands; name && each < commands + HG_COUNT(commands); each++)
+static const hg_command *find_command(const char *name) {
+    for (const hg_command *each = hg_commands; name && each->name; each++)
         if (strcmp(name, each->name) == 0) return each;
     return NULL;
 }

@@ -16,6 +16,9 @@ typedef enum {
     HG_COMMAND_PLAN = 1 << 5,
     HG_COMMAND_KEY = 1 << 10,
     HG_COMMAND_CONFIG = 1 << 11,
+    HG_COMMAND_CHECK = 1 << 12,
+    HG_COMMAND_MANUAL = 1 << 13,
+    HG_COMMAND_COMPLETION = 1 << 14,
 } hg_command_id;
 
 typedef struct {

@@ -8,11 +8,43 @@
 
 static void help_and_version_are_printed(void **state) {
     expect_match(run(*state, "--version", 0).text, "^helmgemm [0-9]+\\.[0-9]+\\.[0-9]+$");
-    expect_match(run(*state, "--help", 0).text, "^  explain MODEL ");
+    expect_match(run(*state, "--help", 0).text, "^  explain +MODEL ");
     expect_match(run(*state, "help serve", 0).text, "^  --listen ");
     expect_match(run(*state, "", 2).text, "^Usage: helmgemm COMMAND");
-    expect_match(run(*state, "serve model.onnx -h", 0).text, "^  --listen HOST:PORT +default");
+    expect_match(run(*state, "serve model.onnx -h", 0).text, "^  --listen HOST:PORT .*default");
     assert_null(strstr(run(*state, "energy --help", 0).text, "--listen"));
+}
+
+/* What bash offers for the last word, and any kind of path. */
+static output complete(const test_program *program, const char *words) {
+    char arguments[256];
+    snprintf(arguments, sizeof arguments,
+             "completion bash | bash -c 'source /dev/stdin; compopt() { echo $2; }; COMP_WORDS=(helmgemm %s);"
+             "COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _helmgemm; echo \"${COMPREPLY[@]}\"'",
+             words);
+    return run(program, arguments, 0);
+}
+
+static void the_manual_and_the_completions_follow_the_flags(void **state) {
+    static const char *const cases[][2] = {
+        {"ex", "explain\n"},
+        {"serve m --keep", "--keep-rows --keep-totals\n"},
+        {"energy --keep", "\n"},
+        {"serve --durability \"\"", "crash power\n"},
+        {"plan --measure = c", "cosine\n"},
+        {"serve --threads \"\"", "\n"},
+        {"serve --db \"\"", "default\n\n"},
+        {"serve --live-samples m", "default\n\n"},
+        {"check \"\"", "dirnames\n\n"},
+        {"energy req", "requests request\n"},
+        {"key \"\"", "new\n"},
+    };
+    for (size_t i = 0; i < HG_COUNT(cases); i++) assert_string_equal(complete(*state, cases[i][0]).text, cases[i][1]);
+    const output page =
+        run(*state, "manual | groff -man -ww -Tascii -P-cbou 2>&1 | grep -A1 -e troff: -e --db -e 'helmgemm check'", 0);
+    expect_match(page.text, "^ +--db FILE\n +the ledger; default: ~/.local");
+    expect_match(page.text, "^ +helmgemm check DIR...\n +List all");
+    assert_null(strstr(page.text, "troff:"));
 }
 
 static void mistakes_are_named(void **state) {
@@ -141,6 +173,7 @@ int main(void) {
     setenv("HELMGEMM_CUDA_MODULE", "no-module.so", 1);
     const struct CMUnitTest tests[] = {
         PROGRAM_TEST(help_and_version_are_printed),
+        PROGRAM_TEST(the_manual_and_the_completions_follow_the_flags),
         PROGRAM_TEST(mistakes_are_named),
         PROGRAM_TEST(sizes_are_read_as_people_write_them),
         PROGRAM_TEST(devices_lists_the_cpu_and_why_there_is_no_card),
