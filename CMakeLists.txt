@@ -10,6 +10,8 @@ foreach(folder base gemm gemm/cpu gemm/cuda models models/onnx models/checkpoint
     add_subdirectory(${folder})
 endforeach()
 
+include(cmake/package.cmake)
+
 if(HELMGEMM_TESTS)
     enable_testing()
     add_subdirectory(tests)

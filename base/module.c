@@ -19,7 +19,8 @@ static hg_status find(const hg_module *module, char path[PATH_MAX], hg_error *er
     if (!realpath("/proc/self/exe", program)) return hg_fail(err, HG_IO, "/proc/self/exe: %s", strerror(errno));
     snprintf(path, PATH_MAX, "%s/%s", dirname(program), module->file);
     if (access(path, F_OK) == 0) return HG_OK;
-    return hg_fail(err, HG_NOT_FOUND, "there is no %s, which is built only where %s found", path, module->needs);
+    return hg_fail(err, HG_NOT_FOUND, "there is no %s, which is packaged apart, and built only where %s found", path,
+                   module->needs);
 }
 
 hg_status hg_module_load(const hg_module *module, void **entry, hg_error *err) {
