@@ -38,6 +38,19 @@
     "  modelled_uj, simulated_uj, energy_uj * (tokens_in NOT NULL) AS text_uj,\n" \
     "  energy_uj * (audio_us NOT NULL) AS audio_uj, settled = 0 AND run > 0 AS provisional\n" \
     "FROM " name "_shares;\n"
+#define REQUEST_COLUMNS \
+    "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n" \
+    "  tenant, model, route, status, plan, queue_us, compute_us, tokens_in, tokens_out,\n" \
+    "  energy_uj, energy_source, settled > 0 AS settled, batch_size, caller_id, started_us,\n" \
+    "  tokens_cached, energy_uj - decode_uj AS prefill_uj, decode_uj, audio_us / 1e6 AS audio_seconds,\n" \
+    "  coalesce(modelled_uj, energy_uj * (instr(energy_source, 'model') > 0)) AS modelled_uj, simulated_uj,\n" \
+    "  CASE settled WHEN 0 THEN iif(run > 0, 'provisional', 'estimated') WHEN 1 THEN 'settled'\n" \
+    "    WHEN 2 THEN 'recovered' ELSE 'unanswered' END AS state, run,\n" \
+    "  iif(run > 0, reply_uj, energy_uj) AS reply_uj"
+#define DEVICE_COLUMNS \
+    "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n" \
+    "  started_us, tenant, model, plan, device, name AS meter, s.source, busy_ns, energy_uj, modelled_uj,\n" \
+    "  simulated_uj, settled > 0 AS settled"
 #define STARTS "datetime(start_s, 'unixepoch') AS started_at, start_s AS started_s"
 #define MARKS(energy) \
     "  sum(CASE source WHEN 'model' THEN " energy " WHEN 'simulated' THEN 0 ELSE gap_uj END) AS modelled_uj,\n" \
@@ -190,20 +203,9 @@ static const char *const migrations[] = {
 
     /* The public views. */
     "DROP VIEW requests;\n"
-    "CREATE VIEW requests AS SELECT\n"
-    "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n"
-    "  tenant, model, route, status, plan, queue_us, compute_us, tokens_in, tokens_out,\n"
-    "  energy_uj, energy_source, settled > 0 AS settled, batch_size, caller_id, started_us,\n"
-    "  tokens_cached, energy_uj - decode_uj AS prefill_uj, decode_uj, audio_us / 1e6 AS audio_seconds,\n"
-    "  coalesce(modelled_uj, energy_uj * (instr(energy_source, 'model') > 0)) AS modelled_uj, simulated_uj,\n"
-    "  CASE settled WHEN 0 THEN iif(run > 0, 'provisional', 'estimated') WHEN 1 THEN 'settled'\n"
-    "    WHEN 2 THEN 'recovered' ELSE 'unanswered' END AS state, run,\n"
-    "  iif(run > 0, reply_uj, energy_uj) AS reply_uj\n"
+    "CREATE VIEW requests AS SELECT\n" REQUEST_COLUMNS "\n"
     "FROM request_rows;\n"
-    "CREATE VIEW request_devices AS SELECT\n"
-    "  id, strftime('%Y-%m-%d %H:%M:%f', started_us / 1000 / 1000.0, 'unixepoch') AS started_at,\n"
-    "  started_us, tenant, model, plan, device, name AS meter, s.source, busy_ns, energy_uj, modelled_uj,\n"
-    "  simulated_uj, settled > 0 AS settled\n"
+    "CREATE VIEW request_devices AS SELECT\n" DEVICE_COLUMNS "\n"
     "FROM request_shares s CROSS JOIN meter_rows USING (meter);\n"
     "CREATE VIEW balance AS SELECT\n"
     "  name AS meter, sequence AS \"window\", meter_uj, requests_uj, idle_uj, server_uj, other_uj,\n"
@@ -221,6 +223,17 @@ static const char *const migrations[] = {
     "  (SELECT host_name FROM meter_rows m WHERE m.run = r.run) AS host\n"
     "FROM run_rows r, ledger l;\n"
     BY_SPAN("minute", "60") BY_SPAN("quarter_hour", "900") BY_SPAN("day", "86400"),
+
+    /* A share may have a fifth number: what another server reported for the layers that it ran. */
+    "DROP VIEW requests;\n"
+    "CREATE VIEW requests AS SELECT\n" REQUEST_COLUMNS ",\n"
+    "  (SELECT coalesce(sum(value ->> 4), 0) FROM json_each(shares)) AS remote_uj\n"
+    "FROM request_rows;\n"
+    "DROP VIEW request_devices;\n"
+    "CREATE VIEW request_devices AS SELECT\n" DEVICE_COLUMNS ",\n"
+    "  (SELECT coalesce(sum(value ->> 4), 0) FROM request_rows r, json_each(r.shares)\n"
+    "   WHERE r.id = s.id AND value ->> 0 = s.meter) AS remote_uj\n"
+    "FROM request_shares s CROSS JOIN meter_rows USING (meter);",
 };
 /* clang-format on */
 

@@ -204,6 +204,18 @@ static void a_file_of_each_earlier_version_is_migrated(void **state) {
     }
 }
 
+static void another_server_s_energy_is_apart_from_our_own(void **state) {
+    book self;
+    open_book(&self, *state, usual);
+    add_request(&self, NOON_US);
+    hg_ledger_close(self.ledger);
+    static const char select[] = "SELECT energy_uj, remote_uj FROM requests;"
+                                 "SELECT energy_uj, remote_uj FROM request_devices ORDER BY 1";
+    expect_rows(self.path.text, select, "10|0;10|0");
+    query(self.path.text, "UPDATE request_rows SET shares = '[[1,1000,10,0],[2,500,0,0,77]]'");
+    expect_rows(self.path.text, select, "10|77;0|77;10|0");
+}
+
 static void an_upgrade_under_a_wrong_clock_prunes_nothing(void **state) {
     scratch_path path = copy_stored(*state, 2);
     server self = {path.text, .retention = {.rows_us = 10 * DAY_US, .totals_us = 10 * DAY_US}};
@@ -230,6 +242,7 @@ int main(void) {
         scratch_test(pruning_takes_slices_and_spares_a_provisional_row),
         scratch_test(a_running_ledger_prunes_by_itself),
         scratch_test(a_file_of_each_earlier_version_is_migrated),
+        scratch_test(another_server_s_energy_is_apart_from_our_own),
         scratch_test(an_upgrade_under_a_wrong_clock_prunes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
