@@ -36,6 +36,14 @@ void hg_utf8_repair(char *text) {
     }
 }
 
+char *hg_utf8_copy(char *out, const char *text, size_t max_bytes) {
+    const size_t length = strnlen(text, max_bytes);
+    memcpy(out, text, length);
+    out[length] = '\0';
+    hg_utf8_repair(out);
+    return out;
+}
+
 void hg_escape_controls(char *out, const char *text) {
     while (*text) {
         const size_t bytes = hg_utf8_printable_bytes(text);

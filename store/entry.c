@@ -25,13 +25,8 @@ static void *reserve(block *space, size_t bytes, size_t alignment) {
 /* A reader may refuse a whole query for one value that is not UTF-8, and callers can send any bytes. */
 static const char *keep_cut(block *space, const char *text, size_t max_bytes) {
     if (!text) return NULL;
-    size_t length = strnlen(text, max_bytes);
-    char *copy = reserve(space, length + 1, 1);
-    if (!copy) return NULL;
-    memcpy(copy, text, length);
-    copy[length] = '\0';
-    hg_utf8_repair(copy);
-    return copy;
+    char *copy = reserve(space, strnlen(text, max_bytes) + 1, 1);
+    return copy ? hg_utf8_copy(copy, text, max_bytes) : NULL;
 }
 
 static const char *keep(block *space, const char *text) { return keep_cut(space, text, HG_ROW_MAX_TEXT_BYTES); }
@@ -40,10 +35,12 @@ static const char *keep_or(block *space, const char *text, const char *absent) {
     return text ? keep(space, text) : absent;
 }
 
+static const char *keep_tenant(block *space, const char *name) { return keep_or(space, name, HG_DEFAULT_TENANT); }
+
 static void fill_row(block *space, hg_entry *entry, const void *source) {
     const hg_ledger_row *row = source;
     if (space->base) memcpy(&entry->row, row, offsetof(hg_ledger_row, shares) + row->share_count * sizeof(hg_share));
-    entry->row.tenant = keep_or(space, row->tenant, HG_DEFAULT_TENANT);
+    entry->row.tenant = keep_tenant(space, row->tenant);
     entry->row.model = keep(space, row->model);
     entry->row.route = keep(space, row->route);
     entry->row.caller_id = keep(space, row->caller_id);
@@ -55,7 +52,7 @@ static hg_settlement keep_settlement(block *space, hg_settlement kept) {
     if (shares && bytes) memcpy(shares, kept.shares, bytes);
     kept.shares = shares;
     kept.id = keep(space, kept.id);
-    kept.tenant = keep_or(space, kept.tenant, HG_DEFAULT_TENANT);
+    kept.tenant = keep_tenant(space, kept.tenant);
     kept.model = keep_or(space, kept.model, "");
     kept.route = keep(space, kept.route);
     kept.plan = keep_or(space, kept.plan, "none");

@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     char id[HG_ROW_ID_BYTES];     /* a version 7 UUID */
     const char *caller_id;        /* the caller's own id for the request, or NULL */
-    const char *tenant;           /* NULL is HG_DEFAULT_TENANT */
+    const char *tenant;           /* a request always has one; the ledger takes NULL for HG_DEFAULT_TENANT */
     const char *route;            /* the route's pattern: "/v2/models/{model}/infer" */
     const char *model;            /* the name asked for, served or not */
     int status;                   /* the reply's HTTP status */

@@ -95,7 +95,6 @@ static const hg_label *model_label(const hg_metrics *metrics, const char *name) 
 
 static const hg_label *tenant_label(hg_metrics *metrics, const char *name) {
     bool has_room = metrics->tenant_count < HG_METRICS_MAX_TENANTS;
-    if (!name) name = HG_DEFAULT_TENANT;
     hg_label *tenant = has_room ? hg_label_make(&metrics->table, name) : hg_label_find(&metrics->table, name);
     if (tenant && has_room && !tenant->is_tenant) {
         tenant->is_tenant = true;

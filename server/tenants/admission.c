@@ -66,8 +66,7 @@ static bool is_indifferent(const hg_tenants *tenants) {
 static bool believe_gateway(admission *self, const char *named) {
     const hg_config *config = &self->tenants->rules->config;
     char name[HG_ROW_MAX_TEXT_BYTES + 1]; /* as the ledger will have it */
-    *(char *)mempcpy(name, named, strnlen(named, HG_ROW_MAX_TEXT_BYTES)) = '\0';
-    hg_utf8_repair(name);
+    hg_utf8_copy(name, named, HG_ROW_MAX_TEXT_BYTES);
     const hg_party *listed = hg_config_find_name(config, name);
     if (listed ? listed->role == HG_ROLE_TENANT
                : config->unknown_tenants == HG_UNKNOWN_DEFAULT || is_indifferent(self->tenants))

@@ -12,11 +12,8 @@ static size_t text_bytes(const char *text) { return (text ? strnlen(text, HG_ROW
 
 static const char *keep_text(const char *text, char **space) {
     if (!text) return NULL;
-    size_t bytes = text_bytes(text);
-    char *copy = memcpy(*space, text, bytes);
-    copy[bytes - 1] = '\0';
-    hg_utf8_repair(copy);
-    *space += bytes;
+    const char *copy = hg_utf8_copy(*space, text, HG_ROW_MAX_TEXT_BYTES);
+    *space += text_bytes(text);
     return copy;
 }
 
@@ -86,13 +83,12 @@ void hg_accounts_end_run(hg_accounts *accounts, hg_run *run) {
 }
 
 static hg_tab *tab_create(const hg_ledger_row *row, size_t meter_count) {
-    const char *tenant = row->tenant ? row->tenant : HG_DEFAULT_TENANT;
     hg_tab *tab = calloc(1, sizeof *tab + meter_count * (sizeof *tab->shares + sizeof *tab->last_entries) +
-                                text_bytes(tenant) + text_bytes(row->model) + text_bytes(row->route));
+                                text_bytes(row->tenant) + text_bytes(row->model) + text_bytes(row->route));
     if (!tab) return NULL;
     tab->last_entries = (size_t *)(tab->shares + meter_count);
     char *space = (char *)(tab->last_entries + meter_count);
-    tab->tenant = keep_text(tenant, &space);
+    tab->tenant = keep_text(row->tenant, &space);
     tab->model = keep_text(row->model, &space);
     tab->route = keep_text(row->route, &space);
     memcpy(tab->id, row->id, sizeof tab->id);

@@ -80,8 +80,9 @@ hg_ledger_row metered(const char *tenant, int64_t started_us, int64_t energy_uj)
 }
 
 void settle(book *self, const hg_ledger_row *row) {
-    hg_settlement settlement = {row->id, row->tenant,    row->model, row->route, row->plan,  row->started_us,
-                                true,    row->energy_uj, 0,          1,          row->shares};
+    hg_settlement settlement = {
+        row->id,        row->tenant, row->model, row->route,           row->plan, row->started_us, true,
+        row->energy_uj, 0,           1,          .shares = row->shares};
     hg_layer_share layer = {row->model, row->plan, "fc", "f32", 1000, row->energy_uj};
     hg_meter_window window = {CPU, row->started_us, 1000000, row->energy_uj + 1000, row->energy_uj, .idle_uj = 1000};
     hg_ledger_close_window(self->ledger, &(hg_closing){window, 1, 1, &settlement, &layer});

@@ -31,7 +31,8 @@ static void close_window(book *self, size_t meter, int second, hg_settlement set
 }
 
 static hg_settlement chat(const char *id, bool is_final, int64_t window_uj, size_t count, const hg_share *shares) {
-    return (hg_settlement){id, "ada", "llama", "/chat", "p1", NOON_US, is_final, window_uj, 30, count, shares};
+    return (hg_settlement){id,        "ada", "llama", "/chat",         "p1", NOON_US, is_final,
+                           window_uj, 30,    count,   .shares = shares};
 }
 
 static void append_chat(book *self, const char *id) {
@@ -148,7 +149,8 @@ static void a_crowded_window_is_settled_in_slices_that_a_crash_cannot_lose(void 
     sqlite3 *other = lock_for_writing(self.path.text); /* or all slices might pass before the last row */
     for (int i = 0; i < CROWD; i++) {
         append(&self, rows[i] = metered("ada", NOON_US + i, 50));
-        settlements[i] = (hg_settlement){rows[i].id, "ada", "bert", NULL, "exact", NOON_US + i, true, 3, 0, 1, &share};
+        settlements[i] =
+            (hg_settlement){rows[i].id, "ada", "bert", NULL, "exact", NOON_US + i, true, 3, 0, 1, .shares = &share};
     }
     hg_layer_share layer = {"bert", "exact", "fc", "f32", 1, 2100};
     hg_ledger_close_window(self.ledger,
@@ -253,8 +255,8 @@ static void close_random_window(traffic *self) {
             energy_uj += each->charged[meter].energy_uj;
         }
         settlements[closing.settlement_count++] =
-            (hg_settlement){each->row.id, each->tenant, each->row.model, NULL,  "p", each->row.started_us,
-                            is_final,     window_uj,    energy_uj / 2,   count, kept};
+            (hg_settlement){each->row.id, each->tenant, each->row.model, NULL,  "p",           each->row.started_us,
+                            is_final,     window_uj,    energy_uj / 2,   count, .shares = kept};
         window->requests_uj += window_uj;
         each->is_live = !is_final;
     }

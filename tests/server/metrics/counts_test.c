@@ -44,7 +44,8 @@ static void count(fixture *self, const char *tenant, const char *model, int stat
 
 static void requests_are_counted_with_their_tokens_and_audio(void **state) {
     fixture *self = *state;
-    hg_ledger_row row = {.model = "net", .route = "/v1/x", .status = 200, .batch_size = 1, .audio_us = 1500001};
+    hg_ledger_row row = {
+        .tenant = "default", .model = "net", .route = "/v1/x", .status = 200, .batch_size = 1, .audio_us = 1500001};
     row.tokens_in = 40, row.tokens_cached = 32, row.tokens_out = 5;
     for (int i = 0; i < 3; i++) hg_metrics_count_request(self->metrics, &row, 9, 2);
     count(self, "acme", "net", 503);
@@ -67,7 +68,8 @@ static void each_bucket_counts_all_up_to_its_bound(void **state) {
     fixture *self = *state;
     expect_sample(print(self), "helmgemm_request_duration_seconds_count{model=\"net\"}", 0);
     for (size_t i = 0; i < HG_COUNT(times_us); i++)
-        hg_metrics_count_request(self->metrics, &(hg_ledger_row){.model = "net", .status = 200}, times_us[i], -1);
+        hg_metrics_count_request(self->metrics, &(hg_ledger_row){.tenant = "default", .model = "net", .status = 200},
+                                 times_us[i], -1);
     const char *text = print(self);
     double bound = 0;
     for (const char *line = text; (line = strstr(line, bucket)); line++) {
@@ -86,7 +88,7 @@ static void each_bucket_counts_all_up_to_its_bound(void **state) {
 static void joules_follow_the_windows_and_a_gap_is_modelled(void **state) {
     fixture *self = *state;
     const hg_settlement settlements[] = {{.tenant = "acme", .model = "net", .window_uj = 1000001},
-                                         {.model = "net", .window_uj = 7},
+                                         {.tenant = "default", .model = "net", .window_uj = 7},
                                          {.tenant = "acme", .model = "net", .window_uj = 2}};
     hg_closing closing = {
         {.duration_us = 1250000, .requests_uj = 1000010, .idle_uj = 30, .server_uj = 400, .other_uj = 5000},

@@ -75,7 +75,7 @@ const char *plan_of(rig *self, const char *input, const char *budget, const char
     static char plan[HG_ROW_PLAN_BYTES];
     call *each = rig_prepare(self, input);
     each->request.budget_text = budget;
-    each->request.row.tenant = tenant;
+    if (tenant) each->request.row.tenant = tenant;
     hg_error err;
     expect_ok(rig_try_submit(each, rig_model(self, NULL)->name, &err), &err);
     call_wait(each);

@@ -49,9 +49,17 @@ void test_ledger_close_window(hg_ledger *ledger, hg_meter_window window, const h
     for (size_t i = 0; row && i < row->share_count; i++) {
         if (row->shares[i].meter != window.meter) continue;
         window.requests_uj = row->shares[i].energy_uj;
-        settlement =
-            (hg_settlement){row->id,  row->tenant,        row->model,     row->route,       row->plan,  row->started_us,
-                            is_final, window.requests_uj, row->decode_uj, row->share_count, row->shares};
+        settlement = (hg_settlement){row->id,
+                                     row->tenant,
+                                     row->model,
+                                     row->route,
+                                     row->plan,
+                                     row->started_us,
+                                     is_final,
+                                     window.requests_uj,
+                                     row->decode_uj,
+                                     row->share_count,
+                                     .shares = row->shares};
         layer = (hg_layer_share){
             row->model,        row->plan, window.requests_uj % 2 ? "odd" : "even", "f32", row->shares[i].busy_ns,
             window.requests_uj};
