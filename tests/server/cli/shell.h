@@ -11,10 +11,12 @@ typedef struct {
     char text[8192];
 } output;
 
-static inline output run(const test_program *program, const char *arguments, int exit_status) {
+/* `wrapper` is a command that runs another, or empty. */
+static inline output run_under(const test_program *program, const char *wrapper, const char *arguments,
+                               int exit_status) {
     char command[2 * PATH_MAX];
-    snprintf(command, sizeof command, "cd '%s' && exec 2>&1 && XDG_STATE_HOME=\"$PWD/state\" exec '%s' %s",
-             program->folder, PROGRAM, arguments);
+    snprintf(command, sizeof command, "cd '%s' && exec 2>&1 && XDG_STATE_HOME=\"$PWD/state\" exec %s '%s' %s",
+             program->folder, wrapper, PROGRAM, arguments);
     FILE *pipe = popen(command, "re");
     assert_non_null(pipe);
     output out;
@@ -23,6 +25,10 @@ static inline output run(const test_program *program, const char *arguments, int
     if (!WIFEXITED(ending) || WEXITSTATUS(ending) != exit_status)
         fail_msg("`%s` ended with %#x:\n%s", arguments, ending, out.text);
     return out;
+}
+
+static inline output run(const test_program *program, const char *arguments, int exit_status) {
+    return run_under(program, "", arguments, exit_status);
 }
 
 /* An extended regular expression, in which ^ and $ match at each line. */

@@ -1,0 +1,6 @@
+hg_test(tenants_config SOURCES config_test.c LINKS hg_server hg_test_support)
+target_compile_definitions(test_tenants_config PRIVATE MANUAL="${CMAKE_SOURCE_DIR}/docs/tenants.md")
+hg_test(tenants_admission SOURCES admission_test.c LINKS hg_server hg_test_book)
+if(TARGET hg_test_program)
+    hg_test(serve_tenants SOURCES serve_test.c LINKS hg_test_program hg_test_replies)
+endif()
