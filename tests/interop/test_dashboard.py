@@ -14,7 +14,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from traffic import HOSTILE, LAYERS, ask, complete, infer, serving_tiny_models, wait_for
+from traffic import HOSTILE, LAYERS, ask, complete, infer, serving_tiny_models, wait_for, write_config
 
 NO_NETWORK = [
     "--disable-background-networking",
@@ -281,6 +281,19 @@ def test_it_fits_a_phone_and_is_legible_in_light_and_dark(browser, base):
             for selector in [".value", ".hint", ".status", ".status.failed"]:
                 low, high = sorted([card, luminance(selector, "color")])
                 assert (high + 0.05) / (low + 0.05) >= 4.5, (scheme, selector)
+
+
+def test_an_operator_gives_the_key_as_a_password(browser, tmp_path):
+    keys = write_config(tmp_path / "tenants.ini", {"tenant acme": "", "operator watcher": ""})
+    with serving_tiny_models(tmp_path, "--config", tmp_path / "tenants.ini") as where:
+        assert infer(where, "acme") == 200
+        credentials = {"username": "me", "password": keys["operator watcher"]}
+        with visiting(browser, f"http://{where}/", http_credentials=credentials) as page:
+            expect(page.locator("#requests tbody tr")).to_have_count(1)
+        with browser.new_context() as context:
+            page = context.new_page()
+            page.goto(f"http://me:{keys['operator watcher']}@{where}/")
+            expect(page.locator("#requests tbody tr")).to_have_count(1)
 
 
 def test_it_works_under_a_gateway_s_prefix(browser, base):

@@ -41,6 +41,17 @@ def serving_tiny_models(folder, *options):
         yield address
 
 
+def write_config(path, sections):
+    """Gives each section, besides its settings, a new key, and returns those."""
+    keys, text = {}, ""
+    for heading, settings in sections.items():
+        made = subprocess.run([os.environ["HELMGEMM"], "key", "new"], capture_output=True, text=True, check=True)
+        keys[heading], line = made.stdout.splitlines()
+        text += f"[{heading}]\n{line}\n{settings}\n"
+    path.write_text(text + "[end]\n")
+    return keys
+
+
 def ask(address, path, body=None, tenant=None):
     """Gives the status and the body."""
     connection = HTTPConnection(address, timeout=60)

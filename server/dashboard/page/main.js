@@ -37,7 +37,9 @@ const zoom = (since, until) => change({ since: `@${Math.floor(since / 1e3)}`, un
 /** Gives the reply, or an Error in its place. */
 async function get(path, fields, signal) {
   try {
-    const response = await fetch(`api/${path}?${toQuery(fields)}`, { signal, cache: 'no-store' });
+    // Not the page's own address, in which fetch would refuse a password.
+    const address = new URL(`api/${path}?${toQuery(fields)}`, location.origin + location.pathname);
+    const response = await fetch(address, { signal, cache: 'no-store' });
     const reply = await response.json().catch(() => null);
     if (response.ok && reply) return reply;
     return reply?.error ? new Error(reply.error) : new Unreachable(`it answered with status ${response.status}`);

@@ -302,6 +302,35 @@ static void a_reload_keeps_callers_and_counts(void **state) {
     expect_wait("insufficient_quota", 30 * 86400 + 12 * 3600, true);
 }
 
+/* In the L2 measure, high is under 0.05, which is balanced, and economy is over 0.1. */
+static void a_budget_is_tightened_but_never_loosened_against_a_request(void **state) {
+    (void)state;
+    static const char *const cases[][4] = {
+        /* the tenant's settings, the request's budget, the model's, and the outcome */
+        {"budget = high", NULL, "economy", "high"},
+        {"budget = high", "economy", "exact", "economy"},
+        {"max_budget = balanced", "economy", "exact", "balanced"},
+        {"max_budget = balanced", "0.04", "exact", "0.04"},
+        {"max_budget = 0.1", NULL, "economy", "0.1"},
+        {"max_budget = exact", NULL, "high", "exact"},
+        {"min_budget = balanced", NULL, "exact", "balanced"},
+        {"min_budget = balanced", "0.05", "exact", "0.05"},
+        {"min_budget = balanced", "high", "economy", "refused"},
+    };
+    for (size_t i = 0; i < HG_COUNT(cases); i++) {
+        char sections[256];
+        snprintf(sections, sizeof sections, ADA "%s\n", cases[i][0]);
+        start(sections);
+        hg_request request = begin();
+        hg_error err;
+        expect_ok(hg_budget_parse(cases[i][1] ? cases[i][1] : cases[i][2], &request.budget, &err), &err);
+        const hg_status status =
+            hg_budget_range_apply(request.budgets, HG_MEASURE_L2, cases[i][1], &request.budget, &err);
+        assert_string_equal(status == HG_OK ? hg_budget_format(request.budget).text : "refused", cases[i][3]);
+        hg_caller_release(request.caller);
+    }
+}
+
 static void a_tenant_has_few_reports_at_once(void **state) {
     (void)state;
     start(ADA);
@@ -367,6 +396,7 @@ int main(void) {
         SITE_TEST(joules_are_reserved_charged_and_corrected),
         SITE_TEST(however_requests_interleave_the_quota_is_used_up_and_barely_passed),
         SITE_TEST(a_reload_keeps_callers_and_counts),
+        SITE_TEST(a_budget_is_tightened_but_never_loosened_against_a_request),
         SITE_TEST(a_tenant_has_few_reports_at_once),
         SITE_TEST(each_period_s_use_comes_back_from_the_ledger),
     };
