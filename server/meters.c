@@ -185,6 +185,7 @@ static void describe_meter(hg_meters *meters, size_t index, hg_device *device) {
         (hg_meter_identity){meters->host.id, meters->host.name, each->name, device->name, meter->source};
     meters->tariffs[index] =
         (hg_tariff){meter->idle_watts, meter->busy_watts, .max_busy_watts = device->is_host ? 0 : meter->busy_watts};
+    if (device->is_remote) meters->tariffs[index] = (hg_tariff){.remote_watts = meter->remote_watts};
 }
 
 static void describe_meters(hg_meters *meters, const hg_device_list *devices, const hg_meter_options *options) {
@@ -192,8 +193,8 @@ static void describe_meters(hg_meters *meters, const hg_device_list *devices, co
     for (size_t i = 0; i < devices->count; i++) describe_meter(meters, i, devices->devices[i]);
     for (const hg_idle_watts *idle = options->idle; idle < options->idle + options->idle_count; idle++) {
         size_t index = hg_device_index(devices, idle->device);
-        if (index == devices->count) {
-            hg_log(HG_LOG_WARNING, "--idle-watts names %s, which is not open", idle->device);
+        if (index == devices->count || devices->devices[index]->is_remote) {
+            hg_log(HG_LOG_WARNING, "--idle-watts names %s, which is not open on this machine", idle->device);
             continue;
         }
         meters->tariffs[index].idle_watts = idle->watts;

@@ -6,7 +6,7 @@
 #include "store/accounts/dealer.h"
 
 enum { STATUS_NONE = 0, STATUS_OK = 200, STATUS_NOT_FOUND = 404 };
-enum { MINUTE_S = 60, US_PER_S = 1000000, SHARE_TEXT_BYTES = 4 * 21 + 3 };
+enum { MINUTE_S = 60, US_PER_S = 1000000, SHARE_TEXT_BYTES = 5 * 21 + 3 };
 
 #define ADD(column) #column " = " #column " + excluded." #column
 #define AT_EACH_SPAN "SELECT span_s, ?1 / span_s * span_s, "
@@ -104,6 +104,7 @@ static void work_out(const hg_books *books, const hg_share *shares, size_t count
         const int64_t numbers[] = {part.meter, shares[i].busy_ns, part.energy_uj, part.modelled_uj};
         if (i) *text++ = ',';
         for (size_t n = 0; n < HG_COUNT(numbers); n++) text = add_number(text, n ? ',' : '[', numbers[n]);
+        if (shares[i].remote_uj) text = add_number(text, ',', shares[i].remote_uj);
         *text++ = ']';
     }
     stpcpy(text, "]");

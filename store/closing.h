@@ -8,18 +8,22 @@
 
 #define HG_SOURCE_MODEL "model"         /* no counter stands behind the figure */
 #define HG_SOURCE_SIMULATED "simulated" /* no hardware does either */
+#define HG_SOURCE_REMOTE "remote"       /* the figure is zero, for the energy is in another server's ledger */
 
 /* Two servers that read the same hardware give the same `host_id` and `name`. */
 typedef struct {
     const char *host_id, *host_name;
     const char *name;   /* unique on its host: "rapl", "nvml:GPU-5f0c…", "model:cpu" */
     const char *device; /* "cpu", "cuda:0" */
-    const char *source; /* "rapl", "nvml", "hwmon", HG_SOURCE_MODEL or HG_SOURCE_SIMULATED */
+    const char *source; /* "rapl", "nvml", "hwmon", or one of those above */
 } hg_meter_identity;
 
-static inline bool hg_meter_has_counter(const hg_meter_identity *meter) {
-    return strcmp(meter->source, HG_SOURCE_MODEL) != 0 && strcmp(meter->source, HG_SOURCE_SIMULATED) != 0;
+static inline bool hg_source_is_counter(const char *source) {
+    return strcmp(source, HG_SOURCE_MODEL) != 0 && strcmp(source, HG_SOURCE_SIMULATED) != 0 &&
+           strcmp(source, HG_SOURCE_REMOTE) != 0;
 }
+
+static inline bool hg_meter_has_counter(const hg_meter_identity *meter) { return hg_source_is_counter(meter->source); }
 
 /* meter_uj = requests_uj + idle_uj + server_uj + other_uj, and none is negative. A meter's windows follow one another
  * with nothing between them, though `started_us` jumps when the clock does. */

@@ -23,6 +23,7 @@ typedef struct {
     size_t meter; /* an index into the ledger's meters */
     int64_t busy_ns, energy_uj;
     int64_t modelled_uj; /* the part of `energy_uj` that has the source "model"; the rest has the meter's */
+    int64_t remote_uj;   /* what another server drew for it. That one's ledger has it, so `energy_uj` does not */
 } hg_share;
 
 typedef struct {

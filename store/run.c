@@ -37,9 +37,10 @@ static const char *keep(leftovers *left, sqlite3_stmt *row, int column) {
 static void read_shares(leftovers *left, size_t index, const char *replied, const char *charged) {
     static const char select[] =
         "SELECT meter - ?3, sum(busy * was_charged), sum(energy * was_charged), sum(modelled * was_charged),"
-        " sum(busy * NOT was_charged), sum(energy * NOT was_charged)"
+        " sum(busy * NOT was_charged), sum(energy * NOT was_charged), max(remote)"
         " FROM (SELECT value ->> 0 AS meter, value ->> 1 AS busy, value ->> 2 AS energy, value ->> 3 AS modelled,"
-        " was_charged FROM (SELECT ?1 AS shares, 0 AS was_charged UNION ALL SELECT ?2, 1), json_each(shares))"
+        " value ->> 4 AS remote, was_charged"
+        " FROM (SELECT ?1 AS shares, 0 AS was_charged UNION ALL SELECT ?2, 1), json_each(shares))"
         " WHERE meter - ?3 BETWEEN 0 AND ?4 - 1 GROUP BY 1";
     const hg_books_run *run = &left->books->run;
     hg_settlement *request = &left->requests[index];
@@ -49,13 +50,14 @@ static void read_shares(leftovers *left, size_t index, const char *replied, cons
         hg_sql_bind(left->books->sql, select, "ttii", replied, charged, run->first_meter, (int64_t)run->meter_count);
     while (shares && hg_sql_step(left->books->sql, row)) {
         hg_share share = {sqlite3_column_int(row, 0), sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2),
-                          sqlite3_column_int64(row, 3)};
+                          sqlite3_column_int64(row, 3), sqlite3_column_int64(row, 6)};
         int64_t busy_ns = sqlite3_column_int64(row, 4), more_ns = busy_ns - share.busy_ns;
         if (more_ns > 0) {
             int64_t more_uj = (int64_t)(sqlite3_column_double(row, 5) * ((double)more_ns / (double)busy_ns));
             left->unbooked_ns[index * run->meter_count + share.meter] = more_ns;
             left->unbooked_uj[index * run->meter_count + share.meter] = more_uj;
-            share = (hg_share){share.meter, busy_ns, share.energy_uj + more_uj, share.modelled_uj + more_uj};
+            share = (hg_share){share.meter, busy_ns, share.energy_uj + more_uj, share.modelled_uj + more_uj,
+                               share.remote_uj};
         }
         shares[request->share_count++] = share;
     }

@@ -95,6 +95,9 @@ void hg_api_add_energy_headers(hg_http_exchange *exchange, const hg_ledger_row *
     hg_http_add_header(exchange, "Helmgemm-Energy-Joules", "%" PRId64 ".%06" PRId64, row->energy_uj / 1000000,
                        row->energy_uj % 1000000);
     hg_http_add_header(exchange, "Helmgemm-Energy-Source", "%s", row->energy_source);
+    int64_t remote_uj = 0;
+    for (size_t i = 0; i < row->share_count; i++) remote_uj += row->shares[i].remote_uj;
+    if (remote_uj) hg_http_add_header(exchange, "Helmgemm-Remote-Joules", "%.6f", (double)remote_uj / 1e6);
 }
 
 const char *hg_api_list_models(hg_http_exchange *exchange, const char *problem) {

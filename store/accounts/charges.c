@@ -149,6 +149,18 @@ static void add_provisional(const hg_accounts *accounts, const hg_charge *charge
     row->decode_uj += llround(charge->decode_share * (double)energy_uj);
 }
 
+/* It is as the far server told it, and no window changes it. */
+static void add_remote(const hg_accounts *accounts, const hg_charge *charge, hg_tab *tab, size_t meter) {
+    const double watts = *accounts->accounts[meter].tariff.remote_watts;
+    const int64_t remote_uj = llround(watts * (double)charge->busy_ns[meter] / 1000);
+    hg_ledger_row *row = charge->row;
+    hg_sources_add(row->energy_source, HG_SOURCE_REMOTE);
+    hg_share *share = hg_share_of(row->shares, &row->share_count, meter);
+    share->busy_ns += (int64_t)charge->busy_ns[meter];
+    share->remote_uj += remote_uj;
+    hg_share_of(tab->shares, &tab->share_count, meter)->remote_uj += remote_uj;
+}
+
 static bool has_any_time(const hg_charge *charge, size_t meter_count) {
     for (size_t meter = 0; meter < meter_count; meter++)
         if (charge->busy_ns[meter]) return true;
@@ -171,7 +183,10 @@ void hg_accounts_charge(hg_accounts *accounts, const hg_run *run, const hg_charg
         enter(account, run, tab, charge, meter);
         if (had_room && account->open->entry_count >= CROWD && accounts->options.is_crowded)
             sem_post(accounts->options.is_crowded);
-        if (tab) add_provisional(accounts, charge, meter);
+        if (tab && account->tariff.remote_watts)
+            add_remote(accounts, charge, tab, meter);
+        else if (tab)
+            add_provisional(accounts, charge, meter);
     }
     if (tab) tab->estimated_uj = charge->row->energy_uj;
     pthread_mutex_unlock(&accounts->mutex);

@@ -18,6 +18,8 @@ typedef struct {
     bool is_metered;                           /* `busy_watts` comes from readings */
     double recent_joules, recent_busy_seconds; /* above idle, in the busy windows; older ones fade */
     bool was_quiet, has_seen_rest;
+
+    const _Atomic double *remote_watts; /* of a remote device, whose other watts are zero; or NULL */
 } hg_tariff;
 
 /* The time between two readings, and for whom the hardware worked in it. */

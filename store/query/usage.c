@@ -18,7 +18,8 @@ static const size_t counts[] = {
     offsetof(hg_usage, decode_uj),     offsetof(hg_usage, audio_uj),
 };
 
-static const char *const source_names[] = {HG_SOURCE_MODEL, "rapl", "nvml", "hwmon", HG_SOURCE_SIMULATED};
+static const char *const source_names[] = {HG_SOURCE_MODEL,     "rapl",          "nvml", "hwmon",
+                                           HG_SOURCE_SIMULATED, HG_SOURCE_REMOTE};
 
 static int64_t *count_at(const hg_usage *usage, size_t index) { return (int64_t *)((char *)usage + counts[index]); }
 

@@ -61,7 +61,7 @@ static hg_status add_meter(hg_fleet_meters *meters, const hg_member *member, sql
         const size_t count = meters->meters.count;
         HG_TRY(hg_groups_add(&meters->meters, &key, &same->meter, err));
         if (meters->meters.count > count) same->meter->index = count;
-        same->is_counter = strcmp(source, HG_SOURCE_MODEL) != 0 && strcmp(source, HG_SOURCE_SIMULATED) != 0;
+        same->is_counter = hg_source_is_counter(source);
         same->stretches = (hg_text){.arena = meters->meters.arena, .err = err};
     }
     meters->has_shared |= same->member && same->member != member;

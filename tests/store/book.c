@@ -73,7 +73,7 @@ hg_ledger_row metered(const char *tenant, int64_t started_us, int64_t energy_uj)
                          .energy_uj = energy_uj,
                          .energy_source = "rapl",
                          .share_count = 1,
-                         .shares = {{CPU, 1000, energy_uj, 0}}};
+                         .shares = {{CPU, 1000, energy_uj, 0, 0}}};
     snprintf(row.id, sizeof row.id, "%08x-%04x-7%03x", (uint32_t)(started_us / 1000 >> 16),
              (uint16_t)(started_us / 1000), (uint16_t)(started_us % 1000));
     return row;

@@ -50,7 +50,7 @@ static void append_chat(book *self, const char *id) {
                          .decode_uj = 300,
                          .energy_source = "rapl+simulated",
                          .share_count = 2,
-                         .shares = {{CPU, 40, 400, 0}, {FPGA, 10, 200, 0}}};
+                         .shares = {{CPU, 40, 400, 0, 0}, {FPGA, 10, 200, 0, 0}}};
     snprintf(row.id, sizeof row.id, "%s", id);
     append_and_wait(self, row);
 }
@@ -61,7 +61,7 @@ static void a_row_is_provisional_until_its_last_window_closes(void **state) {
     book self;
     open_book(&self, *state, usual);
     append_chat(&self, "a");
-    const hg_share shares[] = {{CPU, 40, 100, 25}, {FPGA, 10, 50, 0}};
+    const hg_share shares[] = {{CPU, 40, 100, 25, 0}, {FPGA, 10, 50, 0, 0}};
     close_window(&self, CPU, 0, chat("a", false, 100, 1, shares));
     flush(&self);
     expect_rows(self.path.text, sql, "provisional|0|600|rapl+simulated|0|200|300;1|9|600");
@@ -82,8 +82,8 @@ static void a_row_is_provisional_until_its_last_window_closes(void **state) {
 static void a_crash_keeps_what_was_charged_and_prices_the_rest_as_the_reply_did(void **state) {
     book self;
     open_book(&self, *state, usual);
-    close_window(&self, CPU, 0, chat("answered", false, 70, 1, &(hg_share){CPU, 30, 70, 0}));
-    close_window(&self, CARD, 0, chat("cut off", false, 11, 1, &(hg_share){CARD, 5, 11, 0}));
+    close_window(&self, CPU, 0, chat("answered", false, 70, 1, &(hg_share){CPU, 30, 70, 0, 0}));
+    close_window(&self, CARD, 0, chat("cut off", false, 11, 1, &(hg_share){CARD, 5, 11, 0, 0}));
     hg_ledger_close_window(self.ledger, &(hg_closing){.window = {FPGA, NOON_US - 1, .duration_us = 1}});
     append_chat(&self, "answered");
     scratch_path path = crash_and_restart(&self, *state);
@@ -143,7 +143,7 @@ static void a_crowded_window_is_settled_in_slices_that_a_crash_cannot_lose(void 
     enum { CROWD = 700 };
     static hg_ledger_row rows[CROWD];
     static hg_settlement settlements[CROWD];
-    const hg_share share = {CPU, 1000, 3, 0};
+    const hg_share share = {CPU, 1000, 3, 0, 0};
     book self, next;
     open_book(&self, *state, usual);
     sqlite3 *other = lock_for_writing(self.path.text); /* or all slices might pass before the last row */
@@ -222,7 +222,7 @@ static void advance_flight(traffic *self, flight *each) {
     }
     for (size_t meter = 0; meter < METER_COUNT; meter++) {
         int64_t busy_ns = each->unbooked_ns[meter] + each->charged[meter].busy_ns;
-        if (busy_ns) row->shares[row->share_count++] = (hg_share){meter, busy_ns, 3 * busy_ns, 0};
+        if (busy_ns) row->shares[row->share_count++] = (hg_share){meter, busy_ns, 3 * busy_ns, 0, 0};
         row->energy_uj += 3 * busy_ns;
     }
     row->decode_uj = row->energy_uj / 3;
@@ -242,7 +242,7 @@ static void close_random_window(traffic *self) {
         int64_t busy_ns = each->unbooked_ns[window->meter], window_uj = busy_ns * below(self, 5);
         hg_share *share = &each->charged[window->meter];
         *share = (hg_share){window->meter, share->busy_ns + busy_ns, share->energy_uj + window_uj,
-                            share->modelled_uj + window->is_gap * window_uj};
+                            share->modelled_uj + window->is_gap * window_uj, 0};
         each->unbooked_ns[window->meter] = 0;
         bool is_final =
             each->is_answered && !(each->unbooked_ns[CPU] + each->unbooked_ns[CARD] + each->unbooked_ns[FPGA]);

@@ -106,7 +106,7 @@ static hg_ledger_row make_row(uint64_t *state) {
     for (size_t meter = 0, used = 1 + test_below(state, 7); meter < TEST_METER_COUNT; meter++) {
         const int64_t energy_uj = 1 + test_below(state, 5000000);
         if (used >> meter & 1)
-            row.shares[row.share_count++] = (hg_share){meter, 1000, energy_uj, (meter == TEST_GPU) * energy_uj};
+            row.shares[row.share_count++] = (hg_share){meter, 1000, energy_uj, (meter == TEST_GPU) * energy_uj, 0};
     }
     return row;
 }

@@ -219,7 +219,7 @@ static void pruned_ends_are_rounded_outwards_and_say_so(void **state) {
 static void add_request(hg_ledger *ledger, hg_ledger_row row, const char *plan, int64_t energy_uj) {
     snprintf(row.plan, sizeof row.plan, "%s", plan);
     row.status = 200, row.batch_size = 1, row.has_tokens = row.tokens_in, row.share_count = 1;
-    row.shares[0] = (hg_share){TEST_CPU, 1, energy_uj, 0};
+    row.shares[0] = (hg_share){TEST_CPU, 1, energy_uj, 0, 0};
     row.started_us = TEST_EPOCH_US + (strstr(plan, "f32") ? 0 : 2 * HG_DAY_US);
     test_ledger_append(ledger, &row);
     test_ledger_close_window(ledger, (hg_meter_window){TEST_CPU, row.started_us, .duration_us = 1}, &row, true);
