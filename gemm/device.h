@@ -81,6 +81,8 @@ static inline bool hg_device_has(const hg_device *device, hg_precision precision
     return device->precisions >> precision & 1;
 }
 
+static inline uint64_t hg_device_absences(const hg_device *device) { return device->is_remote ? *device->absences : 0; }
+
 /* What a run-time module exports under the name HG_MODULE_ENTRY. It opens up to `capacity` devices, and fails if
  * there is none. Even when it succeeds, `err` says why any is absent, and is otherwise empty. */
 #define HG_MODULE_ENTRY "hg_module_open"

@@ -94,14 +94,50 @@ static hg_status hold_layer(hg_engine *engine, hg_statics *statics, const hg_nod
     return HG_OK;
 }
 
+static hg_status time_team(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_team *team, hg_error *err) {
+    hg_weights weights;
+    engine->has_read = true;
+    HG_TRY(read_weights(statics, node, true, &weights, err));
+    double cpu_threads = 1, threads;
+    for (size_t i = 0; i < engine->devices.count; i++) {
+        if (!team->packed[i]) continue;
+        HG_TRY(hg_paces_find(engine->model->paces, engine->devices.devices[i], &weights, team->packed[i],
+                             engine->arena.budget, &team->paces[i], i == CPU ? &cpu_threads : &threads, err));
+        team->paces[i].host_row_ns /= cpu_threads;
+    }
+    return HG_OK;
+}
+
+/* A helper that cannot take the layer is left out. */
+static hg_status add_helpers(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_error *err) {
+    hg_shared_layer *shared = engine->shared[node->layer] = hg_arena_array(&engine->arena, 1, sizeof *shared, err);
+    if (!shared) return HG_NO_MEMORY;
+    shared->team.packed[CPU] = engine->packed[node->layer];
+    for (size_t i = CPU + 1; i < engine->devices.count; i++) {
+        bool is_declined = false;
+        if (!(engine->plan.helpers[node->layer] >> i & 1) ||
+            !hg_device_has(engine->devices.devices[i], engine->plan.layers[node->layer].precision))
+            continue;
+        const hg_status status = hold_layer(engine, statics, node, i, &shared->held[i], &is_declined, err);
+        if (is_declined) continue;
+        HG_TRY(status);
+        shared->team.packed[i] = shared->held[i]->data;
+    }
+    const hg_status status = time_team(engine, statics, node, &shared->team, err);
+    hg_statics_clear(statics);
+    return status == HG_OK ? HG_OK : hg_context(err, status, "timing layer %s", node->name);
+}
+
 static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_error *err) {
     bool is_declined = false;
     size_t *device = &engine->plan.layers[node->layer].device;
     hg_holding **held = &engine->held[node->layer];
     hg_status status = hold_layer(engine, statics, node, *device, held, &is_declined, err);
     if (is_declined) status = hold_layer(engine, statics, node, *device = CPU, held, &is_declined, err);
-    if (status == HG_OK) engine->packed[node->layer] = (*held)->data;
-    return status;
+    HG_TRY(status);
+    engine->packed[node->layer] = (*held)->data;
+    const bool has_helpers = *device == CPU && hg_plan_helpers(&engine->plan, HG_PHASE_PREFILL, node->layer);
+    return has_helpers ? add_helpers(engine, statics, node, err) : HG_OK;
 }
 
 /* Has the table looked up in a layer's packed weights, if they are the same numbers and their device can. If that runs
@@ -215,11 +251,12 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     HG_TRY(hg_statics_init(statics, &model->graph, err));
     HG_TRY(hg_plan_copy(plan, model->layer_count, arena, &engine->plan, err));
     engine->packed = hg_arena_array(arena, model->layer_count, sizeof *engine->packed, err);
+    engine->shared = hg_arena_array(arena, model->layer_count, sizeof(hg_shared_layer *), err);
     engine->resident_count = hg_max(model->graph.value_count, model->recognised.value_count);
     engine->residents = hg_arena_array(arena, engine->resident_count, sizeof *engine->residents, err);
     engine->tied = hg_arena_array(arena, engine->resident_count, sizeof *engine->tied, err);
     engine->held = hg_arena_array(arena, model->layer_count + engine->resident_count, sizeof(hg_holding *), err);
-    if (!engine->packed || !engine->residents || !engine->tied || !engine->held) return HG_NO_MEMORY;
+    if (!engine->packed || !engine->shared || !engine->residents || !engine->tied || !engine->held) return HG_NO_MEMORY;
     for (const hg_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++)
         if (node->stays_f32 && node->layer >= 0) engine->plan.layers[node->layer].precision = HG_PRECISION_F32;
     HG_TRY(pack_layers(engine, statics, err));
@@ -250,6 +287,9 @@ static void destroy_phase(hg_engine *engine) {
     if (!engine) return;
     for (size_t i = 0; engine->held && i < engine->model->layer_count + engine->resident_count; i++)
         hg_holdings_leave(engine->model->holdings, engine->held[i]);
+    for (size_t i = 0; engine->shared && i < engine->model->layer_count; i++)
+        for (size_t device = 0; engine->shared[i] && device < engine->devices.count; device++)
+            hg_holdings_leave(engine->model->holdings, engine->shared[i]->held[device]);
     hg_arena_fini(&engine->arena);
     free(engine);
 }

@@ -32,7 +32,9 @@ static hg_status list_layers(hg_model *model, hg_error *err) {
     hg_graph *graph = &model->graph;
     model->layers = hg_arena_array(&graph->arena, model->layer_count, sizeof *model->layers, err);
     model->holdings = hg_arena_array(&graph->arena, 1, sizeof *model->holdings, err);
-    if (!model->layers || !model->holdings) return HG_NO_MEMORY;
+    model->paces = hg_arena_array(&graph->arena, 1, sizeof *model->paces, err);
+    if (!model->layers || !model->holdings || !model->paces) return HG_NO_MEMORY;
+    pthread_mutex_init(&model->paces->lock, NULL);
     pthread_mutex_init(&model->holdings->lock, NULL);
     for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (node->layer < 0) continue;
@@ -107,6 +109,7 @@ hg_status hg_model_load(const char *path, hg_memory_budget *budget, hg_model **o
 
 void hg_model_destroy(hg_model *model) {
     if (!model) return;
+    if (model->paces) hg_paces_fini(model->paces);
     hg_graph_fini(&model->recognised);
     hg_graph_fini(&model->graph);
     free(model);

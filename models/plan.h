@@ -38,7 +38,14 @@ typedef struct {
      * cache is placed by `layers` in both phases. */
     hg_placement *decode_layers;
     const hg_calibration *calibration; /* or NULL */
+    /* NULL, or for each layer of `layers`: a bit for each device that shares its rows with the CPU, where it is placed.
+     * How many rows each gets follows from their speeds and the step's size, and may be none. */
+    uint32_t *helpers;
 } hg_plan;
+
+static inline uint32_t hg_plan_helpers(const hg_plan *plan, hg_phase phase, size_t layer) {
+    return plan->helpers && (phase == HG_PHASE_PREFILL || !plan->decode_layers) ? plan->helpers[layer] : 0;
+}
 
 static inline hg_placement hg_plan_placement(const hg_plan *plan, hg_phase phase, size_t layer) {
     return (phase == HG_PHASE_DECODE && plan->decode_layers ? plan->decode_layers : plan->layers)[layer];

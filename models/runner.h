@@ -30,6 +30,8 @@ typedef struct {
     int64_t batch, m, n, k; /* a layer's GEMM; an attention's is that of its scores */
     double operations;      /* a multiply-add being two */
     uint64_t time_ns;
+    uint64_t predicted_ns;              /* of a layer that is split among devices; otherwise 0 */
+    int64_t split_rows[HG_MAX_DEVICES]; /* likewise: what each one does of `m` */
 } hg_step_report;
 
 HG_MUST_CHECK hg_status hg_runner_create(hg_engine *engine, hg_runner **out, hg_error *err);

@@ -59,21 +59,54 @@ size_t hg_device_index(const hg_device_list *devices, const char *name) {
     return index;
 }
 
-static hg_status check_device(const hg_device_list *devices, const char *name, hg_precision precision, hg_error *err) {
-    size_t index = hg_device_index(devices, name);
-    if (index == devices->count) {
-        char names[HG_MAX_DEVICES * (sizeof devices->devices[0]->name + 1)] = "";
-        for (size_t i = 0, used = 0; i < devices->count; i++)
-            used += snprintf(names + used, sizeof names - used, " %s", devices->devices[i]->name);
-        return hg_fail(err, HG_NOT_FOUND, "there is no device '%.64s'; this machine has:%s", name, names);
+static hg_status find_device(const hg_device_list *devices, const char *name, size_t *out, hg_error *err) {
+    *out = hg_device_index(devices, name);
+    if (*out < devices->count) return HG_OK;
+    char names[HG_MAX_DEVICES * (sizeof devices->devices[0]->name + 1)] = "";
+    for (size_t i = 0, used = 0; i < devices->count; i++)
+        used += snprintf(names + used, sizeof names - used, " %s", devices->devices[i]->name);
+    return hg_fail(err, HG_NOT_FOUND, "there is no device '%.64s'; this machine has:%s", name, names);
+}
+
+hg_team_text hg_team_format(const hg_device_list *devices, uint32_t helpers) {
+    hg_team_text out;
+    char *end = stpcpy(out.text, devices->devices[0]->name);
+    for (size_t i = 1; i < devices->count; i++)
+        if (helpers >> i & 1) end = stpcpy(stpcpy(end, "+"), devices->devices[i]->name);
+    return out;
+}
+
+hg_status hg_team_parse(const hg_device_list *devices, const char *text, size_t *device, uint32_t *helpers,
+                        hg_error *err) {
+    *helpers = 0;
+    if (!strchr(text, '+')) return find_device(devices, text, device, err);
+    for (const char *end = text; *end; text = end + 1) {
+        end = strchrnul(text, '+');
+        char name[64];
+        snprintf(name, sizeof name, "%.*s", (int)hg_min(end - text, sizeof name), text);
+        HG_TRY(find_device(devices, name, device, err));
+        *helpers |= *device ? 1u << *device : 0;
     }
-    const hg_device *device = devices->devices[index];
-    if (hg_device_has(device, precision)) return HG_OK;
-    return hg_fail(err, HG_UNSUPPORTED, "%s has no %s; it has: %s", name, hg_precision_name(precision),
-                   hg_precisions_format(device->precisions).text);
+    *device = 0;
+    return HG_OK;
+}
+
+static hg_status check_device(const hg_device_list *devices, const char *name, hg_precision precision, hg_error *err) {
+    size_t index;
+    uint32_t helpers;
+    HG_TRY(hg_team_parse(devices, name, &index, &helpers, err));
+    for (size_t i = 0; i < devices->count; i++) {
+        const hg_device *device = devices->devices[i];
+        if ((i == index || helpers >> i & 1) && !hg_device_has(device, precision))
+            return hg_fail(err, HG_UNSUPPORTED, "%s has no %s; it has: %s", device->name, hg_precision_name(precision),
+                           hg_precisions_format(device->precisions).text);
+    }
+    return HG_OK;
 }
 
 static hg_status check_unpinned(const hg_pins *pins, const hg_device_list *devices, hg_error *err) {
+    if (pins->device && strchr(pins->device, '+'))
+        return hg_fail(err, HG_INVALID, "--device takes one; to split layers, say --place '*=%.100s'", pins->device);
     if (pins->device) return check_device(devices, pins->device, pins->precision, err);
     unsigned precisions = 0;
     for (size_t i = 0; i < devices->count; i++) precisions |= devices->devices[i]->precisions;

@@ -4,10 +4,21 @@
 #include "models/model.h"
 #include "models/plan.h"
 
+/* A device's name, or those of several that share a layer's rows: "cpu+remote:0". */
+typedef struct {
+    char text[HG_MAX_DEVICES * sizeof(hg_device){0}.name];
+} hg_team_text;
+
+/* The CPU and its helpers. */
+hg_team_text hg_team_format(const hg_device_list *devices, uint32_t helpers);
+/* The CPU is one of any team, named or not, and is then the `device`. HG_NOT_FOUND lists the devices. */
+HG_MUST_CHECK hg_status hg_team_parse(const hg_device_list *devices, const char *text, size_t *device,
+                                      uint32_t *helpers, hg_error *err);
+
 /* One --place. */
 typedef struct {
     char pattern[256]; /* a layer's name, or a shell pattern in which `*` also matches `/` */
-    char device[16];
+    char device[sizeof(hg_team_text)];
     bool has_precision;
     hg_precision precision;
 } hg_pin;
@@ -22,7 +33,7 @@ typedef struct {
 
 /* Like hg_precision_parse, with an error that lists the names. */
 HG_MUST_CHECK hg_status hg_pins_parse_precision(const char *name, hg_precision *out, hg_error *err);
-/* Reads "PATTERN=DEVICE[:PRECISION]". */
+/* Reads "PATTERN=DEVICE[+DEVICE...][:PRECISION]". */
 HG_MUST_CHECK hg_status hg_pin_parse(const char *text, hg_pin *out, hg_error *err);
 
 bool hg_pin_matches(const hg_pin *pin, const char *layer_name);

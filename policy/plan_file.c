@@ -58,6 +58,14 @@ static hg_fingerprint_text seal_of(const hg_book_key *key, const hg_verified_pla
     return hg_fingerprint_format(&seal);
 }
 
+static void write_helpers(hg_text *out, const setting *at, const hg_plan *plan) {
+    if (!plan->helpers) return;
+    for (size_t layer = 0; layer < at->layer_count; layer++)
+        hg_text_quote(out, layer ? ", " : ",\n     \"splits\": [",
+                      plan->helpers[layer] ? hg_team_format(at->devices, plan->helpers[layer]).text : "");
+    hg_text_print(out, "]");
+}
+
 static void write_plan(hg_text *out, const setting *at, const hg_book_key *key, const hg_verified_plan *entry) {
     const hg_plan *plan = &entry->plan;
     hg_text_quote(out, "\n    {\"id\": ", plan->id);
@@ -71,6 +79,7 @@ static void write_plan(hg_text *out, const setting *at, const hg_book_key *key, 
             write_placement(out, at, layer ? ", " : "", hg_plan_placement(plan, phase, layer));
         hg_text_print(out, "]");
     }
+    write_helpers(out, at, plan);
     hg_text_quote(out, ",\n     \"seal\": ", seal_of(key, entry).text);
     write_cost(out, ", ", entry->cost);
 }
@@ -200,6 +209,21 @@ static hg_status read_placements(const setting *at, const json_t *list, hg_arena
     return HG_OK;
 }
 
+static hg_status read_helpers(const setting *at, const json_t *list, hg_arena *arena, hg_plan *plan) {
+    if (!json_is_array(list) || json_array_size(list) != at->layer_count)
+        return hg_fail(at->err, HG_INVALID, "\"splits\" must list each of the model's %zu layers", at->layer_count);
+    plan->helpers = hg_arena_array(arena, at->layer_count, sizeof *plan->helpers, at->err);
+    if (!plan->helpers) return HG_NO_MEMORY;
+    for (size_t i = 0, device; i < at->layer_count; i++) {
+        const char *team = json_string_value(json_array_get(list, i));
+        if (team && !*team) continue;
+        if (!team || !strchr(team, '+') || plan->layers[i].device != HG_CPU_DEVICE || !at->layers[i].weight_count)
+            return hg_fail(at->err, HG_INVALID, "a split must be like \"cpu+cuda:0\", of a CPU layer that has weights");
+        HG_TRY(hg_team_parse(at->devices, team, &device, &plan->helpers[i], at->err));
+    }
+    return HG_OK;
+}
+
 static hg_status read_plan(const setting *at, const json_t *object, hg_book *book, hg_verified_plan *out) {
     *out = (hg_verified_plan){0};
     hg_plan *plan = &out->plan;
@@ -212,6 +236,8 @@ static hg_status read_plan(const setting *at, const json_t *object, hg_book *boo
     if (decode && !hg_model_has_phases(at->model))
         return hg_fail(at->err, HG_INVALID, "this model's decoding cannot be placed apart");
     if (decode) HG_TRY(read_placements(at, decode, &book->arena, &plan->decode_layers));
+    const json_t *splits = hg_json_member(object, "splits");
+    if (splits) HG_TRY(read_helpers(at, splits, &book->arena, plan));
     if (json_is_true(json_object_get(object, "calibrated"))) plan->calibration = book->calibration;
     hg_plan_name(plan, at->layer_count, at->devices);
     if (strcmp(seal_of(&book->key, out).text, text_of(object, "seal")) != 0) out->bound = INFINITY;

@@ -18,6 +18,9 @@ void hg_plan_name(hg_plan *plan, size_t layer_count, const hg_device_list *devic
             hg_placement each = hg_plan_placement(plan, phase, i);
             is_uniform &= each.device == first.device && each.precision == first.precision;
             hash = hash_text(hash_text(hash, devices->devices[each.device]->name), hg_precision_name(each.precision));
+            const uint32_t helpers = hg_plan_helpers(plan, phase, i);
+            if (helpers) hash = hash_text(hash, hg_team_format(devices, helpers).text);
+            is_uniform &= !helpers;
         }
     }
     plan->home_device = first.device;
@@ -65,6 +68,8 @@ hg_status hg_draft_init(hg_draft *draft, const hg_layer *layers, size_t layer_co
                         const hg_machine *machine, hg_error *err) {
     *draft = (hg_draft){.layers = layers, .layer_count = layer_count, .devices = machine->devices};
     HG_TRY(allocate_layers(draft, err));
+    draft->plan.helpers = calloc(layer_count + 1, sizeof *draft->plan.helpers);
+    if (!draft->plan.helpers) return hg_fail(err, HG_NO_MEMORY, "no memory for a plan");
     size_t home =
         pins->device ? hg_device_index(machine->devices, pins->device) : roomiest_card(machine, pins->precision);
     draft->plan.home_device = home;
@@ -73,8 +78,12 @@ hg_status hg_draft_init(hg_draft *draft, const hg_layer *layers, size_t layer_co
         for (size_t p = 0; p < pins->pin_count; p++) {
             const hg_pin *pin = &pins->pins[p];
             if (!hg_pin_matches(pin, layers[i].name)) continue;
-            draft->plan.layers[i] = place_on(machine->devices, hg_device_index(machine->devices, pin->device),
-                                             pin->has_precision ? pin->precision : pins->precision);
+            size_t device;
+            uint32_t helpers;
+            HG_TRY(hg_team_parse(machine->devices, pin->device, &device, &helpers, err));
+            draft->plan.layers[i] =
+                place_on(machine->devices, device, pin->has_precision ? pin->precision : pins->precision);
+            draft->plan.helpers[i] = layers[i].weight_count ? helpers : 0;
         }
     }
     name_plan(draft);
@@ -83,6 +92,7 @@ hg_status hg_draft_init(hg_draft *draft, const hg_layer *layers, size_t layer_co
 
 hg_status hg_draft_init_moved(hg_draft *draft, const hg_draft *original, size_t device, hg_error *err) {
     *draft = *original;
+    draft->plan.helpers = NULL;
     HG_TRY(allocate_layers(draft, err));
     draft->plan.home_device = device;
     for (size_t i = 0; i < draft->layer_count; i++)
@@ -93,18 +103,24 @@ hg_status hg_draft_init_moved(hg_draft *draft, const hg_draft *original, size_t 
 
 void hg_draft_fini(hg_draft *draft) {
     free(draft->plan.layers);
+    free(draft->plan.helpers);
     draft->plan.layers = NULL;
+    draft->plan.helpers = NULL;
+}
+
+static uint32_t devices_of(const hg_draft *draft, size_t layer) {
+    return 1u << draft->plan.layers[layer].device | hg_plan_helpers(&draft->plan, HG_PHASE_PREFILL, layer);
 }
 
 uint32_t hg_draft_devices(const hg_draft *draft) {
     uint32_t devices = 1u << draft->plan.home_device;
-    for (size_t i = 0; i < draft->layer_count; i++) devices |= 1u << draft->plan.layers[i].device;
+    for (size_t i = 0; i < draft->layer_count; i++) devices |= devices_of(draft, i);
     return devices;
 }
 
 size_t hg_draft_layers_on(const hg_draft *draft, size_t device) {
     size_t count = 0;
-    for (size_t i = 0; i < draft->layer_count; i++) count += draft->plan.layers[i].device == device;
+    for (size_t i = 0; i < draft->layer_count; i++) count += devices_of(draft, i) >> device & 1;
     return count;
 }
 
@@ -118,7 +134,7 @@ static size_t layer_bytes(const hg_draft *draft, size_t layer) {
 size_t hg_draft_weight_bytes(const hg_draft *draft, size_t device) {
     size_t bytes = 0;
     for (size_t i = 0; i < draft->layer_count; i++)
-        if (draft->plan.layers[i].device == device) bytes += layer_bytes(draft, i);
+        if (devices_of(draft, i) >> device & 1) bytes += layer_bytes(draft, i);
     return bytes;
 }
 
@@ -126,8 +142,9 @@ void hg_draft_spill(hg_draft *draft, size_t card, size_t bytes) {
     size_t left_bytes = hg_draft_weight_bytes(draft, card);
     for (size_t i = draft->layer_count; i-- > 0;) {
         hg_placement *layer = &draft->plan.layers[i];
-        if (layer->device != card) continue;
+        if (!(devices_of(draft, i) >> card & 1)) continue;
         left_bytes -= layer_bytes(draft, i);
+        if (draft->plan.helpers) draft->plan.helpers[i] &= ~(1u << card);
         *layer = place_on(draft->devices, HG_CPU_DEVICE, layer->precision);
         if (left_bytes <= bytes) break;
     }

@@ -86,12 +86,35 @@ static hg_stage transfer_stage(const binder *b, const hg_action *action) {
                       .is_upload = is_upload};
 }
 
-static hg_status find_tally(const binder *b, const hg_traced *traced, const hg_step *step, hg_step_tally *out) {
-    hg_step_report report = hg_step_describe(step, traced->device, 1);
+static hg_status find_tally(const binder *b, const hg_traced *traced, size_t device, const hg_step *step,
+                            hg_step_tally *out) {
+    hg_step_report report = hg_step_describe(step, device, 1);
     int32_t layer = traced->node && (report.is_layer || step->kind == HG_STEP_DEPTHWISE) ? traced->node->layer : -1;
-    out->line = hg_tally_find(b->engine->tally, layer, traced->device, layer < 0 ? HG_PRECISION_F32 : step->precision);
+    out->line = hg_tally_find(b->engine->tally, layer, device, layer < 0 ? HG_PRECISION_F32 : step->precision);
     out->operations = (uint64_t)report.operations;
     return out->line ? HG_OK : hg_fail(b->err, HG_NO_MEMORY, "out of memory for a layer's tally");
+}
+
+static hg_status make_split_stage(const binder *b, const hg_action *action, hg_step *step, hg_stage *stage) {
+    const hg_division *division = &action->shared->division;
+    hg_arena *arena = &b->binding->arena;
+    hg_split *split = hg_arena_array(arena, 1, sizeof *split, b->err);
+    hg_hosted_gemm *hosted = hg_arena_array(arena, division->count, sizeof *hosted, b->err);
+    hg_step_tally *tallies = hg_arena_array(arena, division->count, sizeof *tallies, b->err);
+    if (!split || !hosted || !tallies) return HG_NO_MEMORY;
+    *split = (hg_split){*division, hosted};
+    *step = resolve(b, action->step);
+    *stage = (hg_stage){.split = split, .steps = step, .tallies = tallies, .step_count = 1};
+    for (size_t i = 0; i < division->count; i++) {
+        const size_t device = division->parts[i].device;
+        const hg_step part = hg_part_of_step(step, &division->parts[i]);
+        HG_TRY(find_tally(b, action->step, device, &part, &tallies[i]));
+        hg_workspace_use(b->workspace, device);
+        HG_TRY(hg_hosted_init(&hosted[i], b->workspace->queues[device], &part, address_of(b, action->shared->rooms[i]),
+                              b->err));
+    }
+    hg_workspace_use(b->workspace, 0);
+    return HG_OK;
 }
 
 static hg_status list_stages(binder *b, const hg_schedule *schedule) {
@@ -107,12 +130,17 @@ static hg_status list_stages(binder *b, const hg_schedule *schedule) {
             open = NULL;
             continue;
         }
+        if (action->shared) {
+            HG_TRY(make_split_stage(b, action, steps++, &binding->stages[binding->stage_count++]));
+            open = NULL;
+            continue;
+        }
         if (!open || open->device != action->step->device) {
             open = &binding->stages[binding->stage_count++];
             *open = (hg_stage){.device = action->step->device, .steps = steps, .tallies = tallies};
         }
         *steps = resolve(b, action->step);
-        HG_TRY(find_tally(b, action->step, steps++, tallies++));
+        HG_TRY(find_tally(b, action->step, open->device, steps++, tallies++));
         open->step_count++;
     }
     return HG_OK;
@@ -135,7 +163,7 @@ hg_status hg_binding_init(hg_binding *binding, const hg_trace *trace, const hg_s
     for (hg_stage *stage = binding->stages; stage < binding->stages + binding->stage_count; stage++) {
         const hg_device_ops *ops = hg_workspace_use(workspace, stage->device)->ops;
         hg_program *program = NULL;
-        if (stage->steps)
+        if (stage->steps && !stage->split)
             HG_TRY(ops->compile(workspace->queues[stage->device], stage->steps, stage->step_count, &program, err));
         stage->program = program;
     }
@@ -146,6 +174,8 @@ void hg_binding_fini(hg_binding *binding, hg_workspace *workspace) {
     for (size_t i = 0; i < binding->stage_count; i++) {
         const hg_stage *stage = &binding->stages[i];
         if (stage->program) workspace->devices->devices[stage->device]->ops->program_destroy(stage->program);
+        for (size_t part = 0; stage->split && part < stage->split->division.count; part++)
+            hg_hosted_fini(&stage->split->hosted[part]);
     }
     for (size_t i = 0; i < workspace->devices->count; i++) {
         hg_device *device = workspace->devices->devices[i];
@@ -192,9 +222,19 @@ static hg_status run_on_host(const hg_stage *stage, hg_queue *queue, const hg_ob
     return HG_OK;
 }
 
+static hg_status run_split(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns, hg_error *err) {
+    const uint64_t before_ns = busy_ns[0];
+    const hg_status status = hg_split_run(stage->split, busy_ns, &workspace->last_device, err);
+    const hg_step_tally *tally = stage->tallies;
+    for (size_t i = 0; i < stage->split->division.count; i++, tally++)
+        tally->line->work += tally->line->device ? tally->operations : busy_ns[0] - before_ns;
+    return status;
+}
+
 hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns, hg_error *err) {
     const hg_device_ops *ops = hg_workspace_use(workspace, stage->device)->ops;
     hg_queue *queue = workspace->queues[stage->device];
+    if (stage->split) return run_split(stage, workspace, busy_ns, err);
     if (stage->program && queue->device->is_host)
         return run_on_host(stage, queue, workspace->observer, &busy_ns[stage->device], err);
     for (size_t i = 0; i < stage->step_count; i++) stage->tallies[i].line->work += stage->tallies[i].operations;

@@ -28,10 +28,12 @@ typedef struct {
     uint64_t operations;
 } hg_step_tally;
 
-/* A run of steps on one device, or with no program a transfer between that device and the CPU. */
+/* A run of steps on one device; one step that is split, with a tally for each part; or else a transfer between that
+ * device and the CPU. */
 typedef struct {
     size_t device;
     hg_program *program;
+    hg_split *split;
     hg_step *steps;
     hg_step_tally *tallies; /* for each step */
     size_t step_count;

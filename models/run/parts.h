@@ -4,6 +4,8 @@
 #include "models/passes/sequences/ports.h"
 #include "models/run/holdings.h"
 #include "models/speech/whisper.h"
+#include "models/split/pace.h"
+#include "models/split/split.h"
 
 /* Of an attention that has a cache. Other layers have no heads. */
 typedef struct {
@@ -23,6 +25,7 @@ struct hg_model {
     hg_token_ports token_ports;    /* of an ONNX graph that takes tokens */
     hg_attention_size *attentions; /* for each layer, if there is a graph in sequence form */
     hg_holdings *holdings;
+    hg_paces *paces;
 };
 
 /* The graph that runs packed sequences, or NULL. */
@@ -37,16 +40,23 @@ typedef struct {
     void *data;
 } hg_resident;
 
+/* Of a layer that has helpers. */
+typedef struct {
+    hg_team team;
+    hg_holding *held[HG_MAX_DEVICES]; /* by the helpers */
+} hg_shared_layer;
+
 struct hg_engine {
     const hg_model *model;
     hg_arena arena;
     hg_plan plan;
     hg_device_list devices;
     hg_tally *tally;
-    hg_packed **packed;      /* for each layer; NULL if it has no weights */
-    size_t *node_devices[2]; /* for each node of the model's graph, and of its recognised one */
-    hg_resident *residents;  /* for each value */
-    const hg_packed **tied;  /* for each value: the layer in which a table is looked up, if it has no `data` */
+    hg_packed **packed;       /* for each layer; NULL if it has no weights */
+    hg_shared_layer **shared; /* for each layer; NULL if it has no helpers */
+    size_t *node_devices[2];  /* for each node of the model's graph, and of its recognised one */
+    hg_resident *residents;   /* for each value */
+    const hg_packed **tied;   /* for each value: the layer in which a table is looked up, if it has no `data` */
     size_t resident_count, resident_bytes[HG_MAX_DEVICES];
     hg_holding **held; /* for each layer, and then for each value */
     bool has_read;     /* from the model's files, since no other engine held all that it needs */

@@ -95,11 +95,15 @@ static void narrow_buffers(hg_trace *trace, const hg_engine *engine) {
     }
 }
 
-static bool fits_engine(const void *engine, hg_traced *traced) { return fit(engine, traced); }
+/* Helpers have no gates. */
+static bool takes_gate(const void *context, hg_traced *traced) {
+    const hg_engine *engine = context;
+    return !engine->shared[traced->node->layer] && fit(engine, traced);
+}
 
 hg_status hg_trace_place(hg_trace *trace, const hg_engine *engine, hg_error *err) {
     HG_TRY(place_steps(trace, engine, err));
-    hg_trace_fuse_gates(trace, fits_engine, engine);
+    hg_trace_fuse_gates(trace, takes_gate, engine);
     narrow_buffers(trace, engine);
     return HG_OK;
 }

@@ -48,6 +48,12 @@ hg_step_report hg_step_describe(const hg_step *step, size_t device, int64_t sequ
 
 static size_t report_count(const hg_stage *stage) { return stage->program ? stage->step_count : 1; }
 
+static void describe_division(const hg_division *division, hg_step_report *report) {
+    report->predicted_ns = division->predicted_ns;
+    for (const hg_split_part *part = division->parts; part < division->parts + division->count; part++)
+        report->split_rows[part->device] = part->rows;
+}
+
 static hg_step_report *describe_all(const hg_binding *binding, int64_t sequence_tokens, hg_arena *arena, size_t *count,
                                     hg_error *err) {
     *count = 0;
@@ -56,7 +62,8 @@ static hg_step_report *describe_all(const hg_binding *binding, int64_t sequence_
     for (const hg_stage *stage = binding->stages; reports && stage < binding->stages + binding->stage_count; stage++) {
         for (size_t i = 0; i < stage->step_count; i++)
             *next++ = hg_step_describe(&stage->steps[i], stage->device, sequence_tokens);
-        if (stage->program) continue;
+        if (stage->split) describe_division(&stage->split->division, next - 1);
+        if (stage->steps) continue;
         *next++ = (hg_step_report){stage->is_upload ? "upload" : "download", "transfer",
                                    .placement.device = stage->device, .time_ns = UINT64_MAX};
     }

@@ -72,6 +72,21 @@ static hg_status bring(scheduler *s, hg_buffer *buffer, size_t device) {
     return transfer(s, buffer, CPU, device);
 }
 
+static hg_status add_shared_step(scheduler *s, const hg_traced *traced, const hg_step *step,
+                                 const hg_division *division) {
+    hg_shared_step *shared = hg_arena_array(&s->trace->arena, 1, sizeof *shared, s->err);
+    if (!shared) return HG_NO_MEMORY;
+    shared->division = *division;
+    for (size_t i = 0; i < division->count; i++) {
+        const size_t device = division->parts[i].device;
+        const hg_step part = hg_part_of_step(step, &division->parts[i]);
+        shared->rooms[i] =
+            add_site(s, HG_SITE_WORKSPACE, NULL, device, hg_hosted_bytes(s->engine->devices.devices[device], &part));
+        if (!shared->rooms[i]) return HG_NO_MEMORY;
+    }
+    return add_action(s, (hg_action){.step = traced, .shared = shared});
+}
+
 static hg_status add_step(scheduler *s, hg_traced *traced) {
     for (int i = 0; i < HG_STEP_INPUTS; i++)
         if (traced->in[i].buffer) HG_TRY(bring(s, traced->in[i].buffer, traced->device));
@@ -81,6 +96,11 @@ static hg_status add_step(scheduler *s, hg_traced *traced) {
     if (!out->sites && !add_site(s, HG_SITE_WORKSPACE, out, traced->device, 0)) return HG_NO_MEMORY;
     const hg_device *device = s->engine->devices.devices[traced->device];
     hg_step step = hg_traced_resolve(traced, NULL);
+    const hg_shared_layer *layer =
+        traced->is_packed && step.kind == HG_STEP_GEMM ? s->engine->shared[traced->node->layer] : NULL;
+    hg_division division;
+    if (layer && hg_divide_step(&layer->team, &s->engine->devices, &step, &division))
+        return add_shared_step(s, traced, &step, &division);
     size_t scratch_bytes = device->ops->scratch_bytes(device, &step);
     if (scratch_bytes > 0) traced->scratch = add_site(s, HG_SITE_WORKSPACE, NULL, traced->device, scratch_bytes);
     if (scratch_bytes > 0 && !traced->scratch) return HG_NO_MEMORY;

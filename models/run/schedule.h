@@ -4,6 +4,7 @@
 
 #include "models/bind/trace.h"
 #include "models/engine.h"
+#include "models/split/split.h"
 
 typedef enum {
     HG_SITE_WORKSPACE, /* in the runner's memory, which later sites reuse */
@@ -19,9 +20,16 @@ typedef struct hg_site {
     struct hg_site *next, *next_of_buffer, *next_alive;
 } hg_site;
 
+/* Of a step that several devices share. */
+typedef struct {
+    hg_division division;
+    const hg_site *rooms[HG_MAX_DEVICES]; /* for each part */
+} hg_shared_step;
+
 /* A step, or else a transfer, of which one end is on the CPU. */
 typedef struct hg_action {
     const hg_traced *step;
+    const hg_shared_step *shared; /* or NULL */
     const hg_site *from, *to;
     struct hg_action *next;
 } hg_action;

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "models/split/shares.h"
+
 enum { CPU = 0, MOST_SHAPES_LEARNT = 128 };
 
 struct hg_costs {
@@ -43,6 +45,24 @@ static hg_layer_cost *layer_at(const hg_costs *costs, hg_phase phase, size_t lay
     return &costs->layers[row * HG_PRECISION_COUNT + placement.precision];
 }
 
+static hg_cost predict_on(const hg_costs *costs, const hg_cost_table *table, const hg_work *work,
+                          hg_precision precision) {
+    const hg_cost once = hg_cost_table_predict(table, work, precision);
+    return table == costs->tables[CPU] ? once : hg_cost_with_host(once, costs->tables[CPU]);
+}
+
+static void add_sharing(const hg_costs *costs, const hg_work *work, hg_placement placement, double runs,
+                        hg_layer_cost *to) {
+    const hg_cost_table *table = costs->tables[placement.device];
+    hg_work no_rows = {work->kind, {[HG_AMOUNT_STEPS] = 1, [HG_AMOUNT_WEIGHTS] = work->amounts[HG_AMOUNT_WEIGHTS]}};
+    to->start = hg_cost_add(to->start, predict_on(costs, table, &no_rows, placement.precision), runs);
+    const hg_work moves[] = {hg_work_of_transfer(HG_WORK_UPLOAD, work->amounts[HG_AMOUNT_INPUTS] * sizeof(float)),
+                             hg_work_of_transfer(HG_WORK_DOWNLOAD, work->amounts[HG_AMOUNT_OUTPUTS] * sizeof(float))};
+    for (const hg_work *move = moves; move < moves + HG_COUNT(moves); move++)
+        if (placement.device != CPU && hg_cost_table_rates(table, move->kind, HG_PRECISION_F32))
+            to->carrying = hg_cost_add(to->carrying, predict_on(costs, table, move, HG_PRECISION_F32), runs);
+}
+
 /* A step that is no layer falls back on the CPU. */
 static void add_step(const hg_costs *costs, const hg_work *work, hg_placement placement, double runs,
                      hg_layer_cost *to) {
@@ -53,8 +73,7 @@ static void add_step(const hg_costs *costs, const hg_work *work, hg_placement pl
     to->is_used |= is_own;
     to->is_possible &= rates != NULL;
     if (!rates) return;
-    hg_cost once = hg_cost_table_predict(table, work, placement.precision);
-    if (table != host) once = hg_cost_with_host(once, host);
+    const hg_cost once = predict_on(costs, table, work, placement.precision);
     to->cost = hg_cost_add(to->cost, once, runs);
     if (!is_own) return;
     if (once.ns * runs >= to->own.ns) {
@@ -62,6 +81,7 @@ static void add_step(const hg_costs *costs, const hg_work *work, hg_placement pl
         to->is_memory_bound = hg_cost_table_is_memory_bound(table, work, placement.precision);
     }
     to->own = hg_cost_add(to->own, once, runs);
+    if (work->kind <= HG_WORK_LAST_PACKED) add_sharing(costs, work, placement, runs, to);
     if (work->kind != HG_WORK_PRODUCT) to->bytes += rates->weight_bytes * work->amounts[HG_AMOUNT_WEIGHTS];
 }
 
@@ -137,6 +157,41 @@ static hg_cost flow_cost(const hg_costs *costs, const hg_flow *flow, const hg_pl
     return cost;
 }
 
+/* The whole layer counts as one row. */
+hg_cost hg_costs_split(const hg_costs *costs, hg_phase phase, size_t layer, hg_precision precision, uint32_t helpers,
+                       uint32_t *used) {
+    const hg_layer_cost *alone = layer_at(costs, phase, layer, (hg_placement){CPU, precision});
+    const double runs = costs->workload->phases[phase].runs;
+    hg_pace paces[HG_MAX_DEVICES] = {0};
+    hg_cost rows[HG_MAX_DEVICES] = {0};
+    *used = 0;
+    for (size_t i = 0; i < costs->device_count; i++) {
+        const hg_layer_cost *each = layer_at(costs, phase, layer, (hg_placement){i, precision});
+        if ((i != CPU && !(helpers >> i & 1)) || !each->is_possible || !each->is_used || !each->start.ns) continue;
+        rows[i] = hg_cost_add(hg_cost_add(each->own, each->start, -1), each->carrying, 1);
+        paces[i] = (hg_pace){each->start.ns / runs, fmax(rows[i].ns / runs, 0), 0};
+    }
+    if (paces[CPU].row_ns == 0) return alone->cost;
+    double shares[HG_MAX_DEVICES];
+    hg_cost cost = hg_cost_add(alone->cost, alone->own, -1);
+    cost.ns += runs * hg_share_rows(paces, 1, shares);
+    for (size_t i = 0; i < costs->device_count; i++) {
+        if (shares[i] == 0) continue;
+        cost.joules += layer_at(costs, phase, layer, (hg_placement){i, precision})->start.joules;
+        cost.joules += shares[i] * rows[i].joules;
+        if (i != CPU) *used |= 1u << i;
+    }
+    return cost;
+}
+
+static hg_cost predict_split(const hg_costs *costs, const hg_plan *plan, hg_phase phase, size_t layer, double *bytes) {
+    const hg_precision precision = plan->layers[layer].precision;
+    const uint32_t helpers = plan->helpers[layer];
+    for (size_t i = CPU + 1; phase == HG_PHASE_PREFILL && i < costs->device_count; i++)
+        if (helpers >> i & 1) bytes[i] += layer_at(costs, phase, layer, (hg_placement){i, precision})->bytes;
+    return hg_costs_split(costs, phase, layer, precision, helpers, &(uint32_t){0});
+}
+
 hg_prediction hg_costs_predict(const hg_costs *costs, const hg_plan *plan) {
     hg_prediction out = {.is_possible = true};
     for (size_t layer = 0; layer < costs->workload->layer_count; layer++) {
@@ -148,7 +203,9 @@ hg_prediction hg_costs_predict(const hg_costs *costs, const hg_plan *plan) {
         for (hg_phase phase = 0; phase < HG_PHASE_COUNT; phase++) {
             const hg_layer_cost *cost = layer_at(costs, phase, layer, placements[phase]);
             out.is_possible &= cost->is_possible;
-            out.phases[phase] = hg_cost_add(out.phases[phase], cost->cost, 1);
+            const bool is_split = hg_plan_helpers(plan, phase, layer);
+            out.phases[phase] = hg_cost_add(
+                out.phases[phase], is_split ? predict_split(costs, plan, phase, layer, out.bytes) : cost->cost, 1);
             out.bytes[placements[phase].device] += bytes[phase];
         }
     }
@@ -193,7 +250,7 @@ void hg_costs_correct(hg_cost_table *host, const hg_workload *workload, hg_phase
             precision_of(workload, step, placement_of(workload, plan, phase, step->layer).precision);
         size_t i = 0;
         while (i < seen_count && !is_like(&seen[i], step, precision)) i++;
-        if (report->placement.device != CPU || i == MOST_SHAPES_LEARNT) continue;
+        if (report->placement.device != CPU || report->predicted_ns || i == MOST_SHAPES_LEARNT) continue;
         if (i == seen_count) seen[seen_count++] = (likeness){step, .precision = precision};
         seen[i].count++, seen[i].sum_ns += (double)report->time_ns;
     }

@@ -19,6 +19,9 @@ typedef struct {
     hg_cost cost;
     hg_cost own;  /* without the steps that follow */
     double bytes; /* that it keeps on the device */
+    /* If its rows can be shared out, and otherwise zeros: */
+    hg_cost start;    /* the part of `own` that does not grow with them */
+    hg_cost carrying; /* of its input from the host, and of its output back */
 } hg_layer_cost;
 
 typedef struct {
@@ -36,6 +39,11 @@ HG_MUST_CHECK hg_status hg_costs_create(const hg_workload *workload, const hg_co
 
 const hg_layer_cost *hg_costs_layer(const hg_costs *costs, hg_phase phase, size_t layer, hg_placement placement);
 hg_prediction hg_costs_predict(const hg_costs *costs, const hg_plan *plan);
+
+/* What a layer on the CPU, with the steps that follow it, costs when it has these helpers. `used` gets those of them
+ * that would have any rows. */
+hg_cost hg_costs_split(const hg_costs *costs, hg_phase phase, size_t layer, hg_precision precision, uint32_t helpers,
+                       uint32_t *used);
 
 const hg_workload *hg_costs_workload(const hg_costs *costs);
 size_t hg_costs_device_count(const hg_costs *costs);

@@ -13,6 +13,7 @@ enum {
     CACHE_STEPS = 6,
     AGREEING_ROUNDS = 3,
     PATIENCE = 3,
+    REMOTE_PROBE_TIMES = 8, /* a round trip would hide all that a usual probe does */
     FEWEST_ELEMENTS = 1 << 12,
     MOST_ELEMENTS = 1 << 22,
     MOST_SWEPT_ELEMENTS = 1 << 25,
@@ -45,6 +46,7 @@ typedef struct {
     series *all;
     hg_rig_times cache_times[CACHE_STEPS]; /* of sweeps that halve in size */
     int rounds;
+    uint64_t absences; /* of the device, at the start */
     hg_error *err;
 } survey;
 
@@ -65,7 +67,7 @@ static hg_status time_pilot(survey *s, hg_rig *rig, int64_t side, double *best_n
 
 /* Sizes the probes to the device, so that a slow one is done as soon as a fast one. */
 static hg_status find_reach(survey *s) {
-    const double probe_ns = s->seconds * 1e9 * probe_share;
+    const double probe_ns = s->seconds * 1e9 * probe_share * (s->device->is_remote ? REMOTE_PROBE_TIMES : 1);
     double operations = 0, ns = 0;
     for (int64_t side = 64; side * side <= MOST_ELEMENTS && ns < probe_ns / 8; side *= 2) {
         hg_rig *rig;
@@ -238,9 +240,15 @@ static void fit(const survey *s) {
     s->table->kinds |= s->kinds;
 }
 
+/* Or it was the CPU that was timed. */
+static hg_status check_presence(const survey *s) {
+    return hg_device_absences(s->device) == s->absences ? HG_OK : hg_fail(s->err, HG_DEVICE, "it is away");
+}
+
 static hg_status try_survey(survey s, uint64_t start_ns) {
     hg_status status = build(&s);
     if (status == HG_OK) status = run_rounds(&s, start_ns);
+    if (status == HG_OK) status = check_presence(&s);
     if (status == HG_OK) fit(&s);
     for (hg_work_kind kind = 0; kind < HG_WORK_KIND_COUNT && status != HG_OK; kind++)
         if (s.kinds >> kind & 1) memset(s.table->rates[kind], 0, sizeof s.table->rates[kind]);
@@ -255,8 +263,10 @@ hg_status hg_cost_table_measure(hg_cost_table *table, hg_device *device, uint32_
     kinds = (kinds & transfers ? kinds | transfers : kinds) & ((1u << HG_WORK_KIND_COUNT) - 1) & ~table->kinds;
     if (!kinds) return HG_OK;
     const uint64_t start_ns = hg_now_ns();
-    survey s = {table, device, kinds, seconds, .arena.budget = budget, .err = err};
+    survey s = {table,     device, kinds, seconds, .arena.budget = budget, .absences = hg_device_absences(device),
+                .err = err};
     hg_status status = find_reach(&s);
+    if (status == HG_OK) status = check_presence(&s);
     if (status == HG_OK) status = try_survey(s, start_ns);
     /* Smaller probes tell less of large layers, but they are better than none. */
     while (status == HG_NO_MEMORY && s.reach.elements >= 2 * FEWEST_ELEMENTS) {

@@ -69,6 +69,7 @@ typedef struct {
     hg_alternative *alternatives; /* by layer */
     size_t plan_count, verdict_count, curve_count, alternative_count;
     bool was_short_of_memory; /* in its search, so that more might give other verdicts. No file keeps this */
+    bool has_missed_peer;     /* likewise, a remote device was away, and so has no part in some plans */
 } hg_book;
 
 /* Fills `model` and `hardware`, and leaves the rest. It reads all of the model's weights, and its folder's

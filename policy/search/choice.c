@@ -6,6 +6,7 @@
 
 #include "policy/planner.h"
 #include "policy/search/parts.h"
+#include "policy/solve/splits.h"
 
 enum { FRONTIER_PLANS = 128, MOST_TRIALS = FRONTIER_PLANS + HG_MAX_DEVICES * HG_PRECISION_COUNT };
 static const double least_saving = 0.01; /* that is worth a run, as a share of the cost */
@@ -107,8 +108,8 @@ static hg_status solve(chooser *self) {
                           .splits_phases = hg_model_has_phases(searcher->request->subject->model)};
     hg_solution *solutions;
     size_t count;
-    const hg_status status =
-        hg_solve_frontier(searcher->costs, &goal, FRONTIER_PLANS, &searcher->arena, &solutions, &count, searcher->err);
+    const hg_status status = hg_solve_with_splits(searcher->costs, &goal, FRONTIER_PLANS, &searcher->arena, &solutions,
+                                                  &count, searcher->err);
     if (status != HG_OK) return status == HG_NOT_FOUND ? HG_OK : status;
     for (hg_solution *each = solutions; each < solutions + count; each++) {
         if (!improves_on(self, &(trial){.cost = each->cost}, NULL, 0)) continue;

@@ -153,11 +153,27 @@ bool hg_searcher_release_holder(hg_searcher *self) {
     return false;
 }
 
+static uint64_t count_absences(const hg_searcher *self, const hg_plan *plan) {
+    uint32_t used = 0;
+    for (hg_phase phase = 0; phase < HG_PHASE_COUNT; phase++)
+        for (size_t i = 0; i < self->layer_count; i++)
+            used |= 1u << hg_plan_placement(plan, phase, i).device | hg_plan_helpers(plan, phase, i);
+    uint64_t count = 0;
+    for (; used; used &= used - 1) count += hg_device_absences(self->request->devices->devices[__builtin_ctz(used)]);
+    return count;
+}
+
 hg_status hg_searcher_run(hg_searcher *self, const hg_plan *plan, const hg_exam *exam, size_t count, hg_evidence *out,
                           hg_engine **kept) {
+    const uint64_t absences = count_absences(self, plan);
     hg_status status = run_once(self, plan, exam, count, out, kept);
     while (status == HG_NO_MEMORY && hg_searcher_release_holder(self))
         status = run_once(self, plan, exam, count, out, kept);
+    /* The CPU's answers say nothing of what the wire loses. */
+    if (status == HG_OK && count_absences(self, plan) != absences) {
+        self->book->has_missed_peer = true;
+        status = hg_fail(self->err, HG_UNSUPPORTED, "a remote device was away");
+    }
     if (status != HG_NO_MEMORY && status != HG_UNSUPPORTED) return status;
     self->refusal = *self->err;
     self->book->was_short_of_memory |= status == HG_NO_MEMORY;

@@ -64,9 +64,13 @@ static hg_status predict_costs(hg_searcher *self) {
         if (!request->tables[device]) continue;
         self->share = (double)device / (double)devices->count;
         HG_TRY(hg_searcher_tell(self));
-        HG_TRY(hg_cost_table_measure(request->tables[device], devices->devices[device], hg_workload_kinds(workload),
-                                     request->cost_seconds > 0 ? request->cost_seconds : HG_COST_SECONDS,
-                                     request->subject->memory, self->err));
+        const hg_status status = hg_cost_table_measure(
+            request->tables[device], devices->devices[device], hg_workload_kinds(workload),
+            request->cost_seconds > 0 ? request->cost_seconds : HG_COST_SECONDS, request->subject->memory, self->err);
+        if (status == HG_DEVICE && devices->devices[device]->is_remote)
+            self->book->has_missed_peer = true;
+        else
+            HG_TRY(status);
     }
     hg_costs *costs;
     HG_TRY(hg_costs_create(workload, (const hg_cost_table *const *)request->tables, devices->count, &self->arena,

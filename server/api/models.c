@@ -185,6 +185,8 @@ static void print_layer(hg_text *text, const hg_draft *draft, const hg_plan *pla
     hg_text_quote(text, layer ? ",{\"name\":" : "{\"name\":", draft->layers[layer].name);
     hg_text_quote(text, ",\"operation\":", draft->layers[layer].operation);
     hg_text_print(text, ",\"weights\":%" PRId64 ",", draft->layers[layer].weight_count);
+    const uint32_t helpers = hg_plan_helpers(plan, HG_PHASE_PREFILL, layer);
+    if (helpers) hg_text_print(text, "\"split\":\"%s\",", hg_team_format(draft->devices, helpers).text);
     print_phase(text, draft, prefill, all, HG_PHASE_PREFILL);
     bool tells_of_decoding = !is_same(prefill, decode);
     for (size_t i = 0; i < all.count; i++) tells_of_decoding |= all.items[i].phase == HG_PHASE_DECODE;

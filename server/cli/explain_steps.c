@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/wire/text.h"
 #include "server/cli/explain.h"
 
 /* Steps of one kind, taken together. */
@@ -14,12 +15,18 @@ typedef struct {
     double operations, ns_at_peak;
 } step_sum;
 
+static bool runs_on(const hg_step_report *step, size_t device) {
+    return step->predicted_ns ? step->split_rows[device] > 0 : step->placement.device == device;
+}
+
 static hg_status measure_peaks(hg_explanation *self, hg_error *err) {
     for (const hg_step_report *step = self->steps; step < self->steps + self->step_count; step++) {
-        hg_device *device = self->devices->devices[step->placement.device];
-        double *peak = &self->peaks[step->placement.device][step->placement.precision];
-        if (step->is_layer && *peak == 0)
-            HG_TRY(device->ops->measure_peak(device, step->placement.precision, peak, err));
+        for (size_t i = 0; i < self->devices->count; i++) {
+            hg_device *device = self->devices->devices[i];
+            double *peak = &self->peaks[i][step->placement.precision];
+            if (step->is_layer && runs_on(step, i) && *peak == 0 && hg_device_has(device, step->placement.precision))
+                HG_TRY(device->ops->measure_peak(device, step->placement.precision, peak, err));
+        }
     }
     return HG_OK;
 }
@@ -29,7 +36,10 @@ static void add_to_sum(const hg_explanation *self, step_sum *sum, const hg_step_
     sum->time_ns += step->time_ns;
     if (!step->is_layer) return;
     sum->operations += step->operations;
-    sum->ns_at_peak += 1e9 * step->operations / self->peaks[step->placement.device][step->placement.precision];
+    double peak = 0;
+    for (size_t i = 0; i < self->devices->count; i++)
+        if (runs_on(step, i)) peak += self->peaks[i][step->placement.precision];
+    sum->ns_at_peak += 1e9 * step->operations / peak;
 }
 
 static void add_speed_cells(hg_table *table, const step_sum *sum) {
@@ -52,7 +62,7 @@ static hg_status print_steps(hg_explanation *self, hg_error *err) {
         const int64_t sizes[] = {step->batch, step->m, step->n, step->k};
         for (size_t i = 0; step->is_layer && i < HG_COUNT(sizes); i++) hg_table_add(&table, "%" PRId64, sizes[i]);
         hg_table_skip(&table, step->is_layer ? 0 : HG_COUNT(sizes));
-        hg_table_add(&table, "%s", self->devices->devices[step->placement.device]->name);
+        hg_table_add(&table, "%s", step->predicted_ns ? "split" : self->devices->devices[step->placement.device]->name);
         hg_table_add(&table, "%s", step->is_layer ? hg_precision_name(step->placement.precision) : "");
         hg_table_add(&table, "%.3f", step->time_ns / 1e6);
         step_sum alone = {0};
@@ -60,6 +70,30 @@ static hg_status print_steps(hg_explanation *self, hg_error *err) {
         add_speed_cells(&table, &alone);
         hg_table_add(&table, "%s", step->name ? step->name : "");
     }
+    return hg_table_print(&table);
+}
+
+static hg_status print_splits(hg_explanation *self, hg_error *err) {
+    static const char *const headings[] = {"predicted ms", "ms", "rows of each device", "split layer"};
+    hg_table table;
+    hg_table_init(&table, "rrll", headings, &self->arena, err);
+    bool has_any = false;
+    for (const hg_step_report *step = self->steps; step < self->steps + self->step_count; step++) {
+        if (!step->predicted_ns) continue;
+        has_any = true;
+        hg_text rows = {.arena = &self->arena, .err = err};
+        for (size_t i = 0; i < self->devices->count; i++)
+            if (runs_on(step, i))
+                hg_text_print(&rows, "%s%s %" PRId64, rows.bytes ? ", " : "", self->devices->devices[i]->name,
+                              step->split_rows[i]);
+        HG_TRY(hg_text_status(&rows));
+        hg_table_add(&table, "%.3f", step->predicted_ns / 1e6);
+        hg_table_add(&table, "%.3f", step->time_ns / 1e6);
+        hg_table_add(&table, "%.*s", (int)rows.bytes, rows.data);
+        hg_table_add(&table, "%s", step->name);
+    }
+    if (!has_any) return HG_OK;
+    putchar('\n');
     return hg_table_print(&table);
 }
 
@@ -99,9 +133,11 @@ static void print_summary(const hg_explanation *self) {
     for (size_t i = 0; i < self->devices->count; i++) {
         const hg_device *device = self->devices->devices[i];
         bool is_used = false;
-        for (size_t s = 0; s < self->step_count; s++) is_used |= self->steps[s].placement.device == i;
+        for (size_t s = 0; s < self->step_count; s++) is_used |= runs_on(&self->steps[s], i);
         if (is_used) printf("%s is %s\n", device->name, device->description);
-        if (is_used && device->only_layers)
+        if (is_used && device->is_remote)
+            printf("  its layers' times include the link's, and its peak is the best that it has reported\n");
+        else if (is_used && device->only_layers)
             printf("  its layers' times are cycles at that clock, without the host's part\n");
         for (hg_precision precision = 0; precision < HG_PRECISION_COUNT; precision++)
             if (self->peaks[i][precision] > 0)
@@ -117,6 +153,7 @@ hg_status hg_explain_steps(hg_explanation *self, hg_error *err) {
     HG_TRY(measure_peaks(self, err));
     putchar('\n');
     HG_TRY(print_steps(self, err));
+    HG_TRY(print_splits(self, err));
     putchar('\n');
     HG_TRY(print_kinds(self, err));
     putchar('\n');

@@ -129,7 +129,16 @@ static void print_makeup(const planning *self, const hg_plan *plan) {
             before = ", ";
         }
     }
-    puts(" layers");
+    size_t split_count = 0;
+    uint32_t helpers = 0;
+    for (size_t layer = 0; plan->helpers && layer < self->lane->draft.layer_count; layer++) {
+        split_count += plan->helpers[layer] != 0;
+        helpers |= plan->helpers[layer];
+    }
+    if (split_count)
+        printf(" layers, and splits %zu among %s\n", split_count, hg_team_format(self->devices, helpers).text);
+    else
+        puts(" layers");
 }
 
 static hg_status report(planning *self, hg_error *err) {

@@ -98,6 +98,7 @@ static bool stays_on(const hg_research *self, const hg_book *book, size_t card) 
         for (size_t at = 0; at < HG_PHASE_COUNT * layer_count; at++) {
             const size_t device = hg_plan_placement(&book->plans[i].plan, at / layer_count, at % layer_count).device;
             if (device != HG_CPU_DEVICE && device != card) return false;
+            if (hg_plan_helpers(&book->plans[i].plan, HG_PHASE_PREFILL, at % layer_count) & ~(1u << card)) return false;
         }
     return true;
 }
@@ -177,7 +178,7 @@ static hg_status store(hg_research *self, const hg_book *book, hg_error *err) {
 hg_status hg_research_search(hg_research *self, hg_book *book, hg_error *err) {
     *book = (hg_book){.key = self->key};
     HG_TRY(run(self, hg_search, book, err));
-    bool is_final = book->alternative_count > 0;
+    bool is_final = book->alternative_count > 0 && !book->has_missed_peer;
     for (size_t i = 0; book->was_short_of_memory && i < book->verdict_count; i++)
         is_final &= !book->verdicts[i].reason.text[0];
     if (is_final && store(self, book, err) != HG_OK)

@@ -46,7 +46,7 @@ const describeEnergy = (used, totalUj) =>
 
 function describeLayer(layer, used, totalUj) {
   return [name(layer.name), make('span', null,
-    `${layer.operation} · ${layer.device} · ${layer.precision}`,
+    `${layer.operation} · ${layer.split ?? layer.device} · ${layer.precision}`,
     decodesApart(layer) && `, decoding on ${layer.decode.device} in ${layer.decode.precision}`,
     layer.weights && ` · ${format.scaled(layer.weights, '').replace('\u00a0', '')} weights`,
     used && [' · ', describeEnergy(used, totalUj)])];
