@@ -31,8 +31,6 @@ class Reply:
     status: int
     request_id: str | None
     seconds: float
-    joules: float = 0
-    retry_after: str | None = None
 
 
 def wait_for(condition: Callable[[], object], what: str) -> None:
@@ -87,7 +85,8 @@ class Cluster(ExitStack):
             gateway.run(f"ip route add {address} dev {name} src {GATEWAY}")
             self.hosts[name].run(f"ip address add {address} peer {GATEWAY} dev gateway")
 
-        key_line = subprocess.check_output([options.build / "helmgemm", "key", "new"], text=True).splitlines()[1]
+        new_key = subprocess.run([options.build / "helmgemm", "key", "new"], check=True, capture_output=True, text=True)
+        key_line = new_key.stdout.splitlines()[1]
         settings = re.sub(r"joules = .*", f"joules = {quota}", (DEPLOY / "helmgemm.conf").read_text())
         config = folder / "helmgemm.conf"
         config.write_text(settings.replace("[end]", f"[operator prometheus]\n{key_line}\n[end]"))
@@ -111,9 +110,8 @@ class Cluster(ExitStack):
             connection.request("POST", call.route, call.body, headers)
             answer = connection.getresponse()
             answer.read()
-            joules = float(answer.headers.get("Helmgemm-Energy-Joules", 0))
             request_id = answer.headers["X-Request-Id"] if "Helmgemm-Plan" in answer.headers else None
-            reply = Reply(answer.status, request_id, time.perf_counter() - start, joules, answer.headers["Retry-After"])
+            reply = Reply(answer.status, request_id, time.perf_counter() - start)
         except (OSError, HTTPException):
             connection.close()
             reply = Reply(NO_REPLY, None, time.perf_counter() - start)

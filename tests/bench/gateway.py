@@ -19,6 +19,7 @@ MAX_SLOWDOWN = 3
 MAX_SHARE_GAP = 0.1
 QUOTA_JOULES = 10
 QUOTA_CONNECTIONS = 4
+QUOTA_REFUSALS = 1200  # three seconds of them, in which the meter settles the last estimates
 FLOOD_CONNECTIONS = 32
 ROUNDS = 3
 
@@ -52,7 +53,12 @@ class Suite:
         """The two conditions take turns, and so share the machine's moods."""
         columns = ("the flood", "requests", "p99 alone, ms", "in the flood, ms", "ratio", "by round")
         table = self.report.table(f"A light tenant ({self.light.label}) beside a flood", *columns)
-        for call, count in [(self.embedding, FLOOD_CONNECTIONS), (self.picture, 8), (self.long_text, 8), (self.speech, 4)]:
+        for call, count in [
+            (self.embedding, FLOOD_CONNECTIONS),
+            (self.picture, 8),
+            (self.long_text, 8),
+            (self.speech, 4),
+        ]:
             alone, beside, ratios = list[Reply](), list[Reply](), list[float]()
             for _ in range(ROUNDS):
                 alone += (quiet := self.sample_light_tenant())
@@ -77,14 +83,20 @@ class Suite:
         """Each tenant has enough connections to keep work waiting on both replicas."""
         table = self.report.table("Equal weights", "one tenant", "the other", "their compute, s", "gap")
         mixed = [self.embedding, self.picture] * 12
-        for ours, theirs in [([self.embedding] * 12, [self.embedding] * 48), ([self.light] * 16, mixed), ([self.text] * 8, [self.picture] * 12)]:
+        for ours, theirs in [
+            ([self.embedding] * 12, [self.embedding] * 48),
+            ([self.light] * 16, mixed),
+            ([self.text] * 8, [self.picture] * 12),
+        ]:
             with self.cluster.load("search", ours), self.cluster.load("chat", theirs):
                 time.sleep(3)
                 before = self.busy_seconds()
                 time.sleep(2 * self.seconds)
                 used = self.busy_seconds() - before
             gap = abs(used["search"] - used["chat"]) / max(used["search"], used["chat"])
-            labels = [f"{len(calls)} x {' or '.join(dict.fromkeys(call.label for call in calls))}" for calls in (ours, theirs)]
+            labels = [
+                f"{len(calls)} x {' or '.join(dict.fromkeys(call.label for call in calls))}" for calls in (ours, theirs)
+            ]
             table.add(*labels, f"{used['search'] / 1e9:.2f} and {used['chat'] / 1e9:.2f}", f"{gap:.1%}")
             self.report.require(gap <= MAX_SHARE_GAP, f"shares of {' and '.join(labels)}")
 
@@ -96,7 +108,7 @@ class Suite:
 
     def check_quota(self) -> None:
         with self.cluster.load("trial", [self.picture] * QUOTA_CONNECTIONS, pause=0.01) as replies:
-            wait_for(lambda: sum(int(reply.retry_after or 0) > 1 for reply in replies) > 100, "the quota to be spent")
+            wait_for(lambda: count_failures(replies[-QUOTA_REFUSALS:]) == QUOTA_REFUSALS, "the quota to be spent")
         self.restart_replicas()
         later = self.cluster.ask_once("trial", self.picture)
         query = "SELECT sum(energy_uj) / 1e6, max(energy_uj) / 1e6 FROM requests WHERE tenant = 'trial' GROUP BY tenant"
@@ -121,15 +133,24 @@ class Suite:
         self.report.require(not failures, f"a rolling restart: {Counter(reply.status for reply in short + long)}")
 
     def check_ledgers(self) -> None:
-        answers = Counter((reply.request_id, tenant, reply.status) for tenant, reply in self.cluster.replies if reply.request_id)
+        answers = Counter(
+            (reply.request_id, tenant, reply.status) for tenant, reply in self.cluster.replies if reply.request_id
+        )
         rows = Counter(self.cluster.query("SELECT id, tenant, status FROM requests"))
         counts = (answers.total(), rows.total(), (answers - rows).total(), (rows - answers).total())
-        self.report.table("The two ledgers", "answers", "rows", "answers with no row", "other rows").add(*map(str, counts))
+        self.report.table("The two ledgers", "answers", "rows", "answers with no row", "other rows").add(
+            *map(str, counts)
+        )
         self.report.require(answers == rows and max(rows.values()) == 1, "the ledgers do not hold every answer once")
 
 
 def main() -> int:
-    checks = {"isolation": Suite.check_isolation, "shares": Suite.check_shares, "quota": Suite.check_quota, "restart": Suite.check_restart}
+    checks = {
+        "isolation": Suite.check_isolation,
+        "shares": Suite.check_shares,
+        "quota": Suite.check_quota,
+        "restart": Suite.check_restart,
+    }
     parser = suite_parser("gateway", __doc__, list(checks))
     parser.add_argument("--seconds", type=positive, default=9, help="of each condition")
     parser.add_argument("--envoy", type=Path, help="that program, in place of nginx")

@@ -100,7 +100,9 @@ def write_report(ledger: sqlite3.Connection, tenants: list[Tenant], spans: dict[
     for part in [*(tenant.name for tenant in tenants), "server", "idle", "total"]:
         before, after = (statistics.mean(each[part] for each in rounds) for rounds in (exact, planned))
         savings = [one[part] / other[part] for one, other in zip(exact, planned, strict=True)]
-        table.add(part, f"{before:.1f}", f"{after:.1f}", f"{before / after:.2f}x", f"{min(savings):.2f} to {max(savings):.2f}")
+        table.add(
+            part, f"{before:.1f}", f"{after:.1f}", f"{before / after:.2f}x", f"{min(savings):.2f} to {max(savings):.2f}"
+        )
     report.require(after < before, "the policy saves nothing")
     table = report.table("Plans", "tenant", "plan", "requests", "mean latency, ms")
     query = "SELECT tenant, plan, count(*), round(avg(queue_us + compute_us) / 1e3) FROM requests WHERE started_us > ?"

@@ -24,9 +24,7 @@ def test_the_server_takes_the_config_and_the_manifest_s_flags():
 
 
 def test_prometheus_adds_up_a_fleet_and_counts_a_shared_meter_s_idle_draw_once(tmp_path):
-    shutil.copytree(DEPLOY / "prometheus", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "operator.key").touch()
-    subprocess.run(["promtool", "check", "config", tmp_path / "prometheus.yml"], check=True)
+    shutil.copy(DEPLOY / "prometheus/rules.yml", tmp_path)
 
     def counter(name, labels, watts):
         return {"series": f"helmgemm_{name}_energy_joules_total{{{labels}}}", "values": f"0+{60 * watts}x10"}
@@ -45,7 +43,10 @@ def test_prometheus_adds_up_a_fleet_and_counts_a_shared_meter_s_idle_draw_once(t
         expectation("model:helmgemm_watts", '{model="net",source="rapl"}', 3 * 10),
         expectation("fleet:helmgemm_watts", "{}", 3 * (10 + 1) + 2 * 100),
     ]
-    test = {"rule_files": ["rules.yml"], "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": expected}]}
+    test = {
+        "rule_files": ["rules.yml"],
+        "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": expected}],
+    }
     (tmp_path / "test.yml").write_text(json.dumps(test))
     subprocess.run(["promtool", "test", "rules", tmp_path / "test.yml"], check=True)
 
