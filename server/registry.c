@@ -92,7 +92,7 @@ static hg_status check_pin_matches(const hg_registry *registry, const hg_pin *pi
 static hg_status check_any_loaded(const hg_registry *registry, hg_error *err) {
     for (size_t i = 0; i < registry->count; i++)
         if (registry->lanes[i].model) return HG_OK;
-    return hg_fail(err, HG_INVALID, "no model loaded");
+    return registry->count ? hg_fail(err, HG_INVALID, "no model loaded") : HG_OK;
 }
 
 static void announce_placement(const hg_registry *registry, hg_lane *lane) {

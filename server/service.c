@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/mix.h"
+#include "server/gemm/office.h"
 #include "server/log.h"
 #include "server/planning/planning.h"
 #include "server/tenants/setup.h"
@@ -29,6 +30,7 @@ struct hg_service {
     hg_planning *_Atomic planning; /* the meters' thread looks for it while the models load */
     hg_metrics *metrics;
     hg_tenants *tenants;
+    hg_gemm_office gemm;
     hg_service_reports reports;
     _Atomic uint64_t id_state;
 };
@@ -43,6 +45,7 @@ static void take_closing(void *context, const hg_closing *closing) {
     hg_metrics_count_closing(service->metrics, &hg_meters_identities(service->meters)[closing->window.meter], closing);
     hg_tenants_settle(service->tenants, closing);
     hg_ledger_close_window(service->ledger, closing);
+    hg_gemm_office_tidy(&service->gemm);
     if (service->planning) hg_planning_note_window(service->planning, &closing->window);
 }
 
@@ -86,6 +89,8 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     service->reports = (hg_service_reports){.ledger_path = options->ledger_path, .factors = options->factors};
     HG_TRY(hg_desk_create(MAX_WAITING_REPORTS, &service->reports.desk, err));
     HG_TRY(hg_metrics_create(&service->metrics, err));
+    HG_TRY(hg_gemm_office_init(&service->gemm, options, devices, service->budget, err));
+    hg_metrics_add_model(service->metrics, HG_GEMM_MODEL);
     HG_TRY(open_books(service, options, devices, err));
     hg_registry_options registry = options->registry;
     registry.accounts = hg_meters_accounts(service->meters);
@@ -98,6 +103,7 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     malloc_trim(0); /* loading leaves the heap full of holes */
     HG_TRY(hg_scheduler_create(service->ledger, devices, service->meters, service->budget, options->limits,
                                &service->scheduler, err));
+    service->gemm.scheduler = service->scheduler;
     for (size_t i = 0; i < service->registry.count; i++)
         hg_scheduler_add_lane(service->scheduler, &service->registry.lanes[i]);
     hg_scheduler_limit_waiting(service->scheduler,
@@ -129,6 +135,7 @@ void hg_service_destroy(hg_service *service) {
     hg_meters_destroy(service->meters);
     hg_registry_fini(&service->registry);
     hg_planning_destroy(service->planning);
+    hg_residents_destroy(service->gemm.residents);
     hg_metrics_destroy(service->metrics);
     free(service);
 }
@@ -185,6 +192,8 @@ hg_status hg_service_check_model_ready(hg_service *service, const hg_served_mode
 hg_backlog hg_service_backlog(hg_service *service, const hg_served_model *model) {
     return hg_scheduler_backlog(service->scheduler, lane_of(service, model));
 }
+
+hg_gemm_office *hg_service_gemm_office(hg_service *service) { return &service->gemm; }
 
 hg_metrics *hg_service_metrics(hg_service *service) { return service->metrics; }
 

@@ -110,6 +110,7 @@ hg_backlog hg_service_backlog(hg_service *service, const hg_served_model *model)
 void hg_service_view_plans(hg_service *service, const hg_served_model *model, const hg_budget *budget,
                            hg_plan_view *out);
 hg_metrics *hg_service_metrics(hg_service *service);
+struct hg_gemm_office *hg_service_gemm_office(hg_service *service);
 hg_tenants *hg_service_tenants(hg_service *service);
 
 /* Where reports are made, and from what. */

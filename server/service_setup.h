@@ -14,7 +14,8 @@ typedef struct {
     hg_energy_factors factors;
     int64_t keep_rows_us, keep_totals_us; /* 0 is for ever */
     bool survives_power_loss;
-    hg_tenants *tenants; /* or NULL; they outlive the service */
+    size_t max_resident_bytes; /* of one tenant's GEMM operands; 0 for a share of the memory budget */
+    hg_tenants *tenants;       /* or NULL; they outlive the service */
 } hg_service_options;
 
 /* Opens the ledger, loads the models and starts the workers. The devices and the budget outlive the service. */

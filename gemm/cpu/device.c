@@ -303,6 +303,8 @@ bool hg_cpu_prefers_w8(const hg_device *device) {
     return !cpu->keeps_int8 && !(cpu->features & HG_CPU_AVX512_VNNI);
 }
 
+int hg_cpu_threads(const hg_device *device) { return hg_pool_threads(((const cpu_device *)device)->cpu.pool); }
+
 uint64_t hg_cpu_worker_time_ns(const hg_device *device) {
     return hg_pool_worker_time_ns(((const cpu_device *)device)->cpu.pool);
 }

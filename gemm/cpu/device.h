@@ -18,5 +18,6 @@ typedef struct {
 HG_MUST_CHECK hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *err);
 /* Whether plain layers that are asked for in int8 run in w8. */
 bool hg_cpu_prefers_w8(const hg_device *device);
+int hg_cpu_threads(const hg_device *device);
 /* The CPU time of the device's own threads. The thread that submits a step works on it too. */
 uint64_t hg_cpu_worker_time_ns(const hg_device *device);

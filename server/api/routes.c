@@ -1,7 +1,9 @@
 #include "server/api/routes.h"
 
+#include "base/wire/gemm_call.h"
 #include "base/wire/infer_request.h"
 #include "server/api/energy.h"
+#include "server/api/gemm.h"
 #include "server/api/infer.h"
 #include "server/api/metadata.h"
 #include "server/api/models.h"
@@ -60,6 +62,7 @@ static const hg_http_route routes[] = {
     {"GET", "/v1/models/{owner}/{name}", .handle = hg_openai_model, .access = HG_FOR_TENANTS},
     {NULL, "/v1*", hg_openai_unknown_route, .refuse = hg_openai_unknown_route, .access = HG_FOR_TENANTS},
     {"GET", "/metrics", .handle = hg_metrics_scrape, .is_polled = true, .access = HG_FOR_OPERATORS},
+    {"POST", HG_GEMM_ROUTE, hg_api_gemm, hg_api_gemm, reclaim_memory, .access = HG_FOR_WORK},
     {"GET", "/api/energy", .handle = hg_api_energy, .access = HG_FOR_TENANTS},
     {"GET", "/api/energy/{report}", .handle = hg_api_energy, .access = HG_FOR_TENANTS},
     {"GET", "/api/energy/{report}/{id}", .handle = hg_api_energy, .access = HG_FOR_TENANTS},

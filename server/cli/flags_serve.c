@@ -40,6 +40,10 @@ static hg_status set_max_body(hg_options *options, const char *text, hg_error *e
     return HG_OK;
 }
 
+static hg_status set_max_resident(hg_options *options, const char *text, hg_error *err) {
+    return hg_parse_bytes(text, &options->service.max_resident_bytes, err);
+}
+
 static hg_status set_max_queue(hg_options *options, const char *text, hg_error *err) {
     int64_t count;
     HG_TRY(hg_flag_parse_count(text, 1000000, &count, err));
@@ -60,6 +64,7 @@ const hg_flag hg_serve_flags[] = {
     {"--tls-key", "FILE", SERVE, STORED(http.key_path), "its key; default: in the certificate's file"},
     {"--access-log", "FILE", SERVE, STORED(http.access_log_path),
      "append a line of JSON for each request; - is stdout"},
+    {"--gemm-socket", "FILE", SERVE, STORED(gemm_socket), "take GEMM calls on this Unix socket; it needs no model"},
     {"--drain-delay", "SECONDS", SERVE, set_drain_delay, 0, "after SIGTERM, serve on while not ready; default: 0"},
     {"--drain-timeout", "SECONDS", SERVE, set_drain_timeout, 0,
      "then wait so long for requests under way; default: 25"},
@@ -70,6 +75,8 @@ const hg_flag hg_serve_flags[] = {
     {"--tenant-header", "NAME", SERVE, STORED(tenants.tenant_header),
      "where a gateway names it; default: Helmgemm-Tenant"},
     {"--max-body", "SIZE", SERVE, set_max_body, 0, "of a request; default: 64M, and 2G with a recording"},
+    {"--max-resident", "SIZE", SERVE, set_max_resident, 0,
+     "a tenant's resident operands; default: 1/8 of --max-memory"},
     {"--max-queue", "N", SERVE, set_max_queue, 0, "requests that may wait for one model; default: 1024"},
     {"--max-batch", "N", SERVE, set_max_batch, 0, "requests, or generated texts, that run together; default: 32"},
     {0},

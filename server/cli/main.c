@@ -31,12 +31,13 @@ static bool is_verb(const hg_command *chosen, const char *word) {
     return strlen(word) == strcspn(chosen->operands, " ") && strncmp(chosen->operands, word, strlen(word)) == 0;
 }
 
-static hg_status check_operands(const hg_command *chosen, const hg_source_options *given, hg_error *err) {
+static hg_status check_operands(const hg_command *chosen, const hg_options *options, hg_error *err) {
+    const hg_source_options *given = &options->service.registry.sources;
     if (given->model_count > chosen->most_operands)
         return hg_fail(err, HG_INVALID, "'%.100s' is one word too many", given->models[chosen->most_operands]);
     if (has_verb(chosen) && (given->model_count < chosen->least_operands || !is_verb(chosen, given->models[0])))
         return hg_fail(err, HG_INVALID, "expected `helmgemm %s %s`", chosen->name, chosen->operands);
-    if (given->model_count < chosen->least_operands && !given->repository_count)
+    if (given->model_count < chosen->least_operands && !given->repository_count && !options->gemm_socket)
         return hg_fail(err, HG_INVALID, "%s needs %s", chosen->name,
                        chosen->id == HG_COMMAND_CHECK ? "a repository" : "a model");
     return HG_OK;
@@ -65,7 +66,7 @@ static int parse_and_run(const hg_command *chosen, int argc, char **argv) {
     hg_status status = hg_options_parse(&options, chosen->id, argc, argv, &err);
     if (options.wants_help) {
         print_help(chosen);
-    } else if (status != HG_OK || check_operands(chosen, &options.service.registry.sources, &err) != HG_OK) {
+    } else if (status != HG_OK || check_operands(chosen, &options, &err) != HG_OK) {
         hg_log(HG_LOG_ERROR, "%s (see `helmgemm %s --help`)", err.text, chosen->name);
         exit_status = EXIT_USAGE;
     } else if (run(chosen, &options, &err) != HG_OK) {

@@ -37,6 +37,7 @@ typedef struct {
     hg_service_options service;
     hg_http_options http;
     size_t listen_count;
+    const char *gemm_socket;
     hg_tenants_options tenants;
     bool allows_no_keys;
     hg_cpu_options cpu;

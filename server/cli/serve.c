@@ -9,6 +9,7 @@
 #include "server/api/gate.h"
 #include "server/api/routes.h"
 #include "server/cli/commands.h"
+#include "server/gemm/socket.h"
 #include "server/log.h"
 
 enum { EXIT_BY_SIGNAL = 128 };
@@ -22,6 +23,12 @@ typedef struct {
     atomic_bool is_serving, wants_reload;
     sem_t has_news;
 } signal_watch;
+
+/* Where callers come in. */
+typedef struct {
+    hg_http_server *http;
+    hg_gemm_socket *gemm; /* or NULL */
+} doors;
 
 static void *watch_signals(void *context) {
     signal_watch *watch = context;
@@ -63,8 +70,10 @@ static void reload(hg_http_server *http, hg_service *service) {
     hg_tenants_reload(hg_service_tenants(service));
 }
 
-static hg_status serve_until_stopped(hg_http_server *http, hg_service *service, signal_watch *watch, hg_error *err) {
+static hg_status serve_until_stopped(const doors *open, hg_service *service, signal_watch *watch, hg_error *err) {
+    hg_http_server *http = open->http;
     watch->is_serving = true;
+    if (open->gemm) HG_TRY(hg_gemm_socket_start(open->gemm, service, err));
     HG_TRY(hg_http_start(http, hg_api_routes(), service, err));
     for (size_t i = 0; hg_http_address(http, i); i++) hg_log(HG_LOG_INFO, "listening on %s", hg_http_address(http, i));
     while (watch->is_serving)
@@ -74,7 +83,7 @@ static hg_status serve_until_stopped(hg_http_server *http, hg_service *service, 
     return HG_OK;
 }
 
-static hg_status load_and_serve(hg_options *options, hg_http_server *http, signal_watch *watch, hg_error *err) {
+static hg_status load_and_serve(hg_options *options, const doors *open, signal_watch *watch, hg_error *err) {
     hg_devices devices;
     HG_TRY(hg_command_open_devices(options, &devices, err));
     hg_service *service;
@@ -87,10 +96,12 @@ static hg_status load_and_serve(hg_options *options, hg_http_server *http, signa
                    device->meter->note);
         }
         hg_log(HG_LOG_INFO, "the ledger is %s", options->service.ledger_path);
-        status = serve_until_stopped(http, service, watch, err);
+        status = serve_until_stopped(open, service, watch, err);
     }
     hg_devices_hurry(&devices);
-    hg_http_drain(http);
+    hg_gemm_socket_stop(open->gemm, options->http.drain_timeout_ms);
+    hg_http_drain(open->http);
+    hg_gemm_socket_drain(open->gemm);
     hg_service_destroy(service);
     hg_devices_close(&devices);
     return status;
@@ -108,12 +119,13 @@ static hg_status add_model_budgets(hg_options *options, hg_error *err) {
     return HG_OK;
 }
 
-static hg_status open_doors(hg_options *options, hg_http_server **http, hg_error *err) {
+static hg_status open_doors(hg_options *options, doors *open, hg_error *err) {
     HG_TRY(hg_tenants_create(&options->tenants, &options->service.tenants, err));
     HG_TRY(add_model_budgets(options, err));
     options->http.gate = hg_api_gate();
-    HG_TRY(hg_http_create(&options->http, http, err));
-    if (!hg_http_is_public(*http) || options->allows_no_keys || hg_tenants_require_keys(options->service.tenants))
+    HG_TRY(hg_http_create(&options->http, &open->http, err));
+    if (options->gemm_socket) HG_TRY(hg_gemm_socket_create(options->gemm_socket, &open->gemm, err));
+    if (!hg_http_is_public(open->http) || options->allows_no_keys || hg_tenants_require_keys(options->service.tenants))
         return HG_OK;
     return hg_fail(err, HG_INVALID,
                    "other hosts could reach this server, and it has no keys: give it a --config with one from "
@@ -124,10 +136,11 @@ hg_status hg_command_serve(hg_options *options, hg_error *err) {
     signal_watch watch = {0};
     HG_TRY(start_watch(&watch, options, err));
     allow_all_descriptors();
-    hg_http_server *http = NULL;
-    hg_status status = open_doors(options, &http, err);
-    if (status == HG_OK) status = load_and_serve(options, http, &watch, err);
-    hg_http_destroy(http);
+    doors open = {0};
+    hg_status status = open_doors(options, &open, err);
+    if (status == HG_OK) status = load_and_serve(options, &open, &watch, err);
+    hg_gemm_socket_destroy(open.gemm);
+    hg_http_destroy(open.http);
     hg_tenants_destroy(options->service.tenants);
     pthread_cancel(watch.thread);
     pthread_join(watch.thread, NULL);

@@ -74,13 +74,13 @@ static void remove_if_abandoned(const struct sockaddr_un *address) {
     close(probe);
 }
 
-static hg_status open_path(hg_listener *listener, const char *path, hg_error *err) {
+static hg_status open_path(hg_listener *listener, const char *path, int type, hg_error *err) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (!*path || strlen(path) >= sizeof address.sun_path)
         return hg_fail(err, HG_INVALID, "expected a path of 1 to %zu bytes", sizeof address.sun_path - 1);
     memcpy(address.sun_path, path, strlen(path));
     remove_if_abandoned(&address);
-    listener->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    listener->socket = socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener->socket < 0 || bind(listener->socket, (struct sockaddr *)&address, sizeof address))
         return fail_by_errno(err);
     listener->is_unix = true;
@@ -88,15 +88,24 @@ static hg_status open_path(hg_listener *listener, const char *path, hg_error *er
     return chmod(path, DEFFILEMODE) ? fail_by_errno(err) : HG_OK;
 }
 
-hg_status hg_listener_open(hg_listener *listener, const char *address, hg_error *err) {
-    *listener = (hg_listener){.socket = -1};
-    hg_status status = strncmp(address, HG_UNIX_PREFIX, strlen(HG_UNIX_PREFIX)) == 0
-                           ? open_path(listener, address + strlen(HG_UNIX_PREFIX), err)
-                           : open_port(listener, address, err);
+static hg_status listen_or_close(hg_listener *listener, hg_status status, const char *address, hg_error *err) {
     if (status == HG_OK && listen(listener->socket, SOMAXCONN)) status = fail_by_errno(err);
     if (status == HG_OK) return HG_OK;
     hg_listener_close(listener);
     return hg_context(err, status, "cannot listen on %s", address);
+}
+
+hg_status hg_listener_open(hg_listener *listener, const char *address, hg_error *err) {
+    *listener = (hg_listener){.socket = -1};
+    hg_status status = strncmp(address, HG_UNIX_PREFIX, strlen(HG_UNIX_PREFIX)) == 0
+                           ? open_path(listener, address + strlen(HG_UNIX_PREFIX), SOCK_STREAM, err)
+                           : open_port(listener, address, err);
+    return listen_or_close(listener, status, address, err);
+}
+
+hg_status hg_listener_open_packets(hg_listener *listener, const char *path, hg_error *err) {
+    *listener = (hg_listener){.socket = -1};
+    return listen_or_close(listener, open_path(listener, path, SOCK_SEQPACKET, err), path, err);
 }
 
 void hg_listener_close(hg_listener *listener) {

@@ -17,5 +17,7 @@ typedef struct {
 /* "HOST:PORT", "[IPV6]:PORT" or "unix:PATH". Port 0 takes a free one. A path's socket may be used by whoever can reach
  * its folder, and replaces one that nobody listens on. */
 HG_MUST_CHECK hg_status hg_listener_open(hg_listener *listener, const char *address, hg_error *err);
+/* The same for a path, whose connections carry whole messages. */
+HG_MUST_CHECK hg_status hg_listener_open_packets(hg_listener *listener, const char *path, hg_error *err);
 /* Also removes a path. It accepts one that is closed, or failed to open. */
 void hg_listener_close(hg_listener *listener);

@@ -4,6 +4,7 @@
 
 #include "models/text/forward.h"
 #include "server/api/support.h"
+#include "server/gemm/office.h"
 #include "server/metrics/exposition.h"
 
 typedef struct {
@@ -172,6 +173,7 @@ void hg_metrics_scrape(hg_http_exchange *exchange) {
     print_server_gauges(&text, service);
     print_model_gauges(&text, models, count);
     print_plans(&text, models, count);
+    hg_gemm_office_expose(hg_service_gemm_office(service), &text);
     hg_metrics_print(hg_service_metrics(service), &text);
     hg_api_send_text(exchange, "text/plain; version=0.0.4; charset=utf-8", &text);
 }
