@@ -1,5 +1,6 @@
 add_subdirectory(http)
 add_subdirectory(dashboard)
+add_subdirectory(api/openapi)
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET GLOBAL inih)
-hg_library(hg_server FOLDERS tenants repository gemm tasks planning metrics api api/openai LINKS PkgConfig::inih hg_http hg_dashboard hg_text hg_speech hg_vision hg_policy hg_store hg_hub hg_cpu)
+hg_library(hg_server FOLDERS tenants repository gemm tasks planning metrics api api/openai LINKS PkgConfig::inih hg_http hg_dashboard hg_openapi hg_text hg_speech hg_vision hg_policy hg_store hg_hub hg_cpu)
 add_subdirectory(cli)

@@ -8,6 +8,7 @@
 #include "server/api/metadata.h"
 #include "server/api/models.h"
 #include "server/api/openai/routes.h"
+#include "server/api/openapi/openapi.h"
 #include "server/api/triton.h"
 #include "server/dashboard/dashboard.h"
 #include "server/metrics/scrape.h"
@@ -61,6 +62,7 @@ static const hg_http_route routes[] = {
     {"GET", "/v1/models/{model}", .handle = hg_openai_model, .access = HG_FOR_TENANTS},
     {"GET", "/v1/models/{owner}/{name}", .handle = hg_openai_model, .access = HG_FOR_TENANTS},
     {NULL, "/v1*", hg_openai_unknown_route, .refuse = hg_openai_unknown_route, .access = HG_FOR_TENANTS},
+    {"GET", "/openapi.json", .handle = hg_api_openapi, .access = HG_FOR_TENANTS},
     {"GET", "/metrics", .handle = hg_metrics_scrape, .is_polled = true, .access = HG_FOR_OPERATORS},
     {"POST", HG_GEMM_ROUTE, hg_api_gemm, hg_api_gemm, reclaim_memory, .access = HG_FOR_WORK},
     {"GET", "/api/energy", .handle = hg_api_energy, .access = HG_FOR_TENANTS},

@@ -8,7 +8,7 @@ list(APPEND names chart.min.js chart-license.txt)
 
 foreach(name path IN ZIP_LISTS names paths)
     string(MAKE_C_IDENTIFIER hg_file_${name} symbol)
-    string(APPEND embeddings "EMBED(${symbol}, \"${path}\");\n")
+    string(APPEND embeddings "HG_EMBED(${symbol}, \"${path}\");\n")
     string(APPEND entries "    {\"${name}\", ${symbol}, ${symbol}_end},\n")
 endforeach()
 configure_file(files.c.in files.c @ONLY)

@@ -10,6 +10,7 @@ target_link_libraries(hg_test_program PUBLIC hg_test_client hg_test_support PkgC
 add_dependencies(hg_test_program helmgemm)
 
 hg_test(serve_routes SOURCES routes_test.c LINKS hg_test_program)
+hg_test(serve_openapi SOURCES openapi_test.c LINKS hg_test_program hg_server)
 hg_test(serve_balance SOURCES balance_test.c LINKS hg_test_program)
 hg_test(serve_load SOURCES load_test.c LINKS hg_test_program)
 hg_test(serve_crash SOURCES crash_test.c LINKS hg_test_program)

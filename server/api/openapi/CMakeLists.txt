@@ -1,0 +1,25 @@
+# Joins the parts of the description here into one document, and embeds it in the program.
+file(GLOB parts CONFIGURE_DEPENDS *.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parts})
+file(READ common.json document)
+
+foreach(section paths components/parameters components/requestBodies components/responses components/schemas)
+    string(REPLACE / ";" section ${section})
+    set(members "")
+    foreach(part ${parts})
+        file(READ ${part} text)
+        string(JSON type TYPE "${text}" paths) # broken JSON stops here
+        string(JSON object ERROR_VARIABLE absence GET "${text}" ${section})
+        if(NOT absence)
+            string(REGEX REPLACE "^{(.*)}$" ",\\1" object "${object}")
+            string(APPEND members "${object}")
+        endif()
+    endforeach()
+    string(SUBSTRING "${members}" 1 -1 members)
+    string(JSON document SET "${document}" ${section} "{${members}}")
+endforeach()
+
+set(path ${CMAKE_CURRENT_BINARY_DIR}/openapi.json)
+file(CONFIGURE OUTPUT ${path} CONTENT "${document}" @ONLY)
+set_source_files_properties(openapi.c PROPERTIES OBJECT_DEPENDS ${path} COMPILE_DEFINITIONS DOCUMENT="${path}")
+hg_library(hg_openapi LINKS hg_http)
