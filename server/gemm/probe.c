@@ -17,10 +17,10 @@ static void draw_signs(hg_matrix_view x, uint64_t seed) {
     }
 }
 
-static hg_matrix_view new_rows(hg_gemm_probe *probe, hg_type type, int64_t columns, hg_error *err) {
-    hg_matrix_view rows = hg_view_dense(NULL, type, HG_PROBE_ROWS, columns);
-    rows.data = hg_arena_bytes(&probe->arena, hg_view_bytes(rows), err);
-    return rows;
+static hg_matrix_view new_columns(hg_gemm_probe *probe, hg_type type, int64_t rows, hg_error *err) {
+    hg_matrix_view columns = hg_view_dense(NULL, type, rows, HG_PROBE_COLUMNS);
+    columns.data = hg_arena_bytes(&probe->arena, hg_view_bytes(columns), err);
+    return columns;
 }
 
 static void add_part(hg_gemm_probe *probe, hg_product part) {
@@ -33,16 +33,16 @@ hg_status hg_gemm_probe_init(hg_gemm_probe *probe, const hg_product *p, hg_memor
     uint64_t seed;
     if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return hg_fail(err, HG_IO, "the kernel gives no random bytes");
     const hg_type type = p->out.type;
-    const hg_matrix_view x = new_rows(probe, type, p->a.rows, err), xa = new_rows(probe, type, p->a.columns, err),
-                         xc = new_rows(probe, type, p->out.columns, err);
-    probe->wanted = new_rows(probe, type, p->out.columns, err);
-    probe->got = new_rows(probe, type, p->out.columns, err);
-    if (!x.data || !xa.data || !xc.data || !probe->wanted.data || !probe->got.data) return HG_NO_MEMORY;
+    const hg_matrix_view x = new_columns(probe, type, p->b.columns, err), bx = new_columns(probe, type, p->b.rows, err),
+                         cx = new_columns(probe, type, p->out.rows, err);
+    probe->wanted = new_columns(probe, type, p->out.rows, err);
+    probe->got = new_columns(probe, type, p->out.rows, err);
+    if (!x.data || !bx.data || !cx.data || !probe->wanted.data || !probe->got.data) return HG_NO_MEMORY;
     draw_signs(x, seed);
-    if (p->beta != 0) add_part(probe, (hg_product){.a = x, .b = p->c, .out = xc, .alpha = 1});
-    add_part(probe, (hg_product){.a = x, .b = p->out, .c = xc, .out = probe->got, .alpha = 1, .beta = -p->beta});
-    add_part(probe, (hg_product){.a = x, .b = p->a, .out = xa, .alpha = 1});
-    add_part(probe, (hg_product){.a = xa, .b = p->b, .out = probe->wanted, .alpha = p->alpha});
+    if (p->beta != 0) add_part(probe, (hg_product){.a = p->c, .b = x, .out = cx, .alpha = 1});
+    add_part(probe, (hg_product){.a = p->out, .b = x, .c = cx, .out = probe->got, .alpha = 1, .beta = -p->beta});
+    add_part(probe, (hg_product){.a = p->b, .b = x, .out = bx, .alpha = 1});
+    add_part(probe, (hg_product){.a = p->a, .b = bx, .out = probe->wanted, .alpha = p->alpha});
     return HG_OK;
 }
 

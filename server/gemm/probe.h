@@ -1,11 +1,11 @@
-/* Estimates a product's relative error, in the Frobenius norm, from a few random rows x of ones and minus ones: it
- * compares x out - beta * x c with alpha * (x a) b, all in the caller's own precision on the CPU. */
+/* Estimates a product's relative error, in the Frobenius norm, from a few random columns x of ones and minus ones: it
+ * compares out x - beta * c x with alpha * a (b x), all in the caller's own precision on the CPU. */
 #pragma once
 
 #include "server/gemm/product.h"
 
-/* Two tiles of the CPU's kernels. */
-enum { HG_PROBE_ROWS = 12, HG_PROBE_LONGEST_SIDE = 1 << 20 };
+/* Fewer columns would cost as much, since these fill one vector. */
+enum { HG_PROBE_COLUMNS = 16, HG_PROBE_LONGEST_SIDE = 1 << 20 };
 
 typedef struct {
     hg_product parts[4];
@@ -14,7 +14,7 @@ typedef struct {
     hg_arena arena;
 } hg_gemm_probe;
 
-/* Beyond this its own rows would be too long to draw and compare in one slice. */
+/* Beyond this its own columns would be too long to draw and compare in one slice. */
 static inline bool hg_gemm_probe_suits(int64_t m, int64_t n, int64_t k) {
     return hg_max(m, hg_max(n, k)) <= HG_PROBE_LONGEST_SIDE;
 }

@@ -6,6 +6,9 @@
 #include "gemm/cpu/gemm/words.h"
 #include "gemm/cpu/vec/math.h"
 
+/* A panel takes a few lines from each row of a wide matrix, which the hardware does not foresee. */
+enum { GATHER_AHEAD_ROWS = 16 };
+
 /* Up to a vector of the `left` elements from `at`, which may be none. */
 static HG_INLINE vf load_elements(const hg_matrix *from, int64_t at, int64_t left) {
     if (left <= 0) return vf_zero();
@@ -30,9 +33,14 @@ static HG_INLINE void gather_transposed(const hg_matrix *from, int64_t row, int6
 static void gather(const hg_matrix *matrix, float *to, int64_t width) {
     const hg_matrix from = *matrix;
     if (from.column_stride == 1) {
-        for (int64_t row = 0; row < from.rows; row++)
-            for (int64_t c = 0; c < width; c += VF_LANES)
+        const int64_t element_bytes = from.type == HG_F32 ? sizeof(float) : sizeof(uint16_t);
+        const char *upcoming = (const char *)from.data + GATHER_AHEAD_ROWS * from.row_stride * element_bytes;
+        for (int64_t row = 0; row < from.rows; row++, upcoming += from.row_stride * element_bytes) {
+            for (int64_t c = 0; c < width; c += VF_LANES) {
+                __builtin_prefetch(upcoming + c * element_bytes, 0, 2);
                 vf_store(to + row * width + c, load_elements(&from, row * from.row_stride + c, from.columns - c));
+            }
+        }
     } else if (from.row_stride == 1) {
         for (int64_t column = 0; column < width; column += VF_LANES)
             for (int64_t row = 0; row < from.rows; row += VF_LANES) gather_transposed(&from, row, column, to, width);
