@@ -94,10 +94,15 @@ static void copy_run(hg_run to, hg_run from, int64_t count) {
     }
 }
 
-/* Masks, ids, pixels and 16-bit weights become floats in real models, so those casts have loops of their own. */
+/* Masks, ids, pixels and 16-bit weights become floats in real models, and GEMM calls in f64 become floats
+ * and back, so those casts have loops of their own. */
 void hg_convert_run(hg_run to, hg_run from, int64_t count) {
     if (to.type == from.type) {
         copy_run(to, from, count);
+        return;
+    }
+    if (to.type == HG_F64 && from.type == HG_F32) {
+        cast_run((hg_run){to.data, HG_F64, to.stride}, (hg_run){from.data, HG_F32, from.stride}, count);
         return;
     }
     switch (to.type == HG_F32 ? from.type : HG_TYPE_COUNT) {
@@ -106,6 +111,7 @@ void hg_convert_run(hg_run to, hg_run from, int64_t count) {
     case HG_U8: cast_to_floats(to, from, count, HG_U8); break;
     case HG_F16: cast_to_floats(to, from, count, HG_F16); break;
     case HG_BF16: cast_to_floats(to, from, count, HG_BF16); break;
+    case HG_F64: cast_to_floats(to, from, count, HG_F64); break;
     default: cast_run(to, from, count);
     }
 }
