@@ -54,6 +54,8 @@ static void start(void) {
     hg_blas_settings_read(&process.settings);
     pthread_mutex_init(&process.lock, NULL);
     process.residents.lock = &process.lock;
+    /* Keeping costs the server several copies' time, and iterations use many a matrix just twice. */
+    process.residents.first_rest_count = process.settings.socket_path != NULL;
     if (getrandom(&process.residents.seed, sizeof process.residents.seed, GRND_NONBLOCK) < 0)
         process.residents.seed = hg_now_ns();
     if (pthread_atfork(lock, unlock, start_child) != 0) *process.settings.server = '\0';

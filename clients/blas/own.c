@@ -27,10 +27,13 @@ static bool find_object(size_t index, loaded_object *out) {
     return dl_iterate_phdr(visit, out);
 }
 
-static bool is_ours(const void *address) {
-    static const char here;
-    Dl_info theirs, ours;
-    return dladdr(address, &theirs) && dladdr(&here, &ours) && theirs.dli_fbase == ours.dli_fbase;
+/* Not from this library, nor from another copy of it, which would hand the call back. */
+static void *find_symbol(void *scope, const char *name) {
+    void *address = dlsym(scope, name), *mark = dlsym(scope, "helmgemm_blas_set_budget");
+    Dl_info found, marked;
+    const bool is_ours =
+        address && mark && dladdr(address, &found) && dladdr(mark, &marked) && found.dli_fbase == marked.dli_fbase;
+    return is_ours ? NULL : address;
 }
 
 /* Object 0 is the program, whose scope starts with us. */
@@ -38,8 +41,8 @@ static void *search_objects(const char *name) {
     loaded_object object;
     for (size_t index = 1; find_object(index, &object); index++) {
         void *library = dlopen(object.path, RTLD_LAZY | RTLD_NOLOAD);
-        void *address = library ? dlsym(library, name) : NULL;
-        if (address && !is_ours(address)) return address;
+        void *address = library ? find_symbol(library, name) : NULL;
+        if (address) return address;
         if (library) dlclose(library);
     }
     return NULL;
@@ -50,7 +53,7 @@ void *hg_blas_own_find(hg_blas_own *routine) {
     loaded_object program;
     if (address || !find_object(0, &program) || program.loads == routine->searched_loads) return address;
     /* RTLD_NEXT does not see a library that was opened with RTLD_LOCAL, as Python opens its modules. */
-    address = dlsym(RTLD_NEXT, routine->name);
+    address = find_symbol(RTLD_NEXT, routine->name);
     if (!address) address = search_objects(routine->name);
     dlerror(); /* our misses are not the program's */
     if (address)

@@ -47,7 +47,7 @@ static bool sight(hg_blas_residents *residents, uint64_t samples) {
     pthread_mutex_lock(residents->lock);
     hg_blas_resident *entry = find_entry(residents, samples);
     const bool is_known = entry->identity.samples == samples, is_resting = is_known && entry->rest_count > 0;
-    if (!is_known) *entry = (hg_blas_resident){.identity.samples = samples};
+    if (!is_known) *entry = (hg_blas_resident){.identity.samples = samples, .rest_count = residents->first_rest_count};
     entry->seen_at = ++residents->sightings;
     entry->rest_count -= is_resting;
     pthread_mutex_unlock(residents->lock);

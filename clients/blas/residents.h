@@ -17,13 +17,14 @@ typedef struct {
     hg_blas_identity identity;
     uint8_t name[HG_GEMM_NAME_BYTES];
     uint64_t seen_at;
-    int rest_count; /* sightings for which it is only sent, since the server had no room */
+    int rest_count; /* sightings for which it is only sent */
     bool has_content, has_name;
 } hg_blas_resident;
 
-/* Ready once `lock` and `seed` are set and the rest is zero. The functions take the lock. */
+/* Ready once the first three are set and the rest is zero. The functions take the lock. */
 typedef struct {
     pthread_mutex_t *lock;
+    int first_rest_count; /* repeats that are only sent, before an operand is kept */
     uint64_t seed, sightings;
     hg_blas_resident sets[HG_BLAS_RESIDENT_SETS][HG_BLAS_RESIDENT_WAYS];
 } hg_blas_residents;

@@ -55,11 +55,14 @@ int main(int argc, char **argv) {
         fprintf(stderr, "SIZE must be from 1 to %d, and fit in memory\n", LARGEST_SIZE);
         return EXIT_FAILURE;
     }
-    /* The identity, plus noise whose eigenvalues fill a disc of radius one half. The first guess is far too small. */
+    /* A cosine transform plus noise, and the textbook's first guess: its transpose, scaled down. */
     const int n = (int)size, count = n * n;
     double *x = a + count;
-    for (int i = 0; i < count; i++) a[i] = (i % (n + 1) == 0) + (drand48() - 0.5) * sqrt(3.0 / n);
-    for (int i = 0; i < count; i += n + 1) x[i] = 1.0 / 64;
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++) {
+            a[i * n + j] = (cos(M_PI * (i + 0.5) * (j + 0.5) / n) + 0.5 * (drand48() - 0.5)) * sqrt(2.0 / n);
+            x[j * n + i] = a[i * n + j] / (4 * n);
+        }
     const int status = invert(n, a, x, x + count, x + 2 * count);
     free(a);
     return status;

@@ -7,8 +7,8 @@
 static const char *const parameters[] = {"since", "until",  "month", "tz",  "by",   "tenant",
                                          "model", "device", "plan",  "top", "last", "points"};
 /* A terminal has no room for these. --csv and --json have them. */
-static const char *const minor_fields[] = {"ran",       "provisional", "kwh",     "estimated_saving_percent",
-                                           "caller_id", "batch_size",  "settled", "reply_joules"};
+static const char *const minor_fields[] = {"ran",       "provisional", "kwh",     "modelled_uj",  "modelled_w",
+                                           "caller_id", "batch_size",  "settled", "reply_joules", "route"};
 
 static bool is_among(const char *name, const char *const *names, size_t count) {
     while (count && strcmp(name, names[count - 1]) != 0) count--;
@@ -94,6 +94,7 @@ static layout choose_columns(hgctl_session *session, const json_t *rows) {
 
 static void add_row(hg_table *table, const layout *columns, const json_t *row, const char *label) {
     if (!json_is_object(row)) return;
+    if (!label && json_is_null(json_object_get(row, columns->names[0]))) label = "(none)";
     if (label) hg_table_add(table, "%s", label);
     for (size_t i = label != NULL; i < columns->count; i++)
         add_cell(table, columns->names[i], json_object_get(row, columns->names[i]));

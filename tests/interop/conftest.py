@@ -39,7 +39,7 @@ def serving(ledger, *models):
         try:
             for line in server.stderr:
                 print(line, end="")
-                if listening := re.search(r"listening on http://(\S+)", line):
+                if listening := re.search(r"listening on https?://(\S+)", line):
                     break
             else:
                 pytest.fail("the server did not start")
