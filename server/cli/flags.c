@@ -16,7 +16,7 @@ const hg_flag *hg_flag_next(hg_flag_cursor *cursor, hg_command_id command) {
 
 hg_status hg_flag_parse_int(const char *text, int most, int *out, hg_error *err) {
     int64_t count;
-    HG_TRY(hg_flag_parse_count(text, most, &count, err));
+    HG_TRY(hg_parse_count(text, most, &count, err));
     *out = (int)count;
     return HG_OK;
 }

@@ -38,5 +38,3 @@ const hg_flag *hg_flag_next(hg_flag_cursor *cursor, hg_command_id command);
 
 /* From 1 to `most`. */
 HG_MUST_CHECK hg_status hg_flag_parse_int(const char *text, int most, int *out, hg_error *err);
-#define hg_flag_parse_count hg_parse_count
-#define hg_flag_parse_bytes hg_parse_bytes

@@ -26,13 +26,13 @@ static hg_status set_threads(hg_options *options, const char *text, hg_error *er
 }
 
 static hg_status set_max_memory(hg_options *options, const char *text, hg_error *err) {
-    HG_TRY(hg_flag_parse_bytes(text, &options->budget.limit_bytes, err));
+    HG_TRY(hg_parse_bytes(text, &options->budget.limit_bytes, err));
     if (options->budget.limit_bytes >= MIN_MEMORY_BYTES) return HG_OK;
     return hg_fail(err, HG_INVALID, "expected at least 1M; a size with no unit is in bytes");
 }
 
 static hg_status set_max_cache(hg_options *options, const char *text, hg_error *err) {
-    return hg_flag_parse_bytes(text, &options->service.registry.max_cache_bytes, err);
+    return hg_parse_bytes(text, &options->service.registry.max_cache_bytes, err);
 }
 
 static hg_status set_watts(hg_options *options, const char *text, hg_error *err) {

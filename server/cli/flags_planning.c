@@ -56,7 +56,7 @@ static hg_status set_max_latency(hg_options *options, const char *text, hg_error
 
 static hg_status set_search_seconds(hg_options *options, const char *text, hg_error *err) {
     int64_t count;
-    HG_TRY(hg_flag_parse_count(text, 1000000, &count, err));
+    HG_TRY(hg_parse_count(text, 1000000, &count, err));
     options->service.planning.search_seconds = (double)count;
     return HG_OK;
 }

@@ -35,7 +35,7 @@ static hg_status add_gateway(hg_options *options, const char *text, hg_error *er
 }
 
 static hg_status set_max_body(hg_options *options, const char *text, hg_error *err) {
-    HG_TRY(hg_flag_parse_bytes(text, &options->http.max_body_bytes, err));
+    HG_TRY(hg_parse_bytes(text, &options->http.max_body_bytes, err));
     options->http.max_upload_bytes = options->http.max_body_bytes;
     return HG_OK;
 }
@@ -46,14 +46,14 @@ static hg_status set_max_resident(hg_options *options, const char *text, hg_erro
 
 static hg_status set_max_queue(hg_options *options, const char *text, hg_error *err) {
     int64_t count;
-    HG_TRY(hg_flag_parse_count(text, 1000000, &count, err));
+    HG_TRY(hg_parse_count(text, 1000000, &count, err));
     options->service.limits.max_queue = count;
     return HG_OK;
 }
 
 static hg_status set_max_batch(hg_options *options, const char *text, hg_error *err) {
     int64_t count;
-    HG_TRY(hg_flag_parse_count(text, HG_MAX_BATCH, &count, err));
+    HG_TRY(hg_parse_count(text, HG_MAX_BATCH, &count, err));
     options->service.limits.max_batch = count;
     return HG_OK;
 }
