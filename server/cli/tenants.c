@@ -7,9 +7,8 @@
 hg_status hg_command_key(hg_options *options, hg_error *err) {
     (void)options;
     hg_key_text key;
-    hg_key_hash hash;
     HG_TRY(hg_key_make(&key, err));
-    HG_TRY(hg_key_hash_of(key.text, &hash, err));
+    const hg_key_hash hash = hg_key_hash_of(key.text);
     fputs("The first line is the key, which is shown only this once. The second goes in the config file.\n", stderr);
     printf("%s\nkey = %s\n", key.text, hg_key_hash_format(&hash).text);
     return HG_OK;

@@ -11,11 +11,11 @@ enum { LONGEST_AUTOMATIC_WAIT_S = 60 };
 typedef struct {
     hg_tenants *tenants;
     const hg_approach *approach;
-    const hg_key_hash *hash; /* of its key, if that was looked at */
     hg_caller *caller;
     hg_refusal *refusal;
     int64_t now_us;
-    bool is_news; /* the first refusal for a period's joules */
+    hg_key_hash hash; /* of its key, if it has one */
+    bool is_news;     /* the first refusal for a period's joules */
 } admission;
 
 /* The message is set already. */
@@ -46,7 +46,9 @@ static bool become(admission *self, const char *name, hg_role role, bool is_iden
     caller->entry = hg_tenants_enter(self->tenants, name, self->now_us);
     if (!caller->entry) return REFUSE(self->refusal, 503, "too_many_tenants", "there is no room for one more tenant");
     caller->entry->holder_count++;
-    caller->party = hg_tenants_party_for(self->tenants, name);
+    /* With no keys, the default tenant is the operator too, and as such must see every model. */
+    const bool is_tenant_s_business = self->approach->access == HG_FOR_TENANTS || self->approach->access == HG_FOR_WORK;
+    caller->party = is_tenant_s_business ? hg_tenants_party_for(self->tenants, name) : &hg_unlimited_party;
     caller->role = role;
     caller->is_identified = is_identified;
     return true;
@@ -79,7 +81,7 @@ static bool identify(admission *self) {
     const hg_tenants *tenants = self->tenants;
     const hg_config *config = &tenants->rules->config;
     const hg_approach *approach = self->approach;
-    const hg_party *owner = self->hash ? hg_config_find_key(config, self->hash) : NULL;
+    const hg_party *owner = approach->key ? hg_config_find_key(config, &self->hash) : NULL;
     const bool is_gateway = is_among(config->gateways, config->gateway_count, approach->peer) ||
                             is_among(tenants->options.gateways, tenants->options.gateway_count, approach->peer);
     const char *named = is_gateway ? approach->find_header(approach->context, tenant_header(tenants)) : NULL;
@@ -174,11 +176,9 @@ static void report_refusal(const admission *self) {
 bool hg_tenants_admit(hg_tenants *tenants, const hg_approach *approach, hg_caller **out, hg_refusal *refusal) {
     *out = NULL;
     if (!tenants || approach->access == HG_FOR_ANYBODY) return true;
-    hg_key_hash hash;
-    const bool has_key = approach->key && tenants->options.config_path;
-    if ((has_key && hg_key_hash_of(approach->key, &hash, &refusal->error) != HG_OK) || !(*out = malloc(sizeof **out)))
-        return REFUSE(refusal, 503, "out_of_memory", "out of memory");
-    admission self = {tenants, approach, has_key ? &hash : NULL, *out, refusal, .now_us = tenants->options.now_us()};
+    if (!(*out = malloc(sizeof **out))) return REFUSE(refusal, 503, "out_of_memory", "out of memory");
+    admission self = {tenants, approach, *out, refusal, .now_us = tenants->options.now_us()};
+    if (approach->key) self.hash = hg_key_hash_of(approach->key);
     if (decide(&self)) return true;
     report_refusal(&self);
     return false;

@@ -1,3 +1,6 @@
+/* The newer interface allocates and takes locks for each hash, which was 3% of a tiny request's time. */
+#define OPENSSL_API_COMPAT 10101
+
 #include "server/tenants/keys.h"
 
 #include <openssl/crypto.h>
@@ -24,9 +27,13 @@ hg_status hg_key_make(hg_key_text *out, hg_error *err) {
     return HG_OK;
 }
 
-hg_status hg_key_hash_of(const char *key, hg_key_hash *out, hg_error *err) {
-    if (SHA256((const uint8_t *)key, strlen(key), out->bytes)) return HG_OK;
-    return hg_fail(err, HG_NO_MEMORY, "no memory to hash a key");
+hg_key_hash hg_key_hash_of(const char *key) {
+    hg_key_hash hash;
+    SHA256_CTX state;
+    SHA256_Init(&state);
+    SHA256_Update(&state, key, strlen(key));
+    SHA256_Final(hash.bytes, &state);
+    return hash;
 }
 
 hg_key_text hg_key_hash_format(const hg_key_hash *hash) {

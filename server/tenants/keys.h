@@ -15,7 +15,7 @@ typedef struct {
 } hg_key_text;
 
 HG_MUST_CHECK hg_status hg_key_make(hg_key_text *out, hg_error *err);
-HG_MUST_CHECK hg_status hg_key_hash_of(const char *key, hg_key_hash *out, hg_error *err);
+hg_key_hash hg_key_hash_of(const char *key);
 
 hg_key_text hg_key_hash_format(const hg_key_hash *hash);
 /* The message never repeats the text, which may be a key. */

@@ -61,6 +61,7 @@ hg_status hg_ini_parse(const char *text, size_t bytes, hg_ini_visitor *visit, vo
         return hg_fail(err, HG_INVALID, "it has NUL bytes, so it is damaged or in UTF-16: expected UTF-8");
     parse self = {text, text + bytes, .visit = visit, .context = context, .err = err};
     if (bytes >= strlen(BOM) && memcmp(text, BOM, strlen(BOM)) == 0) self.at += strlen(BOM);
+    /* Debian's build of inih takes its options at run time. */
     ini_use_stack = ini_allow_multiline = false;
     ini_stop_on_first_error = true;
     ini_initial_alloc = ini_max_line = (int)(bytes + sizeof "=\r\n");

@@ -35,7 +35,11 @@ struct hg_caller {
     hg_quota_claim claim;
 };
 
-/* These need the mutex. */
+extern const hg_party hg_unlimited_party;
+
+void hg_rules_destroy(hg_rules *rules);
+
+/* The rest need the mutex. */
 
 /* Gives the rules that are to be destroyed once the mutex is let go, or NULL. */
 static inline hg_rules *hg_rules_let_go(hg_rules *rules) { return --rules->holder_count ? NULL : rules; }
@@ -43,5 +47,3 @@ static inline hg_rules *hg_rules_let_go(hg_rules *rules) { return --rules->holde
 hg_roster_entry *hg_tenants_enter(hg_tenants *tenants, const char *name, int64_t now_us);
 /* The section whose limits hold for a name that is let in. */
 const hg_party *hg_tenants_party_for(const hg_tenants *tenants, const char *name);
-
-void hg_rules_destroy(hg_rules *rules);

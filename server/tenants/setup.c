@@ -53,11 +53,12 @@ hg_model_settings hg_tenants_model_budgets(const hg_tenants *tenants) {
     return tenants ? tenants->first_rules->config.model_budgets : (hg_model_settings){0};
 }
 
+const hg_party hg_unlimited_party = {HG_DEFAULT_TENANT, .weight = 1};
+
 const hg_party *hg_tenants_party_for(const hg_tenants *tenants, const char *name) {
-    static const hg_party unlimited = {HG_DEFAULT_TENANT, .weight = 1};
     const hg_party *party = hg_config_find_name(&tenants->rules->config, name);
     if (!party) party = hg_config_find_name(&tenants->rules->config, HG_DEFAULT_TENANT);
-    return party ? party : &unlimited;
+    return party ? party : &hg_unlimited_party;
 }
 
 static bool is_spare(void *context, hg_roster_entry *entry) {

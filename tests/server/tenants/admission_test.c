@@ -160,7 +160,12 @@ static void a_server_is_open_only_until_it_has_had_a_key(void **state) {
     expect_relayed(HG_FOR_OPERATORS, NULL, NULL, "default");
     expect_relayed(HG_FOR_WORK, NULL, "eve", "eve");
     expect_relayed(HG_FOR_OPERATORS, NULL, "eve", "403 permission_denied");
-    reload(GATEWAY "[tenant bob]\n");
+    reload(GATEWAY "[tenant default]\nmodels = a\n");
+    for (hg_access access = HG_FOR_ADMINS; access <= HG_FOR_WORK; access++) {
+        hg_caller *caller = admit(access, NULL, "11.0.0.1", NULL);
+        assert_int_equal(hg_caller_may_use(caller, "b"), access == HG_FOR_ADMINS || access == HG_FOR_OPERATORS);
+        hg_caller_release(caller);
+    }
     expect_direct(HG_FOR_ADMINS, NULL, "default");
     expect_relayed(HG_FOR_WORK, NULL, NULL, "403 unknown_tenant");
     reload(GATEWAY ADA);

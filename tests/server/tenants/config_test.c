@@ -36,9 +36,7 @@ static const char whole[] = "# Who may call\n"
                             "; of the file\n";
 
 static const hg_party *owner_of(const hg_config *config, const char *key) {
-    hg_key_hash hash;
-    hg_error err;
-    expect_ok(hg_key_hash_of(key, &hash, &err), &err);
+    const hg_key_hash hash = hg_key_hash_of(key);
     return hg_config_find_key(config, &hash);
 }
 
