@@ -1,5 +1,12 @@
 #include "gemm/slice.h"
 
+bool hg_step_is_f32_layer(const hg_step *step) {
+    if (step->kind != HG_STEP_GEMM || !step->gemm.packed || step->gemm.is_gated) return false;
+    const hg_operand *residual = &step->in[HG_GEMM_RESIDUAL];
+    return step->in[HG_GEMM_A].type == HG_F32 && step->out.type == HG_F32 &&
+           (!residual->data || residual->type == HG_F32);
+}
+
 static int64_t input_channels(const hg_gemm_step *gemm) {
     return gemm->k / (gemm->window.kernel[0] * gemm->window.kernel[1]) * gemm->groups;
 }

@@ -7,6 +7,9 @@
 /* Cuts that are so many lines apart leave Winograd's patches, and so the bits of the answer, as they were. */
 enum { HG_BAND_LINES = 4 };
 
+/* Whether it is such a GEMM, with no gate. */
+bool hg_step_is_f32_layer(const hg_step *step);
+
 /* A plain layer's rows, or a convolution's images. */
 static inline int64_t hg_slice_units(const hg_step *step) {
     return step->gemm.is_windowed ? step->gemm.window.images : step->gemm.m;

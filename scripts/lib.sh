@@ -4,7 +4,7 @@
 build_packages=(build-essential ca-certificates cmake ninja-build pkg-config libcurl4-openssl-dev libevent-dev
     libjansson-dev libonnx-dev libprotobuf-c-dev libsqlite3-dev libssl-dev libyajl-dev node-llhttp protobuf-c-compiler
     zlib1g-dev libpcre2-dev libutf8proc-dev libcmocka-dev libsimde-dev libavformat-dev libavcodec-dev
-    libavutil-dev libswresample-dev libswscale-dev tzdata libjs-chart.js libinih-dev libxxhash-dev)
+    libavutil-dev libswresample-dev libswscale-dev tzdata libjs-chart.js libinih-dev libzstd-dev libxxhash-dev)
 # The FPGA module needs the first two, and its simulated card the last too. The rest builds without them.
 # shellcheck disable=SC2034
 fpga_packages=(libxrt-dev uuid-dev verilator)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/module.h"
 #include "fpga/host/module.h"
+#include "server/remote/device.h"
 
 /* It leaves the CPU some of the 25 s in which requests are still answered. */
 enum { SIMULATOR_GRACE_SECONDS = 15 };
@@ -39,6 +40,16 @@ void hg_devices_add_fpgas(hg_devices *devices, const char *xclbin, hg_memory_bud
     (void)open_module(&options, list->devices + list->count, HG_MAX_DEVICES - list->count, &count,
                       &devices->fpga_absence);
     list->count += count;
+}
+
+hg_status hg_devices_add_remotes(hg_devices *devices, const hg_remote_address *addresses, size_t count,
+                                 hg_memory_budget *budget, hg_error *err) {
+    hg_device_list *list = &devices->list;
+    if (count > HG_MAX_DEVICES - list->count)
+        return hg_fail(err, HG_INVALID, "--remote: a server has %d devices at most", HG_MAX_DEVICES);
+    for (size_t i = 0; i < count; i++, list->count++)
+        HG_TRY(hg_remote_open(&addresses[i], (int)i, list->devices[0], budget, &list->devices[list->count], err));
+    return HG_OK;
 }
 
 void hg_devices_hurry(hg_devices *devices) {

@@ -35,6 +35,7 @@ typedef struct {
     hg_device *device;
     char name[sizeof(hg_meter){0}.name];
     totals last;
+    bool is_away; /* of a remote device */
 } gauge;
 
 struct hg_meters {
@@ -116,8 +117,21 @@ static void announce_change(hg_meters *meters, const char *device, bool has_ener
                     "%s: %s; its energy is modelled until the meter reads again", device, failure->text);
 }
 
+/* The device has logged it. */
+static void note_presence(hg_meters *meters, gauge *each) {
+    hg_error news = {"it is back"};
+    const bool is_away = each->device->meter->read(each->device->meter, &(uint64_t){0}, &news) != HG_OK;
+    if (is_away != each->is_away && meters->ledger)
+        hg_ledger_note(meters->ledger, &(hg_event){.at_us = hg_wall_us(),
+                                                   .kind = is_away ? "remote_away" : "remote_back",
+                                                   .device = each->device->name,
+                                                   .detail = news.text});
+    each->is_away = is_away;
+}
+
 static void sample(hg_meters *meters, size_t index) {
     gauge *each = &meters->gauges[index];
+    if (each->device->is_remote) note_presence(meters, each);
     hg_error failure;
     totals now = read_totals(meters, index, true, &failure), last = each->last;
     hg_meter_reading reading = {

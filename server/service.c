@@ -135,6 +135,7 @@ void hg_service_destroy(hg_service *service) {
     hg_meters_destroy(service->meters);
     hg_registry_fini(&service->registry);
     hg_planning_destroy(service->planning);
+    hg_berths_clear(&service->gemm.berths);
     hg_residents_destroy(service->gemm.residents);
     hg_metrics_destroy(service->metrics);
     free(service);

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "fpga/host/meter.h"
 #include "fpga/host/pipeline.h"
+#include "gemm/slice.h"
 
 /* A card has hung if it takes so long a cycle: thirty times what it should, or what the simulator does. */
 enum { USUAL_PATIENCE_MS = 5000, SLOWEST_CYCLE_NS = 100, SLOWEST_SIMULATED_CYCLE_NS = 200 * 1000 };
@@ -33,10 +34,7 @@ typedef struct {
 
 static bool supports(const hg_device *device, const hg_step *step) {
     (void)device;
-    if (step->kind != HG_STEP_GEMM || !step->gemm.packed || step->gemm.is_gated) return false;
-    const hg_operand *residual = &step->in[HG_GEMM_RESIDUAL];
-    return step->in[HG_GEMM_A].type == HG_F32 && step->out.type == HG_F32 &&
-           (!residual->data || residual->type == HG_F32);
+    return hg_step_is_f32_layer(step);
 }
 
 static size_t scratch_bytes(const hg_device *device, const hg_step *step) {

@@ -55,6 +55,7 @@ static void add_sharing(const hg_costs *costs, const hg_work *work, hg_placement
                         hg_layer_cost *to) {
     const hg_cost_table *table = costs->tables[placement.device];
     hg_work no_rows = {work->kind, {[HG_AMOUNT_STEPS] = 1, [HG_AMOUNT_WEIGHTS] = work->amounts[HG_AMOUNT_WEIGHTS]}};
+    to->is_divisible = true;
     to->start = hg_cost_add(to->start, predict_on(costs, table, &no_rows, placement.precision), runs);
     const hg_work moves[] = {hg_work_of_transfer(HG_WORK_UPLOAD, work->amounts[HG_AMOUNT_INPUTS] * sizeof(float)),
                              hg_work_of_transfer(HG_WORK_DOWNLOAD, work->amounts[HG_AMOUNT_OUTPUTS] * sizeof(float))};
@@ -167,7 +168,7 @@ hg_cost hg_costs_split(const hg_costs *costs, hg_phase phase, size_t layer, hg_p
     *used = 0;
     for (size_t i = 0; i < costs->device_count; i++) {
         const hg_layer_cost *each = layer_at(costs, phase, layer, (hg_placement){i, precision});
-        if ((i != CPU && !(helpers >> i & 1)) || !each->is_possible || !each->is_used || !each->start.ns) continue;
+        if ((i != CPU && !(helpers >> i & 1)) || !each->is_possible || !each->is_divisible) continue;
         rows[i] = hg_cost_add(hg_cost_add(each->own, each->start, -1), each->carrying, 1);
         paces[i] = (hg_pace){each->start.ns / runs, fmax(rows[i].ns / runs, 0), 0};
     }

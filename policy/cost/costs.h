@@ -17,11 +17,11 @@ typedef struct {
     bool is_memory_bound;
     hg_precision runs_in; /* placements on a device that run in the same precision are the same */
     hg_cost cost;
-    hg_cost own;  /* without the steps that follow */
-    double bytes; /* that it keeps on the device */
-    /* If its rows can be shared out, and otherwise zeros: */
-    hg_cost start;    /* the part of `own` that does not grow with them */
-    hg_cost carrying; /* of its input from the host, and of its output back */
+    hg_cost own;       /* without the steps that follow */
+    double bytes;      /* that it keeps on the device */
+    bool is_divisible; /* its rows can be shared out. Only then are the next two set */
+    hg_cost start;     /* the part of `own` that does not grow with them */
+    hg_cost carrying;  /* of its input from the host, and of its output back */
 } hg_layer_cost;
 
 typedef struct {

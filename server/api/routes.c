@@ -12,6 +12,7 @@
 #include "server/api/triton.h"
 #include "server/dashboard/dashboard.h"
 #include "server/metrics/scrape.h"
+#include "server/remote/routes.h"
 #include "server/service.h"
 
 #define MODEL "/v2/models/{model}"
@@ -63,6 +64,11 @@ static const hg_http_route routes[] = {
     {"GET", "/v1/models/{owner}/{name}", .handle = hg_openai_model, .access = HG_FOR_TENANTS},
     {NULL, "/v1*", hg_openai_unknown_route, .refuse = hg_openai_unknown_route, .access = HG_FOR_TENANTS},
     {"GET", "/openapi.json", .handle = hg_api_openapi, .access = HG_FOR_TENANTS},
+    {"GET", HG_REMOTE_DEVICES_ROUTE, .handle = hg_remote_list_devices, .access = HG_FOR_TENANTS},
+    {"POST", HG_REMOTE_LINK_ROUTE, .handle = hg_remote_time_link, .is_polled = true, .access = HG_FOR_TENANTS},
+    {"POST", HG_REMOTE_PIECE_ROUTE, hg_remote_take_piece, hg_remote_take_piece, reclaim_memory, .access = HG_FOR_WORK},
+    {"POST", HG_REMOTE_LAYER_ROUTE, hg_remote_take_layer, hg_remote_take_layer, reclaim_memory, .access = HG_FOR_WORK},
+    {"POST", HG_REMOTE_RUN_ROUTE, hg_remote_run, hg_remote_run, reclaim_memory, .access = HG_FOR_WORK},
     {"GET", "/metrics", .handle = hg_metrics_scrape, .is_polled = true, .access = HG_FOR_OPERATORS},
     {"POST", HG_GEMM_ROUTE, hg_api_gemm, hg_api_gemm, reclaim_memory, .access = HG_FOR_WORK},
     {"GET", "/api/energy", .handle = hg_api_energy, .access = HG_FOR_TENANTS},

@@ -78,7 +78,9 @@ void hg_api_submit(hg_http_exchange *exchange, const hg_served_model *served) {
     hg_error err = {""};
     request->defers_start = true;
     hg_http_after_turn(exchange, start_deferred);
-    hg_status status = request->has_hung_up ? HG_BUSY : hg_service_submit(exchange->context, served, request, &err);
+    hg_status status = request->has_hung_up ? HG_BUSY
+                       : request->errand    ? hg_service_submit_errand(exchange->context, request, &err)
+                                            : hg_service_submit(exchange->context, served, request, &err);
     request->is_submitted = status == HG_OK;
     if (status == HG_OK) return;
     request->job.status = status;

@@ -13,7 +13,7 @@ void hg_api_send_text(hg_http_exchange *exchange, const char *content_type, cons
  * hangs up, this sets `has_hung_up` and cancels the request; `on_computed` is still called. */
 void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const char *route, const char *model);
 /* On the event loop, so that a request is never cancelled while it is being queued. `on_computed` follows, with a
- * refusal as the job's failure. */
+ * refusal as the job's failure. `served` is NULL for an errand. */
 void hg_api_submit(hg_http_exchange *exchange, const hg_served_model *served);
 
 /* What every inference reply carries, though a stream gives its energy in its last event. */

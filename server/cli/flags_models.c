@@ -21,6 +21,14 @@ static hg_status add_pin(hg_options *options, const char *text, hg_error *err) {
     return hg_pin_parse(text, &options->pins[options->service.registry.pins.pin_count++], err);
 }
 
+static hg_status add_remote(hg_options *options, const char *text, hg_error *err) {
+    if (!options->remotes)
+        options->remotes = hg_arena_array(&options->arena, HG_MAX_DEVICES, sizeof *options->remotes, err);
+    if (!options->remotes) return HG_NO_MEMORY;
+    if (options->remote_count == HG_MAX_DEVICES) return hg_fail(err, HG_INVALID, "there cannot be so many devices");
+    return hg_remote_address_parse(text, &options->remotes[options->remote_count++], err);
+}
+
 static hg_status set_threads(hg_options *options, const char *text, hg_error *err) {
     return hg_flag_parse_int(text, MAX_THREADS, &options->cpu.threads, err);
 }
@@ -60,13 +68,16 @@ const hg_flag hg_models_flags[] = {
      "also serve each NAME/VERSION/model.onnx in DIR; repeatable"},
     {"--follow-links", NULL, SERVE | HG_COMMAND_CHECK, STORED(service.registry.sources.follows_links),
      "allow links that lead out of a repository"},
-    {"--device", "cpu|cuda:N|fpga:N", RUN_MODELS | PLAN, STORED(service.registry.pins.device),
+    {"--device", "cpu|cuda:N|fpga:N|remote:N", RUN_MODELS | PLAN, STORED(service.registry.pins.device),
      "default: a GPU if there is one, and else the CPU"},
     {"--fpga", "FILE.xclbin|sim", RUN_MODELS | PLAN | DEVICES, STORED(fpga),
      "open the FPGA cards, or a simulated one, for --place or a budget"},
+    {"--remote", "URL[,OPTION...]", RUN_MODELS | PLAN | DEVICES, add_remote, 0,
+     "another server as remote:N; key-file=, ca-file=, device=, compress=, patience="},
+    {"--lend", NULL, SERVE, STORED(lends), "start with no model, only to be other servers' remote device"},
     {"--precision", "NAME", RUN_MODELS, set_precision, 0, "f32 (the default), tf32, f16, bf16, fp8, int8, w8 or w4"},
     {"--place", "PATTERN=DEVICE[:PRECISION]", RUN_MODELS, add_pin, 0,
-     "for the layers whose names match; repeatable, and the last wins"},
+     "for layers whose names match; the last wins; cpu+DEVICE splits them"},
     {"--threads", "N", RUN_MODELS | PLAN | DEVICES, set_threads, 0, "default: the CPUs that this process may use"},
     {"--max-memory", "SIZE", RUN_MODELS | PLAN, set_max_memory, 0,
      "for weights and requests; default: 85% of the cgroup's or machine's"},

@@ -37,7 +37,8 @@ static hg_status check_operands(const hg_command *chosen, const hg_options *opti
         return hg_fail(err, HG_INVALID, "'%.100s' is one word too many", given->models[chosen->most_operands]);
     if (has_verb(chosen) && (given->model_count < chosen->least_operands || !is_verb(chosen, given->models[0])))
         return hg_fail(err, HG_INVALID, "expected `helmgemm %s %s`", chosen->name, chosen->operands);
-    if (given->model_count < chosen->least_operands && !given->repository_count && !options->gemm_socket)
+    if (given->model_count < chosen->least_operands && !given->repository_count && !options->gemm_socket &&
+        !options->lends)
         return hg_fail(err, HG_INVALID, "%s needs %s", chosen->name,
                        chosen->id == HG_COMMAND_CHECK ? "a repository" : "a model");
     return HG_OK;

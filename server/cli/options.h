@@ -42,6 +42,9 @@ typedef struct {
     bool allows_no_keys;
     hg_cpu_options cpu;
     const char *fpga;
+    hg_remote_address *remotes;
+    size_t remote_count;
+    bool lends;
     hg_memory_budget budget;
     hg_pin *pins;
     hg_network *gateways;

@@ -141,7 +141,14 @@ hg_resident *hg_residents_add(hg_residents *residents, const char *tenant, size_
     return kept;
 }
 
-void hg_resident_release(hg_resident *resident) {
+static void link_as_oldest(hg_resident *resident) {
+    store *home = resident->store;
+    resident->older = NULL, resident->newer = home->oldest;
+    *(home->oldest ? &home->oldest->older : &home->newest) = resident;
+    home->oldest = resident;
+}
+
+static void release(hg_resident *resident, void (*link)(hg_resident *resident)) {
     if (!resident) return;
     store *home = resident->store;
     pthread_mutex_t *mutex = &home->owner->mutex;
@@ -149,9 +156,13 @@ void hg_resident_release(hg_resident *resident) {
     if (!--resident->holders) home->held_bytes -= counted_bytes(resident);
     resident->used_ns = hg_now_ns();
     unlink_resident(resident);
-    link_as_newest(resident);
+    link(resident);
     pthread_mutex_unlock(mutex);
 }
+
+void hg_resident_release(hg_resident *resident) { release(resident, link_as_newest); }
+
+void hg_resident_release_spent(hg_resident *resident) { release(resident, link_as_oldest); }
 
 void hg_residents_expire(hg_residents *residents, uint64_t before_ns) {
     hg_resident *doomed = NULL;
@@ -160,7 +171,7 @@ void hg_residents_expire(hg_residents *residents, uint64_t before_ns) {
         for (hg_resident *each = home->oldest, *next; each && (each->holders || each->used_ns < before_ns);
              each = next) {
             next = each->newer;
-            if (!each->holders) take_out(each, &doomed);
+            if (!each->holders && each->used_ns + each->grace_ns < before_ns) take_out(each, &doomed);
         }
         if (home->oldest) {
             link = &home->next;

@@ -24,6 +24,7 @@ struct hg_resident {
     hg_resident_key key;
     size_t bytes;
     void (*destroy)(hg_resident *resident); /* on any thread, once it is out of the store and nobody holds it */
+    uint64_t grace_ns;                      /* by which it outlasts an expiry; the maker may set it */
 
     struct hg_tenant_store *store;
     hg_resident *newer, *older;
@@ -48,6 +49,8 @@ hg_resident *hg_residents_find(hg_residents *residents, const char *tenant, cons
 hg_resident *hg_residents_add(hg_residents *residents, const char *tenant, size_t limit_bytes, hg_resident *made);
 /* Ends a hold. NULL is fine. */
 void hg_resident_release(hg_resident *resident);
+/* The same for one that has served its purpose, and is the next to be pushed out. */
+void hg_resident_release_spent(hg_resident *resident);
 
 /* Drops whatever nobody has held since `before_ns`, by hg_now_ns. */
 void hg_residents_expire(hg_residents *residents, uint64_t before_ns);
