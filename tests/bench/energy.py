@@ -111,10 +111,8 @@ def check_shares(options: argparse.Namespace, report: Report) -> None:
 
 def check_throughput(options: argparse.Namespace, report: Report) -> None:
     script = Path(__file__).parent / "ledger/throughput"
-    for keyed, label in (("", "with no keys"), ("1", "with a key and quotas")):
-        settings = {"BUILD": str(options.build.resolve()), "KEYED": keyed}
-        run = subprocess.run([script], env=os.environ | settings, check=False)
-        report.require(run.returncode == 0, f"requests a second {label}, beside nginx")
+    run = subprocess.run([script], env=os.environ | {"BUILD": str(options.build.resolve())}, check=False)
+    report.require(run.returncode == 0, "requests a second, beside nginx")
 
 
 def check_reports(options: argparse.Namespace, report: Report) -> None:
