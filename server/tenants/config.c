@@ -16,6 +16,7 @@ const char *hg_role_name(hg_role role) { return section_names[role]; }
 static hg_status check_name(const char *name, hg_error *err) {
     if (strlen(name) > HG_ROW_MAX_TEXT_BYTES)
         return hg_fail(err, HG_INVALID, "the name is over %d bytes", HG_ROW_MAX_TEXT_BYTES);
+    if (*name == '"' || *name == '\'') return hg_fail(err, HG_INVALID, "a name takes no quotes");
     for (size_t bytes; *name; name += bytes)
         if (!(bytes = hg_utf8_printable_bytes(name)))
             return hg_fail(err, HG_INVALID, "the name has a control character, or is not UTF-8");

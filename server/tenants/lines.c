@@ -20,13 +20,18 @@ typedef struct {
     hg_error *err;
 } parse;
 
+static const char *after_line(const char *at, const char *end) {
+    while (at < end && *at != '\n' && *at != '\r') at++;
+    return at == end ? end : at + 1 + (*at == '\r' && at + 1 < end && at[1] == '\n');
+}
+
 /* inih cuts a long heading, and is silent about a section with no settings. So a heading goes to it as the value of a
  * setting with no name. */
 static char *give_line(char *line, int room_bytes, void *context) {
     (void)room_bytes; /* enough for the whole file */
     parse *self = context;
     if (self->at == self->end || self->status != HG_OK) return NULL;
-    const char *line_feed = memchr(self->at, '\n', self->end - self->at), *next = line_feed ? line_feed + 1 : self->end;
+    const char *next = after_line(self->at, self->end);
     while (self->at + 1 < next && (*self->at == ' ' || *self->at == '\t')) self->at++;
     self->is_heading = *self->at == '[';
     self->line_number++;

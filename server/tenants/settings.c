@@ -176,6 +176,7 @@ static hg_status apply(hg_config_draft *draft, const setting *found, hg_error *e
     const char *value = draft->line->value;
     if (found->form == ONCE && draft->given & bit) return hg_fail(err, HG_INVALID, "it is given twice in this section");
     if (!value[strspn(value, separators)]) return hg_fail(err, HG_INVALID, "it needs a value");
+    if (strchr(value, '"') || *value == '\'') return hg_fail(err, HG_INVALID, "a value takes no quotes");
     draft->given |= bit;
     char *rest = hg_arena_text(&draft->config->arena, value, strlen(value), err);
     if (!rest) return HG_NO_MEMORY;

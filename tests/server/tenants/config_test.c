@@ -86,7 +86,8 @@ static void every_setting_is_read_however_the_file_was_saved(void **state) {
 
 static void a_file_that_is_cut_anywhere_is_refused(void **state) {
     (void)state;
-    for (size_t bytes = 0; bytes < strstr(whole, "[end]") + strlen("[end]") - whole; bytes++) {
+    const size_t needed_bytes = strstr(whole, "[end]") + strlen("[end]") - whole;
+    for (size_t bytes = 0; bytes < needed_bytes; bytes++) {
         hg_config config;
         hg_error err;
         if (hg_config_parse(&config, whole, bytes, &err) != HG_INVALID) fail_msg("%zu bytes were taken", bytes);
@@ -127,6 +128,8 @@ static void a_mistake_is_named_with_its_line_but_never_with_a_key(void **state) 
         {A SECRET " = a\n[end]", "line 2: this section has no setting"},
         {A "key = " SECRET "\n[end]", "line 2: key: expected sha256: and 64 hex digits"},
         {A "key = sha256:0123456789\n[end]", "line 2: key: expected sha256:"},
+        {"\r\r\n\n[tenant \"a\"]\r[end]", "line 4: a name takes no quotes"},
+        {A "models = 'a'\n[end]", "line 2: models: a value takes no quotes"},
         {A "models = ,\n[end]", "line 2: models: it needs a value"},
         {A "weight = 1\nweight = 2\n[end]", "line 3: weight: it is given twice"},
         {A "weight = 0\n[end]", "weight: expected a number from 0.001 to 1000"},
