@@ -139,10 +139,10 @@ static void await_row(hg_gemm_connection *connection, hg_gemm_task *task) {
         send_heartbeat(connection);
         if (is_cancelled || !(request->has_hung_up || (deadline_ns && hg_now_ns() > deadline_ns))) continue;
         is_cancelled = true;
-        if (hg_service_cancel(request->service, request))
-            record(task, hg_fail(&request->job.error, 503, "the server is stopping"));
+        if (hg_service_cancel(request->service, request)) record(task, 503);
     }
     eventfd_read(connection->wake, &(eventfd_t){0});
+    if (is_cancelled && request->is_submitted) hg_error_set(&request->job.error, "the server is stopping");
 }
 
 /* `refusal` and `problem` tell of the region that came with it. */

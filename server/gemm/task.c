@@ -168,13 +168,25 @@ static hg_status probe(hg_gemm_task *task, hg_error *err) {
     return HG_OK;
 }
 
-static hg_status advance(hg_gemm_task *task, hg_error *err) {
+static hg_status advance_stage(hg_gemm_task *task, hg_error *err) {
     switch (task->stage) {
     case HG_GEMM_KEEPING: keep_operands(task); return HG_OK;
     case HG_GEMM_CHOOSING: return begin_product(task, err);
     case HG_GEMM_MULTIPLYING: return multiply(task, err);
     default: return probe(task, err);
     }
+}
+
+/* Idle models may be holding the memory that it lacks. */
+static hg_status advance(hg_gemm_task *task, hg_error *err) {
+    const hg_status status = advance_stage(task, err);
+    if (status != HG_NO_MEMORY || task->has_reclaimed_memory) return status;
+    task->has_reclaimed_memory = true;
+    hg_gemm_probe_fini(&task->probe);
+    hg_product_fini(&task->product);
+    hg_service_reclaim_memory(task->request.service);
+    task->stage = HG_GEMM_CHOOSING;
+    return HG_OK;
 }
 
 /* A slice is booked under the plan that the row had when it began, so a new plan starts a new slice. */

@@ -29,6 +29,7 @@ typedef struct {
     hg_matrix_view stored[2], c; /* a and b, before any transposing */
     hg_kept_matrix *kept[2];
     size_t considered_count; /* of those two, for keeping */
+    bool has_reclaimed_memory;
     hg_keeper keeper;
     hg_workbench bench;
     hg_product product;

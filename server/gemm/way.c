@@ -16,8 +16,8 @@ static const double usual_errors[HG_PRECISION_COUNT] = {
 /* What one pass over an element costs the CPU, counted in its f32 operations, and the passes that each job is worth.
  * From profiles of 2048-cubed calls on an Ice Lake. */
 enum { PASS_OPERATIONS = 40, NARROWING_PASSES = 1, PACKING_PASSES = 2, PROBE_PASSES = 2, CPU_F64_SLOWDOWN = 2 };
-/* These are assumed. The slowdown is that of cards for graphics. */
-enum { CARD_F64_SLOWDOWN = 32, LINK_BYTES_PER_NS = 10, CARD_CALL_NS = 200000 };
+/* These are assumed. The slowdown is that of cards for graphics, and each call makes a queue and its buffers. */
+enum { CARD_F64_SLOWDOWN = 32, LINK_BYTES_PER_NS = 10, CARD_CALL_NS = 2000000 };
 
 static const hg_gemm_way cpu_f32 = {0, HG_F32, HG_PRECISION_F32};
 
