@@ -43,6 +43,7 @@ struct hg_pool {
     event posted, finished; /* jobs, and the items that workers have done */
     /* The caller's own. */
     _Alignas(CACHE_LINE) uint64_t shared_jobs;
+    const hg_pool_pauser *pauser;
     unsigned handed_out; /* what `finished` comes to once the workers are done */
     _Alignas(CACHE_LINE) atomic_bool is_stopping;
     int threads, started;
@@ -86,6 +87,10 @@ static bool take_item(member *owner, bool from_front, int64_t *item) {
     return true;
 }
 
+static bool must_pause(const hg_pool *pool) {
+    return pool->pauser && atomic_load_explicit(pool->pauser->is_wanted, memory_order_relaxed);
+}
+
 /* Gives how many items it did. A worker reports them before it looks further, as the caller may be waiting. */
 static unsigned take_part(hg_pool *pool, int thread) {
     unsigned total = 0;
@@ -93,7 +98,7 @@ static unsigned take_part(hg_pool *pool, int thread) {
     for (int turn = 0; turn < sharers; turn++) {
         member *owner = &pool->members[(thread + turn) % sharers];
         unsigned done = 0;
-        for (int64_t item; take_item(owner, turn == 0, &item); done++)
+        for (int64_t item; (thread > 0 || !must_pause(pool)) && take_item(owner, turn == 0, &item); done++)
             owner->work(owner->context, owner->first_item + item, thread);
         if (done > 0 && thread > 0) event_add(&pool->finished, done);
         total += done;
@@ -175,32 +180,78 @@ uint64_t hg_pool_worker_time_ns(const hg_pool *pool) {
     return total_ns;
 }
 
-static void run_shared(hg_pool *pool, int64_t first_item, int64_t count, hg_pool_work *work, void *context) {
-    int sharers = (int)hg_min(count, pool->threads);
-    for (int thread = 0; thread < sharers; thread++) {
+void hg_pool_set_pauser(hg_pool *pool, const hg_pool_pauser *pauser) { pool->pauser = pauser; }
+
+static void pause_job(hg_pool *pool) {
+    const hg_pool_pauser *pauser = pool->pauser;
+    pool->pauser = NULL;
+    pauser->pause(pauser->context);
+    pool->pauser = pauser;
+}
+
+typedef struct {
+    hg_pool_work *work;
+    void *context;
+    int64_t first_item;
+    int sharers;
+    unsigned left_count;
+    uint64_t shares[MAX_THREADS]; /* what is left, as in `member` */
+} job;
+
+static void post(hg_pool *pool, const job *posted) {
+    hg_seats_follow_caller(&pool->seats);
+    pool->shared_jobs++;
+    for (int thread = 0; thread < posted->sharers; thread++) {
         member *each = &pool->members[thread];
-        uint64_t first = hg_pool_share_start(count, sharers, thread),
-                 end = hg_pool_share_start(count, sharers, thread + 1);
-        each->work = work;
-        each->context = context;
-        each->first_item = first_item;
-        atomic_store_explicit(&each->sharers, sharers, memory_order_relaxed);
-        atomic_store_explicit(&each->share, first << 32 | end, memory_order_release);
+        each->work = posted->work;
+        each->context = posted->context;
+        each->first_item = posted->first_item;
+        atomic_store_explicit(&each->sharers, posted->sharers, memory_order_relaxed);
+        atomic_store_explicit(&each->share, posted->shares[thread], memory_order_release);
     }
     event_add(&pool->posted, 1);
-    pool->handed_out += (unsigned)count - take_part(pool, 0);
+}
+
+static void take_back(hg_pool *pool, job *posted) {
+    for (int thread = 0; thread < posted->sharers; thread++) {
+        const uint64_t share = posted->shares[thread] = atomic_exchange(&pool->members[thread].share, 0);
+        posted->left_count += (uint32_t)share - (uint32_t)(share >> 32);
+    }
+}
+
+/* Until the job is done, or must pause. */
+static void work_on(hg_pool *pool, job *posted) {
+    post(pool, posted);
+    const unsigned others_count = posted->left_count - take_part(pool, 0);
+    posted->left_count = 0;
+    if (must_pause(pool)) take_back(pool, posted);
+    pool->handed_out += others_count - posted->left_count;
     spin s = {0};
     for (unsigned seen; (seen = atomic_load(&pool->finished.value)) != pool->handed_out;)
         if (!may_spin(&s)) sleep_until_changed(&pool->finished, seen);
 }
 
+static void run_shared(hg_pool *pool, int64_t first_item, int64_t count, hg_pool_work *work, void *context) {
+    job whole; /* clearing its shares would cost more than a small job */
+    whole.work = work;
+    whole.context = context;
+    whole.first_item = first_item;
+    whole.sharers = (int)hg_min(count, pool->threads);
+    whole.left_count = (unsigned)count;
+    for (int thread = 0; thread < whole.sharers; thread++)
+        whole.shares[thread] = (uint64_t)hg_pool_share_start(count, whole.sharers, thread) << 32 |
+                               (uint64_t)hg_pool_share_start(count, whole.sharers, thread + 1);
+    for (work_on(pool, &whole); whole.left_count; work_on(pool, &whole)) pause_job(pool);
+}
+
 void hg_pool_run(hg_pool *pool, int64_t count, hg_pool_work *work, void *context) {
     if (count == 1 || pool->threads == 1) {
-        for (int64_t item = 0; item < count; item++) work(context, item, 0);
+        for (int64_t item = 0; item < count; item++) {
+            if (item && must_pause(pool)) pause_job(pool);
+            work(context, item, 0);
+        }
         return;
     }
-    hg_seats_follow_caller(&pool->seats);
-    pool->shared_jobs++;
     for (int64_t first = 0; first < count; first += UINT32_MAX)
         run_shared(pool, first, hg_min(count - first, UINT32_MAX), work, context);
 }

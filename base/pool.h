@@ -1,6 +1,8 @@
 /* The compute threads. Workers spin for a bounded time after a job and then sleep, so an idle pool costs nothing. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/status.h"
 
 typedef struct hg_pool hg_pool;
@@ -20,6 +22,17 @@ uint64_t hg_pool_shared_jobs(const hg_pool *pool);
 /* Runs `work` on each item below `count` and returns when all are done. The caller works too, as thread 0, and does
  * a single item alone. One caller at a time. */
 void hg_pool_run(hg_pool *pool, int64_t count, hg_pool_work *work, void *context);
+
+/* Once `*is_wanted`, the caller calls `pause` between two items, when no thread has one in hand. Only `pause` may clear
+ * the flag. Others may use the pool until it returns, and then the job goes on. */
+typedef struct {
+    const atomic_bool *is_wanted;
+    void (*pause)(void *context);
+    void *context;
+} hg_pool_pauser;
+
+/* For the jobs of the caller of the moment, until it gives NULL. */
+void hg_pool_set_pauser(hg_pool *pool, const hg_pool_pauser *pauser);
 
 /* As many threads as there are items for each begin on an equal share of them, in order, and then help the others. */
 static inline int64_t hg_pool_share_start(int64_t count, int sharers, int thread) {

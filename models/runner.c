@@ -10,6 +10,8 @@
 struct hg_runner {
     const hg_graph *graph;
     hg_binding_cache cache;
+    bool is_running;
+    hg_runner *twin;    /* for a run that begins while this one's is paused */
     hg_tensor joined[]; /* a batch's shapes, one for each input */
 };
 
@@ -22,7 +24,7 @@ typedef struct {
     uint64_t busy_ns[HG_MAX_DEVICES];
 } batch;
 
-hg_status hg_runner_create(hg_engine *engine, hg_runner **out, hg_error *err) {
+static hg_status create(const hg_engine *engine, hg_runner **out, hg_error *err) {
     const hg_graph *graph = &engine->model->graph;
     hg_runner *runner = *out = calloc(1, sizeof *runner + graph->input_count * sizeof *runner->joined);
     if (!runner) return hg_fail(err, HG_NO_MEMORY, "out of memory for a runner");
@@ -31,12 +33,27 @@ hg_status hg_runner_create(hg_engine *engine, hg_runner **out, hg_error *err) {
     return HG_OK;
 }
 
+hg_status hg_runner_create(hg_engine *engine, hg_runner **out, hg_error *err) { return create(engine, out, err); }
+
 void hg_runner_destroy(hg_runner *runner) {
-    if (runner) hg_cache_fini(&runner->cache);
-    free(runner);
+    for (hg_runner *twin; runner; runner = twin) {
+        twin = runner->twin;
+        hg_cache_fini(&runner->cache);
+        free(runner);
+    }
 }
 
-void hg_runner_trim(hg_runner *runner) { hg_cache_trim(&runner->cache); }
+void hg_runner_trim(hg_runner *runner) {
+    for (; runner; runner = runner->twin)
+        if (!runner->is_running) hg_cache_trim(&runner->cache);
+}
+
+/* NULL if there is no memory. */
+static hg_runner *find_free(hg_runner *runner, hg_error *err) {
+    for (; runner->is_running; runner = runner->twin)
+        if (!runner->twin && create(runner->cache.engine, &runner->twin, err) != HG_OK) return NULL;
+    return runner;
+}
 
 static int64_t rows_of(const batch *b, const hg_job *job) { return b->count > 1 ? job->inputs[0].shape.dims[0] : 1; }
 
@@ -96,7 +113,9 @@ static hg_status start(hg_runner *runner, batch *b, const hg_tensor *shapes, hg_
 static hg_status run_batch(hg_runner *runner, batch *b, const hg_tensor *shapes) {
     hg_workspace *workspace = &runner->cache.workspace;
     hg_error err;
+    runner->is_running = true;
     hg_status status = hg_workspace_finish(workspace, start(runner, b, shapes, &err), b->busy_ns, &err);
+    runner->is_running = false;
     for (size_t j = 0; j < b->count; j++) {
         hg_job *job = b->jobs[j];
         job->status = status;
@@ -122,15 +141,28 @@ static bool can_run_together(hg_runner *runner, batch *b) {
     return hg_cache_keeps_rows_apart(&runner->cache, runner->joined);
 }
 
-void hg_runner_run(hg_runner *runner, hg_job *const *jobs, size_t count) {
+static void run_alone(hg_runner *runner, hg_job *job) {
+    hg_runner *free_runner = find_free(runner, &job->error);
+    if (free_runner) {
+        run_batch(free_runner, &(batch){.jobs = &job, .count = 1, .rows = 1}, job->inputs);
+        return;
+    }
+    job->status = HG_NO_MEMORY;
+    job->failed_device = 0;
+}
+
+bool hg_runner_run_together(hg_runner *runner, hg_job *const *jobs, size_t count) {
     for (size_t j = 0; j < count; j++) memset(jobs[j]->busy_ns, 0, sizeof jobs[j]->busy_ns);
     batch whole = {.jobs = jobs, .count = count};
-    if (count > 1 && can_run_together(runner, &whole)) {
-        hg_status status = run_batch(runner, &whole, runner->joined);
-        if (status == HG_OK || status == HG_DEVICE) return;
-    }
-    for (size_t j = 0; j < count; j++)
-        run_batch(runner, &(batch){.jobs = &jobs[j], .count = 1, .rows = 1}, jobs[j]->inputs);
+    runner = count > 1 ? find_free(runner, &(hg_error){""}) : NULL;
+    if (!runner || !can_run_together(runner, &whole)) return false;
+    hg_status status = run_batch(runner, &whole, runner->joined);
+    return status == HG_OK || status == HG_DEVICE || status == HG_BUSY;
+}
+
+void hg_runner_run(hg_runner *runner, hg_job *const *jobs, size_t count) {
+    if (hg_runner_run_together(runner, jobs, count)) return;
+    for (size_t j = 0; j < count; j++) run_alone(runner, jobs[j]);
 }
 
 hg_status hg_runner_profile(hg_runner *runner, const hg_tensor *inputs, int repeats, hg_arena *arena,

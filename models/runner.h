@@ -1,5 +1,6 @@
 /* Runs requests through an engine. A runner owns its queues, its activations and a cache of bound shapes, and belongs
- * to one thread at a time; several can share an engine. */
+ * to one thread at a time; several can share an engine. While a pacer has one run paused, another thread
+ * may trim the runner, or run it with activations of its own. */
 #pragma once
 
 #include "base/arena.h"
@@ -40,6 +41,8 @@ void hg_runner_destroy(hg_runner *runner);
 /* Runs jobs that hg_model_can_join: as one batch if the graph is shown to keep them apart at these shapes, and
  * otherwise in turn. One job's bad input never fails another. */
 void hg_runner_run(hg_runner *runner, hg_job *const *jobs, size_t count);
+/* Only the first half of that. If false, the jobs are still to run, and have only their `busy_ns`. */
+bool hg_runner_run_together(hg_runner *runner, hg_job *const *jobs, size_t count);
 
 /* Gives back the memory of activations and bound shapes. The next run binds again. */
 void hg_runner_trim(hg_runner *runner);

@@ -3,15 +3,13 @@
 
 #include <pthread.h>
 
-#include "server/request.h"
-
-enum { HG_MAX_BATCH = 256 };
+#include "server/request_queue.h"
 
 /* One replica's. Safe from any thread. */
 typedef struct {
     hg_accounts *accounts;
     hg_deployment *deployment;
-    const hg_engine *engine;
+    const hg_engine *engine; /* NULL for errands, which have no layers and run alone */
     const hg_layer *layers;
     uint32_t devices;
 
@@ -25,14 +23,28 @@ void hg_charger_init(hg_charger *charger, hg_accounts *accounts, const char *mod
 
 /* A request's work in a run, in any unit that all of the replica's runs use. */
 typedef struct {
-    hg_request *request;
-    size_t prefill_work, decode_work;
-} hg_run_member;
+    size_t prefill, decode;
+} hg_run_work;
 
-/*   hg_charger_begin -> the run -> hg_charger_charge... -> hg_charger_end */
-void hg_charger_begin(hg_charger *charger, hg_run *run);
-/* For members that ran together, in a run that has its `end_ns`. What a run costs whatever is in it, such as streaming
- * the weights, is shared equally, and the rest by work. With no member, the time is the server's own. */
-void hg_charger_charge(hg_charger *charger, const hg_run *run, const uint64_t busy_ns[HG_MAX_DEVICES],
-                       const hg_run_member *members, size_t count);
-void hg_charger_end(hg_charger *charger, hg_run *run);
+/* One run, which is charged a slice at a time. What it costs whatever is in it, such as streaming the weights, is
+ * shared equally, and the rest by work. With no member, the time is the server's own. The time between slices is
+ * nobody's.
+ *
+ *   hg_bill_open -> [hg_bill_pause -> hg_bill_resume]... -> hg_bill_close */
+typedef struct {
+    hg_charger *charger;
+    size_t device; /* whose time makes a member's `cost_ns` */
+    hg_run slice;
+    uint64_t charged_ns; /* of the CPU's busy time */
+
+    /* The caller may set these at any time before a slice ends. */
+    hg_request_set members;
+    hg_run_work works[HG_MAX_BATCH];
+} hg_bill;
+
+void hg_bill_open(hg_bill *bill, hg_charger *charger, size_t device);
+void hg_bill_add(hg_bill *bill, hg_request *request, hg_run_work work);
+/* These two take the busy time of the whole run so far. They add to each member's row. */
+void hg_bill_pause(hg_bill *bill, uint64_t cpu_busy_ns);
+void hg_bill_close(hg_bill *bill, const uint64_t busy_ns[HG_MAX_DEVICES], bool has_succeeded);
+void hg_bill_resume(hg_bill *bill);

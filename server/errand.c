@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
+#include "server/scheduler_parts.h"
 
 struct hg_errand_book {
     hg_errand_book *next;
@@ -31,24 +31,35 @@ void hg_errand_book_destroy(hg_errand_book *book) {
     }
 }
 
-bool hg_errand_run_slice(hg_request *request, hg_accounts *accounts, hg_deployment *deployment, hg_slice *slice) {
-    const hg_errand *errand = request->errand;
-    hg_ledger_row *row = &request->row;
-    hg_run run = {deployment, errand->other_devices | 1u << errand->device | 1, .start_ns = hg_now_ns()};
-    hg_accounts_begin_run(accounts, &run);
-    *slice = (hg_slice){0};
-    request->job.status = errand->run_slice(request, slice, &request->job.error);
-    run.end_ns = hg_now_ns();
-    const int64_t before_uj = row->energy_uj;
-    hg_charge charge = {.tab = &request->tab, .row = row};
-    memcpy(charge.busy_ns, slice->busy_ns, sizeof charge.busy_ns);
-    hg_accounts_charge(accounts, &run, &charge);
-    hg_accounts_end_run(accounts, &run);
-    if (request->on_charged) request->on_charged(request, row->energy_uj - before_uj);
+/* True if that ended the request. */
+static bool run_slice(hg_worker *self, hg_request *request, hg_charger *charger) {
+    hg_slice slice = {0};
+    hg_worker_begin_run(self, charger, request->errand->may_pause);
+    hg_bill_add(&self->bill, request, (hg_run_work){.prefill = 1});
+    request->job.status = request->errand->run_slice(request, &slice, &request->job.error);
+    hg_worker_end_run(self, slice.busy_ns, request->job.status == HG_OK);
+    if (request->job.status == HG_BUSY && request->is_cancelled) hg_request_abandon(request);
+    return slice.is_done || request->job.status != HG_OK;
+}
 
-    row->batch_size = 1;
-    row->compute_us += hg_divide_up((int64_t)(run.end_ns - run.start_ns), 1000);
-    row->queue_us += (int64_t)(run.start_ns - request->queued_ns) / 1000;
-    request->queued_ns = run.end_ns;
-    return slice->is_done || request->job.status != HG_OK;
+/* One that has begun goes on before its flow's others, which would each take working memory. */
+void hg_worker_run_errand(hg_worker *self) {
+    hg_scheduler *scheduler = self->scheduler;
+    hg_request *request = hg_request_queue_pop(&self->flows[0]->waiting);
+    self->requests.items[self->requests.count++] = request;
+    hg_accounts *accounts = hg_meters_accounts(scheduler->meters);
+    hg_charger charger = {accounts, hg_errand_book_find(&scheduler->errand_book, accounts, &request->row),
+                          .devices = request->errand->other_devices | 1u << self->device | 1};
+    hg_scheduler_wake_workers(scheduler);
+    pthread_mutex_unlock(&scheduler->mutex);
+    const bool has_ended = run_slice(self, request, &charger);
+    pthread_mutex_lock(&scheduler->mutex);
+    hg_worker_settle(self);
+    hg_request_queue ended = {0};
+    if (has_ended)
+        hg_request_queue_push(&ended, request);
+    else
+        hg_scheduler_requeue(scheduler, request, false, true);
+    if (!has_ended && request->errand->device != self->device) hg_scheduler_wake_workers(scheduler);
+    hg_worker_end_requests(self, &ended);
 }

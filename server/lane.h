@@ -25,10 +25,9 @@ typedef struct hg_lane {
     hg_track first;      /* of that plan; the lane owns those that follow it */
 
     struct hg_lane *next_scheduled;
-    size_t worker_count;                       /* that are at work on it */
-    hg_error cpu_refusal;                      /* why the first track's replica on the CPU is REFUSED */
-    hg_request_queue reruns[HG_REQUEST_KINDS]; /* those that a card failed; only the CPU takes them */
-    _Atomic size_t unfinished_count;           /* waiting or running */
+    size_t worker_count;             /* that are at work on it */
+    hg_error cpu_refusal;            /* why the first track's replica on the CPU is REFUSED */
+    _Atomic size_t unfinished_count; /* waiting or running */
     bool has_warned_of_reruns;
 } hg_lane;
 

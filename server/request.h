@@ -7,6 +7,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "models/runner.h"
 #include "models/speech/transcriber.h"
@@ -15,17 +16,12 @@
 #include "store/accounts/accounts.h"
 
 #define HG_BUDGET_HEADER "Helmgemm-Budget"
+#define HG_TIMEOUT_HEADER "Helmgemm-Timeout"
 
 typedef struct hg_request hg_request;
 
 /* Called once, on one of the service's threads, which it should hand back at once. */
 typedef void hg_request_callback(hg_request *request);
-
-/* A request's part in one run of a task. The run's energy is dealt out by the shares. */
-typedef struct {
-    size_t prefill_share, decode_share;
-    bool is_done;
-} hg_step_part;
 
 struct hg_request {
     /* Charged to the server's memory budget. The route keeps its parsed inputs here, and the outputs arrive here. */
@@ -62,7 +58,8 @@ struct hg_request {
      * long run. It holds up the device, and may call nothing of the service's. Or NULL. */
     void (*on_charged)(hg_request *request, int64_t added_uj);
 
-    const char *budget_text; /* what the caller gave as HG_BUDGET_HEADER, or NULL */
+    const char *budget_text;  /* what the caller gave as HG_BUDGET_HEADER, or NULL */
+    const char *timeout_text; /* and as HG_TIMEOUT_HEADER, which may bring the deadline forward */
 
     /* The tenants', from hg_caller_sign; or NULL. */
     struct hg_caller *caller;
@@ -93,11 +90,16 @@ struct hg_request {
     hg_tab *tab;
     struct hg_lane *lane;
     struct hg_track *track;
+    struct hg_request_flow *flow;  /* NULL unless it waits or runs */
+    LIST_ENTRY(hg_request) timing; /* among those whose deadline is watched */
+    bool is_timed;
     uint64_t queued_ns;
+    double cost_ns; /* what its flow is yet to be charged */
     size_t input_bytes;
     atomic_bool is_cancelled;
-    hg_step_part step;
+    hg_claim claim;
+    bool is_done; /* with its steps */
     hg_text_job text_job;
     hg_speech_job speech_job;
-    size_t embedded_count, step_passages;
+    size_t embedded_count, step_passages, step_tokens;
 };

@@ -3,12 +3,30 @@
 /* Past this much input a batch gains no speed, and only holds back its first replies. */
 enum { MAX_BATCH_INPUT_BYTES = 32 << 20 };
 
-void hg_request_queue_push(hg_request_queue *queue, hg_request *request) {
-    request->next = NULL;
-    *(queue->count ? &queue->last->next : &queue->first) = request;
-    queue->last = request;
+static void link_request(hg_request_queue *queue, hg_request *before, hg_request *request) {
+    hg_request **link = before ? &before->next : &queue->first;
+    request->next = *link;
+    *link = request;
+    if (!request->next) queue->last = request;
     queue->count++;
     queue->input_bytes += request->input_bytes;
+}
+
+void hg_request_queue_push(hg_request_queue *queue, hg_request *request) { link_request(queue, queue->last, request); }
+
+void hg_request_queue_push_first(hg_request_queue *queue, hg_request *request) { link_request(queue, NULL, request); }
+
+static bool outranks(const hg_request *request, const hg_request *other) {
+    return request->priority && (!other->priority || request->priority < other->priority);
+}
+
+void hg_request_queue_insert(hg_request_queue *queue, hg_request *request) {
+    hg_request *before = queue->last;
+    if (before && outranks(request, before)) {
+        before = NULL;
+        for (hg_request *each = queue->first; !outranks(request, each); each = each->next) before = each;
+    }
+    link_request(queue, before, request);
 }
 
 static void unlink_request(hg_request_queue *queue, hg_request *before, const hg_request *request) {
@@ -33,18 +51,23 @@ bool hg_request_queue_remove(hg_request_queue *queue, const hg_request *request)
     return false;
 }
 
-size_t hg_request_queue_take_batch(hg_request_queue *queue, const hg_model *model, size_t max_count,
-                                   hg_request **batch) {
-    size_t count = 0, bytes = 0;
-    for (hg_request *before = NULL, *each = queue->first; each && count < max_count; each = each->next) {
-        if (count && !hg_model_can_join(model, batch[0]->job.inputs, each->job.inputs)) {
+static int64_t rows_of(const hg_request *request) { return request->job.inputs[0].shape.dims[0]; }
+
+void hg_request_queue_fill_batch(hg_request_queue *queue, const hg_model *model, size_t max_count, int64_t max_rows,
+                                 hg_request_set *batch) {
+    if (!batch->count && queue->count) batch->items[batch->count++] = hg_request_queue_pop(queue);
+    size_t bytes = 0, counted = 0;
+    for (hg_request *before = NULL, *each = queue->first; each && batch->count < max_count; each = each->next) {
+        if (!hg_model_can_join(model, batch->items[0]->job.inputs, each->job.inputs)) {
             before = each;
             continue;
         }
-        bytes += each->input_bytes;
-        if (count && bytes > MAX_BATCH_INPUT_BYTES) break;
+        for (; counted < batch->count; counted++) {
+            bytes += batch->items[counted]->input_bytes;
+            max_rows -= hg_min(rows_of(batch->items[counted]), max_rows);
+        }
+        if (bytes + each->input_bytes > MAX_BATCH_INPUT_BYTES || rows_of(each) > max_rows) break;
         unlink_request(queue, before, each);
-        batch[count++] = each;
+        batch->items[batch->count++] = each;
     }
-    return count;
 }

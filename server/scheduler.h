@@ -1,18 +1,19 @@
-/* Queues requests and runs them: one worker for the CPU and two for each card. A free worker starts at once, and a
- * batch is whatever came while the workers were busy, so batching never adds a wait. Models take turns,
- * and a turn of text is a step, or a few short ones.
+/* Queues requests and runs them, a turn at a time, for whoever is most owed (server/shares.h). A free worker starts at
+ * once, and a batch is whatever came while the workers were busy, so batching never adds a wait. A card has two
+ * workers, whose turns run to their end. On the CPU one turn runs at a time, and pauses for anybody who is owed more.
  * Safe from any thread. */
 #pragma once
 
-#include "server/batch.h"
+#include "server/lane.h"
 #include "server/meters.h"
 #include "store/ledger.h"
 
 typedef struct hg_scheduler hg_scheduler;
 
 typedef struct {
-    size_t max_queue; /* waiting requests of one model */
-    size_t max_batch; /* requests, or a decoder's sequences; at most HG_MAX_BATCH */
+    size_t max_queue;  /* waiting requests of one model */
+    size_t max_batch;  /* requests, or a decoder's sequences, in one run; at most HG_MAX_BATCH */
+    uint64_t slice_ns; /* how often a run on the CPU is charged, and may be paused; 0 for the usual */
 } hg_scheduler_limits;
 
 /* The ledger, the devices, the meters and the budget outlive it. */

@@ -140,7 +140,7 @@ HG_MUST_CHECK hg_status hg_service_choose_plan(hg_service *service, const hg_ser
 /* Queues a request whose inputs have passed hg_model_check_inputs, or that has sequences, passages or a transcription.
  * HG_BUSY if the queue is full or the model is not ready, or as hg_service_choose_plan; there is then no callback.
  * Otherwise `on_computed` follows, perhaps before this returns, and `job.status` is HG_OK; HG_INVALID or HG_UNSUPPORTED
- * for the request's own fault; HG_NO_MEMORY; or HG_DEVICE. */
+ * for the request's own fault; HG_NO_MEMORY; HG_DEVICE; or HG_BUSY if it expired or was shed. */
 HG_MUST_CHECK hg_status hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request,
                                           hg_error *err);
 
@@ -152,8 +152,8 @@ HG_MUST_CHECK hg_status hg_service_submit_errand(hg_service *service, hg_request
 void hg_service_start_deferred(hg_service *service);
 
 /* For a caller that hung up. True if the request was still waiting: `on_computed` will then not be called. Otherwise
- * a text or speech request stops after the step that is under way, and `on_computed` follows, with HG_BUSY unless it
- * was done. */
+ * it stops as soon as that costs no other request its work, and `on_computed` follows, with HG_BUSY unless it was
+ * done. */
 bool hg_service_cancel(hg_service *service, hg_request *request);
 
 /* Writes the request's row, with the HTTP status that its reply will have. `on_recorded` follows within a few seconds

@@ -1,4 +1,4 @@
-/* A model under one plan, as the scheduler sees it: its engines, and the requests that wait for them. */
+/* A model under one plan, as the scheduler sees it: its engines, and their runners. */
 #pragma once
 
 #include <pthread.h>
@@ -9,13 +9,13 @@
 /* A card has two workers, so that one's copies overlap the other's kernels. */
 enum { HG_SEATS = 2 };
 
-/* One worker's runner. The mutex is held through a run; another thread may try it, to trim. */
+/* A card's worker's runner, or that of all the CPU's. The mutex is held through a run, but not in its pauses; another
+ * thread may try it, to trim. */
 typedef struct {
     pthread_mutex_t mutex;
     hg_runner *runner; /* made when first needed */
     hg_stepper stepper;
-    size_t stepped_count; /* how many requests that holds; under the scheduler's mutex, as is the next */
-    hg_cache_load cache_load;
+    hg_cache_load cache_load; /* under the scheduler's mutex */
 } hg_seat;
 
 typedef enum {
@@ -35,8 +35,8 @@ typedef struct {
     hg_seat seats[HG_SEATS];
 } hg_replica;
 
-/* Tensors run whole, in one turn; text and speech take many. */
-typedef enum { HG_REQUEST_TENSORS, HG_REQUEST_STEPS, HG_REQUEST_KINDS } hg_request_kind;
+/* Tensors run whole, in one turn; text, speech and errands take many. */
+typedef enum { HG_REQUEST_TENSORS, HG_REQUEST_STEPS, HG_REQUEST_ERRAND } hg_request_kind;
 
 /* A lane's first track has the plan that it was loaded with. Only that one is copied to other devices: a later one's
  * error holds for its own placement alone. The first part is fixed; the rest is under the scheduler's mutex. */
@@ -48,7 +48,6 @@ typedef struct hg_track {
 
     /* By the device whose workers run it. The CPU's uses no card, and so stands by for the others. */
     hg_replica replicas[HG_MAX_DEVICES];
-    hg_request_queue waiting[HG_REQUEST_KINDS];
     int solo_turns; /* for so many turns, requests are taken singly */
 } hg_track;
 

@@ -14,6 +14,7 @@
 #include "gemm/cpu/gemm/peak.h"
 #include "gemm/cpu/memory.h"
 #include "gemm/cpu/meter.h"
+#include "gemm/cpu/pacer.h"
 
 enum { COPY_SLICE_BYTES = 64 << 10 };
 
@@ -52,6 +53,7 @@ typedef struct {
     hg_cpu_shelf shelf;
     hg_memory_budget *budget;
     turns turns;
+    pthread_key_t pacers; /* each thread's */
 } cpu_device;
 
 typedef struct {
@@ -143,7 +145,10 @@ static uint64_t end_shift(hg_queue *queue, shift started) {
     cpu_device *self = (cpu_device *)queue->device;
     uint64_t elapsed_ns = hg_now_ns() - started.start_ns;
     bool was_shared = hg_pool_shared_jobs(self->cpu.pool) != started.shared_jobs;
-    ((cpu_queue *)queue)->busy_ns += elapsed_ns * (was_shared ? hg_pool_threads(self->cpu.pool) : 1);
+    uint64_t busy_ns = elapsed_ns * (was_shared ? hg_pool_threads(self->cpu.pool) : 1);
+    ((cpu_queue *)queue)->busy_ns += busy_ns;
+    hg_pacer *pacer = pthread_getspecific(self->pacers);
+    if (pacer) pacer->busy_ns += busy_ns;
     end_turn(&self->turns);
     return elapsed_ns;
 }
@@ -206,12 +211,32 @@ static hg_status compile(hg_queue *queue, const hg_step *steps, size_t count, hg
     return status;
 }
 
+typedef struct {
+    hg_queue *queue;
+    hg_pacer *pacer;
+    shift started;
+} running_step;
+
+static void pause_step(void *context) {
+    running_step *running = context;
+    end_shift(running->queue, running->started);
+    running->pacer->stop_by(running->pacer);
+    running->started = start_shift(running->queue);
+}
+
 static hg_status run_step(cpu_program *program, size_t index, uint64_t *elapsed_ns, hg_error *err) {
     hg_queue *queue = program->base.queue;
+    const cpu_device *self = (cpu_device *)queue->device;
     const hg_step *step = &program->steps[index];
-    shift started = start_shift(queue);
-    hg_status status = executor_of(step)->run(&((cpu_device *)queue->device)->cpu, step, program->states[index], err);
-    *elapsed_ns = end_shift(queue, started);
+    hg_pacer *pacer = pthread_getspecific(self->pacers);
+    running_step running = {queue, pacer, start_shift(queue)};
+    if (pacer && (pacer->is_called || running.started.start_ns >= pacer->due_ns)) pause_step(&running);
+    hg_pool_set_pauser(self->cpu.pool, pacer ? &(hg_pool_pauser){&pacer->is_called, pause_step, &running} : NULL);
+    hg_status status = pacer && pacer->is_cancelled
+                           ? hg_fail(err, HG_BUSY, "the run was cancelled")
+                           : executor_of(step)->run(&self->cpu, step, program->states[index], err);
+    hg_pool_set_pauser(self->cpu.pool, NULL);
+    *elapsed_ns = end_shift(queue, running.started);
     return status;
 }
 
@@ -251,6 +276,7 @@ static void destroy(hg_device *device) {
     if (device->meter) hg_cpu_meter_destroy(device->meter);
     hg_pool_destroy(self->cpu.pool);
     hg_cpu_shelf_fini(&self->shelf);
+    pthread_key_delete(self->pacers);
     free(self);
 }
 
@@ -305,6 +331,8 @@ bool hg_cpu_prefers_w8(const hg_device *device) {
 
 int hg_cpu_threads(const hg_device *device) { return hg_pool_threads(((const cpu_device *)device)->cpu.pool); }
 
+void hg_cpu_pace(hg_device *cpu, hg_pacer *pacer) { pthread_setspecific(((cpu_device *)cpu)->pacers, pacer); }
+
 uint64_t hg_cpu_worker_time_ns(const hg_device *device) {
     return hg_pool_worker_time_ns(((const cpu_device *)device)->cpu.pool);
 }
@@ -318,6 +346,10 @@ hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *
         .budget = options->budget,
         .turns = {.lock = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
     };
+    if (pthread_key_create(&self->pacers, NULL) != 0) {
+        free(self);
+        return hg_fail(err, HG_NO_MEMORY, "no thread-specific key for the CPU device");
+    }
     self->base.memory_bytes = (size_t)sysconf(_SC_AVPHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     hg_status status = start(self, options, err);
     if (status == HG_OK)

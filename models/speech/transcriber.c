@@ -1,6 +1,7 @@
 #include "models/speech/transcriber.h"
 
 #include <assert.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "models/speech/parts.h"
@@ -14,7 +15,6 @@ struct hg_transcriber {
     hg_sampler sampler;
     hg_listener **slots; /* who reads each, or NULL */
     size_t slot_count, usable_count;
-    hg_whisper_piece *pieces;
     bool lacks_room; /* for one more window, until a slot is left */
 };
 
@@ -26,8 +26,7 @@ static hg_status fill(hg_transcriber *transcriber, hg_engine *engine, hg_error *
                              err));
     HG_TRY(hg_sampler_init(&transcriber->sampler, setup->traits.token_count, arena, err));
     transcriber->slots = hg_arena_array(arena, transcriber->slot_count, sizeof(hg_listener *), err);
-    transcriber->pieces = hg_arena_array(arena, transcriber->slot_count, sizeof *transcriber->pieces, err);
-    return transcriber->slots && transcriber->pieces ? HG_OK : HG_NO_MEMORY;
+    return transcriber->slots ? HG_OK : HG_NO_MEMORY;
 }
 
 hg_status hg_transcriber_create(hg_engine *engine, const hg_speech_model *speech, size_t windows,
@@ -96,7 +95,8 @@ static void end_turn(hg_transcriber *transcriber, hg_speech_job *job) {
 
 static hg_speech_job *next_waiting(const hg_transcriber *transcriber) {
     hg_speech_job *job = transcriber->jobs;
-    while (job && (job->is_finished || job->status != HG_OK || (job->listener && job->listener->phase != HG_WAITING)))
+    while (job && (job->claim.sits_out || job->is_finished || job->status != HG_OK ||
+                   (job->listener && job->listener->phase != HG_WAITING)))
         job = job->next;
     return job;
 }
@@ -107,7 +107,12 @@ static hg_status encode(hg_transcriber *transcriber, hg_listener *listener, size
     if (slot == transcriber->usable_count) HG_TRY(resize(transcriber, slot + 1, err));
     const hg_whisper_window window = {slot, listener->samples, hg_window_count(listener),
                                       job->transcription->wants_words};
-    HG_TRY(hg_whisper_encode(transcriber->whisper, &window, result, err));
+    transcriber->slots[slot] = listener;
+    job->is_in_step = true;
+    const hg_status status = hg_whisper_encode(transcriber->whisper, &window, result, err);
+    job->is_in_step = false;
+    transcriber->slots[slot] = NULL;
+    HG_TRY(status);
     job->status = hg_reading_begin(listener);
     listener->slot = slot;
     if (job->status == HG_OK) transcriber->slots[slot] = listener;
@@ -117,7 +122,7 @@ static hg_status encode(hg_transcriber *transcriber, hg_listener *listener, size
 static hg_status take_window(hg_transcriber *transcriber, hg_speech_job *job, size_t slot,
                              hg_transcriber_report *report, hg_error *err) {
     job->step_share = report->job_count = 1;
-    report->is_encoding = true;
+    job->is_encoding = report->is_encoding = true;
     job->status = hg_listener_fill(job, transcriber->speech);
     if (job->status != HG_OK) return HG_OK;
     hg_listener *listener = job->listener;
@@ -135,56 +140,100 @@ static hg_status take_window(hg_transcriber *transcriber, hg_speech_job *job, si
     return HG_OK;
 }
 
-static hg_status decode(hg_transcriber *transcriber, hg_transcriber_report *report, hg_error *err) {
+static size_t list_pieces(hg_transcriber *transcriber, hg_whisper_piece *pieces) {
     size_t count = 0;
     for (size_t slot = 0; slot < transcriber->usable_count; slot++) {
         hg_listener *listener = transcriber->slots[slot];
-        if (!listener) continue;
-        listener->job->status = hg_reading_piece(listener, &transcriber->pieces[count]);
-        if (listener->job->status == HG_OK)
-            count++;
-        else
-            end_turn(transcriber, listener->job);
+        if (!listener || listener->job->claim.sits_out) continue;
+        hg_speech_job *job = listener->job;
+        job->status = hg_reading_piece(listener, &pieces[count]);
+        job->step_share = job->is_in_step = job->status == HG_OK;
+        count += job->step_share;
+        if (job->status != HG_OK) end_turn(transcriber, job);
     }
-    const hg_status status =
-        count ? hg_whisper_decode(transcriber->whisper, transcriber->pieces, count, &report->run, err) : HG_OK;
+    return count;
+}
+
+static hg_status decode(hg_transcriber *transcriber, hg_transcriber_report *report, hg_error *err) {
+    hg_whisper_piece *pieces = calloc(transcriber->usable_count, sizeof *pieces);
+    if (!pieces) return hg_fail(err, HG_NO_MEMORY, "no memory for a step");
+    const size_t count = report->job_count = list_pieces(transcriber, pieces);
+    const hg_status status = hg_whisper_decode(transcriber->whisper, pieces, count, &report->run, err);
     float *rows = report->run.rows;
-    report->job_count = count;
-    for (const hg_whisper_piece *piece = transcriber->pieces; piece < transcriber->pieces + count; piece++) {
+    for (const hg_whisper_piece *piece = pieces; piece < pieces + count; piece++) {
         hg_listener *listener = transcriber->slots[piece->slot];
         hg_speech_job *job = listener->job;
-        job->step_share = 1;
+        job->is_in_step = false;
         if (status == HG_OK) job->status = hg_reading_use(listener, &transcriber->sampler, rows);
         if (status == HG_OK && piece->wanted_count) rows += piece->wanted_count * transcriber->sampler.count;
         hg_arena_fini(&listener->scratch);
         if (job->status != HG_OK || listener->phase == HG_WAITING) end_turn(transcriber, job);
     }
+    free(pieces);
     return status;
 }
 
-static hg_status step(hg_transcriber *transcriber, hg_transcriber_report *report, hg_error *err) {
-    size_t free_slot = transcriber->usable_count, busy_count = 0;
+static size_t count_slots_of(const hg_transcriber *transcriber, const void *owner) {
+    size_t count = 0;
+    for (size_t slot = 0; slot < transcriber->usable_count; slot++)
+        count += transcriber->slots[slot] && transcriber->slots[slot]->job->claim.owner == owner;
+    return count;
+}
+
+/* Frees one from an owner that would still hold no fewer. That window is heard again later. */
+static void take_slot_for(hg_transcriber *transcriber, const hg_claim *claim) {
+    double least_load = hg_claim_load(claim, count_slots_of(transcriber, claim->owner) + 1);
+    hg_speech_job *victim = NULL;
     for (size_t slot = transcriber->usable_count; slot-- > 0;) {
-        if (transcriber->slots[slot])
-            busy_count++;
-        else
-            free_slot = slot;
+        hg_speech_job *job = transcriber->slots[slot] ? transcriber->slots[slot]->job : NULL;
+        if (!job || job->is_in_step || job->claim.owner == claim->owner) continue;
+        const double load = hg_claim_load(&job->claim, count_slots_of(transcriber, job->claim.owner));
+        if (load <= least_load) continue;
+        victim = job;
+        least_load = load;
     }
+    if (victim) end_turn(transcriber, victim);
+}
+
+typedef struct {
+    size_t free_slot, busy_count, member_count; /* the last are the busy ones of jobs that do not sit out */
+    bool is_full;
+} census;
+
+static census count_slots(const hg_transcriber *transcriber) {
+    census found = {.free_slot = transcriber->usable_count};
+    for (size_t slot = transcriber->usable_count; slot-- > 0;) {
+        const hg_listener *listener = transcriber->slots[slot];
+        if (!listener) found.free_slot = slot;
+        found.busy_count += listener != NULL;
+        found.member_count += listener && !listener->job->claim.sits_out;
+    }
+    found.is_full = found.busy_count && (found.busy_count == transcriber->slot_count || transcriber->lacks_room);
+    return found;
+}
+
+static hg_status step(hg_transcriber *transcriber, hg_transcriber_report *report, hg_error *err) {
     hg_speech_job *job = next_waiting(transcriber);
-    if (busy_count && (!job || busy_count == transcriber->slot_count || transcriber->lacks_room))
-        return decode(transcriber, report, err);
-    const hg_status status = job ? take_window(transcriber, job, free_slot, report, err) : HG_OK;
-    transcriber->lacks_room = status == HG_NO_MEMORY && busy_count;
+    if (job && count_slots(transcriber).is_full) take_slot_for(transcriber, &job->claim);
+    const census slots = count_slots(transcriber);
+    if (slots.member_count && (!job || slots.is_full)) return decode(transcriber, report, err);
+    if (!job) return HG_OK;
+    if (slots.is_full) return hg_fail(err, HG_BUSY, "others hold every slot");
+    const hg_status status = take_window(transcriber, job, slots.free_slot, report, err);
+    transcriber->lacks_room = status == HG_NO_MEMORY && slots.busy_count;
     return transcriber->lacks_room ? HG_OK : status;
 }
 
 hg_status hg_transcriber_step(hg_transcriber *transcriber, hg_transcriber_report *report, hg_error *err) {
     *report = (hg_transcriber_report){0};
-    for (hg_speech_job *job = transcriber->jobs; job; job = job->next) job->step_share = 0;
-    const uint64_t start_ns = hg_now_ns();
+    for (hg_speech_job *job = transcriber->jobs; job; job = job->next)
+        if (!job->claim.sits_out) job->step_share = job->is_encoding = false;
+    const uint64_t start_ns = hg_now_ns(), thread_start_ns = hg_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     const hg_status status = step(transcriber, report, err);
     uint64_t own_ns = hg_now_ns() - start_ns;
     for (size_t device = 0; device < HG_MAX_DEVICES; device++) own_ns -= hg_min(own_ns, report->run.busy_ns[device]);
-    report->run.busy_ns[0] += own_ns;
+    /* The thread's clock stands still in a pause. */
+    const int64_t thread_ns = (int64_t)(hg_clock_ns(CLOCK_THREAD_CPUTIME_ID) - thread_start_ns);
+    report->run.busy_ns[0] = hg_max(report->run.busy_ns[0], hg_min(report->run.busy_ns[0] + own_ns, thread_ns));
     return status;
 }

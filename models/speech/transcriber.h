@@ -1,26 +1,31 @@
 /* Transcribes many recordings side by side, a short step at a time: a step encodes one window, or gives every window
  * that is being decoded its next token. Recordings take turns window by window, so a short one never waits for a long
- * one to end. None of this changes an answer. One thread at a time. */
+ * one to end. None of this changes an answer. One thread at a time; but while a pacer has one step paused,
+ * another may do anything that leaves that step's jobs alone. */
 #pragma once
 
+#include "models/claim.h"
 #include "models/speech/transcription.h"
 #include "models/text/forward.h"
 
 typedef struct hg_transcriber hg_transcriber;
 
-/* Ready when zeroed but for the first two fields. */
+/* Ready when zeroed but for the first three fields. */
 typedef struct hg_speech_job {
     hg_transcription *transcription; /* prepared */
     hg_memory_budget *budget;        /* is charged for a window of audio and its tokens */
+    hg_claim claim;
 
     bool is_finished; /* then, or once `status` is not HG_OK, the job must be removed */
     hg_status status; /* HG_INVALID is the recording's fault */
     hg_error error;
-    size_t step_share; /* its part in the last step: 0 or 1 */
+    size_t step_share; /* its part in its last step, from when that begins to run: 0 or 1 */
+    bool is_encoding;  /* that step took in a window of its audio */
 
     /* The transcriber's. */
     struct hg_speech_job *next;
     struct hg_listener *listener;
+    bool is_in_step; /* one that is under way, so it keeps its slot */
 } hg_speech_job;
 
 /* `windows` are decoded at once, at most; for Whisper each takes hg_whisper_slot_bytes while it is. The engine, the
@@ -44,5 +49,5 @@ typedef struct {
     bool is_encoding;      /* the step took in a window of audio, and made no token */
 } hg_transcriber_report;
 
-/* After a failure the step can be tried again. */
+/* After a failure the step can be tried again. HG_BUSY if jobs that sit out hold every slot, or a pacer ended it. */
 HG_MUST_CHECK hg_status hg_transcriber_step(hg_transcriber *transcriber, hg_transcriber_report *report, hg_error *err);

@@ -1,5 +1,6 @@
 /* Runs a Whisper model. A window of audio is encoded once into a slot, and then the decoder runs pieces of many slots
- * together. A slot holds one window and one sequence of tokens. One thread at a time.
+ * together. A slot holds one window and one sequence of tokens. One thread at a time; but while a pacer has one run
+ * paused, another may run other slots, trim, or add slots.
  *
  * On one CPU plan, a token's logits depend, bit for bit, on nothing but its slot's audio and tokens. */
 #pragma once

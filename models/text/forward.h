@@ -1,5 +1,6 @@
 /* Runs pieces of many sequences through a transformer at once, packed end to end with no padding. A decoder's keys and
- * values stay in a cache of pages, which the caller deals out. One thread at a time.
+ * values stay in a cache of pages, which the caller deals out. One thread at a time; but while a pacer has one run
+ * paused, another may run other sequences, trim, or add pages.
  *
  * On one CPU plan, a token's outputs and cached keys depend, bit for bit, on nothing but its sequence's tokens and
  * their phases: not on its neighbours, its pages, or how the sequence was cut into pieces. */

@@ -62,6 +62,7 @@ void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const
     hg_caller_sign(exchange->caller, request);
     request->keeps_apart |= asks_to_keep_apart(exchange);
     request->budget_text = hg_http_header(exchange, HG_BUDGET_HEADER);
+    request->timeout_text = hg_http_header(exchange, HG_TIMEOUT_HEADER);
     request->row.caller_id = hg_http_header(exchange, "X-Request-Id");
     request->has_hung_up = hg_http_has_hung_up(exchange);
     exchange->state = request;

@@ -212,7 +212,7 @@ static void make_errand(hg_gemm_task *task, size_t held_bytes) {
     task->question.is_b_resident = task->call.b.source != HG_GEMM_SENT;
     if (!choose(task, &way)) way = (hg_gemm_way){0, task->question.type, HG_PRECISION_F32};
     hg_gemm_way_name(way, devices, task->request.row.plan);
-    task->errand = (hg_errand){way.device, (1u << devices->count) - 1, held_bytes, run_slice};
+    task->errand = (hg_errand){way.device, (1u << devices->count) - 1, held_bytes, .run_slice = run_slice};
     task->request.errand = &task->errand;
 }
 

@@ -24,12 +24,18 @@ static void add(void *worker, hg_request *request) {
 
 static void remove_request(void *worker, hg_request *request) { hg_generator_remove(worker, &request->text_job); }
 
-static hg_status step(void *worker, const hg_request_queue *taken, hg_forward_result *run, hg_error *err) {
+static void update_claim(hg_request *request) { request->text_job.claim = request->claim; }
+
+static hg_run_work work_of(const hg_request *request) {
+    return (hg_run_work){request->text_job.step_prompt_tokens, request->text_job.step_new_tokens};
+}
+
+static hg_status step(void *worker, const hg_request_set *members, hg_forward_result *run, hg_error *err) {
     HG_TRY(hg_generator_step(worker, run, err));
-    for (hg_request *each = taken->first; each; each = each->next) {
+    for (size_t member = 0; member < members->count; member++) {
+        hg_request *each = members->items[member];
         const hg_text_job *job = &each->text_job;
-        hg_step_part part = {job->step_prompt_tokens, job->step_new_tokens, job->finished_count == job->count};
-        hg_task_report(each, part, job->status, &job->error);
+        hg_task_report(each, job->finished_count == job->count, job->status, &job->error);
         for (size_t i = 0; i < job->started_count && !each->first_token_ns; i++)
             if (job->sequences[i].generated_count) each->first_token_ns = hg_now_ns();
     }
@@ -48,4 +54,5 @@ static void finish(hg_request *request) {
     }
 }
 
-const hg_task hg_generation_task = {true, create, destroy, trim, add, remove_request, step, finish, cache_load};
+const hg_task hg_generation_task = {true,         create, destroy, trim,   add,       remove_request,
+                                    update_claim, step,   work_of, finish, cache_load};

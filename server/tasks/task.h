@@ -1,7 +1,7 @@
 /* A kind of request that takes many short runs of a model: generating, embedding or transcribing. */
 #pragma once
 
-#include "server/request_queue.h"
+#include "server/charging.h"
 
 /* One replica, as a task sees it. */
 typedef struct {
@@ -13,7 +13,8 @@ typedef struct {
     hg_memory_budget *budget;
 } hg_task_setting;
 
-/* `worker` is the task's own state for one replica's worker, and is used by one thread at a time. */
+/* `worker` is the task's own state for one seat. It is used by one thread at a time, but while one step is paused,
+ * another may run for other requests. */
 typedef struct hg_task {
     bool has_one_worker; /* to a replica, since its state is large */
     hg_status (*create)(const hg_task_setting *setting, void **worker, hg_error *err);
@@ -23,9 +24,14 @@ typedef struct hg_task {
     /* A request that is removed can be added to another worker of the same model, and goes on. */
     void (*add)(void *worker, hg_request *request);
     void (*remove)(void *worker, hg_request *request);
-    /* Runs once. On success it fills each request's `step`, and for one that has failed alone its `job.status` and
-     * `job.error`. On failure no request has changed. */
-    hg_status (*step)(void *worker, const hg_request_queue *taken, hg_forward_result *run, hg_error *err);
+    /* The request's `claim` holds for the steps that begin from now on. */
+    void (*update_claim)(hg_request *request);
+    /* Runs once, for the `members`: those that do not sit out. Some that have no work in it may leave that set while it
+     * is paused. On success it sets each member's `is_done`, and for one that has failed alone its `job.status` and
+     * `job.error`. On failure no request has changed; HG_BUSY if it was cancelled, or others hold what it needs. */
+    hg_status (*step)(void *worker, const hg_request_set *members, hg_forward_result *run, hg_error *err);
+    /* A member's, from when the step begins to run. */
+    hg_run_work (*work_of)(const hg_request *request);
 
     /* For a request that no worker holds: frees what is left of it, and fills in its row's counts. */
     void (*finish)(hg_request *request);
@@ -38,8 +44,8 @@ extern const hg_task hg_generation_task, hg_embedding_task, hg_transcription_tas
 /* Tokens in one run of a decoder. On a CPU more gain no speed, and would only hold back streams and other models. */
 static inline size_t hg_task_step_tokens(const hg_task_setting *setting) { return setting->devices & 1 ? 256 : 4096; }
 
-static inline void hg_task_report(hg_request *request, hg_step_part part, hg_status status, const hg_error *cause) {
-    request->step = part;
+static inline void hg_task_report(hg_request *request, bool is_done, hg_status status, const hg_error *cause) {
+    request->is_done = is_done;
     request->job.status = status;
     if (status != HG_OK) request->job.error = *cause;
 }

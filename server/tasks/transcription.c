@@ -21,15 +21,20 @@ static void add(void *worker, hg_request *request) {
 
 static void remove_request(void *worker, hg_request *request) { hg_transcriber_remove(worker, &request->speech_job); }
 
-static hg_status step(void *worker, const hg_request_queue *taken, hg_forward_result *run, hg_error *err) {
+static void update_claim(hg_request *request) { request->speech_job.claim = request->claim; }
+
+static hg_run_work work_of(const hg_request *request) {
+    const hg_speech_job *job = &request->speech_job;
+    return job->is_encoding ? (hg_run_work){.prefill = job->step_share} : (hg_run_work){.decode = job->step_share};
+}
+
+static hg_status step(void *worker, const hg_request_set *members, hg_forward_result *run, hg_error *err) {
     hg_transcriber_report report = {0};
     hg_status status = hg_transcriber_step(worker, &report, err);
     *run = report.run;
-    for (hg_request *each = taken->first; each && status == HG_OK; each = each->next) {
-        const hg_speech_job *job = &each->speech_job;
-        hg_step_part part = {.is_done = job->is_finished};
-        *(report.is_encoding ? &part.prefill_share : &part.decode_share) = job->step_share;
-        hg_task_report(each, part, job->status, &job->error);
+    for (size_t i = 0; i < members->count && status == HG_OK; i++) {
+        const hg_speech_job *job = &members->items[i]->speech_job;
+        hg_task_report(members->items[i], job->is_finished, job->status, &job->error);
     }
     return status;
 }
@@ -42,4 +47,5 @@ static void finish(hg_request *request) {
     request->row.audio_us = llround(transcription->seconds * 1e6);
 }
 
-const hg_task hg_transcription_task = {true, create, destroy, trim, add, remove_request, step, finish, NULL};
+const hg_task hg_transcription_task = {true,         create, destroy, trim,   add, remove_request,
+                                       update_claim, step,   work_of, finish, NULL};

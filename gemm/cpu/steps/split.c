@@ -1,8 +1,8 @@
 #include "gemm/cpu/steps/split.h"
 
 /* About a microsecond on Zen 4, which is what handing work to a spinning thread costs. More ranges than threads let a
- * thread that is ahead take over from one that is behind. */
-enum { LEAST_RANGE_COST = 16384, RANGES_FOR_A_THREAD = 6 };
+ * thread that is ahead take over from one that is behind. A job can pause only between ranges, so none is long. */
+enum { LEAST_RANGE_COST = 16384, RANGES_FOR_A_THREAD = 6, MOST_RANGE_COST = 256 * LEAST_RANGE_COST };
 
 typedef struct {
     hg_range_work *work;
@@ -19,7 +19,9 @@ static void run_range(void *context, int64_t item, int thread) {
 void hg_cpu_split(const hg_cpu *cpu, int64_t count, int64_t unit_cost, hg_range_work *work, const void *context) {
     int threads = hg_pool_threads(cpu->pool);
     int64_t items = hg_min(count / hg_divide_up(LEAST_RANGE_COST, unit_cost), threads * RANGES_FOR_A_THREAD);
-    if (items <= 1 || threads == 1) {
+    const int64_t short_items = count / hg_divide_up(MOST_RANGE_COST, unit_cost);
+    items = threads == 1 ? short_items : hg_max(items, short_items);
+    if (items <= 1) {
         work(context, 0, count, 0);
         return;
     }

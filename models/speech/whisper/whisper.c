@@ -18,9 +18,15 @@ typedef struct {
     float *keys;
 } slot_keys;
 
+typedef struct runner {
+    hg_packed_runner packed;
+    bool is_running;
+    struct runner *twin; /* for a run that begins while this one's is paused; it uses the first one's slots */
+} runner;
+
 struct hg_whisper {
     const hg_whisper_traits *traits;
-    hg_packed_runner runner;
+    runner first;
     hg_arena arena;
     size_t max_slots, slot_count;
     int64_t depth;
@@ -28,7 +34,7 @@ struct hg_whisper {
     int32_t *pages;
     slot_keys *slots;
 
-    /* Room for a batch: */
+    /* Room for a batch, which is read before its run can pause: */
     hg_piece *pieces;
     size_t *sources;
 };
@@ -68,14 +74,14 @@ static hg_status add_taps(hg_whisper *whisper, const hg_model *model, const hg_a
         whisper->depth = model->attentions[node->layer].depth;
         whisper->scale = hg_node_float(node, "scale", 1);
     }
-    whisper->runner.packing.taps = taps;
-    whisper->runner.packing.tap_count = count;
+    whisper->first.packed.packing.taps = taps;
+    whisper->first.packed.packing.tap_count = count;
     return HG_OK;
 }
 
 static hg_status fill(hg_whisper *whisper, const hg_engine *engine, hg_error *err) {
     const size_t slots = whisper->max_slots, page_count = slots * hg_pages_for(whisper->traits->max_positions);
-    HG_TRY(hg_packed_init(&whisper->runner, engine, page_count, slots, whisper->traits->max_positions, err));
+    HG_TRY(hg_packed_init(&whisper->first.packed, engine, page_count, slots, whisper->traits->max_positions, err));
     whisper->pages = hg_arena_array(&whisper->arena, page_count, sizeof *whisper->pages, err);
     whisper->slots = hg_arena_array(&whisper->arena, slots, sizeof *whisper->slots, err);
     whisper->pieces = hg_arena_array(&whisper->arena, slots, sizeof *whisper->pieces, err);
@@ -113,13 +119,13 @@ static void drop_keys(slot_keys *slot) {
 void hg_whisper_destroy(hg_whisper *whisper) {
     if (!whisper) return;
     for (size_t i = 0; i < whisper->slot_count; i++) drop_keys(&whisper->slots[i]);
-    hg_packed_fini(&whisper->runner);
+    for (runner *each = &whisper->first; each; each = each->twin) hg_packed_fini(&each->packed);
     hg_arena_fini(&whisper->arena);
     free(whisper);
 }
 
 static hg_status resize_pages(hg_whisper *whisper, size_t slot_count, hg_error *err) {
-    hg_kv_cache *kv = &whisper->runner.kv;
+    hg_kv_cache *kv = &whisper->first.packed.kv;
     HG_TRY(hg_page_store_resize(&kv->tokens.host, slot_count * hg_pages_for(whisper->traits->max_positions), err));
     return hg_page_store_resize(&kv->sources.host, slot_count * hg_pages_for(whisper->traits->frames), err);
 }
@@ -133,7 +139,36 @@ hg_status hg_whisper_resize(hg_whisper *whisper, size_t slot_count, hg_error *er
     return HG_OK;
 }
 
-void hg_whisper_trim(hg_whisper *whisper) { hg_packed_trim(&whisper->runner); }
+void hg_whisper_trim(hg_whisper *whisper) {
+    for (runner *each = &whisper->first; each; each = each->twin)
+        if (!each->is_running) hg_packed_trim(&each->packed);
+}
+
+static hg_status add_twin(hg_whisper *whisper, runner *last, hg_error *err) {
+    const hg_packed_runner *first = &whisper->first.packed;
+    runner *twin = hg_arena_array(&whisper->arena, 1, sizeof *twin, err);
+    if (!twin) return HG_NO_MEMORY;
+    const hg_status status = hg_packed_init(&twin->packed, first->cache.engine, 0, 0, 0, err);
+    twin->packed.packing = first->packing;
+    if (status == HG_OK)
+        last->twin = twin;
+    else
+        hg_packed_fini(&twin->packed);
+    return status;
+}
+
+/* `*used` has the run's taps. */
+static hg_status run(hg_whisper *whisper, const hg_packed_batch *batch, hg_packed_runner **used, hg_forward_result *out,
+                     hg_error *err) {
+    runner *chosen = &whisper->first;
+    for (; chosen->is_running; chosen = chosen->twin)
+        if (!chosen->twin) HG_TRY(add_twin(whisper, chosen, err));
+    *used = &chosen->packed;
+    chosen->is_running = true;
+    const hg_status status = hg_packed_run(*used, batch, out, err);
+    chosen->is_running = false;
+    return status;
+}
 
 static hg_packed_batch batch_of(hg_whisper *whisper, const hg_whisper_piece *pieces, size_t count) {
     assert(count <= whisper->slot_count);
@@ -166,23 +201,24 @@ hg_status hg_whisper_encode(hg_whisper *whisper, const hg_whisper_window *window
     if (!window->will_align) {
         drop_keys(slot);
     } else if (!slot->keys) {
-        slot->keys = hg_arena_array(&slot->arena, whisper->runner.packing.tap_count * frames,
+        slot->keys = hg_arena_array(&slot->arena, whisper->first.packed.packing.tap_count * frames,
                                     whisper->depth * sizeof(float), err);
         if (!slot->keys) return HG_NO_MEMORY;
     }
-    HG_TRY(hg_packed_run(&whisper->runner, &batch, out, err));
-    return slot->keys ? hg_packed_fetch_taps(&whisper->runner, 0, frames, slot->keys, out, err) : HG_OK;
+    hg_packed_runner *used;
+    HG_TRY(run(whisper, &batch, &used, out, err));
+    return slot->keys ? hg_packed_fetch_taps(used, 0, frames, slot->keys, out, err) : HG_OK;
 }
 
-static hg_status align(hg_whisper *whisper, const hg_whisper_piece *piece, int64_t first_row, hg_arena *scratch,
-                       hg_forward_result *out, hg_error *err) {
+static hg_status align(hg_whisper *whisper, hg_packed_runner *used, const hg_whisper_piece *piece, int64_t first_row,
+                       hg_arena *scratch, hg_forward_result *out, hg_error *err) {
     const int64_t frames = whisper->traits->frames, depth = whisper->depth;
-    const int64_t rows = (int64_t)whisper->runner.packing.tap_count * piece->count;
+    const int64_t rows = (int64_t)whisper->first.packed.packing.tap_count * piece->count;
     const float *keys = whisper->slots[piece->slot].keys;
     assert(keys);
     float *queries = hg_arena_bytes(scratch, rows * depth * sizeof *queries, err);
     if (!queries) return HG_NO_MEMORY;
-    HG_TRY(hg_packed_fetch_taps(&whisper->runner, first_row, piece->count, queries, out, err));
+    HG_TRY(hg_packed_fetch_taps(used, first_row, piece->count, queries, out, err));
     const uint64_t start_ns = hg_now_ns();
     for (int64_t row = 0; row < rows; row++)
         hg_attention_shares(queries + row * depth, keys + row / piece->count * frames * depth, frames, depth,
@@ -196,12 +232,13 @@ hg_status hg_whisper_decode(hg_whisper *whisper, const hg_whisper_piece *pieces,
     *out = (hg_forward_result){0};
     if (count == 0) return HG_OK;
     const hg_packed_batch batch = batch_of(whisper, pieces, count);
-    hg_status status = hg_packed_run(&whisper->runner, &batch, out, err);
+    hg_packed_runner *used = NULL;
+    hg_status status = run(whisper, &batch, &used, out, err);
     hg_arena scratch = {.budget = whisper->arena.budget};
     int64_t row = 0;
     for (const hg_whisper_piece *piece = pieces; piece < pieces + count && status == HG_OK; row += piece++->count) {
         out->failed_device = CPU;
-        if (piece->alignments) status = align(whisper, piece, row, &scratch, out, err);
+        if (piece->alignments) status = align(whisper, used, piece, row, &scratch, out, err);
     }
     hg_arena_fini(&scratch);
     return status;
@@ -211,5 +248,5 @@ hg_status hg_whisper_profile(hg_whisper *whisper, const hg_whisper_piece *pieces
                              hg_arena *arena, hg_step_report **reports, size_t *report_count, hg_error *err) {
     const hg_packed_batch batch =
         count ? batch_of(whisper, pieces, count) : storing_batch(whisper, &(hg_whisper_window){0});
-    return hg_packed_profile(&whisper->runner, &batch, repeats, arena, reports, report_count, err);
+    return hg_packed_profile(&whisper->first.packed, &batch, repeats, arena, reports, report_count, err);
 }

@@ -12,7 +12,8 @@ typedef struct {
     const hg_model *model;
     hg_runner *runner;
     hg_page_store pages;
-    hg_arena rows, tensors; /* of one call, and of one run */
+    const hg_page_store *cache; /* those, or a twin's first's */
+    hg_arena rows, tensors;     /* of one call, and of one run */
 } own_inputs;
 
 /* A past as [outer][tokens][token_bytes]. A page holds each past in turn, in that form. */
@@ -42,12 +43,18 @@ static hg_status create(hg_engine *engine, size_t max_pages, int64_t max_positio
     own_inputs *self = malloc(sizeof *self);
     if (!self) return hg_fail(err, HG_NO_MEMORY, "out of memory for running sequences");
     const hg_arena empty = {.budget = engine->arena.budget};
-    *self = (own_inputs){.model = engine->model, .rows = empty, .tensors = empty};
+    *self = (own_inputs){.model = engine->model, .cache = &self->pages, .rows = empty, .tensors = empty};
     *out = &self->base;
     size_t bytes[HG_MAX_DEVICES];
     hg_forward_page_bytes(engine, bytes);
     HG_TRY(hg_page_store_init(&self->pages, empty.budget, bytes[0], max_pages, err));
     return hg_runner_create(engine, &self->runner, err);
+}
+
+static hg_status create_twin(hg_forward *first, hg_forward **out, hg_error *err) {
+    HG_TRY(create(first->engine, 0, 0, out, err));
+    ((own_inputs *)*out)->cache = ((own_inputs *)first)->cache;
+    return HG_OK;
 }
 
 static void trim(hg_forward *forward) {
@@ -83,7 +90,7 @@ static void exchange(const own_inputs *self, const stretch *s, char *tensor, int
     for (int64_t at = s->first, end = s->first + s->count, count; at < end; at += count) {
         const int64_t slot = at % HG_PAGE_TOKENS;
         count = hg_min(HG_PAGE_TOKENS - slot, end - at);
-        char *page = self->pages.data + s->pages[at / HG_PAGE_TOKENS] * self->pages.page_bytes + s->offset;
+        char *page = self->cache->data + s->pages[at / HG_PAGE_TOKENS] * self->cache->page_bytes + s->offset;
         for (int64_t outer = 0; outer < s->layout.outer; outer++) {
             char *kept = page + (outer * HG_PAGE_TOKENS + slot) * token_bytes;
             char *dense = tensor + (outer * length + length - (end - at)) * token_bytes;
@@ -225,4 +232,4 @@ static hg_status profile(hg_forward *forward, const hg_piece *pieces, size_t cou
     return hg_runner_profile(self->runner, inputs, repeats, arena, reports, report_count, err);
 }
 
-const hg_forward_ops hg_own_inputs_forward = {page_bytes, create, destroy, resize, trim, run, profile};
+const hg_forward_ops hg_own_inputs_forward = {page_bytes, create, create_twin, destroy, resize, trim, run, profile};

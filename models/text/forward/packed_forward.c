@@ -34,6 +34,13 @@ static hg_status create(hg_engine *engine, size_t max_pages, int64_t max_positio
     return HG_OK;
 }
 
+static hg_status create_twin(hg_forward *first, hg_forward **out, hg_error *err) {
+    const hg_packing *packing = &((packed_forward *)first)->runner.packing;
+    HG_TRY(create(first->engine, 0, packing->max_positions, out, err));
+    for (hg_phase phase = 0; phase < HG_PHASE_COUNT; phase++) runner_of(*out, phase)->packing.caches = packing->caches;
+    return HG_OK;
+}
+
 static void destroy(hg_forward *forward) {
     packed_forward *self = (packed_forward *)forward;
     if (self->has_phases) hg_packed_fini(&self->decoder);
@@ -95,4 +102,4 @@ static hg_status profile(hg_forward *forward, const hg_piece *pieces, size_t cou
     return hg_packed_profile(runner_of(forward, pieces->phase), &batch, repeats, arena, reports, report_count, err);
 }
 
-const hg_forward_ops hg_packed_forward = {page_bytes, create, destroy, resize, trim, run, profile};
+const hg_forward_ops hg_packed_forward = {page_bytes, create, create_twin, destroy, resize, trim, run, profile};

@@ -9,6 +9,8 @@ typedef struct {
     void (*page_bytes)(const hg_engine *engine, size_t bytes[HG_MAX_DEVICES]); /* `bytes` come zeroed */
     /* Sets `*out` as soon as there is something to destroy. */
     hg_status (*create)(hg_engine *engine, size_t max_pages, int64_t max_positions, hg_forward **out, hg_error *err);
+    /* The same for one that has activations of its own, and uses the cache of `first`. */
+    hg_status (*create_twin)(hg_forward *first, hg_forward **out, hg_error *err);
     void (*destroy)(hg_forward *forward);
     hg_status (*resize)(hg_forward *forward, size_t page_count, hg_error *err);
     void (*trim)(hg_forward *forward);
@@ -21,6 +23,9 @@ typedef struct {
 /* The first member of each way's own type. */
 struct hg_forward {
     const hg_forward_ops *ops;
+    hg_engine *engine;
+    bool is_running;
+    hg_forward *twin; /* for a run that begins while this one's is paused */
 };
 
 /* Runs the model's graph in sequence form. */

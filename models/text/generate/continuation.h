@@ -21,6 +21,7 @@ typedef struct hg_continuation {
     /* While it runs: */
     int32_t *pages;
     size_t page_count, computed_count;
+    bool is_in_step; /* one that is under way, so it keeps its pages */
 } hg_continuation;
 
 HG_MUST_CHECK hg_status hg_continuation_create(hg_text_job *job, hg_sequence *sequence, const hg_text_model *text,
