@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { CPU = 0 };
+enum { CPU = 0, QUICK_SHARE = 4 };
 
 /* Of the time that the layer took where it was. The transfers that a move to the host brings count against it. */
 static const double least_gain = 0.05;
@@ -65,7 +65,7 @@ static bool wants_speed(const hg_goal *goal, const hg_solution *solution) {
     return goal->objective == HG_LEAST_LATENCY || (goal->max_ns && solution->cost.ns > goal->max_ns);
 }
 
-hg_status hg_split_layers(const hg_costs *costs, const hg_goal *goal, hg_solution *solution, hg_arena *arena,
+static hg_status split_layers(const hg_costs *costs, const hg_goal *goal, hg_solution *solution, hg_arena *arena,
                           hg_error *err) {
     const size_t count = hg_costs_workload(costs)->layer_count;
     if (!wants_speed(goal, solution) || hg_costs_device_count(costs) == 1) return HG_OK;
@@ -84,14 +84,29 @@ hg_status hg_split_layers(const hg_costs *costs, const hg_goal *goal, hg_solutio
 
 hg_status hg_solve_with_splits(const hg_costs *costs, const hg_goal *goal, size_t most, hg_arena *arena,
                                hg_solution **out, size_t *count, hg_error *err) {
-    hg_status status = hg_solve_frontier(costs, goal, most, arena, out, count, err);
-    if (status == HG_NOT_FOUND && goal->max_ns && hg_costs_device_count(costs) > 1) {
-        hg_goal quickest = *goal;
-        quickest.objective = HG_LEAST_LATENCY;
-        quickest.max_ns = 0;
-        status = hg_solve_frontier(costs, &quickest, most, arena, out, count, err);
+    const size_t most_quick = goal->max_ns && hg_costs_device_count(costs) > 1 ? most / QUICK_SHARE : 0;
+    hg_solution *whole = NULL, *quick = NULL;
+    size_t whole_count = 0, quick_count = 0;
+    hg_status status = hg_solve_frontier(costs, goal, most - most_quick, arena, &whole, &whole_count, err);
+    if (status != HG_NOT_FOUND) HG_TRY(status);
+    /* The limit may have shut out the plans of least error, which splits could let in. */
+    if (most_quick && (!whole_count || whole->error > 0)) {
+        hg_goal unlimited = *goal;
+        unlimited.objective = HG_LEAST_LATENCY;
+        unlimited.max_ns = 0;
+        status = hg_solve_frontier(costs, &unlimited, most_quick, arena, &quick, &quick_count, err);
+        if (status != HG_NOT_FOUND) HG_TRY(status);
     }
-    HG_TRY(status);
-    for (size_t i = 0; i < *count; i++) HG_TRY(hg_split_layers(costs, goal, &(*out)[i], arena, err));
-    return HG_OK;
+    *count = 0;
+    *out = hg_arena_array(arena, quick_count + whole_count, sizeof **out, err);
+    if (!*out) return HG_NO_MEMORY;
+    for (size_t i = 0; i < quick_count && (!whole_count || quick[i].error < whole->error); i++) {
+        HG_TRY(split_layers(costs, goal, &quick[i], arena, err));
+        if (quick[i].cost.ns <= goal->max_ns) (*out)[(*count)++] = quick[i];
+    }
+    for (size_t i = 0; i < whole_count; i++) {
+        HG_TRY(split_layers(costs, goal, &whole[i], arena, err));
+        (*out)[(*count)++] = whole[i];
+    }
+    return *count ? HG_OK : hg_fail(err, HG_NOT_FOUND, "no plan keeps the limits on error, time and memory");
 }

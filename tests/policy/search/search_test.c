@@ -1,6 +1,7 @@
 /* Whole searches on small models, under a cost table that is made up, so that no timing decides anything. */
 #include <math.h>
 
+#include "gemm/cpu/device.h"
 #include "policy/plan_file.h"
 #include "policy/search/search.h"
 #include "tests/models/allocation/failing.h"
@@ -390,6 +391,47 @@ static void whisper_plans_on_recordings(void **state) {
     expect_a_mixed_plan(&q);
 }
 
+/* A second CPU passes for a card that is just as quick, and spends more energy. */
+static void layers_are_split_for_latency_and_a_file_keeps_that(void **state) {
+    quest q;
+    quest_open(&q, *state, lopsided);
+    add_samples(&q, 16, "FP32[32,64]~1");
+    hg_device **card = &q.b.devices.devices[q.b.devices.count++];
+    expect_ok(hg_cpu_open(&(hg_cpu_options){.threads = 1}, card, &q.b.err), &q.b.err);
+    strcpy((*card)->name, "card:0");
+    (*card)->is_host = false;
+    for (hg_precision p = 0; p < HG_PRECISION_COUNT; p++)
+        for (int i = 0; i < HG_AMOUNT_COUNT; i++) q.table->rates[HG_WORK_DENSE][p].ns[i] *= 1000;
+    q.request.tables = (hg_cost_table *[]){q.table, q.table};
+    q.book = blank_book(&q);
+    const hg_budget rounding = {HG_BUDGET_NUMBER, 1e-9};
+    expect_ok(try_search(&q, &rounding, 1), &q.b.err);
+    assert_null(hg_book_choose(&q.book, rounding));
+
+    q.book.key.max_ns = 0.7 * q.book.exact_cost.ns;
+    expect_ok(try_search(&q, &rounding, 1), &q.b.err);
+    assert_string_equal(q.book.verdicts->reason.text, "");
+    const uint32_t *helpers = hg_book_choose(&q.book, rounding)->plan.helpers;
+    assert_memory_equal(helpers, ((uint32_t[]){2, 2, 2, 0}), 4 * sizeof *helpers);
+
+    q.book.key.max_ns = 0;
+    q.book.key.objective = HG_LEAST_LATENCY;
+    expect_ok(try_search(&q, &rounding, 1), &q.b.err);
+    expect_round_trip(&q);
+    const hg_verified_plan *chosen = hg_book_choose(&q.book, rounding);
+    assert_memory_equal(chosen->plan.helpers, ((uint32_t[]){2, 2, 2, 2}), 4 * sizeof *helpers);
+    assert_in_range(100 * chosen->cost.ns / q.book.exact_cost.ns, 50, 55);
+    json_t *file = exported(&q, &q.book);
+    expect_error(import(&q, file, "{}", "{'splits': ['cpu+card:1', '', '', '']}"), HG_INVALID, &q.b.err, "card:1");
+    expect_error(import(&q, file, "{}", "{'splits': [7, '', '', '']}"), HG_INVALID, &q.b.err, "a split must");
+    expect_ok(import(&q, file, "{}", "{'splits': ['cpu+card:0', '', '', '']}"), &q.b.err);
+    assert_true(isinf(q.book.plans->bound));
+    json_decref(file);
+    (*card)->ops->destroy(*card);
+    q.b.devices.count--;
+    quest_close(&q);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(each_budget_gets_the_cheapest_plan_inside_it),
@@ -401,6 +443,7 @@ int main(void) {
         scratch_test(a_plan_that_gives_nan_never_passes),
         scratch_test(cancelling_or_want_of_memory_leaves_nothing_behind),
         scratch_test(a_file_claims_only_what_was_verified_here),
+        scratch_test(layers_are_split_for_latency_and_a_file_keeps_that),
         scratch_test(a_language_model_plans_on_its_own_text),
         scratch_test(whisper_plans_on_recordings),
     };
