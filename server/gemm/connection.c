@@ -53,15 +53,15 @@ static bool receive(const hg_gemm_connection *connection, int timeout_ms, messag
     const ssize_t bytes = await(connection, POLLIN, timeout_ms)
                               ? recvmsg(connection->descriptor, &header, MSG_TRUNC | MSG_CMSG_CLOEXEC)
                               : -1;
-    if (bytes < 0) return false;
+    const bool has_ended = !bytes && !header.msg_controllen && await(connection, POLLRDHUP, 0);
+    if (bytes < 0 || has_ended) return false;
     out->bytes = bytes;
     out->has_lost_descriptors = header.msg_flags & MSG_CTRUNC;
     out->descriptor = -1;
     const struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
     if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == sizeof control)
         memcpy(&out->descriptor, CMSG_DATA(rights), sizeof out->descriptor);
-    if (!bytes && out->descriptor >= 0) close(out->descriptor);
-    return bytes > 0;
+    return true;
 }
 
 static bool admit(hg_gemm_connection *connection, hg_access access, hg_caller **caller, hg_refusal *refusal) {

@@ -9,7 +9,7 @@ enum { CHUNK_DEPTH = 512, BLOCK_TILES = 16, STRIP_COLUMNS = 512, ITEMS_PER_THREA
 enum { HEAD_BYTES = 64, LINE_BYTES = 64 };
 
 /* Best first. */
-static const hg_f64_kernel *const kernels[] = {&hg_f64_avx512, &hg_f64_avx2, &hg_f64_portable};
+static const hg_f64_kernel *const kernels[] = {&hg_f64_avx512, &hg_f64_avx2};
 
 typedef struct {
     const hg_f64_kernel *kernel;
@@ -24,9 +24,9 @@ typedef struct {
 } pack_job;
 
 static const hg_f64_kernel *kernel_for(const hg_cpu *cpu) {
-    const hg_f64_kernel *const *each = kernels;
-    while ((*each)->needs & ~cpu->features) each++;
-    return *each;
+    for (size_t i = 0; i < HG_COUNT(kernels); i++)
+        if (!(kernels[i]->needs & ~cpu->features)) return kernels[i];
+    return &hg_f64_portable;
 }
 
 static double *panels_of(const hg_packed *packed) { return (double *)((char *)packed + HEAD_BYTES); }
