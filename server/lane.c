@@ -25,12 +25,21 @@ void hg_lane_unload(hg_lane *lane) {
     lane->served.speech = lane->speech = NULL;
     lane->task = NULL;
     lane->served.model = lane->model = NULL;
+    lane->portfolio = NULL;
+    lane->served.signature = NULL;
+    lane->served.pictures = NULL;
+    lane->served.labels = (hg_labels){0};
+}
+
+hg_status hg_lane_draft(hg_lane *lane, const hg_pins *pins, const hg_machine *machine, hg_error *err) {
+    size_t layer_count;
+    const hg_layer *layers = hg_model_layers(lane->model, &layer_count);
+    return hg_draft_init(&lane->draft, layers, layer_count, pins, machine, err);
 }
 
 hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine, hg_error *err) {
     size_t layer_count;
     const hg_layer *layers = hg_model_layers(lane->model, &layer_count);
-    HG_TRY(hg_draft_init(&lane->draft, layers, layer_count, pins, machine, err));
     hg_engine *engine;
     hg_fit_report report;
     HG_TRY(hg_fit_engine(lane->model, &lane->draft, machine, &engine, &report, err));
@@ -67,6 +76,6 @@ hg_subject hg_lane_subject(const hg_lane *lane, hg_memory_budget *budget) {
 
 hg_task_setting hg_lane_task_setting(const hg_lane *lane, const hg_replica *replica, size_t max_sequences,
                                      hg_memory_budget *budget) {
-    return (hg_task_setting){replica->engine,   replica->devices, lane->text, lane->speech,
-                             lane->cache_pages, max_sequences,    budget};
+    return (hg_task_setting){replica->engine,        replica->devices, lane->text, lane->speech,
+                             lane->most_cache_pages, max_sequences,    budget,     &lane->cache_pages};
 }

@@ -18,11 +18,13 @@ typedef struct hg_lane {
     hg_model *model;
     hg_text_model *text;
     hg_speech_model *speech;
-    const hg_task *task; /* what it does with either, or NULL */
-    size_t cache_pages;  /* of each replica of a decoder */
-    hg_draft draft;      /* the plan that it was loaded with */
-    bool is_lowered;     /* by that plan, so its error is unknown */
-    hg_track first;      /* of that plan; the lane owns those that follow it */
+    const hg_task *task;            /* what it does with either, or NULL */
+    size_t most_cache_pages;        /* of each replica of a decoder, were it the only model */
+    _Atomic size_t cache_pages;     /* its share of those, as models come and go */
+    hg_draft draft;                 /* the plan that it was loaded with */
+    bool is_lowered;                /* by that plan, so its error is unknown */
+    hg_track first;                 /* of that plan; the lane owns those that follow it */
+    struct hg_portfolio *portfolio; /* the planning's */
 
     struct hg_lane *next_scheduled;
     size_t worker_count;             /* that are at work on it */
@@ -33,7 +35,9 @@ typedef struct hg_lane {
 
 void hg_lane_init(hg_lane *lane, hg_accounts *accounts);
 
-/* Opens the first track, under the plan that `pins` give, and logs a warning if layers had to move to the CPU. */
+/* For a lane whose model is read: drafts the plan that `pins` give. */
+HG_MUST_CHECK hg_status hg_lane_draft(hg_lane *lane, const hg_pins *pins, const hg_machine *machine, hg_error *err);
+/* Opens the first track under that plan, and logs a warning if layers had to move to the CPU. */
 HG_MUST_CHECK hg_status hg_lane_place(hg_lane *lane, const hg_pins *pins, hg_machine *machine, hg_error *err);
 /* Gives that track one more replica, whole on `device`, but leaves its state alone. */
 HG_MUST_CHECK hg_status hg_lane_build_replica(hg_lane *lane, size_t device, hg_error *err);

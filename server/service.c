@@ -1,7 +1,6 @@
 /* Ties the registry, the scheduler, the meters and the ledger together. */
 #include "server/service_setup.h"
 
-#include <malloc.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,20 +10,17 @@
 #include "base/mix.h"
 #include "server/gemm/office.h"
 #include "server/log.h"
-#include "server/planning/planning.h"
+#include "server/registry/registry.h"
 #include "server/tenants/setup.h"
 #include "store/ledger.h"
 
 enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_STALL_MS = 3000, LEDGER_MAX_HELD_ENTRIES = 20000 };
 enum { MAX_WAITING_REPORTS = 32 };
 
-/* Waiting inputs get a quarter of what the weights leave. Running them, and their replies, need the rest. */
-enum { WAITING_SHARE = 4 };
-
 struct hg_service {
     hg_memory_budget *budget;
     hg_ledger *ledger;
-    hg_registry registry;
+    hg_registry *registry;
     hg_meters *meters;
     hg_scheduler *scheduler;
     hg_planning *_Atomic planning; /* the meters' thread looks for it while the models load */
@@ -72,13 +68,13 @@ static hg_status open_books(hg_service *service, const hg_service_options *optio
 
 static hg_status start_planning(hg_service *service, const hg_service_options *options, const hg_device_list *devices,
                                 hg_error *err) {
-    hg_planning_setting setting = {
-        options->planning, options->ledger_path, options->registry.pins.device,      &service->registry, devices,
+    const hg_planning_setting setting = {
+        options->planning, options->ledger_path, options->registry.pins.device,      service->ledger, devices,
         service->budget,   service->scheduler,   hg_meters_accounts(service->meters)};
     hg_planning *planning;
     HG_TRY(hg_planning_create(&setting, &planning, err));
     service->planning = planning;
-    return hg_planning_start(planning, err);
+    return HG_OK;
 }
 
 static hg_status start(hg_service *service, const hg_service_options *options, const hg_device_list *devices,
@@ -92,23 +88,15 @@ static hg_status start(hg_service *service, const hg_service_options *options, c
     HG_TRY(hg_gemm_office_init(&service->gemm, options, devices, service->budget, err));
     hg_metrics_add_model(service->metrics, HG_GEMM_MODEL);
     HG_TRY(open_books(service, options, devices, err));
-    hg_registry_options registry = options->registry;
-    registry.accounts = hg_meters_accounts(service->meters);
-    registry.ledger = service->ledger;
-    registry.max_sequences = options->limits.max_batch;
-    HG_TRY(hg_registry_load(&service->registry, &registry, devices, service->budget, err));
-    for (size_t i = 0; i < service->registry.count; i++)
-        hg_metrics_add_model(service->metrics, service->registry.lanes[i].served.name);
-    hg_registry_add_standbys(&service->registry, service->budget);
-    malloc_trim(0); /* loading leaves the heap full of holes */
     HG_TRY(hg_scheduler_create(service->ledger, devices, service->meters, service->budget, options->limits,
                                &service->scheduler, err));
     service->gemm.scheduler = service->scheduler;
-    for (size_t i = 0; i < service->registry.count; i++)
-        hg_scheduler_add_lane(service->scheduler, &service->registry.lanes[i]);
-    hg_scheduler_limit_waiting(service->scheduler,
-                               (service->budget->limit_bytes - hg_memory_used_bytes(service->budget)) / WAITING_SHARE);
-    return start_planning(service, options, devices, err);
+    HG_TRY(start_planning(service, options, devices, err));
+    const hg_registry_setting registry = {
+        options->registry, &options->planning, options->limits,   devices,
+        service->budget,   service->scheduler, service->planning, hg_meters_accounts(service->meters),
+        service->ledger,   service->metrics};
+    return hg_registry_create(&registry, &service->registry, err);
 }
 
 hg_status hg_service_create(const hg_service_options *options, const hg_device_list *devices, hg_memory_budget *budget,
@@ -129,11 +117,11 @@ void hg_service_destroy(hg_service *service) {
     if (!service) return;
     hg_desk_destroy(service->reports.desk);
     hg_planning_stop(service->planning);
+    hg_registry_destroy(service->registry);
     hg_scheduler_destroy(service->scheduler);
     hg_meters_stop(service->meters);
     hg_ledger_close(service->ledger);
     hg_meters_destroy(service->meters);
-    hg_registry_fini(&service->registry);
     hg_planning_destroy(service->planning);
     hg_berths_clear(&service->gemm.berths);
     hg_residents_destroy(service->gemm.residents);
@@ -142,20 +130,16 @@ void hg_service_destroy(hg_service *service) {
 }
 
 const hg_served_model *hg_service_hold(hg_service *service, const char *name, const char *version) {
-    const hg_lane *lane = hg_registry_find(&service->registry, name);
-    return lane && (!version || strcmp(version, lane->version) == 0) ? &lane->served : NULL;
+    return hg_registry_hold(service->registry, name, version);
 }
 
-void hg_service_release(hg_service *service, const hg_served_model *model) { (void)service, (void)model; }
+void hg_service_release(hg_service *service, const hg_served_model *model) {
+    hg_registry_release(service->registry, model);
+}
 
 hg_status hg_service_hold_all(hg_service *service, hg_version_choice versions, hg_arena *arena, hg_model_list *out,
                               hg_error *err) {
-    (void)versions;
-    *out = (hg_model_list){.items = hg_arena_array(arena, service->registry.count, sizeof *out->items, err)};
-    if (!out->items) return HG_NO_MEMORY;
-    for (; out->count < service->registry.count; out->count++)
-        out->items[out->count] = &service->registry.lanes[out->count].served;
-    return HG_OK;
+    return hg_registry_hold_all(service->registry, versions, arena, out, err);
 }
 
 void hg_service_release_all(hg_service *service, hg_model_list list) {
@@ -163,35 +147,32 @@ void hg_service_release_all(hg_service *service, hg_model_list list) {
 }
 
 hg_load_news hg_service_load_news(hg_service *service, const char *name) {
-    (void)service, (void)name;
-    return (hg_load_news){0};
+    return hg_registry_load_news(service->registry, name);
 }
 
-void hg_service_order(hg_service *service, hg_model_order *order) {
-    if (order->kind == HG_ORDER_DEMAND) order->served = hg_service_hold(service, order->name, order->version);
-    if (order->kind == HG_ORDER_LOAD || order->kind == HG_ORDER_UNLOAD)
-        order->status = hg_fail(&order->error, HG_UNSUPPORTED, "the models are fixed at the start");
-    order->on_done(order);
-}
+void hg_service_order(hg_service *service, hg_model_order *order) { hg_registry_order(service->registry, order); }
 
 bool hg_service_may_demand(hg_service *service, const char *name) {
-    (void)service, (void)name;
-    return false;
-}
-
-static hg_lane *lane_of(hg_service *service, const hg_served_model *model) {
-    return &service->registry.lanes[(const hg_lane *)model - service->registry.lanes];
+    return hg_registry_may_demand(service->registry, name);
 }
 
 hg_status hg_service_check_ready(hg_service *service, hg_error *err) { return hg_ledger_check(service->ledger, err); }
 
+static hg_status check_loaded(const hg_served_model *model, hg_error *err) {
+    if (model->model) return HG_OK;
+    return hg_fail(err, HG_BUSY, "%s %s: %s", model->name,
+                   model->state == HG_MODEL_FAILED ? "did not load" : "is not loaded", model->failure);
+}
+
 hg_status hg_service_check_model_ready(hg_service *service, const hg_served_model *model, hg_error *err) {
-    HG_TRY(hg_scheduler_check_ready(service->scheduler, lane_of(service, model), err));
+    if (model->state != HG_MODEL_ON_DEMAND) HG_TRY(check_loaded(model, err));
+    if (model->model) HG_TRY(hg_scheduler_check_ready(service->scheduler, hg_registry_lane(model), err));
     return hg_service_check_ready(service, err);
 }
 
 hg_backlog hg_service_backlog(hg_service *service, const hg_served_model *model) {
-    return hg_scheduler_backlog(service->scheduler, lane_of(service, model));
+    if (model->model) return hg_scheduler_backlog(service->scheduler, hg_registry_lane(model));
+    return (hg_backlog){.waiting_count = hg_service_load_news(service, model->name).waiting_count};
 }
 
 hg_gemm_office *hg_service_gemm_office(hg_service *service) { return &service->gemm; }
@@ -240,12 +221,17 @@ void hg_request_fini(hg_request *request) { hg_arena_fini(&request->arena); }
 
 void hg_service_view_plans(hg_service *service, const hg_served_model *model, const hg_budget *budget,
                            hg_plan_view *out) {
-    hg_planning_view(service->planning, lane_of(service, model), budget, out);
+    if (model->model)
+        hg_planning_view(service->planning, hg_registry_lane(model), budget, out);
+    else
+        *out = (hg_plan_view){.plan = &model->draft->plan};
 }
 
 hg_status hg_service_choose_plan(hg_service *service, const hg_served_model *model, hg_request *request,
                                  const char **plan, hg_error *err) {
-    hg_lane *lane = lane_of(service, model);
+    HG_TRY(check_loaded(model, err));
+    hg_registry_note_use(model);
+    hg_lane *lane = hg_registry_lane(model);
     if (!request->track) HG_TRY(hg_planning_choose(service->planning, lane, request, err));
     *plan = request->track == &lane->first ? lane->draft.plan.id
                                            : hg_engine_plan(hg_track_home(request->track)->engine)->id;
@@ -288,6 +274,7 @@ static void tell_recorded(void *context, const hg_error *failure) {
 
 void hg_service_record(hg_service *service, hg_request *request, int http_status) {
     request->row.status = http_status;
+    if (request->job.status == HG_NO_MEMORY) hg_registry_note_shortage(service->registry);
     hg_tab *tab = request->tab; /* the request may be gone by the time the append returns */
     hg_ledger_append(service->ledger, &request->row, tell_recorded, request);
     hg_accounts_release(hg_meters_accounts(service->meters), tab);

@@ -37,8 +37,10 @@ typedef struct {
     hg_labels labels;
     const char *repository; /* "OWNER/NAME" if it came from the hub, or NULL */
     const hg_draft *draft;  /* its layers, and the plan that it was loaded with */
-    size_t cache_tokens;    /* the most that a decoder's cache can hold of one sequence; at most its context */
     const char *failure;    /* why it is not loaded, or NULL */
+    /* The most that a decoder's cache can hold of one sequence; at most its context. This alone changes, as other
+     * models come and go, and any value that it has had will do. */
+    _Atomic size_t cache_tokens;
 } hg_served_model;
 
 /* With no version, the highest. NULL if there is no such name or version. A model stays held for as long as anything
@@ -61,8 +63,9 @@ HG_MUST_CHECK hg_status hg_service_hold_all(hg_service *service, hg_version_choi
 void hg_service_release_all(hg_service *service, hg_model_list list);
 
 typedef struct {
-    bool is_loading;  /* or waits for its turn to */
-    hg_error failure; /* of the last load, if that left older versions in service; or empty */
+    bool is_loading;      /* or waits for its turn to */
+    size_t waiting_count; /* requests, for that load */
+    hg_error failure;     /* of the last load, if that left older versions in service; or empty */
 } hg_load_news;
 
 hg_load_news hg_service_load_news(hg_service *service, const char *name);
@@ -96,10 +99,10 @@ bool hg_service_may_demand(hg_service *service, const char *name);
 
 /* HG_BUSY, with the reason, while no request can be taken because the ledger cannot be written. */
 HG_MUST_CHECK hg_status hg_service_check_ready(hg_service *service, hg_error *err);
-/* The same for one model, which is also not ready if it did not load, or lost its only device. */
+/* The same for one model, which is also not ready if no request can load it, or it lost its only device. */
 HG_MUST_CHECK hg_status hg_service_check_model_ready(hg_service *service, const hg_served_model *model, hg_error *err);
 
-/* What a model has in hand. A request that waits for room in the cache counts as waiting. */
+/* What a model has in hand. A request that waits for its load, or for room in the cache, counts as waiting. */
 typedef struct {
     size_t waiting_count, running_count;
     size_t used_pages, cache_pages; /* of a decoder's caches, as of their last steps */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/planning/options.h"
-#include "server/registry.h"
+#include "server/registry/options.h"
 #include "server/scheduler.h"
 
 typedef struct {

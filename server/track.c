@@ -18,6 +18,9 @@ void hg_track_fini(hg_track *track) {
             hg_stepper_fini(&seat->stepper);
             seat->runner = NULL;
         }
+        if (replica->charger.deployment)
+            hg_accounts_retire_deployment(replica->charger.accounts, replica->charger.deployment);
+        replica->charger.deployment = NULL;
         hg_engine_destroy(replica->engine);
         replica->engine = NULL;
         replica->state = HG_REPLICA_ABSENT;

@@ -34,12 +34,16 @@ static hg_status hash_config(EVP_MD_CTX *hash, const char *folder, hg_error *err
     return has_failed || status == HG_NO_MEMORY ? hg_fail(err, HG_NO_MEMORY, "out of memory for config.json") : HG_OK;
 }
 
-hg_status hg_book_key_fill(hg_book_key *key, const hg_model *model, const char *folder, const hg_device_list *devices,
-                           hg_error *err) {
+void hg_book_key_fill_hardware(hg_book_key *key, const hg_device_list *devices) {
     char *end = key->hardware.text;
     for (size_t i = 0; i < devices->count; i++)
         end = stpcpy(stpcpy(end, hg_hardware_key_of(devices->devices[i]).text), " | ");
     snprintf(end, key->hardware.text + sizeof key->hardware - end, "numerics %d", HG_NUMERICS_VERSION);
+}
+
+hg_status hg_book_key_fill(hg_book_key *key, const hg_model *model, const char *folder, const hg_device_list *devices,
+                           hg_error *err) {
+    hg_book_key_fill_hardware(key, devices);
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
     hg_status status = hash && EVP_DigestInit(hash, EVP_sha256())
                            ? hash_weights(hash, model, err)

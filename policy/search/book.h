@@ -76,6 +76,8 @@ typedef struct {
  * config.json. */
 HG_MUST_CHECK hg_status hg_book_key_fill(hg_book_key *key, const hg_model *model, const char *folder,
                                          const hg_device_list *devices, hg_error *err);
+/* Only `hardware`. */
+void hg_book_key_fill_hardware(hg_book_key *key, const hg_device_list *devices);
 
 /* Whether it is inside the latency limit. */
 static inline bool hg_book_allows(const hg_book *book, hg_cost cost) {

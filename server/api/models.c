@@ -74,6 +74,8 @@ static void print_model(hg_text *text, hg_service *service, const hg_served_mode
     hg_error reason;
     hg_backlog load = hg_service_backlog(service, served);
     hg_text_quote(text, "{\"name\":", served->name);
+    hg_text_quote(text, ",\"version\":", served->version);
+    hg_text_print(text, ",\"loaded\":%s", served->model ? "true" : "false");
     if (hg_service_check_model_ready(service, served, &reason) == HG_OK)
         hg_text_print(text, ",\"ready\":true,\"reason\":null");
     else
@@ -224,11 +226,16 @@ static hg_status view_asked_plan(hg_http_exchange *exchange, const hg_served_mod
     return HG_OK;
 }
 
-/* On a worker, since a model may have any number of layers. */
+/* On a worker, since a model may have any number of layers. Looking loads nothing. */
 static void send_plan(hg_http_exchange *exchange) {
-    const hg_served_model *served = hg_api_find_model_or_refuse(exchange);
-    if (!served) return;
+    const hg_served_model *served;
+    const char *message;
     hg_error err;
+    const hg_status status = hg_api_find_model(exchange, &served, &message, &err);
+    if (status != HG_OK) {
+        hg_http_send_error(exchange, hg_api_http_status(status), message);
+        return;
+    }
     hg_plan_view view;
     if (view_asked_plan(exchange, served, &view, &err) != HG_OK) {
         hg_http_send_error(exchange, 400, err.text);

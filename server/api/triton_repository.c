@@ -76,10 +76,11 @@ static void send_index(hg_http_exchange *exchange) {
     hg_text_print(&text, "[");
     for (size_t i = 0, listed = 0; i < models.count; i++) {
         const hg_served_model *served = models.items[i];
-        const bool is_ready = hg_service_check_model_ready(exchange->context, served, &reason) == HG_OK;
+        const bool is_ready =
+            served->model && hg_service_check_model_ready(exchange->context, served, &reason) == HG_OK;
         if (self->only_ready && !is_ready) continue;
         if (listed++) hg_text_print(&text, ",");
-        print_entry(&text, exchange->context, served, is_ready ? NULL : reason.text);
+        print_entry(&text, exchange->context, served, is_ready ? NULL : served->model ? reason.text : served->failure);
     }
     hg_text_print(&text, "]");
     hg_api_send_text(exchange, "application/json", &text);

@@ -10,6 +10,7 @@
 #include "server/cli/commands.h"
 #include "server/log.h"
 #include "server/planning/archive.h"
+#include "server/registry/opening.h"
 #include "store/place.h"
 
 enum { MAX_INPUTS_LISTED = 6, DEFAULT_TOKENS = 128 };
@@ -163,14 +164,14 @@ static hg_status explain(hg_explanation *self, hg_error *err) {
 hg_status hg_command_explain(hg_options *options, hg_error *err) {
     hg_devices devices;
     HG_TRY(hg_command_open_devices(options, &devices, err));
-    hg_registry registry;
-    hg_status status = hg_registry_load(&registry, &options->service.registry, &devices.list, &options->budget, err);
-    hg_explanation self = {options, &devices.list, registry.lanes, .arena.budget = &options->budget,
+    hg_lane lane;
+    hg_status status = hg_lane_load_alone(&lane, &options->service.registry, &devices.list, &options->budget, err);
+    hg_explanation self = {options, &devices.list, &lane, .arena.budget = &options->budget,
                            .book.arena.budget = &options->budget};
     if (status == HG_OK) status = explain(&self, err);
     hg_book_fini(&self.book);
     hg_arena_fini(&self.arena);
-    hg_registry_fini(&registry);
+    hg_lane_unload(&lane);
     hg_devices_close(&devices);
     return status;
 }

@@ -5,11 +5,32 @@
 
 #include "server/cli/flags.h"
 
-enum { MAX_THREADS = 1024, MIN_MEMORY_BYTES = 1 << 20 };
+enum { MAX_THREADS = 1024, MIN_MEMORY_BYTES = 1 << 20, MAX_POLL_SECONDS = 86400 };
 
 static hg_status add_repository(hg_options *options, const char *text, hg_error *err) {
     (void)err;
     options->repositories[options->service.registry.sources.repository_count++] = text;
+    return HG_OK;
+}
+
+static hg_status set_control_mode(hg_options *options, const char *text, hg_error *err) {
+    hg_control_mode *mode = &options->service.registry.mode;
+    for (*mode = 0; *mode < HG_CONTROL_MODES; ++*mode)
+        if (strcasecmp(text, hg_control_mode_name(*mode)) == 0) return HG_OK;
+    return hg_fail(err, HG_INVALID, "expected auto, on-demand, explicit, none or poll");
+}
+
+static hg_status add_first_load(hg_options *options, const char *text, hg_error *err) {
+    (void)err;
+    hg_registry_options *registry = &options->service.registry;
+    registry->first_loads[registry->first_load_count++] = text;
+    return HG_OK;
+}
+
+static hg_status set_poll_seconds(hg_options *options, const char *text, hg_error *err) {
+    int seconds;
+    HG_TRY(hg_flag_parse_int(text, MAX_POLL_SECONDS, &seconds, err));
+    options->service.registry.poll_ns = (uint64_t)seconds * 1000000000;
     return HG_OK;
 }
 
@@ -68,6 +89,11 @@ const hg_flag hg_models_flags[] = {
      "also serve each NAME/VERSION/model.onnx in DIR; repeatable"},
     {"--follow-links", NULL, SERVE | HG_COMMAND_CHECK, STORED(service.registry.sources.follows_links),
      "allow links that lead out of a repository"},
+    {"--model-control-mode", "auto|on-demand|explicit|none|poll", SERVE, set_control_mode, 0,
+     "when a repository's models load; default: auto, which evicts to make room"},
+    {"--load-model", "NAME", SERVE, add_first_load, 0, "load only this one at the start, or * for all; repeatable"},
+    {"--repository-poll-secs", "N", SERVE, set_poll_seconds, 0,
+     "between looks at the files, in the mode poll; default: 15"},
     {"--device", "cpu|cuda:N|fpga:N|remote:N", RUN_MODELS | PLAN, STORED(service.registry.pins.device),
      "default: a GPU if there is one, and else the CPU"},
     {"--fpga", "FILE.xclbin|sim", RUN_MODELS | PLAN | DEVICES, STORED(fpga),

@@ -10,6 +10,7 @@
 enum {
     DEFAULT_MAX_QUEUE = 1024,
     DEFAULT_MAX_BATCH = 32,
+    DEFAULT_POLL_S = 15,
     DEFAULT_REPEATS = 10,
     DEFAULT_MEMORY_PERCENT = 85, /* the rest is for code, stacks, sockets and the allocator's waste */
     DEFAULT_KEEP_TOTALS_S = 13 * 31 * 86400,
@@ -69,6 +70,7 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
     *options = (hg_options){
         .service.limits = {.max_queue = DEFAULT_MAX_QUEUE, .max_batch = DEFAULT_MAX_BATCH},
         .service.keep_totals_us = DEFAULT_KEEP_TOTALS_S * INT64_C(1000000),
+        .service.registry.poll_ns = DEFAULT_POLL_S * UINT64_C(1000000000),
         .service.planning.drift_share = 0.01,
         .http = hg_http_default_options(),
         .budget.limit_bytes = hg_memory_limit_bytes("") / 100 * DEFAULT_MEMORY_PERCENT,
@@ -80,12 +82,13 @@ hg_status hg_options_parse(hg_options *options, hg_command_id command, int argc,
     const char **models = hg_arena_array(&options->arena, argc, sizeof *models, err);
     registry->sources.models = models;
     registry->sources.repositories = options->repositories = hg_arena_array(&options->arena, argc, sizeof *models, err);
+    registry->first_loads = hg_arena_array(&options->arena, argc, sizeof *models, err);
     registry->pins.pins = options->pins = hg_arena_array(&options->arena, argc, sizeof *options->pins, err);
     options->sizes = hg_arena_array(&options->arena, argc, sizeof *options->sizes, err);
     options->tenants.gateways = options->gateways =
         hg_arena_array(&options->arena, argc, sizeof *options->gateways, err);
     options->energy.ledgers = hg_arena_array(&options->arena, argc, sizeof *options->energy.ledgers, err);
-    if (!options->energy.ledgers) return HG_NO_MEMORY;
+    if (!options->energy.ledgers || !registry->first_loads) return HG_NO_MEMORY;
     if (!models || !options->gateways || !options->repositories || !options->pins || !options->sizes)
         return HG_NO_MEMORY;
 

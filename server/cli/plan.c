@@ -10,6 +10,7 @@
 #include "server/cli/progress.h"
 #include "server/log.h"
 #include "server/planning/research.h"
+#include "server/registry/opening.h"
 
 typedef struct {
     hg_options *options;
@@ -193,16 +194,17 @@ hg_status hg_command_plan(hg_options *options, hg_error *err) {
     hg_devices devices;
     HG_TRY(hg_command_open_devices(options, &devices, err));
     planning self = {options, &devices.list, .arena.budget = &options->budget};
-    hg_registry registry = {0};
+    hg_lane lane;
+    hg_lane_init(&lane, NULL);
     hg_status status = hg_shelf_open(options->service.ledger_path, &self.shelf, err);
     if (status == HG_OK)
-        status = hg_registry_load(&registry, &options->service.registry, &devices.list, &options->budget, err);
-    self.lane = registry.lanes;
+        status = hg_lane_load_alone(&lane, &options->service.registry, &devices.list, &options->budget, err);
+    self.lane = &lane;
     if (status == HG_OK) status = plan(&self, err);
     hg_book_fini(&self.book);
     hg_research_fini(&self.research);
     hg_arena_fini(&self.arena);
-    hg_registry_fini(&registry);
+    hg_lane_unload(&lane);
     hg_shelf_close(self.shelf);
     hg_devices_close(&devices);
     return status;

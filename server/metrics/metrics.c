@@ -18,6 +18,8 @@ enum {
     REQUEST_ENERGY,
     METER_ENERGY,
     METER_GAPS,
+    MODEL_EVENTS,
+    LOAD_TIME,
     FAMILY_COUNT
 };
 
@@ -49,6 +51,11 @@ static const hg_family families[FAMILY_COUNT] = {
     [METER_ENERGY] = {"helmgemm_meter_energy_joules_total",
                       "A meter's energy, whose parts are requests, idle, server and other.", HG_SERIES_MILLIONTHS,
                       .labels = {"meter", "device", "source", "part"}},
+    [MODEL_EVENTS] = {"helmgemm_model_events_total",
+                      "Versions that came or went, by kind: load, load_failed, unload or evict.", HG_SERIES_COUNT,
+                      .labels = {"model", "kind"}},
+    [LOAD_TIME] = {"helmgemm_model_load_seconds", "How long a load took, with its wait for memory.",
+                   HG_SERIES_HISTOGRAM, .labels = {"model"}},
     [METER_GAPS] = {"helmgemm_meter_gap_seconds_total",
                     "Time for which a meter could not be read, and its energy was modelled.", HG_SERIES_MILLIONTHS,
                     .labels = {"meter", "device"}},
@@ -58,7 +65,7 @@ struct hg_metrics {
     pthread_mutex_t mutex;
     hg_series_table table;
     const hg_label *other_tenant, *unknown;
-    size_t tenant_count, tenant_series_count;
+    size_t model_count, tenant_count, tenant_series_count;
 };
 
 hg_status hg_metrics_create(hg_metrics **out, hg_error *err) {
@@ -80,8 +87,11 @@ void hg_metrics_destroy(hg_metrics *metrics) {
 
 void hg_metrics_add_model(hg_metrics *metrics, const char *name) {
     pthread_mutex_lock(&metrics->mutex);
-    hg_label *model = hg_label_make(&metrics->table, name);
-    if (model) model->is_model = true;
+    hg_label *model = metrics->model_count < HG_METRICS_MAX_MODELS ? hg_label_make(&metrics->table, name) : NULL;
+    if (model && !model->is_model) {
+        model->is_model = true;
+        metrics->model_count++;
+    }
     /* Prometheus sees a rise only in a series that it has seen before. */
     hg_series_make(&metrics->table, &(hg_series_key){DURATION, {model}});
     hg_series_make(&metrics->table, &(hg_series_key){QUEUE, {model}});
@@ -112,6 +122,18 @@ static void add_for_tenant(hg_metrics *metrics, hg_series_key key, int64_t amoun
     if (!hg_series_find(&metrics->table, &key) && metrics->tenant_series_count++ >= HG_METRICS_MAX_TENANT_SERIES)
         key.labels[0] = metrics->other_tenant;
     add(metrics, key, amount);
+}
+
+void hg_metrics_count_model_event(hg_metrics *metrics, const char *model, const char *kind) {
+    pthread_mutex_lock(&metrics->mutex);
+    add(metrics, (hg_series_key){MODEL_EVENTS, {model_label(metrics, model), hg_label_make(&metrics->table, kind)}}, 1);
+    pthread_mutex_unlock(&metrics->mutex);
+}
+
+void hg_metrics_time_load(hg_metrics *metrics, const char *model, int64_t duration_us) {
+    pthread_mutex_lock(&metrics->mutex);
+    add(metrics, (hg_series_key){LOAD_TIME, {model_label(metrics, model)}}, duration_us);
+    pthread_mutex_unlock(&metrics->mutex);
 }
 
 void hg_metrics_count_request(hg_metrics *metrics, const hg_ledger_row *row, int64_t duration_us,

@@ -17,6 +17,7 @@ typedef struct {
 
 /* Each is NAN for a model that has no such figure. */
 static double readiness(const model_state *model) { return model->is_ready; }
+static double residence(const model_state *model) { return model->served->model != NULL; }
 static double waiting(const model_state *model) { return (double)model->load.waiting_count; }
 static double running(const model_state *model) { return (double)model->load.running_count; }
 static double searching(const model_state *model) {
@@ -37,7 +38,8 @@ static const struct {
     double (*read)(const model_state *model);
 } model_gauges[] = {
     {"helmgemm_model_ready", "Whether the model can take requests.", readiness},
-    {"helmgemm_requests_waiting", "Requests in the queue, or waiting for room in the cache.", waiting},
+    {"helmgemm_model_loaded", "Whether the model is in memory.", residence},
+    {"helmgemm_requests_waiting", "Requests in the queue, or waiting for a load or for room in the cache.", waiting},
     {"helmgemm_requests_running", "Requests that are being computed.", running},
     {"helmgemm_kv_cache_usage_ratio", "The part of a decoder's cache that running sequences hold.", cache_usage},
     {"helmgemm_budget_limit", "The error that the model's own budget allows.", budget_limit},
@@ -152,24 +154,40 @@ static void print_server_gauges(hg_text *text, hg_service *service) {
     print_gauge(text, "helmgemm_memory_limit_bytes", "The memory budget.", (double)budget->limit_bytes);
 }
 
+/* One for each name: its highest version, with the requests of all. `models` is zeroed. */
+static size_t read_models(hg_service *service, hg_model_list list, model_state *models) {
+    model_state *model = models;
+    for (size_t i = 0; i < list.count; i++) {
+        const hg_served_model *served = list.items[i];
+        const bool is_highest = i + 1 == list.count || strcmp(list.items[i + 1]->name, served->name) != 0;
+        if (!is_highest && !served->model) continue;
+        const hg_backlog load = hg_service_backlog(service, served);
+        model->load.waiting_count += load.waiting_count;
+        model->load.running_count += load.running_count;
+        model->load.used_pages += load.used_pages;
+        model->load.cache_pages += load.cache_pages;
+        if (!is_highest) continue;
+        hg_error ignored;
+        model->served = served;
+        model->is_ready = hg_service_check_model_ready(service, served, &ignored) == HG_OK;
+        hg_service_view_plans(service, served, NULL, &model->plans);
+        model++;
+    }
+    return (size_t)(model - models);
+}
+
 void hg_metrics_scrape(hg_http_exchange *exchange) {
     hg_service *service = exchange->context;
     hg_error err;
     hg_text text = {.arena = &exchange->arena, .err = &err};
     hg_model_list list;
-    hg_status status = hg_api_hold_models(exchange, HG_HIGHEST_VERSIONS, &list, &err);
-    size_t count = list.count;
-    model_state *models = status == HG_OK ? hg_arena_array(&exchange->arena, count, sizeof *models, &err) : NULL;
+    hg_status status = hg_api_hold_models(exchange, HG_ALL_VERSIONS, &list, &err);
+    model_state *models = status == HG_OK ? hg_arena_array(&exchange->arena, list.count, sizeof *models, &err) : NULL;
     if (!models) {
         hg_http_send_error(exchange, 503, err.text);
         return;
     }
-    for (size_t i = 0; i < count; i++) {
-        const hg_served_model *served = list.items[i];
-        models[i] = (model_state){served, hg_service_backlog(service, served),
-                                  .is_ready = hg_service_check_model_ready(service, served, &err) == HG_OK};
-        hg_service_view_plans(service, served, NULL, &models[i].plans);
-    }
+    const size_t count = read_models(service, list, models);
     print_gateway_gauges(&text, models, count);
     print_server_gauges(&text, service);
     print_model_gauges(&text, models, count);

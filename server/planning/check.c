@@ -45,7 +45,7 @@ static void judge(hg_planning *planning, const hg_check *check, const hg_deviati
 
     const char *name = check->portfolio->lane->served.name;
     if (has_drifted)
-        hg_announce(planning->setting.registry->ledger, HG_LOG_WARNING,
+        hg_announce(planning->setting.ledger, HG_LOG_WARNING,
                     (hg_event){.kind = "drift", .tenant = check->tenant, .model = name},
                     "%s: under the plan %s, the %s of tenant %s is %.3g, past its budget of %.3g; for an hour its "
                     "requests get a safer plan",
@@ -64,5 +64,5 @@ void hg_planning_check(hg_planning *planning, const hg_check *check) {
         hg_planning_correct_costs(planning, check);
     }
     hg_sample_destroy(check->sample);
-    hg_planning_rest(planning, busy_ns);
+    hg_planning_rest(planning, check->portfolio, busy_ns);
 }

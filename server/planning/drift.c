@@ -52,6 +52,12 @@ bool hg_drift_wants_check(hg_drift *drift, const void *plan, const char *tenant,
     return true;
 }
 
+void hg_drift_forget(hg_drift *drift, const void *plan) {
+    for (size_t set = 0; set < HG_DRIFT_SETS; set++)
+        for (hg_drift_watch *each = drift->watches[set]; each < drift->watches[set] + HG_DRIFT_WAYS; each++)
+            if (each->plan == plan) *each = (hg_drift_watch){0};
+}
+
 bool hg_drift_note(hg_drift *drift, const void *plan, const char *tenant, double error, double limit, uint64_t now_ns) {
     hg_drift_watch *watch = find_watch(drift, plan, tenant, now_ns);
     if (watch->drifted_error > limit) return false;

@@ -29,5 +29,8 @@ double hg_drift_error(const hg_drift *drift, const void *plan, const char *tenan
 /* Whether to check a request that is about to run: the first, then `share` of them, and more while errors are high. */
 bool hg_drift_wants_check(hg_drift *drift, const void *plan, const char *tenant, double share, uint64_t now_ns);
 
+/* For a plan that is about to be freed, since another may get its address. */
+void hg_drift_forget(hg_drift *drift, const void *plan);
+
 /* `error` may be infinite. True if the plan has now drifted past `limit`. */
 bool hg_drift_note(hg_drift *drift, const void *plan, const char *tenant, double error, double limit, uint64_t now_ns);

@@ -18,10 +18,7 @@ typedef struct {
 
 struct hg_planning {
     hg_planning_setting setting;
-    hg_portfolio *portfolios; /* one for each lane */
-    size_t portfolio_count;
     pthread_t thread;
-    bool has_thread;
 
     /* The thread's. */
     hg_run run; /* its own use of the devices, since it last paused */
@@ -29,7 +26,8 @@ struct hg_planning {
     uint64_t next_correction_ns;
 
     pthread_mutex_t mutex; /* guards the rest, and the portfolios */
-    pthread_cond_t has_work;
+    pthread_cond_t has_work, has_left;
+    hg_portfolio *portfolios; /* one for each lane, the oldest first */
     bool is_stopping;
     hg_sharing sharing[HG_MAX_DEVICES];
     hg_drift *drift;
@@ -43,18 +41,23 @@ static inline uint32_t hg_planning_barred_devices(const hg_planning *planning) {
     return planning->setting.device ? hg_scheduler_failed_devices(scheduler) : hg_scheduler_barred_devices(scheduler);
 }
 
-/* The rest is for the planning's thread, or for before it starts. None is called with the mutex. */
+/* HG_INVALID if the operator has lowered the model's precision. */
+HG_MUST_CHECK hg_status hg_planning_check_unpinned(const hg_lane *lane, hg_error *err);
+
+/* The rest is for the planning's thread, or for a portfolio that is not listed yet. None is called with the mutex. */
 
 void *hg_planning_run(void *context); /* the planning */
 /* Builds the plans that are wanted, checks the waiting requests, and follows the cards. False if there was nothing. */
 bool hg_planning_do_chores(hg_planning *planning);
+/* Only the first of these, for one model. */
+void hg_planning_build_wanted(hg_planning *planning, hg_portfolio *portfolio);
 /* Marks as wanted what a request with the model's own budget would want. */
 void hg_planning_want_own_budget(hg_planning *planning, hg_portfolio *portfolio);
 
 /* Around any work on the devices. Resting charges the server, and while requests are in hand waits for several times as
- * long as the work took. It is false once the planning is stopping. */
+ * long as the work took. It is false once the planning is stopping, or the portfolio retired. */
 void hg_planning_begin_work(hg_planning *planning);
-bool hg_planning_rest(hg_planning *planning, const uint64_t *busy_ns);
+bool hg_planning_rest(hg_planning *planning, const hg_portfolio *portfolio, const uint64_t *busy_ns);
 
 void hg_planning_check(hg_planning *planning, const hg_check *check);
 /* Now and then, times a request like the checked one, and corrects the CPU's stored cost table. */

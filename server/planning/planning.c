@@ -1,16 +1,10 @@
-/* The requests' side of the planning, and its set-up. */
+/* The requests' side of the planning. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
 #include "server/planning/live.h"
 #include "server/planning/parts.h"
-#include "server/planning/research.h"
 #include "server/tenants/budget_range.h"
-
-static hg_portfolio *portfolio_of(const hg_planning *planning, const hg_lane *lane) {
-    return &planning->portfolios[lane - planning->setting.registry->lanes];
-}
 
 static hg_wish wish_for(const hg_planning *planning, const hg_lane *lane, hg_budget budget, const char *tenant) {
     return (hg_wish){budget,
@@ -29,11 +23,11 @@ static bool is_collecting(const hg_portfolio *portfolio) {
 
 static void take_sample(hg_request *request) {
     hg_planning *planning = request->planning;
-    hg_portfolio *portfolio = portfolio_of(planning, request->lane);
+    hg_portfolio *portfolio = request->lane->portfolio;
     hg_sample *sample = request->job.status == HG_OK ? hg_live_sample(request, &portfolio->subject) : NULL;
     if (!sample) return;
     pthread_mutex_lock(&planning->mutex);
-    if (request->checked_offer && planning->check_count < HG_MAX_WAITING_CHECKS) {
+    if (request->checked_offer && !portfolio->is_retired && planning->check_count < HG_MAX_WAITING_CHECKS) {
         hg_check *check = &planning->checks[planning->check_count++];
         *check = (hg_check){portfolio, request->checked_offer, sample, .budget = request->budget};
         snprintf(check->tenant, sizeof check->tenant, "%s", request->row.tenant);
@@ -46,7 +40,7 @@ static void take_sample(hg_request *request) {
     pthread_cond_signal(&planning->has_work);
 }
 
-static hg_status check_unpinned(const hg_lane *lane, hg_error *err) {
+hg_status hg_planning_check_unpinned(const hg_lane *lane, hg_error *err) {
     if (!lane->is_lowered) return HG_OK;
     return hg_fail(err, HG_INVALID,
                    "%s is pinned to the plan %s by --precision or --place, so it can keep to no budget",
@@ -59,7 +53,8 @@ static hg_status read_budget(hg_planning *planning, const hg_portfolio *portfoli
     request->budget = portfolio->budget;
     if (is_asked && hg_budget_parse(request->budget_text, &request->budget, err) != HG_OK)
         return hg_context(err, HG_INVALID, HG_BUDGET_HEADER);
-    if (is_asked || (range && (range->has_usual || range->has_most))) HG_TRY(check_unpinned(portfolio->lane, err));
+    if (is_asked || (range && (range->has_usual || range->has_most)))
+        HG_TRY(hg_planning_check_unpinned(portfolio->lane, err));
     if (!range || portfolio->lane->is_lowered) return HG_OK;
     pthread_mutex_lock(&planning->mutex);
     const hg_measure measure = portfolio->subject.measure;
@@ -68,10 +63,10 @@ static hg_status read_budget(hg_planning *planning, const hg_portfolio *portfoli
 }
 
 hg_status hg_planning_choose(hg_planning *planning, hg_lane *lane, hg_request *request, hg_error *err) {
-    hg_portfolio *portfolio = portfolio_of(planning, lane);
+    hg_portfolio *portfolio = lane->portfolio;
     HG_TRY(read_budget(planning, portfolio, request, err));
     request->track = &lane->first;
-    if (request->budget.level == HG_BUDGET_EXACT || !lane->model) return HG_OK;
+    if (request->budget.level == HG_BUDGET_EXACT) return HG_OK;
 
     hg_wish wish = wish_for(planning, lane, request->budget, request->row.tenant);
     bool wants_work = false;
@@ -139,12 +134,12 @@ static void explain_exactness(hg_plan_view *view, bool has_unbuilt_plan) {
 }
 
 void hg_planning_view(hg_planning *planning, const hg_lane *lane, const hg_budget *budget, hg_plan_view *out) {
-    hg_portfolio *portfolio = portfolio_of(planning, lane);
+    hg_portfolio *portfolio = lane->portfolio;
     hg_wish wish = wish_for(planning, lane, budget ? *budget : portfolio->budget, "");
     *out = (hg_plan_view){wish.budget, .plan = &lane->draft.plan, .is_pinned = lane->is_lowered};
     pthread_mutex_lock(&planning->mutex);
     out->measure = portfolio->subject.measure;
-    if (!lane->model || lane->is_lowered) {
+    if (lane->is_lowered) {
         pthread_mutex_unlock(&planning->mutex);
         return;
     }
@@ -168,83 +163,4 @@ void hg_planning_note_window(hg_planning *planning, const hg_meter_window *windo
     if (hg_sharing_note(&planning->sharing[window->meter], window, meter->busy_watts))
         pthread_cond_signal(&planning->has_work);
     pthread_mutex_unlock(&planning->mutex);
-}
-
-static hg_status check_names(const hg_registry *registry, const char *flag, hg_model_settings settings, hg_error *err) {
-    for (size_t i = 0; i < settings.count; i++)
-        if (settings.items[i].model && !hg_registry_find(registry, settings.items[i].model))
-            return hg_fail(err, HG_INVALID, "%s names '%s', which is no model of this server", flag,
-                           settings.items[i].model);
-    return HG_OK;
-}
-
-static hg_status open_portfolio(const hg_planning_setting *setting, hg_lane *lane, hg_portfolio *portfolio,
-                                hg_error *err) {
-    const hg_planning_options *options = &setting->options;
-    const char *name = lane->served.name;
-    portfolio->lane = lane;
-    if (!lane->model) return HG_OK;
-    HG_TRY(hg_research_subject(options, lane, setting->memory, &portfolio->subject, err));
-    const char *budget = hg_model_setting_for(options->budgets, name);
-    if (budget) HG_TRY(hg_budget_parse(budget, &portfolio->budget, err));
-    if (budget) HG_TRY(check_unpinned(lane, err));
-    portfolio->is_recalled = lane->is_lowered;
-    return HG_OK;
-}
-
-static hg_status fill(hg_planning *planning, hg_error *err) {
-    const hg_planning_setting *setting = &planning->setting;
-    hg_registry *registry = setting->registry;
-    planning->portfolios = calloc(registry->count, sizeof *planning->portfolios);
-    planning->drift = calloc(1, sizeof *planning->drift);
-    if (!planning->portfolios || !planning->drift) return hg_fail(err, HG_NO_MEMORY, "no memory for planning");
-    HG_TRY(check_names(registry, "--budget", setting->options.budgets, err));
-    HG_TRY(check_names(registry, "--samples", setting->options.samples, err));
-    HG_TRY(check_names(registry, "--measure", setting->options.measures, err));
-    for (size_t i = 0; i < registry->count; i++)
-        HG_TRY(open_portfolio(setting, &registry->lanes[i], &planning->portfolios[i], err));
-    return HG_OK;
-}
-
-hg_status hg_planning_create(const hg_planning_setting *setting, hg_planning **out, hg_error *err) {
-    *out = NULL;
-    hg_planning *planning = malloc(sizeof *planning);
-    if (!planning) return hg_fail(err, HG_NO_MEMORY, "no memory for planning");
-    *planning = (hg_planning){.setting = *setting,
-                              .portfolio_count = setting->registry->count,
-                              .mutex = PTHREAD_MUTEX_INITIALIZER,
-                              .has_work = PTHREAD_COND_INITIALIZER};
-    hg_status status = fill(planning, err);
-    if (status == HG_OK)
-        *out = planning;
-    else
-        hg_planning_destroy(planning);
-    return status;
-}
-
-hg_status hg_planning_start(hg_planning *planning, hg_error *err) {
-    for (hg_portfolio *each = planning->portfolios; each < planning->portfolios + planning->portfolio_count; each++)
-        if (each->budget.level != HG_BUDGET_EXACT) hg_planning_recall(planning, each);
-    while (hg_planning_do_chores(planning)) continue;
-    planning->has_thread = pthread_create(&planning->thread, NULL, hg_planning_run, planning) == 0;
-    return planning->has_thread ? HG_OK : hg_fail(err, HG_NO_MEMORY, "the planning's thread cannot be started");
-}
-
-void hg_planning_stop(hg_planning *planning) {
-    if (!planning) return;
-    pthread_mutex_lock(&planning->mutex);
-    planning->is_stopping = true;
-    pthread_mutex_unlock(&planning->mutex);
-    pthread_cond_signal(&planning->has_work);
-    if (planning->has_thread) pthread_join(planning->thread, NULL);
-}
-
-void hg_planning_destroy(hg_planning *planning) {
-    if (!planning) return;
-    for (size_t i = 0; i < planning->check_count; i++) hg_sample_destroy(planning->checks[i].sample);
-    for (size_t i = 0; planning->portfolios && i < planning->portfolio_count; i++)
-        hg_portfolio_fini(&planning->portfolios[i]);
-    free(planning->portfolios);
-    free(planning->drift);
-    free(planning);
 }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "server/planning/planning.h"
+
 static double cost_of(const hg_offer *offer) { return hg_objective_of(offer->objective, offer->verified->cost); }
 
 static bool is_cheaper(const hg_offer *offer, const hg_offer *other) {
@@ -99,8 +101,10 @@ void hg_edition_destroy(hg_edition *edition) {
     }
 }
 
-void hg_portfolio_fini(hg_portfolio *portfolio) {
+void hg_portfolio_destroy(hg_portfolio *portfolio) {
+    if (!portfolio) return;
     for (int use = 0; use < HG_USE_COUNT; use++) hg_edition_destroy(portfolio->editions[use]);
     if (portfolio->live_samples) hg_sample_set_fini(portfolio->live_samples);
     free(portfolio->live_samples);
+    free(portfolio);
 }

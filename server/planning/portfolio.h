@@ -1,5 +1,5 @@
 /* One model's verified plans, and the choice among them. All is under the planning's mutex, but for what is said to be
- * fixed. Nothing that it has published is freed before the end. */
+ * fixed. Nothing that it has published is freed while its lane is loaded. */
 #pragma once
 
 #include "policy/search/book.h"
@@ -40,6 +40,12 @@ typedef struct hg_portfolio {
     hg_subject subject; /* but its measure becomes that of the first book */
     hg_budget budget;
 
+    struct hg_portfolio *next;
+    size_t visit_count; /* by the planning's thread, which lets the mutex go meanwhile */
+    bool is_retired;
+    bool knows_weights; /* this and the next are for whoever recalls or searches, without the mutex */
+    hg_fingerprint weights;
+
     bool is_recalled;                   /* what the shelf held is in `editions` */
     hg_edition *editions[HG_USE_COUNT]; /* the newest */
     hg_quest quests[HG_USE_COUNT];      /* each use is searched for once at most */
@@ -67,6 +73,4 @@ hg_offer *hg_portfolio_choose(hg_portfolio *portfolio, const hg_wish *wish, bool
 
 /* Takes an edition that has only its book, unless another book has settled on another measure. */
 bool hg_portfolio_publish(hg_portfolio *portfolio, hg_use use, hg_edition *edition);
-/* After the lane is unloaded. */
-void hg_portfolio_fini(hg_portfolio *portfolio);
 void hg_edition_destroy(hg_edition *edition);

@@ -21,7 +21,7 @@ static bool give_way(void *context, const char *stage, double share, const uint6
     hg_error_set(&self->portfolio->news, "%s", stage);
     self->portfolio->search_share = share;
     pthread_mutex_unlock(&self->planning->mutex);
-    bool goes_on = hg_planning_rest(self->planning, busy_ns);
+    bool goes_on = hg_planning_rest(self->planning, self->portfolio, busy_ns);
     if (goes_on) hg_planning_do_chores(self->planning);
     hg_planning_begin_work(self->planning);
     return goes_on;
@@ -55,10 +55,14 @@ static hg_status quest_init(quest *self, hg_planning *planning, hg_portfolio *po
         .shelf = shelf,
         .on_progress = give_way,
         .context = self,
+        .weights = portfolio->knows_weights ? &portfolio->weights : NULL,
     };
     if (setting->options.takes_live_samples)
         research.live_samples = portfolio->live_samples ? portfolio->live_samples : &none_yet;
-    return hg_research_init(&self->research, &research, err);
+    HG_TRY(hg_research_init(&self->research, &research, err));
+    portfolio->weights = self->research.key.model;
+    portfolio->knows_weights = true;
+    return HG_OK;
 }
 
 static void quest_fini(quest *self) {
@@ -75,7 +79,7 @@ static void publish(quest *self, hg_use use) {
 static void tell_verdict(hg_planning *planning, const hg_portfolio *portfolio, const hg_book *book) {
     const hg_verdict *verdict = hg_book_verdict(book, portfolio->budget);
     const char *name = portfolio->lane->served.name;
-    hg_ledger *ledger = planning->setting.registry->ledger;
+    hg_ledger *ledger = planning->setting.ledger;
     hg_event event = {.kind = "plan_failed", .model = name};
     if (verdict && verdict->reason.text[0])
         hg_announce(ledger, HG_LOG_WARNING, event, "%s stays exact for the budget %s: %s", name,
@@ -147,11 +151,11 @@ static hg_status search(quest *self, hg_use use, hg_error *err) {
     if (self->research.setting.live_samples && !self->research.folder && !self->portfolio->has_live_samples)
         return start_collecting(self, use, err);
     set_quest(self, use, HG_QUEST_WANTED, "starting");
-    hg_announce(planning->setting.registry->ledger, HG_LOG_INFO, (hg_event){.kind = "planning", .model = name},
+    hg_announce(planning->setting.ledger, HG_LOG_INFO, (hg_event){.kind = "planning", .model = name},
                 "%s: searching for cheaper plans in the background", name);
     hg_planning_begin_work(planning);
     hg_status status = hg_research_search(&self->research, &self->edition->book, err);
-    hg_planning_rest(planning, NULL);
+    hg_planning_rest(planning, self->portfolio, NULL);
     HG_TRY(status);
     tell_verdict(planning, self->portfolio, &self->edition->book);
     if (self->edition->book.plan_count || !self->portfolio->editions[use]) publish(self, use);
@@ -177,8 +181,8 @@ void hg_planning_search(hg_planning *planning, hg_portfolio *portfolio, hg_use u
         hg_sample_set_fini(portfolio->live_samples);
     if (status != HG_OK) set_quest(&self, use, HG_QUEST_OVER, err.text);
     if (status != HG_OK && status != HG_BUSY)
-        hg_announce(planning->setting.registry->ledger, HG_LOG_WARNING,
-                    (hg_event){.kind = "plan_failed", .model = name}, "%s gets no new plan: %s", name, err.text);
+        hg_announce(planning->setting.ledger, HG_LOG_WARNING, (hg_event){.kind = "plan_failed", .model = name},
+                    "%s gets no new plan: %s", name, err.text);
     quest_fini(&self);
     hg_shelf_close(shelf);
 }

@@ -83,7 +83,12 @@ hg_status hg_research_init(hg_research *self, const hg_research_setting *setting
                                   .objective = options->seeks_latency ? HG_LEAST_LATENCY : HG_LEAST_ENERGY}};
     HG_TRY(list_budgets(self, err));
     HG_TRY(read_samples(self, err));
-    return hg_book_key_fill(&self->key, setting->subject->model, setting->lane->location.folder, setting->devices, err);
+    if (!setting->weights)
+        return hg_book_key_fill(&self->key, setting->subject->model, setting->lane->location.folder, setting->devices,
+                                err);
+    self->key.model = *setting->weights;
+    hg_book_key_fill_hardware(&self->key, setting->devices);
+    return HG_OK;
 }
 
 void hg_research_fini(hg_research *research) {

@@ -24,6 +24,7 @@ typedef struct {
     const hg_sample_set *live_samples;
     hg_progress_listener *on_progress;
     void *context;
+    const hg_fingerprint *weights; /* `key.model` of an earlier research, which saves reading them; or NULL */
 } hg_research_setting;
 
 typedef struct {

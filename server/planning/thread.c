@@ -25,15 +25,15 @@ void hg_planning_begin_work(hg_planning *planning) {
     hg_accounts_begin_run(planning->setting.accounts, &planning->run);
 }
 
-static bool is_stopping(hg_planning *planning) {
+static bool must_stop(hg_planning *planning, const hg_portfolio *portfolio) {
     pthread_mutex_lock(&planning->mutex);
-    bool answer = planning->is_stopping;
+    bool answer = planning->is_stopping || portfolio->is_retired;
     pthread_mutex_unlock(&planning->mutex);
     return answer;
 }
 
 /* The CPU's time is the server's anyway, as is all that no request has. */
-bool hg_planning_rest(hg_planning *planning, const uint64_t *busy_ns) {
+bool hg_planning_rest(hg_planning *planning, const hg_portfolio *portfolio, const uint64_t *busy_ns) {
     hg_run *run = &planning->run;
     hg_charge charge = {0};
     for (size_t card = HG_CPU_DEVICE + 1; busy_ns && card < HG_MAX_DEVICES; card++)
@@ -44,11 +44,11 @@ bool hg_planning_rest(hg_planning *planning, const uint64_t *busy_ns) {
 
     uint64_t until_ns = run->end_ns + REST_TIMES * (run->end_ns - run->start_ns);
     for (int idle_polls = hg_scheduler_is_idle(planning->setting.scheduler) ? 2 : 0;
-         idle_polls < 2 && hg_now_ns() < until_ns && !is_stopping(planning);) {
+         idle_polls < 2 && hg_now_ns() < until_ns && !must_stop(planning, portfolio);) {
         usleep(REST_POLL_US);
         idle_polls = hg_scheduler_is_idle(planning->setting.scheduler) ? idle_polls + 1 : 0;
     }
-    return !is_stopping(planning);
+    return !must_stop(planning, portfolio);
 }
 
 static hg_status open_track(hg_planning *planning, hg_lane *lane, hg_offer *offer, hg_track **out, hg_error *err) {
@@ -73,7 +73,7 @@ static hg_status open_track(hg_planning *planning, hg_lane *lane, hg_offer *offe
 static void build(hg_planning *planning, hg_portfolio *portfolio, hg_offer *offer) {
     const hg_verified_plan *verified = offer->verified;
     const char *name = portfolio->lane->served.name;
-    hg_ledger *ledger = planning->setting.registry->ledger;
+    hg_ledger *ledger = planning->setting.ledger;
     hg_track *track = NULL;
     hg_error err;
     hg_status status = open_track(planning, portfolio->lane, offer, &track, &err);
@@ -105,12 +105,23 @@ static void build(hg_planning *planning, hg_portfolio *portfolio, hg_offer *offe
 }
 
 static hg_offer *find_wanted_offer(hg_portfolio *portfolio) {
-    for (int use = 0; use < HG_USE_COUNT; use++) {
+    for (int use = 0; use < HG_USE_COUNT && !portfolio->is_retired; use++) {
         hg_edition *edition = portfolio->editions[use];
         for (size_t i = 0; edition && i < edition->book.plan_count; i++)
             if (edition->offers[i].state == HG_OFFER_WANTED) return &edition->offers[i];
     }
     return NULL;
+}
+
+void hg_planning_build_wanted(hg_planning *planning, hg_portfolio *portfolio) {
+    for (hg_offer *offer; (offer = find_wanted_offer(portfolio));) build(planning, portfolio, offer);
+}
+
+/* Both are called with the mutex, and keep the portfolio listed while that is let go. */
+static void visit(hg_portfolio *portfolio) { portfolio->visit_count++; }
+
+static void leave(hg_planning *planning, hg_portfolio *portfolio) {
+    if (!--portfolio->visit_count) pthread_cond_broadcast(&planning->has_left);
 }
 
 static void follow_cards(hg_planning *planning, uint32_t taken) {
@@ -120,12 +131,11 @@ static void follow_cards(hg_planning *planning, uint32_t taken) {
         if (!((taken ^ planning->avoided_devices) >> card & 1)) continue;
         const char *name = devices->devices[card]->name;
         if (taken >> card & 1)
-            hg_announce(planning->setting.registry->ledger, HG_LOG_WARNING,
-                        (hg_event){.kind = "device_taken", .device = name},
+            hg_announce(planning->setting.ledger, HG_LOG_WARNING, (hg_event){.kind = "device_taken", .device = name},
                         "another program keeps %s busy; models that are not pinned to it leave it", name);
         else
-            hg_announce(planning->setting.registry->ledger, HG_LOG_INFO,
-                        (hg_event){.kind = "device_free", .device = name}, "%s is free again", name);
+            hg_announce(planning->setting.ledger, HG_LOG_INFO, (hg_event){.kind = "device_free", .device = name},
+                        "%s is free again", name);
     }
     planning->avoided_devices = taken;
 }
@@ -141,8 +151,8 @@ static chores find_chores(hg_planning *planning) {
     chores found = {.has_check = planning->check_count > 0};
     for (size_t card = 0; card < HG_MAX_DEVICES; card++)
         found.taken_devices |= planning->sharing[card].is_taken << card;
-    for (size_t i = 0; i < planning->portfolio_count && !found.offer; i++) {
-        found.portfolio = &planning->portfolios[i];
+    for (hg_portfolio *each = planning->portfolios; each && !found.offer; each = each->next) {
+        found.portfolio = each;
         found.offer = find_wanted_offer(found.portfolio);
     }
     return found;
@@ -159,12 +169,18 @@ bool hg_planning_do_chores(hg_planning *planning) {
     if (found.has_check) {
         check = planning->checks[0];
         memmove(planning->checks, planning->checks + 1, --planning->check_count * sizeof check);
+        visit(check.portfolio);
     }
+    if (found.offer) visit(found.portfolio);
     pthread_mutex_unlock(&planning->mutex);
     bool had_any = has_any(planning, found);
     if (found.taken_devices != planning->avoided_devices) follow_cards(planning, found.taken_devices);
     if (found.offer) build(planning, found.portfolio, found.offer);
     if (found.has_check) hg_planning_check(planning, &check);
+    pthread_mutex_lock(&planning->mutex);
+    if (found.offer) leave(planning, found.portfolio);
+    if (found.has_check) leave(planning, check.portfolio);
+    pthread_mutex_unlock(&planning->mutex);
     return had_any;
 }
 
@@ -178,6 +194,7 @@ static uint64_t collected_at_ns(const hg_portfolio *portfolio) {
 
 /* It is called with the mutex, and lets it go while it works. Otherwise it may bring `*wake_ns` forward. */
 static bool pursue(hg_planning *planning, hg_portfolio *portfolio, uint64_t *wake_ns) {
+    if (portfolio->is_retired) return false;
     int use = 0;
     for (; use < HG_USE_COUNT && portfolio->quests[use] != HG_QUEST_WANTED; use++) {
         if (portfolio->quests[use] != HG_QUEST_COLLECTING) continue;
@@ -186,14 +203,16 @@ static bool pursue(hg_planning *planning, hg_portfolio *portfolio, uint64_t *wak
         if (portfolio->has_live_samples) break;
         if (at_ns < *wake_ns) *wake_ns = at_ns;
     }
-    bool must_recall = portfolio->lane->model && !portfolio->is_recalled;
+    bool must_recall = !portfolio->is_recalled;
     if (!must_recall && use == HG_USE_COUNT) return false;
+    visit(portfolio);
     pthread_mutex_unlock(&planning->mutex);
     if (must_recall)
         hg_planning_recall(planning, portfolio);
     else
         hg_planning_search(planning, portfolio, use);
     pthread_mutex_lock(&planning->mutex);
+    leave(planning, portfolio);
     return true;
 }
 
@@ -209,8 +228,8 @@ void *hg_planning_run(void *context) {
             pthread_mutex_lock(&planning->mutex);
         }
         uint64_t wake_ns = UINT64_MAX;
-        for (size_t i = 0; i < planning->portfolio_count && !planning->is_stopping; i++)
-            has_worked |= pursue(planning, &planning->portfolios[i], &wake_ns);
+        for (hg_portfolio *each = planning->portfolios; each && !planning->is_stopping; each = each->next)
+            has_worked |= pursue(planning, each, &wake_ns);
         struct timespec wake_at = hg_timespec(wake_ns);
         if (!has_worked) pthread_cond_clockwait(&planning->has_work, &planning->mutex, CLOCK_MONOTONIC, &wake_at);
     }

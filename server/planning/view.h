@@ -1,4 +1,4 @@
-/* What the routes see of a model's plans. Its pointers last as long as the service. */
+/* What the routes see of a model's plans. Its pointers last as long as the model is held. */
 #pragma once
 
 #include <string.h>

@@ -5,6 +5,7 @@ static hg_status create(const hg_task_setting *setting, void **worker, hg_error 
     hg_generator *generator;
     hg_generator_limits limits = {setting->cache_pages, setting->max_sequences, hg_task_step_tokens(setting)};
     HG_TRY(hg_generator_create(setting->engine, setting->text, limits, setting->budget, &generator, err));
+    hg_generator_allow_pages(generator, setting->allowed_pages);
     *worker = generator;
     return HG_OK;
 }

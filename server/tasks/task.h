@@ -11,6 +11,7 @@ typedef struct {
     const hg_speech_model *speech;
     size_t cache_pages, max_sequences;
     hg_memory_budget *budget;
+    const _Atomic size_t *allowed_pages; /* of `cache_pages`, at the moment */
 } hg_task_setting;
 
 /* `worker` is the task's own state for one seat. It is used by one thread at a time, but while one step is paused,

@@ -45,6 +45,23 @@ static void hand_over_held(hg_accounts *accounts, hg_account *account) {
     account->is_holding = false;
 }
 
+static void drop_deployment(hg_deployment **link) {
+    hg_deployment *deployment = *link;
+    *link = deployment->next;
+    for (size_t i = 0; i < deployment->slot_count; i++) free(deployment->layers[i].layer);
+    free(deployment->layers);
+    free(deployment);
+}
+
+/* Only the reading thread may, since the closings that it hands over point into them. */
+static void drop_unused_deployments(hg_accounts *accounts) {
+    for (hg_deployment **link = &accounts->deployments; *link;)
+        if ((*link)->user_count)
+            link = &(*link)->next;
+        else
+            drop_deployment(link);
+}
+
 void hg_accounts_destroy(hg_accounts *accounts) {
     if (!accounts) return;
     for (size_t meter = 0; meter < accounts->options.meter_count; meter++) {
@@ -57,12 +74,7 @@ void hg_accounts_destroy(hg_accounts *accounts) {
         free(tab);
     }
     hg_split_fini(&(hg_split){.settled = accounts->done});
-    for (hg_deployment *each = accounts->deployments, *next; each; each = next) {
-        next = each->next;
-        for (size_t i = 0; i < each->slot_count; i++) free(each->layers[i].layer);
-        free(each->layers);
-        free(each);
-    }
+    while (accounts->deployments) drop_deployment(&accounts->deployments);
     free(accounts);
 }
 
@@ -108,6 +120,7 @@ bool hg_accounts_read(hg_accounts *accounts, size_t meter, const hg_meter_readin
         hg_split_fini(&split);
         pthread_mutex_lock(&accounts->mutex);
     }
+    drop_unused_deployments(accounts);
     pthread_mutex_unlock(&accounts->mutex);
     return true;
 }

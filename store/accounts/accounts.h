@@ -11,7 +11,7 @@
 typedef struct hg_accounts hg_accounts;
 /* What one request has used. */
 typedef struct hg_tab hg_tab;
-/* One model under one plan, with the recent weight of each of its layers. It lives as long as the accounts. */
+/* One model under one plan, with the recent weight of each of its layers. */
 typedef struct hg_deployment hg_deployment;
 
 typedef struct {
@@ -33,6 +33,8 @@ void hg_accounts_destroy(hg_accounts *accounts);
 
 /* Copies the names. NULL if there is no memory. */
 hg_deployment *hg_accounts_add_deployment(hg_accounts *accounts, const char *model, const char *plan);
+/* After its last run. It is freed once all that it was charged for is settled. */
+void hg_accounts_retire_deployment(hg_accounts *accounts, hg_deployment *deployment);
 
 /* Weights count only against those of the same deployment and meter. */
 typedef struct {

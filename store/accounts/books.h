@@ -16,6 +16,7 @@ typedef struct {
 
 struct hg_deployment {
     hg_deployment *next;
+    size_t user_count; /* its owner until it is retired, periods' entries, and the tabs whose `plan` is its own */
     const char *plan;
     hg_weighed_layer *layers;
     size_t slot_count;
@@ -49,6 +50,7 @@ typedef struct hg_period {
 struct hg_tab {
     LIST_ENTRY(hg_tab) link; /* in `open_tabs`, until it is released */
     hg_tab *next_done;
+    hg_deployment *deployment; /* of its last charge */
     const char *tenant, *model, *route, *plan;
     char id[HG_ROW_ID_BYTES];
     int64_t started_us, decode_uj, estimated_uj;

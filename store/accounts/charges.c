@@ -20,6 +20,7 @@ static const char *keep_text(const char *text, char **space) {
 hg_deployment *hg_accounts_add_deployment(hg_accounts *accounts, const char *model, const char *plan) {
     hg_deployment *deployment = calloc(1, sizeof *deployment + text_bytes(model) + text_bytes(plan));
     if (!deployment) return NULL;
+    deployment->user_count = 1;
     char *space = deployment->model;
     keep_text(model, &space);
     deployment->plan = keep_text(plan, &space);
@@ -28,6 +29,12 @@ hg_deployment *hg_accounts_add_deployment(hg_accounts *accounts, const char *mod
     accounts->deployments = deployment;
     pthread_mutex_unlock(&accounts->mutex);
     return deployment;
+}
+
+void hg_accounts_retire_deployment(hg_accounts *accounts, hg_deployment *deployment) {
+    pthread_mutex_lock(&accounts->mutex);
+    deployment->user_count--;
+    pthread_mutex_unlock(&accounts->mutex);
 }
 
 static hg_weighed_layer *find_layer(hg_deployment *deployment, const hg_layer_weight *weight) {
@@ -110,6 +117,7 @@ static hg_period_entry *find_entry(hg_period *period, hg_tab *tab, hg_deployment
         period->entry_capacity = capacity;
     }
     tab->entry_count++;
+    deployment->user_count++;
     tab->last_entries[meter] = period->entry_count;
     period->entries[period->entry_count] = (hg_period_entry){.tab = tab, .deployment = deployment};
     return &period->entries[period->entry_count++];
@@ -167,6 +175,13 @@ static bool has_any_time(const hg_charge *charge, size_t meter_count) {
     return false;
 }
 
+static void move_tab(hg_tab *tab, hg_deployment *deployment) {
+    if (tab->deployment) tab->deployment->user_count--;
+    deployment->user_count++;
+    tab->deployment = deployment;
+    tab->plan = deployment->plan;
+}
+
 void hg_accounts_charge(hg_accounts *accounts, const hg_run *run, const hg_charge *charge) {
     size_t meter_count = accounts->options.meter_count;
     if (!has_any_time(charge, meter_count)) return;
@@ -175,7 +190,7 @@ void hg_accounts_charge(hg_accounts *accounts, const hg_run *run, const hg_charg
     hg_tab *tab = charge->row && run->deployment ? *charge->tab : NULL;
     pthread_mutex_lock(&accounts->mutex);
     if (tab && is_new) LIST_INSERT_HEAD(&accounts->open_tabs, tab, link);
-    if (tab) tab->plan = run->deployment->plan;
+    if (tab) move_tab(tab, run->deployment);
     for (size_t meter = 0; meter < meter_count; meter++) {
         if (!charge->busy_ns[meter]) continue;
         hg_account *account = &accounts->accounts[meter];

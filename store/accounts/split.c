@@ -61,6 +61,7 @@ static void charge_entry(hg_split *split, const hg_period_entry *entry, size_t m
     if (is_modelled) share->modelled_uj += energy_uj;
     tab->decode_uj += hg_deal(&(hg_dealer){.amount = energy_uj, .whole = entry->busy_ns}, entry->decode_ns);
     tab->entry_count--;
+    entry->deployment->user_count--;
     settlement_of(split, tab)->window_uj += energy_uj;
 }
 
@@ -74,6 +75,7 @@ static void complete_settlement(hg_split *split, hg_tab *tab) {
     settlement->shares = tab->shares;
     settlement->is_final = tab->is_released && !tab->entry_count;
     if (!settlement->is_final) return;
+    tab->deployment->user_count--;
     tab->next_done = split->settled;
     split->settled = tab;
 }

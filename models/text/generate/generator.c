@@ -27,6 +27,7 @@ struct hg_generator {
     hg_forward *forward;
     bool has_phases; /* the plan places decoding apart */
     hg_pages *pages;
+    const _Atomic size_t *allowed_pages; /* or NULL */
     hg_sampler sampler;
     float *spare_row;
     hg_text_job *jobs; /* oldest first */
@@ -89,6 +90,10 @@ hg_status hg_generator_create(hg_engine *engine, const hg_text_model *text, hg_g
     else
         hg_generator_destroy(generator);
     return status;
+}
+
+void hg_generator_allow_pages(hg_generator *generator, const _Atomic size_t *pages) {
+    generator->allowed_pages = pages;
 }
 
 void hg_generator_destroy(hg_generator *generator) {
@@ -249,13 +254,20 @@ static bool has_page_from(const hg_continuation *continuation, size_t first) {
     return false;
 }
 
+static int64_t affordable_pages(const hg_generator *generator) {
+    if (!generator->page_bytes) return INT64_MAX;
+    size_t free_pages = free_bytes(generator->arena.budget) / generator->page_bytes;
+    return (int64_t)(hg_pages_count(generator->pages) + free_pages) -
+           hg_divide_up(generator->headroom_bytes, generator->page_bytes);
+}
+
 /* Pages can be computed again, but a reply or a step that finds no memory fails. So the cache gives way. */
 static void leave_headroom(hg_generator *generator) {
-    if (!generator->page_bytes) return;
+    const hg_generator_limits *limits = &generator->limits;
     size_t count = hg_pages_count(generator->pages),
-           free_pages = free_bytes(generator->arena.budget) / generator->page_bytes;
-    int64_t affordable = (int64_t)(count + free_pages) - hg_divide_up(generator->headroom_bytes, generator->page_bytes);
-    size_t limit = hg_min(hg_max(affordable, pages_of_first(generator)), generator->limits.pages);
+           allowed = generator->allowed_pages ? *generator->allowed_pages : limits->pages;
+    size_t limit =
+        hg_min(hg_max(hg_min(affordable_pages(generator), allowed), pages_of_first(generator)), limits->pages);
     for (const step_plan *plan = generator->plans; plan; plan = plan->next)
         if (plan->is_under_way) limit = hg_max(limit, count);
     for (size_t i = generator->running.count; limit < count && i-- > 0;)

@@ -38,6 +38,8 @@ typedef struct {
 /* The engine, the text model and the budget outlive it. */
 HG_MUST_CHECK hg_status hg_generator_create(hg_engine *engine, const hg_text_model *text, hg_generator_limits limits,
                                             hg_memory_budget *budget, hg_generator **out, hg_error *err);
+/* Another thread may then lower the cache's size through `pages`, though never below what one sequence needs. */
+void hg_generator_allow_pages(hg_generator *generator, const _Atomic size_t *pages);
 /* It holds no job. */
 void hg_generator_destroy(hg_generator *generator);
 /* Gives back the activations, and the cache too if no sequence is running. */

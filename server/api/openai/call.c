@@ -108,6 +108,7 @@ static hg_status read_model(hg_openai_call *call, hg_fields *body) {
     call->awaits_model = hg_api_must_await_model(call->exchange, name, NULL);
     if (call->awaits_model) return HG_BUSY;
     call->served = hg_openai_find_model(call->exchange, name, &call->fault);
+    if (call->served) call->cache_tokens = call->served->cache_tokens;
     call->request.row.model = call->served ? call->served->name : kept; /* so that a model has one total */
     return call->served ? hg_openai_check_kind(call->served, call->route->kind, &call->fault) : call->fault.status;
 }

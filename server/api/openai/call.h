@@ -33,6 +33,7 @@ struct hg_openai_call {
     const hg_openai_route *route;
     const hg_served_model *served; /* of the route's kind */
     const char *model_name;        /* as it was asked for */
+    size_t cache_tokens;           /* the model's when the request was read, since that changes */
     hg_byte_source file;           /* a form's, until the release */
     void *state;                   /* the route's, zeroed, in the request's arena */
     hg_openai_fault fault;

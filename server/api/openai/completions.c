@@ -162,7 +162,7 @@ static hg_status read_request(hg_openai_call *call, hg_fields *body) {
         hg_field_forbid(body, "best_of", NULL, "it must equal \"n\"");
     hg_field_forbid(body, "suffix", "\"\"", "text can only be continued");
 
-    const hg_prompt_rules rules = {.max_count = HG_OPENAI_MAX_CHOICES, .max_tokens = call->served->cache_tokens};
+    const hg_prompt_rules rules = {.max_count = HG_OPENAI_MAX_CHOICES, .max_tokens = call->cache_tokens};
     hg_prompt *prompts;
     size_t count;
     HG_TRY(hg_openai_read_prompts(call, body, "prompt", &rules, &prompts, &count));

@@ -29,7 +29,7 @@ hg_status hg_conversation_begin(hg_conversation *conversation, hg_fields *body, 
     HG_TRY(render(conversation, &request, names));
     generation->settings.sequence.grammar = conversation->prompt.grammar;
 
-    const hg_prompt_rules rules = {.max_tokens = call->served->cache_tokens, .omits_template = true};
+    const hg_prompt_rules rules = {.max_tokens = call->cache_tokens, .omits_template = true};
     hg_prompt prompt;
     HG_TRY(hg_openai_encode(call, names.messages, conversation->prompt.text, (hg_span){0}, &rules, &prompt));
     HG_TRY(hg_generation_begin(generation, names.messages, &prompt, 1));

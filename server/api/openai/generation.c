@@ -85,14 +85,14 @@ static hg_status fit_context(const hg_generation *generation, const char *param,
     const hg_served_model *served = generation->call->served;
     hg_openai_fault *fault = &generation->call->fault;
     const char *field = generation->settings.max_tokens_field;
-    const size_t room = served->cache_tokens - sequence->prompt_count;
+    const size_t cache_tokens = generation->call->cache_tokens, room = cache_tokens - sequence->prompt_count;
     const size_t needed = field ? sequence->max_tokens : (size_t)hg_max(sequence->min_tokens, 1);
     if (needed > room)
         return hg_openai_refuse(
             fault, "context_length_exceeded", field && room ? field : param,
             "this model's maximum context length is %zu tokens%s, but the request needs %zu: %zu for "
             "\"%s\" and %zu to generate",
-            served->cache_tokens, served->cache_tokens < served->text->context_tokens ? " as it is served" : "",
+            cache_tokens, cache_tokens < served->text->context_tokens ? " as it is served" : "",
             sequence->prompt_count + needed, sequence->prompt_count, param, needed);
     if (!field) sequence->max_tokens = hg_min(room, hg_max(sequence->max_tokens, sequence->min_tokens));
     if (sequence->min_tokens <= sequence->max_tokens) return HG_OK;

@@ -128,6 +128,7 @@ function modelRow(each) {
   return make(hasCurve ? 'article.model.planned' : 'article.model', null,
     make('div.about', null, make('h3', null, name(model.name)),
       model.plan && [make('div.hint', null, `${model.task} · ${plan.plan}`), describePlan(plan)],
+      model.ready && !model.loaded && make('div.hint', null, 'loads on demand'),
       model.running + model.waiting && make('div.hint', null, `${model.running} running, ${model.waiting} waiting`),
       model.search && showSearch(model.search)),
     make('div', null, !model.ready && make('p.refusal', null, `Not ready: ${model.reason}`), picture(each)),

@@ -97,7 +97,7 @@ static void a_request_that_the_cache_has_no_room_for_is_waiting(void **state) {
     expect_sample(text, "helmgemm_output_tokens_total", 8);
     expect_sample(text, "helmgemm_first_token_seconds_count{model=\"llm\"}", 1);
     assert_true(sample(text, "helmgemm_first_token_seconds_sum") <
-                sample(text, "helmgemm_request_duration_seconds_sum"));
+                sample(text, "helmgemm_request_duration_seconds_sum{model=\"llm\"}"));
 }
 
 static void an_f32_plan_has_no_error_and_a_model_that_failed_has_no_plan(void **state) {
@@ -108,10 +108,11 @@ static void an_f32_plan_has_no_error_and_a_model_that_failed_has_no_plan(void **
     expect_sample(text, "helmgemm_model_ready{model=\"net\"}", 1);
     expect_sample(text, "helmgemm_model_ready{model=\"absent\"}", 0);
     expect_reply(get("/api/models"), 200,
-                 "{\"name\":\"net\",\"ready\":true,\"reason\":null,\"task\":\"tensors\",\"budget\":\"exact\","
+                 "{\"name\":\"net\",\"version\":\"1\",\"loaded\":true,"
+                 "\"ready\":true,\"reason\":null,\"task\":\"tensors\",\"budget\":\"exact\","
                  "\"budget_limit\":0,\"plan\":\"cpu-f32\",\"plan_error\":0,\"plan_bound\":0,\"exact_reason\":null,"
                  "\"measure\":\"l2\",\"search\":null,\"plans\":[],\"waiting\":0,\"running\":0},{\"name\":\"absent\","
-                 "\"ready\":false,\"reason\":\"");
+                 "\"version\":\"1\",\"loaded\":false,\"ready\":false,\"reason\":\"");
     expect_reply(get("/api/models/absent/plan"), 400, "did not load");
     expect_reply(get("/api/models/other/plan"), 404, "the models served are: net");
 }

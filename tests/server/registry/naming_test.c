@@ -1,24 +1,6 @@
 /* Naming, finding and loading the served models. */
-#include "tests/server/service/rig.h"
+#include "tests/server/registry/repository.h"
 #include "tests/support/onnx_writer.h"
-
-/* Each model is "name/version", with a '!' if it did not load. */
-static void expect_listing(rig *self, const char *wanted) {
-    char text[512] = "";
-    hg_arena arena = {0};
-    hg_model_list list;
-    hg_error err;
-    expect_ok(hg_service_hold_all(self->service, HG_ALL_VERSIONS, &arena, &list, &err), &err);
-    for (size_t i = 0, used = 0; i < list.count; i++) {
-        const hg_served_model *each = list.items[i];
-        assert_true(!each->model != !each->failure);
-        used += snprintf(text + used, sizeof text - used, "%s%s/%s%s", i ? " " : "", each->name, each->version,
-                         each->model ? "" : "!");
-    }
-    hg_service_release_all(self->service, list);
-    hg_arena_fini(&arena);
-    assert_string_equal(text, wanted);
-}
 
 static void write_model_in(const char *path) {
     scratch_write(".", path, "");
@@ -66,6 +48,7 @@ static void a_repository_serves_the_highest_version_of_each_model(void **state) 
     repositories[1] = "absent";
     expect_error(rig_try_start(self, "", &err), HG_IO, &err, "repository absent: No such file");
     repositories[1] = "models/empty";
+    self->options.registry.mode = HG_CONTROL_NONE;
     expect_error(rig_try_start(self, "", &err), HG_NOT_FOUND, &err, "holds no model");
 }
 
