@@ -14,7 +14,7 @@
 #include "clients/blas/call.h"
 #include "clients/blas/helmgemm-blas.h"
 
-enum { FIRST_PAUSE_MS = 1000, LONGEST_PAUSE_MS = 32000, PAUSE_PER_WAIT = 50, STUCK_PAUSE_MS = 600000 };
+enum { FIRST_PAUSE_MS = 1000, LONGEST_PAUSE_MS = 64000, PAUSE_PER_WAIT = 50, LONGEST_STUCK_PAUSE_MS = 600000 };
 enum { LARGEST_KEPT_BYTES = 1 << 30, TOO_LARGE_FOR_MS = 60000 };
 
 /* BLAS has no handle to keep this in. */
@@ -115,9 +115,11 @@ static hg_status try_server(hg_blas_call *call, attempt *tried, hg_error *err) {
     const int wait_ms = is_in_doubt ? (int)(tried->last_pause_ms / PAUSE_PER_WAIT) : process.settings.timeout_ms;
     call->reply.status = 200;
     HG_TRY(call->transport->open(call->link, is_in_doubt, wait_ms, &call->reply, err));
+    const int64_t started_ms = now_ms();
     const hg_status status = call->reply.status == 200 ? hg_blas_call_run(call, err) : HG_OK;
     /* It greets us, but stalls on work again: each try would cost a whole wait. */
-    if (status == HG_BUSY && is_in_doubt) tried->least_pause_ms = STUCK_PAUSE_MS;
+    if (status == HG_BUSY && is_in_doubt)
+        tried->least_pause_ms = hg_min(PAUSE_PER_WAIT * (now_ms() - started_ms), LONGEST_STUCK_PAUSE_MS);
     const uint32_t code = call->reply.status;
     if (status != HG_OK || code == 200) return status;
     tried->least_pause_ms = hg_min(call->reply.retry_after_ms, LONGEST_PAUSE_MS);
