@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* A piece is hashed while it is still in the cache. */
-enum { PIECE_BYTES = 256 << 10, PIECES_AT_ONCE = 16 };
+enum { PIECE_BYTES = 256 << 10, PIECES_AT_ONCE = 4 };
 
 hg_kept_matrix *hg_kept_matrix_find(const hg_locker *locker, const uint8_t name[HG_DIGEST_BYTES]) {
     hg_resident_key key = {.form = {HG_RESIDENT_MATRIX}};

@@ -32,7 +32,7 @@ typedef struct {
     size_t done_bytes;
 } hg_keeper;
 
-/* Takes in the next few megabytes of `stored`, whose rows are dense. True once it has ended, and `*out` is then held,
+/* Takes in the next megabyte of `stored`, whose rows are dense. True once it has ended, and `*out` is then held,
  * or NULL if there was no room. */
 bool hg_keeper_advance(hg_keeper *keeper, const hg_locker *locker, hg_device *cpu, hg_matrix_view stored,
                        hg_kept_matrix **out);

@@ -138,7 +138,7 @@ static hg_status begin_product(hg_gemm_task *task, hg_error *err) {
 static hg_status multiply(hg_gemm_task *task, hg_error *err) {
     hg_product *product = &task->product;
     const hg_status status = hg_product_advance(product, &task->bench, err);
-    if (status != HG_OK && product->way.device) {
+    if (status != HG_OK && product->way.device && !task->request.is_cancelled) {
         hg_product_fini(product);
         task->office->fallbacks++;
         task->question.barred_devices |= 1u << product->way.device;
@@ -212,7 +212,8 @@ static void make_errand(hg_gemm_task *task, size_t held_bytes) {
     task->question.is_b_resident = task->call.b.source != HG_GEMM_SENT;
     if (!choose(task, &way)) way = (hg_gemm_way){0, task->question.type, HG_PRECISION_F32};
     hg_gemm_way_name(way, devices, task->request.row.plan);
-    task->errand = (hg_errand){way.device, (1u << devices->count) - 1, held_bytes, .run_slice = run_slice};
+    task->errand =
+        (hg_errand){way.device, (1u << devices->count) - 1, held_bytes, .may_pause = true, .run_slice = run_slice};
     task->request.errand = &task->errand;
 }
 
