@@ -9,7 +9,11 @@
 enum {
     /* In and out. It takes 40 ms in f32 at 100 Mbit/s, and well over a call's own cost on loopback. */
     CHUNK_ELEMENTS = 1 << 17,
-    FEWEST_ROWS = 128, /* over which the far side spreads the fetching of the weights */
+    /* The far side fetches the weights anew for each chunk. Where they outgrow its caches, that costs as much as 50 rows
+     * do (2048 x 2048 on an Ice Lake). */
+    FEWEST_ROWS = 128,
+    FEWEST_ROWS_OF_LARGE = 512,
+    LARGE_WEIGHTS = 1 << 20,
     MOST_THREADS = 4096,
 };
 
@@ -25,9 +29,10 @@ static chunking chunking_of(const hg_step *step) {
     const int64_t row_elements = gemm->n + hg_divide_up(input.rows / units * input.columns, unit_rows);
     const double most_rows = fmin(HG_MOST_RUN_OPERATIONS / 2 / (double)gemm->n / (double)gemm->k,
                                   HG_MOST_RUN_ELEMENTS / (double)row_elements);
-    const int64_t rows = hg_max(hg_min(hg_max(CHUNK_ELEMENTS / row_elements, FEWEST_ROWS), (int64_t)most_rows / 2), 1);
+    const int64_t fewest_rows = gemm->n * gemm->k > LARGE_WEIGHTS ? FEWEST_ROWS_OF_LARGE : FEWEST_ROWS;
+    const int64_t rows = hg_max(hg_min(hg_max(CHUNK_ELEMENTS / row_elements, fewest_rows), (int64_t)most_rows / 2), 1);
     if (lines == 1 || unit_rows < 2 * rows) {
-        const int64_t count = hg_divide_up(units, hg_max(rows / unit_rows, 1)), each = hg_divide_up(units, count);
+        const int64_t count = hg_divide_up(units, hg_max((rows + rows / 4) / unit_rows, 1)), each = hg_divide_up(units, count);
         return (chunking){hg_divide_up(units, each), each, lines, 1};
     }
     const int64_t band = hg_round_up(hg_divide_up(lines, hg_divide_up(unit_rows, rows)), HG_BAND_LINES);
