@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/utf8.h"
 #include "gemm/check/record.h"
+#include "gemm/cpu/device.h"
 #include "gemm/cpu/gemm/layer.h"
 #include "gemm/slice.h"
 #include "server/remote/chunks.h"
@@ -318,10 +319,11 @@ hg_status hg_remote_open(const hg_remote_address *address, int number, hg_device
         destroy(&self->base);
         return hg_context(err, status, "--remote %s", address->url);
     }
-    /* Of a peer that has not been seen, anything may be asked. What it lacks runs in f32. */
+    /* Of a peer that has not been seen, anything may be asked. What it lacks runs in f32. It draws what the CPU does. */
     const bool is_known = peer->offer.precisions;
     self->base.precisions = is_known ? peer->offer.precisions : (1u << HG_PRECISION_COUNT) - 1;
     self->base.memory_bytes = is_known ? peer->offer.memory_bytes : (size_t)1 << 50;
+    if (!is_known) peer->meter.busy_watts = cpu->meter->busy_watts * hg_cpu_threads(cpu);
     describe(self);
     *out = &self->base;
     return HG_OK;
