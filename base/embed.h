@@ -4,5 +4,5 @@
 
 #define HG_EMBED(symbol, path)                                                                                         \
     __asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n" #symbol "_end:\n.popsection");                 \
-    extern const char symbol[] __attribute__((visibility("hidden"))),                                                  \
+    extern const char(symbol)[] __attribute__((visibility("hidden"))),                                                 \
         symbol##_end[] __attribute__((visibility("hidden")))

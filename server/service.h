@@ -8,6 +8,7 @@
 #include "server/metrics/metrics.h"
 #include "server/planning/view.h"
 #include "server/repository/signature.h"
+#include "server/repository/statistics.h"
 #include "server/request.h"
 #include "server/tenants/tenants.h"
 #include "store/query/desk.h"
@@ -29,6 +30,7 @@ typedef struct {
     const char *version;             /* digits: the number of the folder that was chosen, and otherwise "1" */
     const hg_model *model;           /* for its ports and hg_model_check_inputs; NULL unless it is loaded */
     const hg_signature *signature;   /* its tensors as callers see them */
+    hg_statistics *statistics;       /* since it was loaded */
     const hg_text_model *text;       /* NULL if it serves no text */
     const hg_speech_model *speech;   /* NULL if it transcribes nothing */
     const char *text_failure;        /* why its tokenizer or the like did not load, or NULL */

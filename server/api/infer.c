@@ -64,7 +64,7 @@ static void add_to_statistics(const inference *infer) {
             .run_count = 1.0 / (double)hg_max(request->row.batch_size, 1),
         };
     counts.last_us = request->row.started_us;
-    hg_statistics_add(infer->served->signature->statistics, &counts);
+    hg_statistics_add(infer->served->statistics, &counts);
 }
 
 static void record(inference *infer, int status, const char *failure) {

@@ -39,8 +39,7 @@ void hg_api_model_ready(hg_http_exchange *exchange) {
     const char *message;
     hg_error err;
     hg_status status = hg_api_find_model(exchange, &served, &message, &err);
-    if (served) status = hg_service_check_model_ready(exchange->context, served, &err);
-    if (status != HG_OK) {
+    if (!served || hg_service_check_model_ready(exchange->context, served, &err) != HG_OK) {
         hg_http_send_error(exchange, served ? NOT_READY : hg_api_http_status(status), message);
         return;
     }

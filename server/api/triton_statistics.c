@@ -5,7 +5,7 @@
 #include "server/api/triton.h"
 
 static void print_model(hg_text *text, const char *before, const hg_served_model *served) {
-    const hg_counts counts = hg_statistics_read(served->signature->statistics);
+    const hg_counts counts = hg_statistics_read(served->statistics);
     const uint64_t answered = counts.success.count;
     const struct {
         const char *name;
@@ -40,7 +40,7 @@ void hg_api_statistics(hg_http_exchange *exchange) {
     hg_error err;
     hg_text text = {.arena = &exchange->arena, .err = &err};
     hg_model_list models = {&named, 1};
-    if (!version) text.has_failed = hg_api_hold_models(exchange, HG_ALL_VERSIONS, &models, &err) != HG_OK;
+    if (!named || !version) text.has_failed = hg_api_hold_models(exchange, HG_ALL_VERSIONS, &models, &err) != HG_OK;
     hg_text_print(&text, "{\"model_stats\":[");
     for (size_t i = 0, listed = 0; i < models.count; i++)
         if (models.items[i]->model && (!named || strcmp(models.items[i]->name, named->name) == 0))

@@ -96,6 +96,7 @@ hg_status hg_lane_read(hg_lane *lane, const hg_model_config *config, hg_memory_b
     lane->arena.budget = budget;
     HG_TRY(hg_model_load(lane->location.path, budget, &lane->model, err));
     HG_TRY(read_vision_files(lane, err));
+    if (!(lane->served.statistics = hg_statistics_create(&lane->arena, err))) return HG_NO_MEMORY;
     HG_TRY(hg_signature_create(config, lane->model, &lane->arena, &lane->served.signature, err));
     if (lane->served.signature->warning)
         hg_log(HG_LOG_WARNING, "%s: %s", lane->served.name, lane->served.signature->warning);

@@ -178,9 +178,7 @@ hg_status hg_signature_create(const hg_model_config *config, const hg_model *mod
     const hg_model_config none = hg_model_config_default(NULL, arena);
     if (!config) config = &none;
     hg_signature *signature = hg_arena_array(arena, 1, sizeof *signature, err);
-    hg_statistics *statistics = hg_arena_array(arena, 1, sizeof *statistics, err);
-    if (!signature || !statistics) return HG_NO_MEMORY;
-    pthread_mutex_init(&statistics->mutex, NULL);
+    if (!signature) return HG_NO_MEMORY;
     hg_findings refusals = {.arena = arena}, warnings = {.arena = arena};
     hg_findings_add_all(&warnings, &config->warnings);
     HG_TRY(hg_signature_fill(signature, config, model, &refusals, &warnings, err));
@@ -197,7 +195,6 @@ hg_status hg_signature_create(const hg_model_config *config, const hg_model *mod
     }
     HG_TRY(copy_text(config->default_model_filename, arena, &signature->default_model_filename, err));
     HG_TRY(copy_text(hg_findings_join(&warnings).text, arena, &signature->warning, err));
-    signature->statistics = statistics;
     *out = signature;
     return HG_OK;
 }

@@ -5,7 +5,6 @@
 #include "models/port_check.h"
 #include "models/vision/labels.h"
 #include "server/repository/config.h"
-#include "server/repository/statistics.h"
 
 #define HG_PLATFORM "onnx_onnxv1" /* the protocol's name for an ONNX model */
 
@@ -33,7 +32,6 @@ typedef struct {
     hg_version_policy version_policy;
     const char *default_model_filename; /* or NULL */
     const char *warning;                /* for the log, or NULL */
-    hg_statistics *statistics;          /* of the calls made through it */
 } hg_signature;
 
 /* `config` may be NULL, and need not outlive the call; the model must. HG_INVALID lists what does not fit. */

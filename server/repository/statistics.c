@@ -1,6 +1,10 @@
 #include "server/repository/statistics.h"
 
-#include "base/compiler.h"
+hg_statistics *hg_statistics_create(hg_arena *arena, hg_error *err) {
+    hg_statistics *statistics = hg_arena_array(arena, 1, sizeof *statistics, err);
+    if (statistics) pthread_mutex_init(&statistics->mutex, NULL);
+    return statistics;
+}
 
 static void add_duration(hg_duration *sum, hg_duration more) {
     sum->count += more.count;

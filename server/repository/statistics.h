@@ -2,8 +2,8 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdbool.h>
-#include <stdint.h>
+
+#include "base/arena.h"
 
 typedef struct {
     uint64_t count, ns;
@@ -17,11 +17,13 @@ typedef struct {
     int64_t last_us;  /* when the newest request came, since the Unix epoch */
 } hg_counts;
 
-/* Ready once the mutex is. Clients divide one count by another, so all move together. */
+/* Clients divide one count by another, so all move together. */
 typedef struct {
     pthread_mutex_t mutex;
     hg_counts counts;
 } hg_statistics;
 
+/* NULL for want of memory. */
+hg_statistics *hg_statistics_create(hg_arena *arena, hg_error *err);
 void hg_statistics_add(hg_statistics *statistics, const hg_counts *more);
 hg_counts hg_statistics_read(hg_statistics *statistics);
