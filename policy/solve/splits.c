@@ -66,7 +66,7 @@ static bool wants_speed(const hg_goal *goal, const hg_solution *solution) {
 }
 
 static hg_status split_layers(const hg_costs *costs, const hg_goal *goal, hg_solution *solution, hg_arena *arena,
-                          hg_error *err) {
+                              hg_error *err) {
     const size_t count = hg_costs_workload(costs)->layer_count;
     if (!wants_speed(goal, solution) || hg_costs_device_count(costs) == 1) return HG_OK;
     hg_plan *plan = &solution->plan;

@@ -1,4 +1,5 @@
-/* Gives helpers to the layers whose rows several devices would finish sooner than one. Pure, and safe from any thread. */
+/* Gives helpers to the layers whose rows several devices would finish sooner than one. Pure, and safe from any thread.
+ */
 #pragma once
 
 #include "policy/solve/frontier.h"

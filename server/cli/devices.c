@@ -11,7 +11,8 @@ static bool is_fpga(const char *name) { return name && strncmp(name, "fpga", str
 /* "fpga" is the first card. Any other name is left as it is. */
 static const char *resolve_fpga(const hg_options *options, const hg_devices *devices, const char *name) {
     const char *whole = strcmp(name, "fpga") == 0 ? "fpga:0" : name;
-    if (strncmp(whole, "fpga:", strlen("fpga:")) != 0 || strchr(whole, '+') || hg_device_index(&devices->list, whole) < devices->list.count)
+    if (strncmp(whole, "fpga:", strlen("fpga:")) != 0 || strchr(whole, '+') ||
+        hg_device_index(&devices->list, whole) < devices->list.count)
         return whole;
     hg_log(HG_LOG_WARNING, "there is no %s%s, so the layers placed on it run on the CPU", whole,
            options->fpga ? "" : " without --fpga");

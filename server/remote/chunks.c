@@ -9,8 +9,8 @@
 enum {
     /* In and out. It takes 40 ms in f32 at 100 Mbit/s, and well over a call's own cost on loopback. */
     CHUNK_ELEMENTS = 1 << 17,
-    /* The far side fetches the weights anew for each chunk. Where they outgrow its caches, that costs as much as 50 rows
-     * do (2048 x 2048 on an Ice Lake). */
+    /* The far side fetches the weights anew for each chunk. Where they outgrow its caches, that costs as much as 50
+     * rows do (2048 x 2048 on an Ice Lake). */
     FEWEST_ROWS = 128,
     FEWEST_ROWS_OF_LARGE = 512,
     LARGE_WEIGHTS = 1 << 20,
@@ -32,7 +32,8 @@ static chunking chunking_of(const hg_step *step) {
     const int64_t fewest_rows = gemm->n * gemm->k > LARGE_WEIGHTS ? FEWEST_ROWS_OF_LARGE : FEWEST_ROWS;
     const int64_t rows = hg_max(hg_min(hg_max(CHUNK_ELEMENTS / row_elements, fewest_rows), (int64_t)most_rows / 2), 1);
     if (lines == 1 || unit_rows < 2 * rows) {
-        const int64_t count = hg_divide_up(units, hg_max((rows + rows / 4) / unit_rows, 1)), each = hg_divide_up(units, count);
+        const int64_t count = hg_divide_up(units, hg_max((rows + rows / 4) / unit_rows, 1)),
+                      each = hg_divide_up(units, count);
         return (chunking){hg_divide_up(units, each), each, lines, 1};
     }
     const int64_t band = hg_round_up(hg_divide_up(lines, hg_divide_up(unit_rows, rows)), HG_BAND_LINES);

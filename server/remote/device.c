@@ -319,7 +319,8 @@ hg_status hg_remote_open(const hg_remote_address *address, int number, hg_device
         destroy(&self->base);
         return hg_context(err, status, "--remote %s", address->url);
     }
-    /* Of a peer that has not been seen, anything may be asked. What it lacks runs in f32. It draws what the CPU does. */
+    /* Of a peer that has not been seen, anything may be asked. What it lacks runs in f32. It draws what the CPU does.
+     */
     const bool is_known = peer->offer.precisions;
     self->base.precisions = is_known ? peer->offer.precisions : (1u << HG_PRECISION_COUNT) - 1;
     self->base.memory_bytes = is_known ? peer->offer.memory_bytes : (size_t)1 << 50;

@@ -109,7 +109,8 @@ static void submit(hg_http_exchange *exchange) {
     remote_call *call = exchange->state;
     const hg_visit *visit = &call->visit;
     hg_request *request = &call->request;
-    call->errand = (hg_errand){visit->device, .input_bytes = visit->body_bytes, .may_pause = call->read == hg_visit_read_run, .run_slice = run_slice};
+    call->errand = (hg_errand){visit->device, .input_bytes = visit->body_bytes,
+                               .may_pause = call->read == hg_visit_read_run, .run_slice = run_slice};
     request->errand = &call->errand;
     snprintf(request->row.plan, sizeof request->row.plan, "%s-%s", visit->devices->devices[visit->device]->name,
              hg_precision_name(visit->precision));

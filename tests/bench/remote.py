@@ -1,4 +1,4 @@
-"""Another server as a device: ResNet's layers over a slow link and on loopback, and one GEMM split between two cores."""
+"""Another server as a device: ResNet's layers over a slow link and on loopback, and a GEMM split between cores."""
 
 import argparse
 import os
@@ -17,10 +17,13 @@ from typing import Any
 
 import numpy as np
 from engines import Process, Server
-from errors import Floats, divergences, first_output, worst_relative_l2
+from errors import Tensors, divergences, first_output, worst_relative_l2
 from hosts import Host
+from numpy.typing import NDArray
 from options import describe_machine, positive, suite_parser, verdict
 from report import Report
+
+Array = NDArray[Any]
 
 MAX_TRANSFER_SHARE = 0.25
 MIN_SPEEDUP = 1.6
@@ -38,10 +41,10 @@ LAYERS = [(0, 1, 1), (1, 1, 0), (2, 1, 1), (2, 1, 2)]
 class Layer:
     label: str
     path: Path
-    input: Floats
+    input: Array
 
 
-def write_model(path: Path, body: str, shape: tuple[int, ...], **weights: Floats) -> None:
+def write_model(path: Path, body: str, shape: tuple[int, ...], **weights: Array) -> None:
     import onnx
 
     text = f'<ir_version: 8, opset_import: ["": 17]> layer (float{list(shape)} x) => (float[?] y) {{ {body} }}'
@@ -51,7 +54,7 @@ def write_model(path: Path, body: str, shape: tuple[int, ...], **weights: Floats
     onnx.save(model, path)
 
 
-def read_pictures(options: argparse.Namespace, resnet: Path) -> Floats:
+def read_pictures(options: argparse.Namespace, resnet: Path) -> Array:
     from PIL import Image
     from transformers import AutoImageProcessor
 
@@ -59,7 +62,7 @@ def read_pictures(options: argparse.Namespace, resnet: Path) -> Floats:
     return np.asarray(AutoImageProcessor.from_pretrained(resnet)(pictures)["pixel_values"], np.float32)
 
 
-def cut_out_layers(resnet: Path, picture: Floats, folder: Path) -> list[Layer]:
+def cut_out_layers(resnet: Path, picture: Array, folder: Path) -> list[Layer]:
     """Each as a model of its own, with its batch norm and activation, and with what a real picture gives it."""
     import torch
     from transformers import ResNetForImageClassification
@@ -71,7 +74,9 @@ def cut_out_layers(resnet: Path, picture: Floats, folder: Path) -> list[Layer]:
         fused = torch.nn.utils.fusion.fuse_conv_bn_eval(module.convolution, module.normalization)
         outputs, channels, taps, _ = fused.weight.shape
         x, path = inputs[0].numpy().copy(), folder / f"layer{len(layers)}.onnx"
-        body = f"z = Conv<pads={[taps // 2] * 4}>(x, w, b) y = {type(module.activation).__name__.replace('LU', 'lu')}(z)"
+        body = (
+            f"z = Conv<pads={[taps // 2] * 4}>(x, w, b) y = {type(module.activation).__name__.replace('LU', 'lu')}(z)"
+        )
         write_model(path, body, x.shape, w=fused.weight.detach().numpy(), b=fused.bias.detach().numpy())
         layers.append(Layer(f"{taps}x{taps}, {channels} to {outputs}, {x.shape[2]} pixels square", path, x))
 
@@ -124,7 +129,7 @@ class Suite:
 
     def time_layer(self, layer: Layer, url: str) -> tuple[str, ...]:
         """A transfer's time is all that the step takes beyond its time on the CPU: coding and round trips too."""
-        feed = {"x": layer.input}
+        feed: Tensors = {"x": layer.input}
         with ExitStack() as stack:
             ways = [("f32", ""), ("f32", f"{url},compress=no"), ("int8", ""), ("int8", url)]
             servers = [stack.enter_context(serve(self.options, layer.path, *way)) for way in ways]
@@ -153,7 +158,7 @@ class Suite:
     def check_loopback(self, _: Host) -> None:
         columns = ("precision", "compressed", "of the bytes", "KL from f32, local", "remote")
         table = self.report.table(f"All of ResNet-50 on a peer on loopback, {PICTURES} pictures", *columns)
-        feed = {"pixel_values": self.pictures}
+        feed: Tensors = {"pixel_values": self.pictures}
         with serve(self.options, self.resnet, "f32") as server:
             exact = first_output(server.infer([feed])[0])
         with lend(self.options, "127.0.0.1") as url:
@@ -175,7 +180,8 @@ class Suite:
         command: list[str | Path] = [self.options.build / "helmgemm", "explain", self.folder / "square.onnx", *flags]
         with closing(Process("explain", [*wrapper, *command])) as near:
             assert near.process.stdout
-            return b"".join(takewhile(lambda line: not line.startswith(b"Under plan"), near.process.stdout)).decode()
+            lines = (line.decode() for line in near.process.stdout)
+            return "".join(takewhile(lambda line: not line.startswith("Under plan"), lines))
 
     def check_split(self, _: Host) -> None:
         """The two take turns, and so share the machine's moods."""
@@ -195,9 +201,13 @@ class Suite:
                 alone_ms.append(float(alone[1]))
                 split_ms.append(float(split[2]))
                 misses.append(float(split[2]) / float(split[1]) - 1)
-                table.add(alone[1], split[2], split[1], split[3], f"{alone_ms[-1] / split_ms[-1]:.2f}x", f"{misses[-1]:+.1%}")
+                table.add(
+                    alone[1], split[2], split[1], split[3], f"{alone_ms[-1] / split_ms[-1]:.2f}x", f"{misses[-1]:+.1%}"
+                )
         speedup, miss = min(alone_ms) / min(split_ms), statistics.median(misses)
-        table.add(f"{min(alone_ms)}", f"{min(split_ms)}", "", "the best of each", f"{speedup:.2f}x", f"median {miss:+.1%}")
+        table.add(
+            f"{min(alone_ms)}", f"{min(split_ms)}", "", "the best of each", f"{speedup:.2f}x", f"median {miss:+.1%}"
+        )
         self.report.require(speedup >= MIN_SPEEDUP, "the split GEMM's speed-up")
         self.report.require(abs(miss) <= MAX_PREDICTION_MISS, "the split GEMM's prediction")
 
