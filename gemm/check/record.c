@@ -25,6 +25,10 @@ hg_status hg_checks_refuse(hg_checks *checks, const char *step_name, bool is_fau
     return HG_DEVICE;
 }
 
+hg_status hg_checks_admit(const hg_checks *checks, hg_error *err) {
+    return checks && checks->is_out ? hg_fail(err, HG_DEVICE, "it has given too many wrong results") : HG_OK;
+}
+
 bool hg_checks_excuse(const hg_device *device, const hg_error *err) {
     return device->checks && !device->checks->is_out && strstr(err->text, mismatch);
 }

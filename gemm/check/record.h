@@ -29,6 +29,9 @@ void hg_checks_note_fault(hg_checks *checks, const char *what, uint64_t now_ns);
 /* For a device that leaves the recomputing to its caller: counts a fault or a doubt, and returns HG_DEVICE. */
 HG_MUST_CHECK hg_status hg_checks_refuse(hg_checks *checks, const char *step_name, bool is_fault, hg_error *err);
 
+/* HG_DEVICE once such a device is out of service. `checks` may be NULL. */
+HG_MUST_CHECK hg_status hg_checks_admit(const hg_checks *checks, hg_error *err);
+
 /* Whether a device that has failed with HG_DEVICE and this error only refused a result, and stays in service. */
 bool hg_checks_excuse(const hg_device *device, const hg_error *err);
 

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "gemm/cpu/f64/gemm.h"
 #include "gemm/cpu/features.h"
+#include "gemm/cpu/gemm/gemm.h"
 #include "gemm/cpu/gemm/layer.h"
 #include "gemm/cpu/gemm/peak.h"
 #include "gemm/cpu/memory.h"
@@ -31,7 +32,8 @@ static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
     [HG_STEP_GATHER] = &hg_cpu_gather,
 };
 
-static const hg_cpu_executor *executor_of(const hg_step *step) {
+static const hg_cpu_executor *executor_of(const hg_device *device, const hg_step *step) {
+    if (step->kind == HG_STEP_GEMM && device->checks) return &hg_cpu_checked_gemm;
     const hg_precision precision = step->precision;
     bool is_integer = precision == HG_PRECISION_INT8 || precision == HG_PRECISION_W8 || precision == HG_PRECISION_W4;
     if (step->kind == HG_STEP_ATTENTION && is_integer) return &hg_cpu_integer_attention;
@@ -84,12 +86,12 @@ static void end_turn(turns *t) {
 }
 
 static bool supports(const hg_device *device, const hg_step *step) {
-    const hg_cpu_executor *executor = executor_of(step);
+    const hg_cpu_executor *executor = executor_of(device, step);
     return executor && executor->supports(&((const cpu_device *)device)->cpu, step);
 }
 
 static size_t scratch_bytes(const hg_device *device, const hg_step *step) {
-    return executor_of(step)->scratch_bytes(&((const cpu_device *)device)->cpu, step);
+    return executor_of(device, step)->scratch_bytes(&((const cpu_device *)device)->cpu, step);
 }
 
 static hg_status allocate(hg_device *device, size_t bytes, void **out, hg_error *err) {
@@ -192,7 +194,7 @@ static void program_destroy(hg_program *program) {
 static hg_status prepare_step(const cpu_device *self, cpu_program *program, size_t index, hg_error *err) {
     const hg_step *step = &program->steps[index];
     if (!supports(&self->base, step)) return hg_fail(err, HG_UNSUPPORTED, "the CPU cannot run step %s", step->name);
-    return executor_of(step)->prepare(&self->cpu, step, &program->arena, &program->states[index], err);
+    return executor_of(&self->base, step)->prepare(&self->cpu, step, &program->arena, &program->states[index], err);
 }
 
 static hg_status compile(hg_queue *queue, const hg_step *steps, size_t count, hg_program **out, hg_error *err) {
@@ -234,7 +236,7 @@ static hg_status run_step(cpu_program *program, size_t index, uint64_t *elapsed_
     hg_pool_set_pauser(self->cpu.pool, pacer ? &(hg_pool_pauser){&pacer->is_called, pause_step, &running} : NULL);
     hg_status status = pacer && pacer->is_cancelled
                            ? hg_fail(err, HG_BUSY, "the run was cancelled")
-                           : executor_of(step)->run(&self->cpu, step, program->states[index], err);
+                           : executor_of(queue->device, step)->run(&self->cpu, step, program->states[index], err);
     hg_pool_set_pauser(self->cpu.pool, NULL);
     *elapsed_ns = end_shift(queue, running.started);
     return status;
@@ -304,7 +306,6 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
     HG_TRY(hg_cpu_detect(options->max_isa, &self->cpu, err));
     self->cpu.shelf = &self->shelf;
     self->cpu.keeps_int8 = options->keeps_int8;
-    self->cpu.checks = self->base.checks = options->checks;
     HG_TRY(hg_pool_create(options->threads, &self->cpu.pool, err));
     int threads = hg_pool_threads(self->cpu.pool);
     unsigned features_used = 0;
@@ -322,6 +323,10 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
                                   .idle_watts = options->idle_watts,
                                   .full_watts = options->full_watts};
     return hg_cpu_meter_create(&meter, &self->base.meter, err);
+}
+
+void hg_cpu_set_checks(hg_device *device, hg_checks *checks) {
+    device->checks = ((cpu_device *)device)->cpu.checks = checks;
 }
 
 bool hg_cpu_prefers_w8(const hg_device *device) {

@@ -12,10 +12,11 @@ typedef struct {
     double idle_watts, full_watts; /* a thread's, for the modelled meter; 0: by the CPU's family */
     bool keeps_int8;               /* a layer that is asked for in int8 gets it, even where w8 is faster */
     const char *powercap_folder;   /* NULL: the kernel's */
-    hg_checks *checks;             /* NULL: GEMMs are not checked */
 } hg_cpu_options;
 
 HG_MUST_CHECK hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *err);
+/* Has it check its GEMMs. Call it before anything is packed. */
+void hg_cpu_set_checks(hg_device *device, hg_checks *checks);
 /* Whether plain layers that are asked for in int8 run in w8. */
 bool hg_cpu_prefers_w8(const hg_device *device);
 int hg_cpu_threads(const hg_device *device);

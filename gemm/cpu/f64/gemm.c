@@ -2,6 +2,9 @@
  * panels pass it, and the tiles of each panel fetch the next. */
 #include "gemm/cpu/f64/gemm.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "gemm/cpu/f64/kernel.h"
 
 /* Tuned on an Ice Lake, with 2048-cubed calls through the socket. */
@@ -41,14 +44,52 @@ static void pack_panel(void *context, int64_t item, int thread) {
     job->kernel->gather(&strip, job->panels + first * w->channels);
 }
 
+/* A CPU that has `checks` puts s and t after the panels, and then the guard of both. */
+static int64_t panel_values(const hg_f64_kernel *kernel, int64_t n, int64_t k) {
+    return hg_round_up(n, kernel->columns) * k;
+}
+
+static void write_checksums(const hg_f64_kernel *kernel, double *panels, int64_t values, int64_t k) {
+    double *s = memset(panels + values, 0, 2 * k * sizeof *s), *t = s + k;
+    for (const double *row = panels; row < s;)
+        for (int64_t i = 0; i < k; i++, row += kernel->columns)
+            for (int c = 0; c < kernel->columns; c++) s[i] += row[c], t[i] += fabs(row[c]);
+    hg_parity_write(panels, (values + 2 * k) * sizeof *s, t + k);
+}
+
+double *hg_f64_checksums(const hg_cpu *cpu, const hg_gemm_step *gemm) {
+    return panels_of(gemm->packed) + panel_values(kernel_for(cpu), gemm->n, gemm->k);
+}
+
+hg_damage hg_f64_mend(const hg_cpu *cpu, const hg_gemm_step *gemm) {
+    double *panels = panels_of(gemm->packed), *guard = hg_f64_checksums(cpu, gemm) + 2 * gemm->k;
+    return hg_parity_mend(panels, (guard - panels) * sizeof *guard, guard);
+}
+
+void hg_f64_run_spare(const hg_cpu *cpu, const hg_step *step) {
+    const int64_t width = kernel_for(cpu)->columns, k = step->gemm.k;
+    for (int64_t column = 0; column < step->gemm.n; column++) {
+        const double *weights = panels_of(step->gemm.packed) + (column - column % width) * k + column % width;
+        for (int64_t row = 0; row < step->gemm.m; row++) {
+            const double *a = (const double *)step->in[HG_GEMM_A].data + row * step->in[HG_GEMM_A].strides[2];
+            double sum = 0;
+            for (int64_t i = 0; i < k; i++) sum += a[i] * weights[i * width];
+            ((double *)step->out.data)[row * step->out.strides[2] + column] = sum;
+        }
+    }
+}
+
 hg_status hg_f64_pack(const hg_cpu *cpu, const hg_weights *weights, hg_memory_budget *budget, hg_packed **out,
                       hg_error *err) {
     const hg_f64_kernel *kernel = kernel_for(cpu);
     const int64_t panels = hg_divide_up(weights->outputs, kernel->columns);
-    const size_t bytes = HEAD_BYTES + panels * kernel->columns * weights->channels * sizeof(double);
+    const int64_t values = panel_values(kernel, weights->outputs, weights->channels);
+    const size_t used_bytes = (values + (cpu->checks ? 2 * weights->channels : 0)) * sizeof(double);
+    const size_t bytes = HEAD_BYTES + used_bytes + (cpu->checks ? hg_parity_bytes(used_bytes) : 0);
     HG_TRY(hg_cpu_allocate(budget, bytes, (void **)out, err));
     **out = (hg_packed){.bytes = bytes, .is_f64 = true};
     hg_pool_run(cpu->pool, panels, pack_panel, &(pack_job){kernel, weights, panels_of(*out)});
+    if (cpu->checks) write_checksums(kernel, panels_of(*out), values, weights->channels);
     return HG_OK;
 }
 

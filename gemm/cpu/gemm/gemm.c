@@ -2,9 +2,14 @@
  *
  * An item is a block of rows against a strip of panels. The strip stays in L2 while the rows pass it, a tile at a time,
  * and the tiles fetch the next strip as they go. A panel that is too deep for that is taken in chunks of k. */
+#include "gemm/cpu/gemm/gemm.h"
+
 #include <math.h>
+#include <string.h>
 
 #include "gemm/cpu/gemm/blocks/blocks.h"
+#include "gemm/cpu/gemm/check/checksums.h"
+#include "gemm/cpu/gemm/check/spare.h"
 #include "gemm/cpu/gemm/input.h"
 #include "gemm/cpu/gemm/winograd.h"
 
@@ -33,11 +38,13 @@ typedef struct {
     chunk *chunks;
     int64_t tiles, row_blocks, strip_columns, strips, items; /* strips are one group's */
     bool is_shared;                                          /* enough work for more than one thread */
+    hg_sheet_place sheet; /* has a part for each strip, and the groups' rows one after another */
+    bool is_spare;
 } gemm_plan;
 
 /* One item. */
 typedef struct {
-    int64_t group, rows, first_column, end_column;
+    int64_t group, strip, rows, sheet_row, first_column, end_column;
     float *out;
     const float *residual, *b, *row_offsets;
     const char *starts[MOST_BLOCK_ROWS];
@@ -101,6 +108,7 @@ static hg_status describe(const hg_cpu *cpu, const hg_step *step, gemm_plan *pla
     plan->layer = layer;
     plan->input = hg_input_describe(layer, step, hg_pool_threads(cpu->pool));
     divide_work(plan, cpu);
+    plan->sheet = hg_sheet_after((int64_t)plan->input.scratch_bytes, layer, layer->groups * step->gemm.m, plan->strips);
     return HG_OK;
 }
 
@@ -122,7 +130,7 @@ static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
     gemm_plan plan;
     hg_error unused;
     if (describe(cpu, step, &plan, &unused) != HG_OK) return 0;
-    if (step->gemm.packed) return plan.input.scratch_bytes;
+    if (step->gemm.packed) return plan.sheet.end_offset;
     return hg_pool_threads(cpu->pool) * thread_panel_floats(&plan) * sizeof(float);
 }
 
@@ -187,7 +195,9 @@ static void locate_block(const gemm_plan *plan, int64_t item, block *b) {
     b->rows = hg_min(plan->tiles * (row_block + 1) / plan->row_blocks * HG_TILE_ROWS, step->gemm.m) - first_row;
     b->group = step->gemm.packed ? plane : 0;
     if (!step->gemm.packed) batch[0] = plane / step->gemm.batch[1], batch[1] = plane % step->gemm.batch[1];
-    b->first_column = item % plan->strips * plan->strip_columns;
+    b->strip = item % plan->strips;
+    b->sheet_row = b->group * step->gemm.m + first_row;
+    b->first_column = b->strip * plan->strip_columns;
     b->end_column = hg_min(b->first_column + plan->strip_columns, layer->outputs);
     b->out = element(&step->out, batch, first_row, b->group * layer->outputs);
     b->residual = element(&step->in[HG_GEMM_RESIDUAL], batch, first_row, b->group * layer->outputs);
@@ -214,6 +224,22 @@ static void aim_at_columns(const gemm_plan *plan, const block *b, const chunk *c
     t->negated_sums = layer->negated_sums + index;
 }
 
+/* Follows a tile of rows that has passed its strip. The first strip's part also takes away what all should add up to.
+ */
+static void note_sums(const gemm_plan *plan, const block *b, const chunk *last, const hg_tile *t, int64_t row) {
+    const hg_packed_layer *layer = plan->layer;
+    void *scratch = plan->step->scratch;
+    if (b->strip > 0) {
+        layer->kernel->routines->fold(t->row_lanes, t->rows, layer->base.precision == HG_PRECISION_INT8,
+                                      hg_sheet_at(&plan->sheet, scratch, HG_SHEET_PARTS + b->strip, row));
+        return;
+    }
+    const hg_segment *first = plan->chunks->segments;
+    hg_sheet_expect(&plan->sheet, scratch, layer, b->group, row,
+                    &(hg_row_check){t->rows, t->row_starts, first, last->segments + last->segment_count - first,
+                                    t->row_quanta, .row_lanes = t->row_lanes});
+}
+
 static void sweep_rows(const gemm_plan *plan, const block *b, const chunk *c, hg_tile *t) {
     const hg_kernel *kernel = plan->layer->kernel;
     const hg_function activation = plan->step->gemm.activation;
@@ -227,10 +253,11 @@ static void sweep_rows(const gemm_plan *plan, const block *b, const chunk *c, hg
             aim_at_columns(plan, b, c, column, t);
             t->out = b->out + row * t->out_stride + column;
             t->residual = b->residual ? b->residual + row * t->residual_stride + column : NULL;
-            kernel->tile(t);
+            plan->is_spare ? hg_spare_tile(kernel, t) : kernel->tile(t);
             if (activates) kernel->routines->activate(activation, t->out, t->out_stride, t->rows, t->columns);
             t->upcoming += c->words * t->upcoming_step_bytes;
         }
+        if (t->row_lanes) note_sums(plan, b, c, t, b->sheet_row + row);
     }
 }
 
@@ -241,6 +268,9 @@ static void run_item(void *context, int64_t item, int thread) {
     block b;
     locate_block(plan, item, &b);
     const int64_t columns = b.end_column - b.first_column, width = hg_round_up(columns, kernel->lanes);
+    hg_row_lanes lanes;
+    if (plan->sheet.parts) memset(&lanes, 0, sizeof lanes);
+    if (plan->sheet.parts && b.strip == 0) hg_checksums_fetch(plan->layer, b.group);
     for (const chunk *c = plan->chunks; c < plan->chunks + plan->chunk_count; c++) {
         hg_tile t = {
             .segments = c->segments,
@@ -252,6 +282,7 @@ static void run_item(void *context, int64_t item, int thread) {
             .least = hg_activation_least(step->gemm.activation),
             .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
         };
+        if (plan->sheet.parts && !t.pauses) t.row_lanes = lanes.lanes;
         if (step->gemm.packed) {
             t.upcoming = chunk_weights(plan->layer, &b, b.first_column, c) +
                          (b.rows <= HG_TILE_ROWS ? HG_FETCH_AHEAD_BYTES : c->bytes * width);
@@ -269,23 +300,25 @@ static void run_item(void *context, int64_t item, int thread) {
     }
 }
 
-static void run_plan(const hg_cpu *cpu, gemm_plan *plan) {
+static hg_row_verdict run_plan(const hg_cpu *cpu, gemm_plan *plan, bool is_spare) {
     const hg_step *step = plan->step;
+    if (plan->is_spare != is_spare) plan->is_spare = is_spare; /* or the other threads would lose its cache line */
     if (plan->input.is_staged) hg_input_stage(&plan->input, step->in[HG_GEMM_A].data, step->scratch, cpu->pool);
     if (plan->is_shared)
         hg_pool_run(cpu->pool, plan->items, run_item, plan);
     else
         for (int64_t item = 0; item < plan->items; item++) run_item(plan, item, 0);
+    return hg_sheet_judge(&plan->sheet, step->scratch, plan->layer);
+}
+
+hg_row_verdict hg_gemm_attempt(const hg_cpu *cpu, const hg_step *step, void *state, bool is_spare) {
+    if (is_winograd(step)) return hg_winograd_run(cpu, step, is_spare);
+    return is_blocked(step) ? hg_blocks_run(cpu, state, is_spare) : run_plan(cpu, state, is_spare);
 }
 
 static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
     (void)err;
-    if (is_winograd(step))
-        hg_winograd_run(cpu, step);
-    else if (is_blocked(step))
-        hg_blocks_run(cpu, state);
-    else
-        run_plan(cpu, state);
+    hg_gemm_attempt(cpu, step, state, false);
     return HG_OK;
 }
 

@@ -12,6 +12,7 @@
 #include <math.h>
 
 #include "base/half.h"
+#include "gemm/check/threshold.h"
 #include "gemm/cpu/executor.h"
 #include "gemm/cpu/gemm/compensation.h"
 
@@ -41,6 +42,7 @@ typedef struct {
     float *out;
     int64_t out_stride;
     bool resumes, pauses; /* the raw sums come from `out`, or go to it */
+    float *row_lanes;     /* a vector to each row, to which its raw sums are added for a check; or NULL */
 
     /* These serve int8 alone. */
     const hg_quantum *row_quanta;
@@ -106,6 +108,11 @@ typedef struct {
     int64_t out_stride;
 } hg_patch;
 
+/* These are in check/rows.h. */
+typedef struct hg_row_check hg_row_check;
+typedef struct hg_sheet hg_sheet;
+typedef struct hg_wide_sums hg_wide_sums;
+
 /* What depends on the vector width but not on the multiplying instruction. */
 typedef struct {
     /* Copies to rows of `width` floats, a multiple of the lanes, filled out with zeros. */
@@ -121,6 +128,16 @@ typedef struct {
     /* From a patch's pixels to its points, which lie `stride` apart and are filled out to whole vectors. */
     void (*winograd_input)(const float *const pixels[HG_PATCH_POINTS], int64_t channels, float *to, int64_t stride);
     void (*winograd_output)(const hg_patch *patch);
+
+    /* Stores the sum of each of the first `count` rows' lanes, and clears those of a whole tile. */
+    void (*fold)(float *row_lanes, int count, bool is_whole, float *to);
+    hg_row_verdict (*judge_wholes)(const hg_sheet *sheet);
+    hg_row_verdict (*judge_reals)(const hg_sheet *sheet, const hg_threshold *threshold);
+    uint32_t (*add_words)(const float *from, int64_t count);
+    /* x.s and |x|.t for an x of HG_F32 or HG_F64. NULL stands for ones. */
+    hg_wide_sums (*weigh)(const void *x, hg_type type, int64_t count, const double *s, const double *t);
+    /* Adds x to s, and |x| to t. */
+    void (*add_column)(const void *x, hg_type type, int64_t count, double *s, double *t);
 } hg_gemm_routines;
 
 typedef struct hg_block_kernel hg_block_kernel;
@@ -137,6 +154,7 @@ typedef struct {
     const hg_gemm_routines *routines;
     /* Runs the plain layers that suit it in place of `tile`, and has the `spin`. In w4 there is no other kind. */
     const hg_block_kernel *blocks;
+    void (*expect)(const hg_row_check *check);
 } hg_kernel;
 
 /* Zen 4: rescaling a block of 64 adds an eighth to its multiplications, and one of 32 a quarter. */

@@ -6,6 +6,7 @@
 #include "gemm/cpu/gemm/blocks/blocks.h"
 #include "gemm/cpu/gemm/blocks/format.h"
 #include "gemm/cpu/gemm/centring.h"
+#include "gemm/cpu/gemm/check/checksums.h"
 #include "gemm/cpu/memory.h"
 
 enum {
@@ -95,10 +96,6 @@ static bool fits_bf16(const hg_weights *w) {
     return !(bits & 0xffff);
 }
 
-static int64_t padded_channels(const hg_packed_layer *layer) {
-    return layer->blocks * layer->block_words * (layer->is_blocked ? HG_WORD_BYTES : layer->kernel->depth);
-}
-
 static void raise_to(_Atomic float *greatest, float value) {
     float seen = atomic_load(greatest);
     while (seen < value && !atomic_compare_exchange_weak(greatest, &seen, value)) continue;
@@ -119,16 +116,18 @@ static void pack_panel(void *context, int64_t item, int thread) {
         const char *data =
             (const char *)w->data + (source * w->output_stride + tap * w->tap_stride) * hg_type_bytes(w->type);
         hg_matrix slice = {data, layer->channels, columns, w->channel_stride, w->output_stride, w->type};
-        float *rows = wide + tap * padded_channels(layer) * width;
+        float *rows = wide + tap * hg_layer_padded_channels(layer) * width;
         kernel->routines->gather(&slice, rows, width);
-        memset(rows + layer->channels * width, 0, (padded_channels(layer) - layer->channels) * width * sizeof *rows);
+        memset(rows + layer->channels * width, 0,
+               (hg_layer_padded_channels(layer) - layer->channels) * width * sizeof *rows);
     }
     for (int64_t c = 0; layer->bias && c < width; c++)
         layer->bias[index + c] = w->bias && c < columns ? w->bias[source + c] : 0;
     if (layer->means) hg_centring_apply(layer->means, layer->spreads, wide, layer->channels, columns, width);
     if (layer->is_winograd) kernel->routines->winograd_weights(wide, (float *)to, layer->channels * width);
     if (layer->is_blocked)
-        raise_to(&job->weight_length, kernel->blocks->narrow(wide, padded_channels(layer), job->compensation, to));
+        raise_to(&job->weight_length,
+                 kernel->blocks->narrow(wide, hg_layer_padded_channels(layer), job->compensation, to));
     if (layer->is_blocked || kernel->precision == HG_PRECISION_F32) return;
     kernel->routines->narrow[kernel->precision](
         &(hg_panel){wide, width, layer->taps, layer->blocks, layer->block_words, to, kernel->depth, kernel->lane_bytes,
@@ -145,12 +144,12 @@ static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_
         .weights = weights,
         .panel_columns = columns,
         .panels_per_group = hg_divide_up(layer->outputs, columns),
-        .wide_floats = layer->taps * padded_channels(layer) * hg_min(columns, layer->padded_outputs),
+        .wide_floats = layer->taps * hg_layer_padded_channels(layer) * hg_min(columns, layer->padded_outputs),
     };
     hg_compensation compensation;
     if (layer->base.is_calibrated) {
         const bool is_rotated = layer->is_blocked && layer->base.precision == HG_PRECISION_W8;
-        const hg_row_layout layout = {padded_channels(layer), layer->spreads, is_rotated};
+        const hg_row_layout layout = {hg_layer_padded_channels(layer), layer->spreads, is_rotated};
         HG_TRY(hg_compensation_init(&compensation, weights->moments, layout, scratch, err));
         job.compensation = &compensation;
     }
@@ -187,8 +186,9 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     sizes.has_means = (is_equalised && weights->outputs >= FEWEST_FREELY_CENTRED_OUTPUTS) ||
                       (sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights));
     const int64_t centred_channels = is_equalised || sizes.has_means ? hg_round_up(sizes.channels, HG_SPAN) : 0;
-    sizes.base.bytes = head_bytes + columns * (sizes.column_bytes + column_words * HG_WORD_BYTES);
-    sizes.base.bytes += 2 * centred_channels * sizeof(float);
+    const int64_t used_bytes =
+        columns * sizes.column_bytes + (columns * column_words + 2 * centred_channels) * HG_WORD_BYTES;
+    sizes.base.bytes = head_bytes + used_bytes + (cpu->checks ? hg_checksums_bytes(&sizes, used_bytes) : 0);
     hg_packed_layer *layer;
     HG_TRY(hg_cpu_allocate_weights(cpu->shelf, budget, sizes.base.bytes, (void **)&layer, err));
     *layer = sizes;
@@ -208,6 +208,7 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     hg_arena scratch = {.budget = budget};
     hg_status status = fill_layer(cpu, layer, weights, &scratch, err);
     hg_arena_fini(&scratch);
+    if (status == HG_OK && cpu->checks) hg_checksums_write(layer, used_bytes, cpu->pool);
     if (status == HG_OK)
         *out = &layer->base;
     else
@@ -246,8 +247,12 @@ void hg_layer_release(hg_packed *packed, hg_memory_budget *budget) {
     hg_cpu_release_weights(budget, packed, packed->bytes - value_bytes);
 }
 
-hg_rounded_weight hg_layer_weight(const hg_packed_layer *layer, int64_t column, int64_t tap, int64_t channel) {
-    if (layer->is_blocked) return hg_blocks_weight(layer, column, channel);
+void hg_layer_weights(const hg_packed_layer *layer, int64_t column, int count, int64_t tap, int64_t channel,
+                      hg_rounded_weight *out) {
+    if (layer->is_blocked) {
+        hg_blocks_weights(layer, column, count, channel, out);
+        return;
+    }
     const hg_kernel *kernel = layer->kernel;
     const int64_t output = column % layer->padded_outputs, in_panel = output % kernel->columns;
     const int64_t width = hg_min(kernel->columns, layer->padded_outputs - (output - in_panel));
@@ -257,11 +262,15 @@ hg_rounded_weight hg_layer_weight(const hg_packed_layer *layer, int64_t column, 
         (tap * layer->blocks + word / layer->block_words) * hg_segment_bytes(kernel, layer->block_words) * width;
     const char *lane =
         block + hg_segment_bytes(kernel, word % layer->block_words) * width + in_panel * kernel->lane_bytes;
-    if (kernel->precision == HG_PRECISION_INT8)
-        return (hg_rounded_weight){(int8_t)lane[at], layer->column_scales[column]};
-    if (kernel->precision == HG_PRECISION_W8)
-        return (hg_rounded_weight){(int8_t)lane[at], hg_real_at(block, HG_BF16, 2 * in_panel + 1)};
-    return (hg_rounded_weight){1, hg_real_at(lane, kernel->precision == HG_PRECISION_F32 ? HG_F32 : HG_BF16, at)};
+    const hg_type type = kernel->precision == HG_PRECISION_F32 ? HG_F32 : HG_BF16;
+    for (int c = 0; c < count; c++, lane += kernel->lane_bytes) {
+        if (kernel->precision == HG_PRECISION_INT8)
+            out[c] = (hg_rounded_weight){(int8_t)lane[at], layer->column_scales[column + c]};
+        else if (kernel->precision == HG_PRECISION_W8)
+            out[c] = (hg_rounded_weight){(int8_t)lane[at], hg_real_at(block, HG_BF16, 2 * (in_panel + c) + 1)};
+        else
+            out[c] = (hg_rounded_weight){1, hg_real_at(lane, type, at)};
+    }
 }
 
 static float packed_weight(const hg_packed_layer *layer, int64_t output, int64_t channel) {

@@ -3,6 +3,15 @@
 
 #include "gemm/cpu/gemm/kernel.h"
 
+/* They follow a layer's parameters, as check/rows.h describes, and then comes the guard of all from the panels on. */
+typedef struct {
+    char *planes; /* the first group's; NULL unless the CPU that packed the layer has `checks` */
+    int64_t plane_bytes, group_bytes, guarded_bytes;
+    int whole_planes;
+    uint32_t parameter_sum; /* of the words of the bias, scales and centring, which act after the sums are taken */
+    hg_threshold threshold;
+} hg_checksums;
+
 typedef struct hg_packed_layer {
     hg_packed base;
     const hg_kernel *kernel;
@@ -24,6 +33,7 @@ typedef struct hg_packed_layer {
     bool has_means;         /* otherwise they are all zero, and a blocked layer applies its spreads as it stages */
     /* In w4, the outputs after these that are an attention's values, in w8. `base.bytes` counts them too. */
     struct hg_packed_layer *values;
+    hg_checksums checksums;
 } hg_packed_layer;
 
 /* The sizes of a layer, with no memory. */
@@ -52,8 +62,22 @@ typedef struct {
     float scale;
 } hg_rounded_weight;
 
-/* `column` is group * padded_outputs + output. Not for Winograd's layers. */
-hg_rounded_weight hg_layer_weight(const hg_packed_layer *layer, int64_t column, int64_t tap, int64_t channel);
+/* `column` is group * padded_outputs + output. The `count` columns from it lie in one panel. A Winograd layer's taps
+ * are its points. */
+void hg_layer_weights(const hg_packed_layer *layer, int64_t column, int count, int64_t tap, int64_t channel,
+                      hg_rounded_weight *out);
+
+static inline hg_rounded_weight hg_layer_weight(const hg_packed_layer *layer, int64_t column, int64_t tap,
+                                                int64_t channel) {
+    hg_rounded_weight weight;
+    hg_layer_weights(layer, column, 1, tap, channel, &weight);
+    return weight;
+}
+
+/* Of one tap. */
+static inline int64_t hg_layer_padded_channels(const hg_packed_layer *layer) {
+    return layer->blocks * layer->block_words * (layer->is_blocked ? HG_WORD_BYTES : layer->kernel->depth);
+}
 
 /* The bytes of one column's weights for a segment. */
 static inline int64_t hg_segment_bytes(const hg_kernel *kernel, int64_t words) {

@@ -1,6 +1,7 @@
 /* The hg_gemm_routines of one vector width. Include a vec header first. */
 #pragma once
 
+#include "gemm/cpu/gemm/check/routines.h"
 #include "gemm/cpu/gemm/pack_routines.h"
 #include "gemm/cpu/gemm/stage_routines.h"
 #include "gemm/cpu/gemm/winograd_routines.h"
@@ -25,6 +26,8 @@ static void activate(hg_function function, float *data, int64_t stride, int64_t 
     {                                                                                                                  \
         .gather = gather, .activate = activate, .measure = measure, .centre = centre,                                  \
         .winograd_weights = winograd_weights, .winograd_input = winograd_input, .winograd_output = winograd_output,    \
+        .fold = fold, .judge_wholes = judge_wholes, .judge_reals = judge_reals, .add_words = add_words,                \
+        .weigh = weigh, .add_column = add_column,                                                                      \
         .stage = {[HG_PRECISION_F32] = stage_f32,                                                                      \
                   [HG_PRECISION_BF16] = stage_bf16,                                                                    \
                   [HG_PRECISION_INT8] = stage_int8,                                                                    \

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gemm/cpu/gemm/assembly.h"
-#include "gemm/cpu/gemm/kernel.h"
+#include "gemm/cpu/gemm/check/fold.h"
 #include "gemm/cpu/gemm/words.h"
 
 /* The sums, one row of weights and one activation fill the registers. */
@@ -140,6 +140,16 @@ static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_curs
     }
 }
 
+static HG_INLINE void add_to_row_lanes(float *lanes, tile_sums sums, const tile_shape shape) {
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        vf sum = vf_load(lanes + r * VF_LANES);
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            sum = add_lanes(sum, sums[r][v], shape.format.precision == HG_PRECISION_INT8);
+        }
+        vf_store(lanes + r * VF_LANES, sum);
+    }
+}
+
 static HG_INLINE void finish_tile(const hg_tile *t, tile_sums sums, const tile_shape shape) {
     const bool is_int8 = shape.format.precision == HG_PRECISION_INT8;
     HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
@@ -179,6 +189,7 @@ static HG_INLINE void compute_tile(const hg_tile *t, const tile_shape shape) {
         else
             add_segment(t, *segment, &at, sums, shape);
     } while (++segment != end);
+    if (t->row_lanes) add_to_row_lanes(t->row_lanes, sums, shape);
     if (!t->pauses) finish_tile(t, sums, shape);
     store_tile(t, sums, shape);
 }
@@ -218,6 +229,7 @@ static HG_INLINE void run_w8_tile(const hg_tile *t, const tile_format format) {
         part.out = t->out + first * t->out_stride;
         if (t->residual) part.residual = t->residual + first * t->residual_stride;
         if (t->row_offsets) part.row_offsets = t->row_offsets + first;
+        if (t->row_lanes) part.row_lanes = t->row_lanes + first * VF_LANES;
         run_tile(&part, format);
     }
 }

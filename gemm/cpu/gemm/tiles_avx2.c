@@ -12,20 +12,21 @@ static HG_INLINE vf multiply_add_pairs(vf activation, vf weights, vf sums) {
 
 #include "gemm/cpu/gemm/plain_tiles.h"
 
-const hg_kernel hg_f32_avx2 = {"f32_avx2", HG_PRECISION_F32,       HG_CPU_AVX2, VF_LANES, TILE_COLUMNS, 1, 4, f32_tile,
-                               f32_spin,   &hg_gemm_routines_avx2, NULL};
+const hg_kernel hg_f32_avx2 = {"f32_avx2", HG_PRECISION_F32,       HG_CPU_AVX2, VF_LANES,  TILE_COLUMNS, 1, 4, f32_tile,
+                               f32_spin,   &hg_gemm_routines_avx2, NULL,        f32_expect};
 const hg_kernel hg_bf16_avx2 = {
-    "bf16_avx2", HG_PRECISION_BF16,      HG_CPU_AVX2, VF_LANES, TILE_COLUMNS, 1, 2, bf16_tile,
-    f32_spin,    &hg_gemm_routines_avx2, NULL};
+    "bf16_avx2", HG_PRECISION_BF16,      HG_CPU_AVX2, VF_LANES,  TILE_COLUMNS, 1, 2, bf16_tile,
+    f32_spin,    &hg_gemm_routines_avx2, NULL,        f32_expect};
 const hg_kernel hg_int8_avx2 = {
-    "int8_avx2", HG_PRECISION_INT8,      HG_CPU_AVX2, VF_LANES, TILE_COLUMNS, 2, 2, int8_tile,
-    int8_spin,   &hg_gemm_routines_avx2, NULL};
+    "int8_avx2", HG_PRECISION_INT8,      HG_CPU_AVX2, VF_LANES,   TILE_COLUMNS, 2, 2, int8_tile,
+    int8_spin,   &hg_gemm_routines_avx2, NULL,        int8_expect};
 const hg_kernel hg_w8_avx2 = {
-    "w8_avx2", HG_PRECISION_W8,        HG_CPU_AVX2,       VF_LANES, TILE_COLUMNS, 2, 2, w8_tile,
-    NULL,      &hg_gemm_routines_avx2, &hg_w8_blocks_avx2};
+    "w8_avx2", HG_PRECISION_W8,        HG_CPU_AVX2,        VF_LANES,     TILE_COLUMNS, 2, 2, w8_tile,
+    NULL,      &hg_gemm_routines_avx2, &hg_w8_blocks_avx2, scaled_expect};
 const hg_kernel hg_w4_avx2 = {"w4_avx2",
                               HG_PRECISION_W4,
                               HG_CPU_AVX2,
                               VF_LANES,
                               .routines = &hg_gemm_routines_avx2,
-                              .blocks = &hg_w4_blocks_avx2};
+                              .blocks = &hg_w4_blocks_avx2,
+                              .expect = scaled_expect};

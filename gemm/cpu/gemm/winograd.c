@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+#include "gemm/cpu/gemm/check/checksums.h"
+#include "gemm/cpu/gemm/check/spare.h"
+
 /* With fewer patches to a block, a Zen 4 waits for the weights. */
 enum {
     FEWEST_BLOCK_PATCHES = 3 * HG_TILE_ROWS,
@@ -17,6 +20,8 @@ typedef struct {
     int64_t across[2], patches, blocks, strips, strip_columns;
     /* The scratch is a pixel of zeros, and for each thread [patch][point] inputs and then [patch][point] sums. */
     int64_t point_floats, input_floats, thread_floats;
+    hg_sheet_place sheet;
+    bool is_spare;
 } winograd_plan;
 
 typedef struct {
@@ -45,12 +50,13 @@ static winograd_plan describe(const hg_cpu *cpu, const hg_step *step) {
     int64_t points = hg_divide_up(plan.patches, plan.blocks) * HG_PATCH_POINTS;
     plan.input_floats = points * plan.point_floats;
     plan.thread_floats = plan.input_floats + points * layer->kernel->columns;
+    const int64_t used_bytes = (plan.point_floats + threads * plan.thread_floats) * (int64_t)sizeof(float);
+    plan.sheet = hg_sheet_after(used_bytes, layer, plan.patches, plan.strips);
     return plan;
 }
 
 size_t hg_winograd_scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
-    winograd_plan plan = describe(cpu, step);
-    return (plan.point_floats + hg_pool_threads(cpu->pool) * plan.thread_floats) * sizeof(float);
+    return describe(cpu, step).sheet.end_offset;
 }
 
 static patch_corner corner_of(const winograd_plan *plan, int64_t patch) {
@@ -77,7 +83,7 @@ static void transform_patch(const winograd_plan *plan, int64_t patch, float *poi
 }
 
 static void multiply_points(const winograd_plan *plan, const char *const *starts, int64_t patches, int64_t column,
-                            float *sums) {
+                            float *sums, float *row_lanes) {
     const hg_packed_layer *layer = plan->layer;
     const hg_kernel *kernel = layer->kernel;
     const int64_t width = hg_min(kernel->columns, layer->padded_outputs - column);
@@ -99,7 +105,8 @@ static void multiply_points(const winograd_plan *plan, const char *const *starts
             t.row_starts = starts + row;
             t.upcoming = t.weights + point_bytes + tile * segment.words * t.upcoming_step_bytes;
             t.out = sums + row * t.out_stride + point * kernel->columns;
-            kernel->tile(&t);
+            if (row_lanes) t.row_lanes = row_lanes + row * kernel->lanes;
+            plan->is_spare ? hg_spare_tile(kernel, &t) : kernel->tile(&t);
         }
     }
 }
@@ -131,28 +138,53 @@ static void finish_patch(const winograd_plan *plan, int64_t patch, int64_t colum
                                    p.channels);
 }
 
+/* Of the patches from `first`, whose points are at `starts`. As in any GEMM, the first strip has the expected sums. */
+static void note_sums(const winograd_plan *plan, int64_t strip, const char *const *starts, int64_t first,
+                      int64_t patches, float *row_lanes) {
+    const hg_kernel *kernel = plan->layer->kernel;
+    void *scratch = plan->step->scratch;
+    hg_segment points[HG_PATCH_POINTS];
+    for (int i = 0; i < HG_PATCH_POINTS; i++)
+        points[i] = (hg_segment){i * plan->point_floats * HG_WORD_BYTES, plan->layer->channels};
+    for (int64_t i = 0; i < patches; i += HG_TILE_ROWS) {
+        hg_row_check check = {(int)hg_min(HG_TILE_ROWS, patches - i), starts + i, points, HG_PATCH_POINTS,
+                              .row_lanes = row_lanes + i * kernel->lanes};
+        if (strip == 0)
+            hg_sheet_expect(&plan->sheet, scratch, plan->layer, 0, first + i, &check);
+        else
+            kernel->routines->fold(check.row_lanes, check.rows, false,
+                                   hg_sheet_at(&plan->sheet, scratch, HG_SHEET_PARTS + strip, first + i));
+    }
+}
+
 static void run_item(void *context, int64_t item, int thread) {
     const winograd_plan *plan = context;
     const int64_t block = item / plan->strips, first = plan->patches * block / plan->blocks;
     const int64_t patches = plan->patches * (block + 1) / plan->blocks - first, columns = plan->layer->kernel->columns;
     float *inputs = (float *)plan->step->scratch + plan->point_floats + thread * plan->thread_floats;
     float *sums = inputs + plan->input_floats;
+    const int64_t strip = item % plan->strips;
     const char *starts[MOST_BLOCK_PATCHES];
+    _Alignas(HG_LINE_BYTES) float lanes[MOST_BLOCK_PATCHES * HG_MOST_LANES];
+    float *row_lanes = plan->sheet.parts ? memset(lanes, 0, sizeof lanes) : NULL;
     for (int64_t i = 0; i < patches; i++) {
         float *points = inputs + i * HG_PATCH_POINTS * plan->point_floats;
         transform_patch(plan, first + i, points);
         starts[i] = (const char *)points;
     }
-    int64_t column = item % plan->strips * plan->strip_columns;
+    int64_t column = strip * plan->strip_columns;
     for (int64_t end = hg_min(column + plan->strip_columns, plan->layer->outputs); column < end; column += columns) {
-        multiply_points(plan, starts, patches, column, sums);
+        multiply_points(plan, starts, patches, column, sums, row_lanes);
         for (int64_t i = 0; i < patches; i++)
             finish_patch(plan, first + i, column, sums + i * HG_PATCH_POINTS * columns);
     }
+    if (row_lanes) note_sums(plan, strip, starts, first, patches, row_lanes);
 }
 
-void hg_winograd_run(const hg_cpu *cpu, const hg_step *step) {
+hg_row_verdict hg_winograd_run(const hg_cpu *cpu, const hg_step *step, bool is_spare) {
     winograd_plan plan = describe(cpu, step);
+    plan.is_spare = is_spare;
     memset(step->scratch, 0, plan.point_floats * sizeof(float));
     hg_pool_run(cpu->pool, plan.blocks * plan.strips, run_item, &plan);
+    return hg_sheet_judge(&plan.sheet, step->scratch, plan.layer);
 }

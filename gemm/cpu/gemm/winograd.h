@@ -8,4 +8,5 @@
 
 /* Only for a step whose layer `is_winograd`. */
 size_t hg_winograd_scratch_bytes(const hg_cpu *cpu, const hg_step *step);
-void hg_winograd_run(const hg_cpu *cpu, const hg_step *step);
+/* As hg_gemm_attempt. A checked row is all 36 points of a patch. */
+hg_row_verdict hg_winograd_run(const hg_cpu *cpu, const hg_step *step, bool is_spare);

@@ -29,6 +29,9 @@ static HG_INLINE vf vf_load_bf16(const uint16_t *from) {
 static HG_INLINE vf vf_load_f16(const uint16_t *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)from));
 }
+static HG_INLINE vf vf_load_bytes(const int8_t *from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i_u *)from)));
+}
 
 static HG_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 static HG_INLINE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }
@@ -54,6 +57,9 @@ static HG_INLINE float vf_largest(vf x) {
     x = vf_max(x, _mm256_permute_ps(x, 0x4e));
     return x[0] > x[1] ? x[0] : x[1];
 }
+
+static HG_INLINE vf vf_even_lanes(vf a, vf b) { return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14); }
+static HG_INLINE vf vf_odd_lanes(vf a, vf b) { return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15); }
 
 static HG_INLINE void vf_transpose(vf rows[VF_LANES]) {
     vf pairs[VF_LANES], quads[VF_LANES];

@@ -29,6 +29,9 @@ static HG_INLINE vf vf_load_bf16(const uint16_t *from) {
 static HG_INLINE vf vf_load_f16(const uint16_t *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i_u *)from));
 }
+static HG_INLINE vf vf_load_bytes(const int8_t *from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i_u *)from)));
+}
 
 static HG_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 static HG_INLINE vf vf_sqrt(vf x) { return _mm512_sqrt_ps(x); }
@@ -52,6 +55,13 @@ static HG_INLINE vf vf_lookup(const float table[16], vbits index) {
 
 static HG_INLINE float vf_sum(vf x) { return _mm512_reduce_add_ps(x); }
 static HG_INLINE float vf_largest(vf x) { return _mm512_reduce_max_ps(x); }
+
+static HG_INLINE vf vf_even_lanes(vf a, vf b) {
+    return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+}
+static HG_INLINE vf vf_odd_lanes(vf a, vf b) {
+    return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+}
 
 static HG_INLINE void vf_transpose(vf rows[VF_LANES]) {
     vf pairs[VF_LANES], quads[VF_LANES];

@@ -32,6 +32,7 @@ static HG_INLINE vf vf_load_bf16(const uint16_t *from) {
 static HG_INLINE vf vf_load_f16(const uint16_t *from) {
     return (vf){hg_f16_widen(from[0]), hg_f16_widen(from[1]), hg_f16_widen(from[2]), hg_f16_widen(from[3])};
 }
+static HG_INLINE vf vf_load_bytes(const int8_t *from) { return (vf){from[0], from[1], from[2], from[3]}; }
 
 /* a * b + c. This one rounds twice and the others once. */
 static HG_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
@@ -63,6 +64,10 @@ static HG_INLINE float vf_largest(vf x) {
 /* Alternate lanes of a and b: from their lower halves, and from their upper halves. */
 static HG_INLINE vf vf_zip_low(vf a, vf b) { return (vf){a[0], b[0], a[1], b[1]}; }
 static HG_INLINE vf vf_zip_high(vf a, vf b) { return (vf){a[2], b[2], a[3], b[3]}; }
+
+/* Every other lane of a, and then of b. */
+static HG_INLINE vf vf_even_lanes(vf a, vf b) { return __builtin_shufflevector(a, b, 0, 2, 4, 6); }
+static HG_INLINE vf vf_odd_lanes(vf a, vf b) { return __builtin_shufflevector(a, b, 1, 3, 5, 7); }
 
 static HG_INLINE void vf_transpose(vf rows[VF_LANES]) {
     vf a = vf_zip_low(rows[0], rows[2]), b = vf_zip_high(rows[0], rows[2]);

@@ -55,6 +55,7 @@ typedef struct {
     int64_t upcoming_step_bytes;
     float *out;
     int64_t out_stride;
+    float *row_lanes; /* as in an hg_tile; the sums have their columns' scales */
 
     /* out = max(least, ((sum + bias) + row_offset) * (is_gated ? out : 1) + residual). Each pointer may be NULL. */
     bool is_gated;

@@ -37,21 +37,27 @@ float hg_blocks_column_scale(const hg_packed_layer *layer, int64_t output) {
     return ((const float *)(layer->panels + (output - column) * layer->column_bytes))[column];
 }
 
-hg_rounded_weight hg_blocks_weight(const hg_packed_layer *layer, int64_t output, int64_t channel) {
+void hg_blocks_weights(const hg_packed_layer *layer, int64_t output, int count, int64_t channel,
+                       hg_rounded_weight *out) {
     const hg_block_kernel *k = layer->kernel->blocks;
-    const int column = (int)(output % k->columns);
-    const char *panel = layer->panels + (output - column) * layer->column_bytes;
+    const int first = (int)(output % k->columns);
+    const char *panel = layer->panels + (output - first) * layer->column_bytes;
     const int64_t block = channel / k->block;
     const int in_block = (int)(channel % k->block), byte = hg_block_byte(k->block, in_block), lanes = k->columns / 2;
-    const char *scale = panel + k->columns * sizeof(float) + (block * k->columns + column) * k->block_scales +
+    const char *scale = panel + k->columns * sizeof(float) + (block * k->columns + first) * k->block_scales +
                         in_block * k->block_scales / k->block;
     const uint8_t *word =
         (const uint8_t *)panel + head_bytes(k, layer->blocks * k->block) + byte % HG_WORD_BYTES +
         hg_panel_weight_bytes(k->precision, k->columns, block * k->block + byte - byte % HG_WORD_BYTES);
-    if (k->precision == HG_PRECISION_W8)
-        return (hg_rounded_weight){word[column * HG_WORD_BYTES] - HG_W8_ZERO, (uint8_t)*scale};
-    const int nibble = word[column % lanes * HG_WORD_BYTES] >> column / lanes * 4 & 0xf;
-    return (hg_rounded_weight){hg_w4_levels[nibble] - HG_W4_ZERO, (int8_t)*scale};
+    for (int column = first; column < first + count; column++, scale += k->block_scales) {
+        if (k->precision == HG_PRECISION_W8) {
+            *out++ = (hg_rounded_weight){word[column * HG_WORD_BYTES] - HG_W8_ZERO, (uint8_t)*scale};
+            continue;
+        }
+        const int nibble =
+            column < lanes ? word[column * HG_WORD_BYTES] & 0xf : word[(column - lanes) * HG_WORD_BYTES] >> 4;
+        *out++ = (hg_rounded_weight){hg_w4_levels[nibble] - HG_W4_ZERO, (int8_t)*scale};
+    }
 }
 
 static void rotate_back(float span[HG_SPAN]) {
@@ -64,7 +70,7 @@ void hg_blocks_read_output(const hg_packed_layer *layer, int64_t output, float *
     for (int64_t first = 0; first < layer->channels; first += HG_SPAN) {
         float span[HG_SPAN];
         for (int i = 0; i < HG_SPAN; i++) {
-            const hg_rounded_weight weight = hg_blocks_weight(layer, output, first + i);
+            const hg_rounded_weight weight = hg_layer_weight(layer, output, 0, first + i);
             span[i] = (float)weight.steps * weight.scale;
         }
         if (layer->base.precision == HG_PRECISION_W8) rotate_back(span);

@@ -3,8 +3,12 @@
  * The rows are staged once. An item is a band of their tiles against a strip of panels. Each panel stays in L1 while
  * the band passes it from L2, and those tiles fetch the next panel as they go. In a gated step a panel of the first
  * half is worked together with its fellow in the second. */
+#include <string.h>
+
 #include "gemm/cpu/gemm/blocks/blocks.h"
 #include "gemm/cpu/gemm/blocks/format.h"
+#include "gemm/cpu/gemm/check/checksums.h"
+#include "gemm/cpu/gemm/check/spare.h"
 
 /* Tuned on a Zen 3 with tests/bench/gemm. */
 enum {
@@ -26,6 +30,11 @@ typedef struct {
     int64_t bands, strips, stage_item_rows;
     /* Staged rows come first. A centred layer adds its rows, and their products with the means. */
     int64_t staged_offset, unpacked_offset, unpacked_bytes, centred_offset, products_offset, end_offset;
+    /* A check adds, for each thread, the lanes of a band's tiles, and then its sheet. */
+    int64_t lanes_offset, lanes_bytes;
+    hg_sheet_place sheet;
+    hg_segment *segments; /* the blocks of a staged row */
+    bool is_spare;
 } block_plan;
 
 /* A layer and its values, if it keeps them apart. Otherwise the second has no items. */
@@ -74,7 +83,12 @@ static block_plan describe_part(const hg_cpu *cpu, const hg_step *step, const hg
     plan.centred_offset = plan.unpacked_offset + hg_pool_threads(cpu->pool) * plan.halves * plan.unpacked_bytes;
     const int64_t centred_rows = layer->has_means ? rows : 0;
     plan.products_offset = plan.centred_offset + centred_rows * layer->channels * (int64_t)sizeof(float);
-    plan.end_offset = plan.products_offset + centred_rows * (int64_t)sizeof(float);
+    plan.lanes_offset = hg_round_up(plan.products_offset + centred_rows * (int64_t)sizeof(float), HG_LINE_BYTES);
+    plan.lanes_bytes =
+        layer->checksums.planes ? hg_divide_up(plan.tiles, plan.bands) * (int64_t)sizeof(hg_row_lanes) : 0;
+    plan.sheet =
+        hg_sheet_after(plan.lanes_offset + hg_pool_threads(cpu->pool) * plan.lanes_bytes, layer, rows, 1 + plan.strips);
+    plan.end_offset = plan.sheet.end_offset;
     return plan;
 }
 
@@ -94,11 +108,29 @@ hg_status hg_blocks_prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *ar
     step_plan *plan = *state = hg_arena_array(arena, 1, sizeof *plan, err);
     if (!plan) return HG_NO_MEMORY;
     *plan = describe(cpu, step);
+    for (block_plan *part = plan->parts; part < plan->parts + 2 && part->sheet.parts; part++) {
+        const int64_t blocks = part->layer->blocks;
+        part->segments = hg_arena_array(arena, blocks, sizeof *part->segments, err);
+        if (!part->segments) return HG_NO_MEMORY;
+        for (int64_t i = 0; i < blocks; i++)
+            part->segments[i] = (hg_segment){i * (part->tile_bytes / blocks), part->layer->block_words};
+    }
     return HG_OK;
 }
 
 static float *scratch_floats(const block_plan *plan, int64_t offset) {
     return (float *)((char *)plan->step->scratch + offset);
+}
+
+/* While the rows are still in the cache. */
+static void expect_rows(const block_plan *plan, const hg_block_rows *rows) {
+    const int64_t row_bytes = plan->kernel->block + (int64_t)sizeof(hg_block_tail);
+    const char *start;
+    hg_row_check check = {1, &start, .segments = plan->segments, .segment_count = plan->layer->blocks};
+    for (int64_t row = rows->first; row < rows->end; row++) {
+        start = rows->to + row / plan->tile_rows * plan->tile_bytes + row % plan->tile_rows * row_bytes;
+        hg_sheet_expect(&plan->sheet, plan->step->scratch, plan->layer, 0, row, &check);
+    }
 }
 
 static void stage_rows(const block_plan *plan, int64_t item) {
@@ -124,7 +156,9 @@ static void stage_rows(const block_plan *plan, int64_t item) {
                                                 centred + row * layer->channels, layer->channels);
         rows.from = centred, rows.from_stride = layer->channels;
     }
+    if (layer->checksums.planes && rows.end - rows.first == plan->step->gemm.m) hg_checksums_fetch(layer, 0);
     plan->kernel->stage(&rows);
+    if (layer->checksums.planes) expect_rows(plan, &rows);
 }
 
 static void stage_item(void *context, int64_t item, int thread) {
@@ -173,10 +207,17 @@ static void run_tile(const block_plan *plan, int64_t tile, int64_t column, hg_bl
     t->out = (float *)step->out.data + row * t->out_stride + column;
     t->residual = residual ? residual + row * t->residual_stride + column : NULL;
     t->row_offsets = plan->layer->has_means ? scratch_floats(plan, plan->products_offset) + row : NULL;
-    plan->kernel->tile(t);
+    plan->is_spare ? hg_spare_block_tile(plan->layer, t) : plan->kernel->tile(t);
     t->upcoming += t->blocks * t->upcoming_step_bytes;
     if (!t->is_gated && hg_activation_needs_pass(step->gemm.activation))
         plan->layer->kernel->routines->activate(step->gemm.activation, t->out, t->out_stride, t->rows, t->columns);
+}
+
+static void note_found(const block_plan *plan, hg_row_lanes *lanes, int64_t strip, int64_t tile) {
+    const int64_t row = tile * plan->tile_rows;
+    plan->layer->kernel->routines->fold(
+        lanes->lanes, (int)hg_min(plan->tile_rows, plan->step->gemm.m - row), false,
+        hg_sheet_at(&plan->sheet, plan->step->scratch, HG_SHEET_PARTS + 1 + strip, row));
 }
 
 static int64_t item_count(const block_plan *plan) { return plan->bands * plan->strips; }
@@ -189,16 +230,28 @@ static void run_item(void *context, int64_t item, int thread) {
     const int64_t end_panel = plan->panels * (strip + 1) / plan->strips;
     hg_block_tile halves[2];
     for (int half = 0; half < plan->halves; half++) halves[half] = begin_half(plan, half, end_tile - first_tile);
+    hg_row_lanes *lanes = NULL;
+    if (plan->lanes_bytes)
+        lanes = memset(scratch_floats(plan, plan->lanes_offset + thread * plan->lanes_bytes), 0, plan->lanes_bytes);
     for (int64_t panel = plan->panels * strip / plan->strips; panel < end_panel; panel++) {
         for (int half = 0; half < plan->halves; half++) aim_at_panel(plan, panel, half, thread, &halves[half]);
-        for (int64_t tile = first_tile; tile < end_tile; tile++)
-            for (int half = 0; half < plan->halves; half++)
+        for (int64_t tile = first_tile; tile < end_tile; tile++) {
+            for (int half = 0; half < plan->halves; half++) {
+                if (lanes) halves[half].row_lanes = lanes[tile - first_tile].lanes;
                 run_tile(plan, tile, plan->first_column + panel * plan->kernel->columns, &halves[half]);
+            }
+        }
     }
+    for (int64_t tile = first_tile; lanes && tile < end_tile; tile++)
+        note_found(plan, lanes + tile - first_tile, strip, tile);
 }
 
-void hg_blocks_run(const hg_cpu *cpu, void *state) {
-    const block_plan *parts = ((const step_plan *)state)->parts;
+hg_row_verdict hg_blocks_run(const hg_cpu *cpu, void *state, bool is_spare) {
+    block_plan *parts = ((step_plan *)state)->parts;
+    void *scratch = parts->step->scratch;
+    if (parts->layer->checksums.planes) parts[0].is_spare = parts[1].is_spare = is_spare;
     hg_pool_run(cpu->pool, hg_divide_up(parts->step->gemm.m, parts->stage_item_rows), stage_item, state);
     hg_pool_run(cpu->pool, item_count(&parts[0]) + item_count(&parts[1]), run_item, state);
+    return hg_verdict_worse(hg_sheet_judge(&parts[0].sheet, scratch, parts[0].layer),
+                            hg_sheet_judge(&parts[1].sheet, scratch, parts[1].layer));
 }

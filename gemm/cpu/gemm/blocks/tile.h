@@ -131,6 +131,13 @@ static HG_INLINE void finish_vector(const hg_block_tile *tile, tile_sums totals,
     }
 }
 
+static HG_INLINE void add_to_row_lanes(const hg_block_tile *t, tile_sums totals) {
+    const vf first = load_words(t->panel), second = load_words(t->panel + sizeof(vf));
+    float *lanes = t->row_lanes;
+    for (int r = 0, rows = t->rows; r < rows; r++, lanes += VF_LANES)
+        vf_store(lanes, vf_fma(totals[r][0], first, totals[r][1] * second) + vf_load(lanes));
+}
+
 static HG_INLINE void run_tile(const hg_block_tile *t, const bool is_w4) {
     fetch_rows(t->out, t->out_stride, t->rows);
     if (t->residual) fetch_rows(t->residual, t->residual_stride, t->rows);
@@ -139,6 +146,7 @@ static HG_INLINE void run_tile(const hg_block_tile *t, const bool is_w4) {
         add_rows(t, totals, true, true);
     else
         add_rows(t, totals, is_w4, false);
+    if (t->row_lanes) add_to_row_lanes(t, totals);
     for (int v = 0; v * VF_LANES < t->columns; v++) {
         if (t->columns == PANEL_COLUMNS)
             finish_vector(t, totals, v, VF_LANES);

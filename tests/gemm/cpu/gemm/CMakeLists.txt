@@ -1,4 +1,4 @@
-set(test_sources gemm_test.c blocks_test.c packing_test.c calibrated_test.c trial.c)
+set(test_sources gemm_test.c blocks_test.c packing_test.c calibrated_test.c checked_test.c trial.c)
 hg_test(cpu_gemm SOURCES ${test_sources} LINKS hg_cpu)
 hg_test(cpu_device SOURCES device_test.c trial.c LINKS hg_cpu)
 

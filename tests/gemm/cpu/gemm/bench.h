@@ -21,3 +21,4 @@ void expect_error_below(trial *t, double limit);
 int test_packing(bench *b);
 int test_blocks(bench *b);
 int test_calibrated(const bench *shared);
+int test_checked(const bench *shared);

@@ -391,7 +391,7 @@ static int test_plain_layers(bench *b) {
         cmocka_unit_test_prestate(a_nan_weight_shows_in_its_column_alone, b),
         cmocka_unit_test_prestate(rows_depend_on_neither_neighbours_nor_threads, b),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL) + test_packing(b) + test_calibrated(b);
+    return cmocka_run_group_tests(tests, NULL, NULL) + test_packing(b) + test_calibrated(b) + test_checked(b);
 }
 
 /* A kernel's tiles are tested without its blocks, which would take most plain layers from them. */

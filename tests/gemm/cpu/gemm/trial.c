@@ -101,18 +101,23 @@ float *trial_weight(const trial *t, int64_t column, int64_t channel, int64_t tap
     return t->weight_values.data + column * w->output_stride + channel * w->channel_stride + tap * w->tap_stride;
 }
 
-void run_gemm_step(const hg_cpu *cpu, hg_step step) {
-    hg_error err;
+hg_status try_gemm_step(const hg_cpu_executor *executor, const hg_cpu *cpu, hg_step step, hg_error *err) {
     hg_arena arena = {0};
     void *state = NULL;
-    assert_true(hg_cpu_gemm.supports(cpu, &step));
-    int64_t scratch_bytes = hg_round_up(hg_cpu_gemm.scratch_bytes(cpu, &step), HG_DEVICE_ALIGNMENT);
+    assert_true(executor->supports(cpu, &step));
+    int64_t scratch_bytes = hg_round_up(executor->scratch_bytes(cpu, &step), HG_DEVICE_ALIGNMENT);
     floats scratch = floats_create(scratch_bytes / (int64_t)sizeof(float));
     step.scratch = memset(scratch.data, 0xff, scratch_bytes);
-    expect_ok(hg_cpu_gemm.prepare(cpu, &step, &arena, &state, &err), &err);
-    expect_ok(hg_cpu_gemm.run(cpu, &step, state, &err), &err);
+    expect_ok(executor->prepare(cpu, &step, &arena, &state, err), err);
+    const hg_status status = executor->run(cpu, &step, state, err);
     hg_arena_fini(&arena);
     floats_destroy(scratch);
+    return status;
+}
+
+void run_gemm_step(const hg_cpu *cpu, hg_step step) {
+    hg_error err;
+    expect_ok(try_gemm_step(&hg_cpu_gemm, cpu, step, &err), &err);
 }
 
 void trial_run(trial *t, const hg_cpu *cpu, const hg_kernel *kernel) {

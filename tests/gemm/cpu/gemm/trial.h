@@ -39,6 +39,7 @@ void trial_fini(trial *t);
 float *trial_weight(const trial *t, int64_t column, int64_t channel, int64_t tap);
 
 /* Runs a GEMM step with scratch that is full of NaN. */
+hg_status try_gemm_step(const hg_cpu_executor *executor, const hg_cpu *cpu, hg_step step, hg_error *err);
 void run_gemm_step(const hg_cpu *cpu, hg_step step);
 /* Fills `out`. */
 void trial_run(trial *t, const hg_cpu *cpu, const hg_kernel *kernel);

@@ -1,0 +1,12 @@
+/* The GEMM executor's part in a checked step. */
+#pragma once
+
+#include "gemm/check/threshold.h"
+#include "gemm/cpu/executor.h"
+
+/* Runs a step that hg_cpu_gemm has prepared, and judges its rows if its layer has checksums. With `is_spare` scalar
+ * loops stand in for the kernel. */
+hg_row_verdict hg_gemm_attempt(const hg_cpu *cpu, const hg_step *step, void *state, bool is_spare);
+
+/* Stands for hg_cpu_gemm and hg_cpu_f64_gemm on a CPU that has `checks`. */
+extern const hg_cpu_executor hg_cpu_checked_gemm;
