@@ -58,7 +58,7 @@ static hg_status pack(hg_device *device, const hg_weights *weights, hg_precision
     hg_fpga_layer *layer;
     *out = NULL;
     HG_TRY(hg_pool_create(1, &cpu.pool, err));
-    hg_status status = hg_fpga_pack(&self->card, &cpu, weights, precision, &layer, err);
+    hg_status status = hg_fpga_pack(&self->card, &cpu, weights, precision, device->checks != NULL, &layer, err);
     hg_pool_destroy(cpu.pool);
     *out = (hg_packed *)layer;
     return status;
@@ -106,7 +106,7 @@ static hg_status run_step(hg_queue *queue, const hg_step *step, uint64_t *busy_n
     const uint64_t start_ns = hg_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     *busy_ns = 0;
     pthread_mutex_lock(&self->lock);
-    hg_status status = hg_pipeline_run(&self->pipeline, step, busy_ns, err);
+    hg_status status = hg_pipeline_run(&self->pipeline, step, self->base.checks, busy_ns, err);
     pthread_mutex_unlock(&self->lock);
     queue->host_ns += hg_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
     ((fpga_queue *)queue)->busy_ns += *busy_ns;

@@ -49,11 +49,21 @@ static void put_weight(const band_writer *w, int64_t column, int64_t depth, hg_r
             (char)(int)weight.scale;
 }
 
+/* As on the CPU, a weight of no steps counts as one in t. */
+static void add_to_checksums(const band_writer *w, int64_t depth, hg_rounded_weight weight, double unit) {
+    const hg_fpga_layer *layer = w->layer;
+    double *s = hg_fpga_checksums(layer, hg_fpga_band_index(layer, w->group, w->pass, w->band));
+    const double step = layer->mode == HG_CORE_INT8 ? 1 : weight.scale * unit;
+    s[depth] += weight.steps * step;
+    s[layer->depth + depth] += fabs((weight.steps ? weight.steps : 1) * step) + HG_LEAST_MAGNITUDE;
+}
+
 static void write_column(const band_writer *w, int64_t column) {
     hg_fpga_layer *layer = w->layer;
     const hg_packed_layer *source = w->source;
     const int64_t output = w->band * HG_BAND_COLUMNS + column, index = w->group * source->padded_outputs + output;
     const int64_t segments = layer->depth / layer->segment_values;
+    const float unit = source->is_blocked ? hg_blocks_column_scale(source, output) : 1;
     hg_rounded_weight weight = {0};
     int32_t sum = 0;
     for (int64_t i = 0; i < segments; i++) {
@@ -62,14 +72,13 @@ static void write_column(const band_writer *w, int64_t column) {
         for (int64_t c = 0; c < layer->segment_values; c++) {
             weight = hg_layer_weight(source, index, tap, first + c);
             put_weight(w, column, i * layer->segment_values + c, weight);
+            if (layer->checksums) add_to_checksums(w, i * layer->segment_values + c, weight, unit);
             sum += weight.steps;
         }
     }
     const int64_t at = hg_fpga_band_index(layer, w->group, w->pass, w->band) * HG_BAND_COLUMNS + column;
     layer->negated_sums[at] = -sum;
-    layer->scales[at] = source->is_blocked             ? hg_blocks_column_scale(source, output)
-                        : layer->mode == HG_CORE_FLOAT ? 1
-                                                       : weight.scale;
+    layer->scales[at] = layer->mode == HG_CORE_INT8 ? weight.scale : unit;
     if (source->bias) layer->bias[w->group * layer->bands * HG_BAND_COLUMNS + output] = source->bias[index];
 }
 
@@ -111,7 +120,8 @@ static void describe(hg_fpga_layer *layer, const hg_packed_layer *source) {
 }
 
 /* On failure `*out` is half built. */
-static hg_status convert(hg_card *card, const hg_packed_layer *source, hg_fpga_layer **out, hg_error *err) {
+static hg_status convert(hg_card *card, const hg_packed_layer *source, bool is_checked, hg_fpga_layer **out,
+                         hg_error *err) {
     hg_arena arena = {.budget = card->budget};
     hg_fpga_layer *layer = *out = hg_arena_array(&arena, 1, sizeof *layer, err);
     if (!layer) return HG_NO_MEMORY;
@@ -123,6 +133,10 @@ static hg_status convert(hg_card *card, const hg_packed_layer *source, hg_fpga_l
     layer->negated_sums = hg_arena_array(&layer->arena, bands * HG_BAND_COLUMNS, sizeof(int32_t), err);
     layer->bias = hg_arena_array(&layer->arena, bands / layer->passes * HG_BAND_COLUMNS, sizeof(float), err);
     if (!layer->weights || !layer->scales || !layer->negated_sums || !layer->bias) return HG_NO_MEMORY;
+    if (is_checked) {
+        layer->checksums = hg_arena_array(&layer->arena, 2 * bands * layer->depth, sizeof(double), err);
+        if (!layer->checksums) return HG_NO_MEMORY;
+    }
     if (source->means) {
         layer->cpu.means = copy_channels(layer, source->means, err);
         layer->cpu.spreads = copy_channels(layer, source->spreads, err);
@@ -132,7 +146,7 @@ static hg_status convert(hg_card *card, const hg_packed_layer *source, hg_fpga_l
 }
 
 hg_status hg_fpga_pack(hg_card *card, const hg_cpu *cpu, const hg_weights *weights, hg_precision precision,
-                       hg_fpga_layer **out, hg_error *err) {
+                       bool is_checked, hg_fpga_layer **out, hg_error *err) {
     *out = NULL;
     const hg_kernel *kernel;
     HG_TRY(hg_card_check(card, err));
@@ -146,8 +160,8 @@ hg_status hg_fpga_pack(hg_card *card, const hg_cpu *cpu, const hg_weights *weigh
     HG_TRY(hg_layer_pack(cpu, kernel, weights, card->budget, &packed, err));
     const hg_packed_layer *source = (hg_packed_layer *)packed;
     hg_fpga_layer *layer;
-    hg_status status = convert(card, source, &layer, err);
-    if (status == HG_OK && source->values) status = convert(card, source->values, &layer->values, err);
+    hg_status status = convert(card, source, is_checked, &layer, err);
+    if (status == HG_OK && source->values) status = convert(card, source->values, is_checked, &layer->values, err);
     hg_layer_release(packed, card->budget);
     if (status != HG_OK) {
         hg_fpga_release_layer(card, layer);

@@ -22,13 +22,19 @@ typedef struct hg_fpga_layer {
     /* [group][pass][band * HG_BAND_COLUMNS + column] */
     float *scales;
     int32_t *negated_sums;
-    float *bias; /* [group][band * HG_BAND_COLUMNS + column] */
+    float *bias;       /* [group][band * HG_BAND_COLUMNS + column] */
+    double *checksums; /* NULL unless the layer is checked */
 
     struct hg_fpga_layer *values; /* as on the CPU */
 } hg_fpga_layer;
 
 static inline int64_t hg_fpga_band_index(const hg_fpga_layer *layer, int64_t group, int64_t pass, int64_t band) {
     return (group * layer->passes + pass) * layer->bands + band;
+}
+
+/* A band's s, and then its t. Integer modes count in steps. */
+static inline double *hg_fpga_checksums(const hg_fpga_layer *layer, int64_t band_index) {
+    return layer->checksums + 2 * band_index * layer->depth;
 }
 
 static inline int64_t hg_fpga_band_columns(const hg_fpga_layer *layer, int64_t band) {
@@ -40,5 +46,5 @@ unsigned hg_fpga_precisions(hg_core_build build);
 
 /* HG_UNSUPPORTED for a layer that the CPU would keep in floats that the card lacks, or that were not asked for. */
 HG_MUST_CHECK hg_status hg_fpga_pack(hg_card *card, const hg_cpu *cpu, const hg_weights *weights,
-                                     hg_precision precision, hg_fpga_layer **out, hg_error *err);
+                                     hg_precision precision, bool is_checked, hg_fpga_layer **out, hg_error *err);
 void hg_fpga_release_layer(hg_card *card, hg_fpga_layer *layer);

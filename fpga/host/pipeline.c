@@ -1,6 +1,8 @@
 #include "fpga/host/pipeline.h"
 
+#include "fpga/host/check.h"
 #include "fpga/host/results.h"
+#include "gemm/check/record.h"
 #include "gemm/cpu/features.h"
 #include "gemm/cpu/gemm/blocks/format.h"
 
@@ -10,6 +12,7 @@ enum { BUFFER_BYTES = HG_RUN_ROWS * HG_BAND_COLUMNS * sizeof(float) };
  * their band share their activations. */
 typedef struct {
     hg_pipeline *pipeline;
+    hg_checks *checks;
     hg_row_source source;
     int64_t first_column, slice_rows, slices;
 } layer_job;
@@ -89,6 +92,9 @@ static hg_status unload(const layer_job *job, int64_t index, hg_error *err) {
     HG_TRY(hg_card_fetch(r.on_card.results, r.rows.layout.result_bytes, err));
     const hg_fpga_layer *layer = job->source.layer;
     const hg_step *step = job->source.step;
+    const hg_row_verdict verdict =
+        job->checks ? hg_fpga_judge(layer, &r.rows, r.band, r.on_card.results->host) : HG_VERDICT_RIGHT;
+    if (verdict != HG_VERDICT_RIGHT) return hg_checks_refuse(job->checks, step->name, verdict == HG_VERDICT_WRONG, err);
     const int64_t column = job->first_column + r.rows.group * layer->cpu.outputs + r.band * HG_BAND_COLUMNS;
     const hg_results results = {
         .kind = layer->mode != HG_CORE_INT8                ? HG_SUMS_REAL
@@ -138,9 +144,12 @@ static hg_status run_layer(layer_job *job, uint64_t *busy_ns, hg_error *err) {
     return unload(job, count - 1, err);
 }
 
-hg_status hg_pipeline_run(hg_pipeline *pipeline, const hg_step *step, uint64_t *busy_ns, hg_error *err) {
+hg_status hg_pipeline_run(hg_pipeline *pipeline, const hg_step *step, hg_checks *checks, uint64_t *busy_ns,
+                          hg_error *err) {
     HG_TRY(hg_card_check(pipeline->card, err));
-    layer_job job = {.pipeline = pipeline};
+    HG_TRY(hg_checks_admit(checks, err));
+    if (checks) checks->steps++;
+    layer_job job = {.pipeline = pipeline, .checks = checks};
     for (const hg_fpga_layer *layer = (const hg_fpga_layer *)step->gemm.packed; layer; layer = layer->values) {
         job.source = hg_rows_describe(layer, step);
         HG_TRY(run_layer(&job, busy_ns, err));

@@ -17,5 +17,6 @@ HG_MUST_CHECK hg_status hg_pipeline_init(hg_pipeline *pipeline, hg_card *card, h
 void hg_pipeline_fini(hg_pipeline *pipeline);
 
 size_t hg_pipeline_scratch_bytes(const hg_step *step);
-/* Adds the card's time to `busy_ns`. */
-HG_MUST_CHECK hg_status hg_pipeline_run(hg_pipeline *pipeline, const hg_step *step, uint64_t *busy_ns, hg_error *err);
+/* Adds the card's time to `busy_ns`. `checks` may be NULL. */
+HG_MUST_CHECK hg_status hg_pipeline_run(hg_pipeline *pipeline, const hg_step *step, hg_checks *checks,
+                                        uint64_t *busy_ns, hg_error *err);

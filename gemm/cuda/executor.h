@@ -16,10 +16,14 @@ typedef struct {
     size_t shared_bytes; /* the most dynamic shared memory that a block may ask for */
 } hg_cuda_card;
 
-/* A gather's bad index. The thread that turns `is_set` from 0 to 1 fills in the rest, and `wait` reports it. */
+/* What kernels have found, for `wait` to report. */
 typedef struct {
+    /* A gather's bad index. The thread that turns `is_set` from 0 to 1 fills in the other two. */
     unsigned is_set;
     int64_t step_number, index;
+    /* A checked GEMM's mismatch. The step is any that had one. */
+    unsigned has_doubt, has_wrong_sum;
+    int64_t mismatched_step;
 } hg_cuda_fault;
 
 /* Where a step is launched. The card is the calling thread's current one. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "gemm/check/record.h"
 #include "gemm/cuda/products/gemm.h"
 #include "gemm/cuda/queue.h"
 
@@ -103,6 +104,10 @@ hg_status hg_cuda_submit(hg_program *base, size_t first, size_t count, hg_error 
     const cuda_program *program = (const cuda_program *)base;
     hg_cuda_queue *queue = queue_of(program);
     HG_TRY(hg_cuda_select(base->queue->device, err));
+    hg_checks *checks = base->queue->device->checks;
+    HG_TRY(hg_checks_admit(checks, err));
+    for (size_t i = first; checks && i < first + count; i++)
+        if (program->gemms[i]) checks->steps++;
     HG_TRY(hg_cuda_check(hg_cuda_queue_start_timer(queue), "timing a program", err));
     if (count == program->count)
         HG_TRY(hg_cuda_check(cudaGraphLaunch(program->graph, queue->stream), "launching a program", err));

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "gemm/check/record.h"
 #include "gemm/cuda/meter.h"
 
 static cudaError_t start_queue(hg_cuda_queue *queue) {
@@ -89,19 +90,27 @@ cudaError_t hg_cuda_queue_stop_timer(hg_cuda_queue *queue) {
     return result;
 }
 
-/* Puts a kernel's report into words, while its step is still there. The stream must have stopped. */
-static void note_bad_index(hg_cuda_queue *queue) {
+static const hg_step *numbered_step(const hg_cuda_queue *queue, int64_t number) {
+    for (const hg_cuda_numbering *each = queue->numberings; each; each = each->next)
+        if (number >= each->first && number < each->first + each->count) return &each->steps[number - each->first];
+    return NULL;
+}
+
+/* Puts the kernels' reports into words, while their steps are still there. The stream must have stopped. A mismatch
+ * goes first, since a wrong sum can make a bad index. */
+static void note_reports(hg_cuda_queue *queue) {
     const hg_cuda_fault fault = *queue->fault;
     *queue->fault = (hg_cuda_fault){0};
-    if (!fault.is_set || queue->has_bad_index) return;
-    for (const hg_cuda_numbering *each = queue->numberings; each; each = each->next) {
-        if (fault.step_number < each->first || fault.step_number >= each->first + each->count) continue;
-        const hg_step *step = &each->steps[fault.step_number - each->first];
-        int64_t length = step->gather.lanes.length;
-        hg_error_set(&queue->bad_index, "%s: index %" PRId64 " is outside %" PRId64 " to %" PRId64, step->name,
-                     fault.index, -length, length - 1);
-        queue->has_bad_index = true;
+    if (fault.has_doubt || fault.has_wrong_sum) {
+        const hg_step *step = numbered_step(queue, fault.mismatched_step);
+        queue->reported = hg_checks_refuse(queue->base.device->checks, step ? step->name : "a GEMM",
+                                           fault.has_wrong_sum, &queue->report);
     }
+    const hg_step *step = fault.is_set ? numbered_step(queue, fault.step_number) : NULL;
+    if (!step || queue->reported != HG_OK) return;
+    const int64_t length = step->gather.lanes.length;
+    queue->reported = hg_fail(&queue->report, HG_INVALID, "%s: index %" PRId64 " is outside %" PRId64 " to %" PRId64,
+                              step->name, fault.index, -length, length - 1);
 }
 
 hg_status hg_cuda_wait(hg_queue *base, uint64_t *busy_ns, hg_error *err) {
@@ -116,11 +125,11 @@ hg_status hg_cuda_wait(hg_queue *base, uint64_t *busy_ns, hg_error *err) {
     queue->busy_ns = 0;
     HG_TRY(hg_cuda_check(result, "waiting for the card", err));
 
-    note_bad_index(queue);
-    if (!queue->has_bad_index) return HG_OK;
-    queue->has_bad_index = false;
-    *err = queue->bad_index;
-    return HG_INVALID;
+    note_reports(queue);
+    const hg_status status = queue->reported;
+    if (status != HG_OK) *err = queue->report;
+    queue->reported = HG_OK;
+    return status;
 }
 
 void hg_cuda_queue_number(hg_cuda_queue *queue, hg_cuda_numbering *numbering, const hg_step *steps, size_t count) {
@@ -130,7 +139,7 @@ void hg_cuda_queue_number(hg_cuda_queue *queue, hg_cuda_numbering *numbering, co
 }
 
 void hg_cuda_queue_forget(hg_cuda_queue *queue, hg_cuda_numbering *numbering) {
-    if (cudaStreamSynchronize(queue->stream) == cudaSuccess) note_bad_index(queue);
+    if (cudaStreamSynchronize(queue->stream) == cudaSuccess) note_reports(queue);
     for (hg_cuda_numbering **link = &queue->numberings; *link; link = &(*link)->next) {
         if (*link != numbering) continue;
         *link = numbering->next;

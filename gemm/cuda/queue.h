@@ -6,7 +6,7 @@
 
 enum { HG_CUDA_TIMERS = 8 };
 
-/* Numbers for some steps, by which a kernel can say which of them met a bad index. */
+/* Numbers for some steps, by which a kernel can say which of them met a bad index or a wrong sum. */
 typedef struct hg_cuda_numbering {
     struct hg_cuda_numbering *next;
     const hg_step *steps;
@@ -28,8 +28,8 @@ typedef struct {
     hg_cuda_fault *fault, *fault_on_card; /* one piece of mapped memory, by its two addresses */
     hg_cuda_numbering *numberings;
     int64_t next_number;
-    bool has_bad_index;
-    hg_error bad_index;
+    hg_status reported; /* what the next `wait` returns */
+    hg_error report;
 } hg_cuda_queue;
 
 /* The device's operations. */

@@ -36,19 +36,24 @@ bool hg_cuda_gemm_supports(const hg_step *step) {
     return gemm->packed || gemm->batch[0] * gemm->batch[1] <= MAX_COUNT;
 }
 
+static void plan_step(hg_cuda_plan *plan, const hg_cuda_device *device, const hg_step *step, bool is_cautious) {
+    hg_cuda_plan_gemm(plan, device, step, is_cautious);
+    if (device->base.checks) hg_cuda_plan_check(plan, step);
+}
+
 size_t hg_cuda_gemm_scratch_bytes(const hg_cuda_device *device, const hg_step *step) {
     hg_step unplaced = *step;
     unplaced.scratch = NULL;
     hg_cuda_plan first, cautious;
-    hg_cuda_plan_gemm(&first, device, &unplaced, false);
-    hg_cuda_plan_gemm(&cautious, device, &unplaced, true);
+    plan_step(&first, device, &unplaced, false);
+    plan_step(&cautious, device, &unplaced, true);
     return first.scratch_bytes > cautious.scratch_bytes ? first.scratch_bytes : cautious.scratch_bytes;
 }
 
 static hg_status prepare(hg_cuda_gemm *gemm, bool is_cautious, hg_error *err) {
     hg_blas_call_fini(&gemm->call);
     gemm->is_cautious = is_cautious;
-    hg_cuda_plan_gemm(&gemm->plan, gemm->device, gemm->step, is_cautious);
+    plan_step(&gemm->plan, gemm->device, gemm->step, is_cautious);
     if (gemm->plan.route != HG_CUDA_BY_LIBRARY) return HG_OK;
     return hg_blas_call_init(&gemm->call, gemm->device->blas, &gemm->plan.library, err);
 }
@@ -92,6 +97,7 @@ static hg_status launch_plan(const hg_cuda_gemm *gemm, const hg_cuda_target *tar
     for (int i = 0; i < plan->staging_count; i++)
         HG_TRY(hg_cuda_check(hg_cuda_stage(target, &plan->stagings[i]), "staging an operand", err));
     HG_TRY(multiply(gemm, target, workspace, err));
+    if (gemm->device->base.checks) HG_TRY(hg_cuda_check(hg_cuda_check_rows(target, &plan->check), "checking", err));
     if (!plan->needs_finishing) return HG_OK;
     return hg_cuda_check(hg_cuda_finish(target, &plan->finishing), "finishing", err);
 }

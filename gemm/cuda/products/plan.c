@@ -23,7 +23,7 @@ typedef struct {
     const hg_cuda_weights *weights; /* NULL when b comes at run time */
     hg_precision precision;         /* of the operands as they are multiplied */
     int64_t batch[2];
-    bool is_cautious;
+    bool is_cautious, is_checked;
     hg_operand a; /* a convolution's has a row to a pixel */
     hg_cuda_epilogue epilogue;
 } planner;
@@ -125,6 +125,9 @@ static void plan_blocks(planner *p) {
     p->plan->few_rows.rows = gemm->m;
     p->plan->few_rows.depth = hg_round_up(gemm->k, 8);
     p->plan->few_rows.epilogue = p->epilogue;
+    if (!p->is_checked) return;
+    p->plan->few_rows.epilogue = (hg_cuda_epilogue){.out = take_sums(p, HG_F32, 1)};
+    add_finishing(p, p->plan->few_rows.epilogue.out, 1, p->epilogue);
 }
 
 static void feed_tiles_rows(planner *p, hg_cuda_convolution *tiles) {
@@ -203,7 +206,7 @@ static void plan_tiles(planner *p) {
         feed_tiles_rows(p, tiles);
     choose_tile(p, tiles);
     tiles->epilogue = p->epilogue;
-    if (tiles->splits == 1) return;
+    if (tiles->splits == 1 && !p->is_checked) return;
     tiles->epilogue = (hg_cuda_epilogue){.out = take_sums(p, HG_F32, tiles->splits)};
     add_finishing(p, tiles->epilogue.out, tiles->splits, p->epilogue);
 }
@@ -281,7 +284,7 @@ static void plan_library(planner *p) {
     const bool is_quantised = hg_cuda_is_quantised(p->precision);
     if (is_quantised) library->k = library->a.pitch;
 
-    if (!library_writes_out(p, &library->out, &library->residual)) {
+    if (p->is_checked || !library_writes_out(p, &library->out, &library->residual)) {
         library->out_type = p->precision == HG_PRECISION_INT8 ? HG_I32 : HG_F32;
         const hg_operand sums = take_sums(p, library->out_type, 1);
         library->out = (hg_blas_matrix){sums.data, sums.strides[2], sums.strides[1]};
@@ -338,7 +341,8 @@ void hg_cuda_plan_gemm(hg_cuda_plan *plan, const hg_cuda_device *device, const h
                  .weights = weights,
                  .precision = weights ? weights->base.precision : step->precision,
                  .batch = {weights ? 1 : gemm->batch[0], weights ? 1 : gemm->batch[1]},
-                 .is_cautious = is_cautious};
+                 .is_cautious = is_cautious,
+                 .is_checked = device->base.checks != NULL};
     if (weights && hg_cuda_is_blocked(p.precision)) plan->blocks = &weights->blocks;
     if (hg_cuda_is_blocked(p.precision) || (!weights && hg_cuda_is_quantised(p.precision)))
         p.precision = hg_cuda_half_precision(&device->base);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/half.h"
+#include "gemm/check/threshold.h"
 #include "gemm/cuda/products/f64.h"
 
 /* The most products of 127 by 127 that an int32 can hold. */
@@ -12,7 +13,7 @@ enum { INT8_MAX_DEPTH = INT32_MAX / (HG_CUDA_INT8_RANGE * HG_CUDA_INT8_RANGE) };
 
 /* Offsets in bytes. The values come first. */
 typedef struct {
-    size_t scales, bias, half_bias, end;
+    size_t scales, bias, half_bias, checksums, end;
 } sections;
 
 static hg_precision precision_taken(const hg_device *device, const hg_weights *weights, hg_precision wanted) {
@@ -65,6 +66,9 @@ static sections lay_out(hg_cuda_weights *packed, const hg_device *device, const 
     at.bias = at.scales + hg_round_up(scale_bytes, HG_DEVICE_ALIGNMENT);
     at.half_bias = at.bias + hg_round_up(biases * (int64_t)sizeof(float), HG_DEVICE_ALIGNMENT);
     at.end = at.half_bias + biases * sizeof(uint16_t);
+    if (!device->checks) return at;
+    at.checksums = hg_round_up(at.end, HG_DEVICE_ALIGNMENT);
+    at.end = at.checksums + 2 * weights->groups * packed->row_pitch * sizeof(double);
     return at;
 }
 
@@ -144,6 +148,39 @@ static void encode_blocks(const hg_cuda_blocks *blocks, const float *row, int64_
     }
 }
 
+static float decode_fp8(uint8_t bits) {
+    const int exponent = bits >> 3 & 15, fraction = bits & 7;
+    return (bits & 0x80 ? -1.0f : 1.0f) * (exponent ? ldexpf(8 + fraction, exponent - 10) : ldexpf(fraction, -9));
+}
+
+/* As blocks.cu widens it, overflow included. */
+static float decode_block(const hg_cuda_blocks *blocks, const char *image, sections at, int64_t output, int64_t k) {
+    const hg_cuda_block_place place = hg_cuda_place_in_blocks(blocks, output, k);
+    const float scale = hg_bf16_widen(((const uint16_t *)(image + at.scales))[place.scale]);
+    const int code = (uint8_t)image[place.byte] >> place.shift & ((1 << blocks->bits) - 1);
+    const uint16_t half =
+        narrow(blocks->precision, fmaf(32768.0f + code, scale, -(32768.0f + (1 << (blocks->bits - 1))) * scale));
+    return blocks->precision == HG_PRECISION_F16 ? hg_f16_widen(half) : hg_bf16_widen(half);
+}
+
+/* A weight as the products see it. */
+static float decode(const hg_cuda_weights *packed, const char *image, sections at, int64_t output, int64_t k) {
+    const hg_precision precision = packed->base.precision;
+    const int64_t index = output * packed->row_pitch + k;
+    if (hg_cuda_is_blocked(precision)) return decode_block(&packed->blocks, image, at, output, k);
+    if (precision == HG_PRECISION_INT8) return (int8_t)image[index];
+    if (precision == HG_PRECISION_FP8) return decode_fp8(image[index]);
+    return weight_at(&(hg_weights){image, .type = hg_cuda_real_type(precision)}, index);
+}
+
+static void add_to_checksums(const hg_cuda_weights *packed, char *image, sections at, int64_t output) {
+    double *s = (double *)(image + at.checksums) + 2 * (output / packed->outputs) * packed->row_pitch;
+    for (int64_t k = 0; k < packed->row_pitch; k++) {
+        const double weight = decode(packed, image, at, output, k);
+        s[k] += weight, s[packed->row_pitch + k] += fabs(weight) + HG_LEAST_MAGNITUDE;
+    }
+}
+
 /* `image` and `row` start zeroed. */
 static void encode(const hg_cuda_weights *packed, const hg_weights *weights, sections at, char *image, float *row) {
     const hg_precision precision = packed->base.precision;
@@ -157,6 +194,7 @@ static void encode(const hg_cuda_weights *packed, const hg_weights *weights, sec
         else
             encode_reals(precision, row, packed->row_pitch,
                          image + output * packed->row_pitch * hg_cuda_element_bytes(precision));
+        if (at.checksums) add_to_checksums(packed, image, at, output);
         if (!weights->bias) continue;
         ((float *)(image + at.bias))[output] = weights->bias[output];
         ((uint16_t *)(image + at.half_bias))[output] =
@@ -200,6 +238,7 @@ hg_status hg_cuda_pack(hg_device *device, const hg_weights *weights, hg_precisio
         return status;
     }
     const char *memory = packed->values;
+    if (at.checksums) packed->checksums = (double *)(memory + at.checksums);
     packed->blocks.values = memory;
     packed->blocks.scales = memory + at.scales;
     if (hg_cuda_is_quantised(packed->base.precision)) packed->scales = (const float *)(memory + at.scales);

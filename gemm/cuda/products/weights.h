@@ -18,6 +18,7 @@ typedef struct {
     const float *bias;
     const void *half_bias; /* for cuBLASLt: f16 in that precision, and otherwise bf16 */
     hg_cuda_blocks blocks;
+    double *checksums; /* [group][s, t][row_pitch], on a device that has `checks`; quantised weights count in steps */
 } hg_cuda_weights;
 
 /* The device's operations. */

@@ -25,7 +25,7 @@ function(conformance_on_card name program module stalls isa)
 endfunction()
 
 # The host rounds as its CPU does. One without FMA cannot scale blocks as the core does.
-conformance_on_card(avx2 conformance helmgemm_fpga 60 avx2)
+conformance_on_card(avx2 conformance helmgemm_fpga 60 avx2 --verify)
 conformance_on_card(portable conformance helmgemm_fpga 0 portable --precision int8,bf16)
 
 add_library(helmgemm_fpga_vnni MODULE vnni.c)

@@ -2,12 +2,15 @@
 #include <dlfcn.h>
 #include <math.h>
 #include <pthread.h>
+#include <xrt/xrt_bo.h>
 
 #include "base/arena.h"
 #include "base/clock.h"
 #include "base/mix.h"
+#include "fpga/host/layer.h"
 #include "fpga/host/module.h"
 #include "fpga/sim/card.h"
+#include "gemm/check/record.h"
 #include "gemm/cpu/device.h"
 #include "gemm/reference.h"
 #include "tests/scratch.h"
@@ -25,6 +28,7 @@ typedef struct {
     hg_precision precision;
     float *a, *b;
     hg_device *device;
+    char flipped_bits; /* of the second byte of the weights in the card's memory */
     uint64_t busy_ns, host_ns;
     hg_status status;
     hg_error err;
@@ -95,6 +99,14 @@ static product on(bench *b, hg_device *device, product p) {
     return p;
 }
 
+static void flip_on_card(const hg_packed *packed, char bits) {
+    const hg_card_buffer *buffer = ((const hg_fpga_layer *)packed)->weights;
+    __typeof__(xrtBOSync) *send = dlsym(dlopen(BUILT "libhelmgemm_fpga.so", RTLD_NOW), "xrtBOSync");
+    buffer->host[1] ^= bits;
+    assert_int_equal(send(buffer->handle, XCL_BO_SYNC_BO_TO_DEVICE, buffer->bytes, 0), 0);
+    buffer->host[1] ^= bits;
+}
+
 /* Both devices take operands in host memory. */
 static void *run(void *context) {
     product *p = context;
@@ -104,6 +116,7 @@ static void *run(void *context) {
     hg_program *program = NULL;
     p->status = ops->pack(p->device, &p->weights, p->precision, &packed, &p->err);
     if (p->status != HG_OK) return NULL;
+    if (p->flipped_bits) flip_on_card(packed, p->flipped_bits);
     p->step.gemm.packed = packed, p->step.precision = packed->precision;
     p->step.scratch = aligned_alloc(256, hg_round_up(ops->scratch_bytes(p->device, &p->step) + 1, 256));
     p->status = ops->queue_create(p->device, &queue, &p->err);
@@ -137,6 +150,31 @@ static void expect_cpus_bits(bench *b, const product *on_card) {
 static void try_on_card(bench *b, product p) {
     p = ran(b, b->card, p);
     expect_cpus_bits(b, &p);
+}
+
+static void checks_catch_a_flipped_weight_and_pass_any_input(void **state) {
+    static const hg_precision precisions[] = {HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W4, HG_PRECISION_BF16};
+    static const float oddities[] = {NAN, INFINITY, 3e38f, 1e30f, 1e-40f};
+    bench *b = *state;
+    open_simulated(b, 0);
+    for (size_t i = 0; i <= HG_COUNT(precisions); i++) {
+        hg_checks checks = {0};
+        b->card->checks = &checks;
+        product p =
+            i < HG_COUNT(precisions) ? layer(b, precisions[i], 7, 20, 128) : convolution(b, HG_PRECISION_W8, 3, 5, 8);
+        for (size_t row = 0; row < HG_COUNT(oddities) && !p.weights.is_windowed; row++)
+            for (int64_t k = 0; k < p.step.gemm.k; k++) p.a[row * p.step.gemm.k + k] *= oddities[row];
+        const product sound = ran(b, b->card, p);
+        p.precision == HG_PRECISION_BF16 ? expect_ok(sound.status, &sound.err) : expect_cpus_bits(b, &sound);
+        p.flipped_bits = p.precision == HG_PRECISION_INT8 || p.weights.is_windowed ? 0x01 : (char)0x88;
+        for (int fault = 1; fault <= HG_OFFENCE_FAULTS; fault++) {
+            const product damaged = ran(b, b->card, p);
+            expect_error(damaged.status, HG_DEVICE, &damaged.err, "does not match its checksum");
+            assert_int_equal(hg_checks_excuse(b->card, &damaged.err), fault < HG_OFFENCE_FAULTS);
+        }
+        const product late = ran(b, b->card, sound);
+        expect_error(late.status, HG_DEVICE, &late.err, "too many wrong results");
+    }
 }
 
 /* Whole numbers that span each row's and column's steps lose nothing to rounding. */
@@ -302,6 +340,7 @@ int main(void) {
         TEST(steps_of_many_runs_give_the_cpus_bits),
         TEST(calibrated_layers_give_the_cpus_bits),
         TEST(odd_layers_give_the_cpus_bits),
+        TEST(checks_catch_a_flipped_weight_and_pass_any_input),
         TEST(threads_share_the_card),
         TEST(time_and_energy_are_counted_cycles),
         TEST(a_hung_kernel_takes_the_card_out_of_service),

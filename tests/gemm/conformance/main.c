@@ -7,12 +7,13 @@
 
 #include "base/clock.h"
 #include "fpga/host/module.h"
+#include "gemm/check/record.h"
 #include "gemm/cpu/device.h"
 #include "gemm/cpu/features.h"
 #include "tests/gemm/conformance/trial.h"
 
 static const char usage[] = "usage: conformance [--module FILE [--fpga FILE.xclbin|sim] | --isa NAME]\n"
-                            "                   [--size small|full] [--kind LIST]\n"
+                            "                   [--size small|full] [--kind LIST] [--verify]\n"
                             "                   [--precision LIST] [--seed N] [--case N] [--shard I/N] [--verbose]\n"
                             "Checks the CPU, or each device of a module. A LIST has commas, and names kinds\n"
                             "(transfer, program, gemm, depthwise, pool, attention, self_attention, norm, softmax,\n"
@@ -55,7 +56,7 @@ static const group groups[] = {
 
 typedef struct {
     const char *module, *xclbin, *isa, *kinds, *precisions;
-    bool is_small, is_verbose;
+    bool is_small, is_verbose, verifies;
     long seed, only_case, shard, shard_count;
 } options;
 
@@ -111,6 +112,9 @@ static bool is_offered(const hg_device *device, const group *g) {
 static void check_device(const options *o, hg_device *device, hg_device *twin, tally *total) {
     printf("%s: %s\n", device->name, device->description);
     long line = 0;
+    static hg_checks checks;
+    checks = (hg_checks){0};
+    if (o->verifies) device->is_host ? hg_cpu_set_checks(device, &checks) : (void)(device->checks = &checks);
     for (const group *g = groups; g < groups + HG_COUNT(groups); g++) {
         if (!is_offered(device, g) || (!is_listed(o->kinds, g->kind) && !is_listed(o->kinds, g->name))) continue;
         for (hg_precision p = 0; p < (g->has_precisions ? HG_PRECISION_COUNT : 1); p++) {
@@ -122,6 +126,9 @@ static void check_device(const options *o, hg_device *device, hg_device *twin, t
                 run_group(o, g, &blank, total);
         }
     }
+    if (!o->verifies) return;
+    printf("%d steps were checked: %d doubts, %d faults\n", (int)checks.steps, (int)checks.doubts, (int)checks.faults);
+    total->failed += !checks.steps || checks.doubts || checks.faults;
 }
 
 static hg_status check_module(const options *o, tally *total, hg_error *err) {
@@ -157,17 +164,10 @@ static hg_status check_cpu(const options *o, tally *total, hg_error *err) {
 }
 
 static bool parse_options(int count, char **words, options *o) {
-    static const struct option known[] = {{"module", 1, 0, 'm'},
-                                          {"isa", 1, 0, 'i'},
-                                          {"size", 1, 0, 'z'},
-                                          {"kind", 1, 0, 'k'},
-                                          {"precision", 1, 0, 'p'},
-                                          {"seed", 1, 0, 's'},
-                                          {"case", 1, 0, 'c'},
-                                          {"verbose", 0, 0, 'v'},
-                                          {"shard", 1, 0, 'h'},
-                                          {"fpga", 1, 0, 'f'},
-                                          {0}};
+    static const struct option known[] = {{"module", 1, 0, 'm'}, {"isa", 1, 0, 'i'},       {"size", 1, 0, 'z'},
+                                          {"kind", 1, 0, 'k'},   {"precision", 1, 0, 'p'}, {"seed", 1, 0, 's'},
+                                          {"case", 1, 0, 'c'},   {"verbose", 0, 0, 'v'},   {"verify", 0, 0, 'y'},
+                                          {"shard", 1, 0, 'h'},  {"fpga", 1, 0, 'f'},      {0}};
     char *rest;
     for (int letter; (letter = getopt_long(count, words, "", known, NULL)) != -1;) {
         switch (letter) {
@@ -178,6 +178,7 @@ static bool parse_options(int count, char **words, options *o) {
         case 'p': o->precisions = optarg; break;
         case 's': o->seed = strtol(optarg, NULL, 10); break;
         case 'c': o->only_case = strtol(optarg, NULL, 10); break;
+        case 'y': o->verifies = true; break;
         case 'v': o->is_verbose = true; break;
         case 'h':
             o->shard = strtol(optarg, &rest, 10);

@@ -11,7 +11,10 @@ foreach(capability 75 80 90)
     set_tests_properties(conformance_cuda_sm${capability} PROPERTIES
         TIMEOUT 600 ENVIRONMENT HELMGEMM_STANDIN_CAPABILITY=${capability})
 endforeach()
+add_test(NAME conformance_cuda_verified
+    COMMAND conformance --module $<TARGET_FILE:helmgemm_cuda_standin> --size small --kind gemm --verify)
 
 hg_cuda_test(cuda_products SOURCES products_test.c LINKS hg_gemm)
+target_include_directories(test_cuda_products SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 hg_test(cuda_device SOURCES device_test.c LINKS helmgemm_cuda_standin hg_base)
 hg_test(cuda_meter SOURCES meter_test.c ${CMAKE_SOURCE_DIR}/gemm/cuda/meter.c LINKS cuda_standin hg_base)

@@ -3,9 +3,11 @@
 #include <math.h>
 
 #include "base/arena.h"
+#include "gemm/check/record.h"
 #include "gemm/reference.h"
 #include "gemm/reference_parts.h"
 #include "tests/check.h"
+#include "tests/gemm/cuda/flip.h"
 #include "tests/support/module.h"
 
 typedef struct {
@@ -42,6 +44,7 @@ typedef struct {
     hg_step step;                /* in the host's memory */
     int64_t in_count, out_count; /* elements */
     int64_t images;
+    char flipped_bits; /* of the first weight's highest byte; the step must then be refused */
 } rig;
 
 static hg_operand draw(rig *r, hg_type type, int64_t count, int64_t row_stride) {
@@ -96,6 +99,8 @@ static hg_precision run_on_card(const rig *r, hg_precision precision) {
     hg_error err;
     hg_packed *packed;
     expect_ok(ops->pack(device, &r->weights, precision, &packed, &err), &err);
+    const int64_t weight_bytes = hg_cuda_element_bytes(packed->precision);
+    if (r->flipped_bits) flip_on_card(device, packed, weight_bytes - 1, r->flipped_bits);
     hg_step step = r->step;
     step.gemm.packed = packed;
     step.precision = packed->precision;
@@ -110,7 +115,8 @@ static hg_precision run_on_card(const rig *r, hg_precision precision) {
     expect_ok(ops->compile(r->queue, &step, 1, &program, &err), &err);
     expect_ok(ops->submit(program, 0, 1, &err), &err);
     expect_ok(ops->download(r->queue, r->step.out.data, step.out.data, r->out_count * item_bytes, &err), &err);
-    expect_ok(ops->wait(r->queue, &(uint64_t){0}, &err), &err);
+    const hg_status status = ops->wait(r->queue, &(uint64_t){0}, &err);
+    r->flipped_bits ? expect_error(status, HG_DEVICE, &err, "does not match its checksum") : expect_ok(status, &err);
     ops->program_destroy(program);
     if (step.scratch) ops->release(device, step.scratch, scratch_bytes);
     if (step.in[HG_GEMM_RESIDUAL].data) ops->release(device, step.in[HG_GEMM_RESIDUAL].data, r->out_count * item_bytes);
@@ -225,6 +231,35 @@ static int open_card(void **state) {
     return !r || !device || device->ops->queue_create(device, &r->queue, &err) != HG_OK;
 }
 
+/* Each layer meets a few of the precisions, and each precision every way to multiply. */
+static void checks_change_no_answer_and_catch_a_flipped_weight(void **state) {
+    rig *r = *state;
+    hg_device *device = r->queue->device;
+    for (size_t i = 0; i < HG_COUNT(layers); i++) {
+        describe(r, &layers[i], HG_F32);
+        for (int64_t at = 0; at < r->in_count; at += layers[i].channels) ((float *)r->step.in[HG_GEMM_A].data)[at] = 1;
+        *(float *)r->weights.data = 1;
+        for (hg_precision precision = i % 4; precision < HG_PRECISION_COUNT; precision += 4) {
+            if (!hg_device_has(device, precision)) continue;
+            run_on_card(r, precision);
+            const float *unchecked = r->step.out.data;
+            hg_checks checks = {0};
+            device->checks = &checks;
+            r->step.out = draw(r, HG_F32, r->out_count, r->step.gemm.n);
+            const hg_precision real = run_on_card(r, precision);
+            for (int64_t at = 0; at < r->out_count; at++)
+                assert_float_equal(((float *)r->step.out.data)[at], unchecked[at], real == HG_PRECISION_FP8 ? 1e-3 : 0);
+            r->flipped_bits = real == HG_PRECISION_INT8 || real == HG_PRECISION_W4 ? 0x01
+                              : real == HG_PRECISION_FP8                           ? 0
+                                                                                   : 0x20;
+            run_on_card(r, precision);
+            assert_true(checks.steps == 2 && checks.faults + checks.doubts == !!r->flipped_bits);
+            assert_true(checks.faults || real != HG_PRECISION_INT8);
+            device->checks = NULL, r->flipped_bits = 0;
+        }
+    }
+}
+
 static int close_card(void **state) {
     rig *r = *state;
     hg_device *device = r->queue->device;
@@ -240,6 +275,7 @@ int main(void) {
         cmocka_unit_test(wide_activations_give_the_reference),
         cmocka_unit_test(narrow_activations_give_the_reference),
         cmocka_unit_test(sums_that_could_overflow_int32_take_a_wider_precision),
+        cmocka_unit_test(checks_change_no_answer_and_catch_a_flipped_weight),
         cmocka_unit_test(rows_of_packed_weights_can_be_looked_up),
     };
     return cmocka_run_group_tests(tests, open_card, close_card);
