@@ -52,6 +52,11 @@ hg_status hg_devices_add_remotes(hg_devices *devices, const hg_remote_address *a
     return HG_OK;
 }
 
+void hg_devices_verify(hg_devices *devices) {
+    hg_cpu_set_checks(devices->list.devices[0], &devices->checks[0]);
+    for (size_t i = 1; i < devices->list.count; i++) devices->list.devices[i]->checks = &devices->checks[i];
+}
+
 void hg_devices_hurry(hg_devices *devices) {
     devices->simulator_deadline_ns = hg_now_ns() + SIMULATOR_GRACE_SECONDS * UINT64_C(1000000000);
 }

@@ -12,6 +12,7 @@
 #include "server/log.h"
 #include "server/registry/registry.h"
 #include "server/tenants/setup.h"
+#include "server/verification.h"
 #include "store/ledger.h"
 
 enum { LEDGER_LOCK_WAIT_MS = 2000, LEDGER_STALL_MS = 3000, LEDGER_MAX_HELD_ENTRIES = 20000 };
@@ -25,6 +26,7 @@ struct hg_service {
     hg_scheduler *scheduler;
     hg_planning *_Atomic planning; /* the meters' thread looks for it while the models load */
     hg_metrics *metrics;
+    hg_verification verification;
     hg_tenants *tenants;
     hg_gemm_office gemm;
     hg_service_reports reports;
@@ -62,6 +64,7 @@ static hg_status open_books(hg_service *service, const hg_service_options *optio
     HG_TRY(hg_ledger_open(&ledger, &service->ledger, err));
     service->tenants = options->tenants;
     HG_TRY(hg_tenants_open_books(service->tenants, service->ledger, options->ledger_path, service->metrics, err));
+    hg_verification_start(&service->verification, devices, service->ledger);
     HG_TRY(hg_meters_open(service->meters, service->ledger, take_closing, service, err));
     return hg_meters_start(service->meters, err);
 }
@@ -120,6 +123,7 @@ void hg_service_destroy(hg_service *service) {
     hg_registry_destroy(service->registry);
     hg_scheduler_destroy(service->scheduler);
     hg_meters_stop(service->meters);
+    hg_verification_stop(&service->verification);
     hg_ledger_close(service->ledger);
     hg_meters_destroy(service->meters);
     hg_planning_destroy(service->planning);
@@ -158,6 +162,8 @@ bool hg_service_may_demand(hg_service *service, const char *name) {
 
 hg_status hg_service_check_ready(hg_service *service, hg_error *err) { return hg_ledger_check(service->ledger, err); }
 
+const hg_verification *hg_service_verification(const hg_service *service) { return &service->verification; }
+
 static hg_status check_loaded(const hg_served_model *model, hg_error *err) {
     if (model->model) return HG_OK;
     return hg_fail(err, HG_BUSY, "%s %s: %s", model->name,
@@ -167,6 +173,7 @@ static hg_status check_loaded(const hg_served_model *model, hg_error *err) {
 hg_status hg_service_check_model_ready(hg_service *service, const hg_served_model *model, hg_error *err) {
     if (model->state != HG_MODEL_ON_DEMAND) HG_TRY(check_loaded(model, err));
     if (model->model) HG_TRY(hg_scheduler_check_ready(service->scheduler, hg_registry_lane(model), err));
+    HG_TRY(hg_verification_check_ready(&service->verification, err));
     return hg_service_check_ready(service, err);
 }
 

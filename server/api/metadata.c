@@ -4,6 +4,7 @@
 
 #include "base/wire/infer_reply.h"
 #include "server/api/support.h"
+#include "server/verification.h"
 
 enum { NOT_READY = 400 /* the protocol says "no" with a 4xx */ };
 
@@ -21,7 +22,8 @@ void hg_api_ready(hg_http_exchange *exchange) {
     hg_error err;
     if (hg_http_is_leaving(exchange))
         hg_http_send_error(exchange, NOT_READY, "the server is stopping");
-    else if (hg_service_check_ready(exchange->context, &err) == HG_OK)
+    else if (hg_service_check_ready(exchange->context, &err) == HG_OK &&
+             hg_verification_check_ready(hg_service_verification(exchange->context), &err) == HG_OK)
         send_constant(exchange, "{\"ready\":true}");
     else
         hg_http_send_error(exchange, NOT_READY, err.text);

@@ -71,6 +71,7 @@ hg_status hg_command_open_devices(hg_options *options, hg_devices *devices, hg_e
     for (size_t i = devices->list.count - options->remote_count; i < devices->list.count; i++)
         hg_log(HG_LOG_INFO, "%s's link: %s", devices->list.devices[i]->name,
                hg_remote_describe_link(devices->list.devices[i]).text);
+    if (options->verifies) hg_devices_verify(devices);
     return HG_OK;
 }
 

@@ -104,6 +104,8 @@ const hg_flag hg_models_flags[] = {
     {"--precision", "NAME", RUN_MODELS, set_precision, 0, "f32 (the default), tf32, f16, bf16, fp8, int8, w8 or w4"},
     {"--place", "PATTERN=DEVICE[:PRECISION]", RUN_MODELS, add_pin, 0,
      "for layers whose names match; the last wins; cpu+DEVICE splits them"},
+    {"--verify", NULL, RUN_MODELS | PLAN, STORED(verifies),
+     "check every GEMM's row sums, and compute a wrong one again"},
     {"--threads", "N", RUN_MODELS | PLAN | DEVICES, set_threads, 0, "default: the CPUs that this process may use"},
     {"--max-memory", "SIZE", RUN_MODELS | PLAN, set_max_memory, 0,
      "for weights and requests; default: 85% of the cgroup's or machine's"},

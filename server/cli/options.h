@@ -45,6 +45,7 @@ typedef struct {
     hg_remote_address *remotes;
     size_t remote_count;
     bool lends;
+    bool verifies;
     hg_memory_budget budget;
     hg_pin *pins;
     hg_network *gateways;

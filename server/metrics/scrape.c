@@ -7,6 +7,7 @@
 #include "server/gemm/office.h"
 #include "server/metrics/exposition.h"
 #include "server/remote/routes.h"
+#include "server/verification.h"
 
 typedef struct {
     const hg_served_model *served;
@@ -193,6 +194,7 @@ void hg_metrics_scrape(hg_http_exchange *exchange) {
     print_model_gauges(&text, models, count);
     print_plans(&text, models, count);
     hg_remote_expose(hg_service_gemm_office(service)->chooser.devices, &text);
+    hg_verification_print_metrics(hg_service_verification(service), &text);
     hg_gemm_office_expose(hg_service_gemm_office(service), &text);
     hg_metrics_print(hg_service_metrics(service), &text);
     hg_api_send_text(exchange, "text/plain; version=0.0.4; charset=utf-8", &text);

@@ -5,4 +5,5 @@ target_link_libraries(hg_test_service PUBLIC hg_server hg_test_support hg_test_c
 
 hg_test(server_scheduler SOURCES scheduler_test.c LINKS hg_test_service)
 hg_test(server_text SOURCES text_test.c LINKS hg_test_service)
+hg_test(server_verification SOURCES verification_test.c LINKS hg_test_service)
 hg_cuda_test(server_cuda_faults SOURCES cuda_test.c LINKS hg_test_service cuda_standin)

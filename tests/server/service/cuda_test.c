@@ -1,6 +1,8 @@
 /* Placing models on cards, copying them, and outliving the cards' faults, on the CUDA stand-in. */
 #include <unistd.h>
 
+#include "server/registry/registry.h"
+#include "tests/gemm/cuda/flip.h"
 #include "tests/gemm/cuda/standin/standin.h"
 #include "tests/server/http/client.h"
 #include "tests/server/service/text_rig.h"
@@ -70,6 +72,25 @@ static void a_fault_loses_no_request_even_if_the_file_is_gone(void **state) {
     expect_answer(rig_submit(self, "chain", row), "cpu-f32");
     expect_answer(rig_submit(self, "twin", row), "cpu-f32");
     assert_int_equal(standin_count().uploads, 0);
+    expect_logged(self, "cuda:0 is out of service");
+}
+
+static void wrong_sums_run_again_on_the_cpu_and_the_third_takes_the_card_out(void **state) {
+    rig *self = *state;
+    set_up_cards(self, NULL, NULL, NULL);
+    self->verifies = true;
+    rig_start(self, "chain.onnx");
+    hg_device *card = self->devices.list.devices[1];
+    const hg_engine *engine = hg_registry_lane(rig_model(self, NULL))->first.replicas[1].engine;
+    for (int fault = 0; fault < 3; fault++) {
+        expect_answer(rig_submit(self, "chain", row), "cuda:0-f32");
+        assert_int_equal(rig_count_logged(self, "out of service"), 0);
+        flip_on_card(card, hg_engine_packed(engine, HG_PHASE_PREFILL, 1), 3, 0x01);
+        expect_answer(rig_submit(self, "chain", row), "cpu-f32");
+        flip_on_card(card, hg_engine_packed(engine, HG_PHASE_PREFILL, 1), 3, 0x01);
+    }
+    expect_answer(rig_submit(self, "chain", row), "cpu-f32");
+    assert_int_equal(rig_count_logged(self, "cuda:0 gave a wrong result: second: "), 3);
     expect_logged(self, "cuda:0 is out of service");
 }
 
@@ -242,6 +263,7 @@ int main(void) {
         rig_test(with_no_flags_models_run_on_the_cards_and_spread_over_them),
         rig_test(with_no_driver_models_run_on_the_cpu),
         rig_test(a_fault_loses_no_request_even_if_the_file_is_gone),
+        rig_test(wrong_sums_run_again_on_the_cpu_and_the_third_takes_the_card_out),
         rig_test(a_mixed_plan_outlives_its_card_in_the_precisions_that_the_cpu_has),
         rig_test(with_no_room_for_a_standby_the_file_is_read_again),
         rig_test(layers_that_do_not_fit_move_to_the_cpu),

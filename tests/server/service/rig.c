@@ -67,6 +67,7 @@ hg_status rig_try_start(rig *self, const char *models, hg_error *err) {
 
     hg_cpu_options cpu = {.threads = 1, .budget = &self->budget};
     expect_ok(hg_devices_open(&self->devices, &cpu, getenv("HELMGEMM_CUDA_MODULE"), err), err);
+    if (self->verifies) hg_devices_verify(&self->devices);
     return hg_service_create(&options, &self->devices.list, &self->budget, &self->service, err);
 }
 

@@ -25,6 +25,7 @@ struct rig {
     hg_service_options options;
     hg_memory_budget budget;
     hg_devices devices;
+    bool verifies;
     hg_service *service;
     call calls[RIG_MAX_CALLS];
     size_t call_count;
