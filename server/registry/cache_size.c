@@ -30,10 +30,10 @@ static void allow_pages(hg_lane *lane, size_t pages) {
     lane->served.cache_tokens = hg_min(pages * HG_PAGE_TOKENS, lane->text->context_tokens);
 }
 
-static void log_size(hg_lane *lane) {
+static void log_size(hg_lane *lane, size_t former_tokens) {
     const size_t context_tokens = lane->text->context_tokens;
     const size_t bytes = lane->cache_pages * whole_page_bytes(lane, (size_t[HG_MAX_DEVICES]){0});
-    hg_log(lane->served.cache_tokens < context_tokens ? HG_LOG_WARNING : HG_LOG_INFO,
+    hg_log(lane->served.cache_tokens < former_tokens ? HG_LOG_WARNING : HG_LOG_INFO,
            "%s has a context of %zu tokens, and a cache for %zu in up to %.1f MiB", lane->served.name, context_tokens,
            lane->cache_pages * HG_PAGE_TOKENS, (double)bytes / (1 << 20));
 }
@@ -49,12 +49,12 @@ hg_status hg_lane_add_cache(hg_lane *lane, const hg_cache_room *alone, const hg_
     hg_replica *replica = hg_track_home(&lane->first);
     hg_task_setting setting = hg_lane_task_setting(lane, replica, room->max_sequences, room->budget);
     HG_TRY(hg_stepper_prepare(&replica->seats[0].stepper, lane->task, &setting, err));
-    log_size(lane);
+    log_size(lane, lane->text->context_tokens);
     return HG_OK;
 }
 
 void hg_lane_resize_cache(hg_lane *lane, const hg_cache_room *room) {
     const size_t former_tokens = lane->served.cache_tokens;
     allow_pages(lane, hg_min(hg_max(count_pages(lane, room), 1), lane->most_cache_pages));
-    if (lane->served.cache_tokens != former_tokens) log_size(lane);
+    if (lane->served.cache_tokens != former_tokens) log_size(lane, former_tokens);
 }

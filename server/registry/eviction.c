@@ -113,6 +113,7 @@ static void wait_for_memory(hg_registry *registry, const hg_entry *entry, size_t
     for (bool goes_on = true; goes_on;) {
         hg_residence_reap(registry);
         if (free_bytes(registry) < wanted_bytes) hg_scheduler_reclaim_memory(scheduler);
+        if (free_bytes(registry) < peak_bytes) hg_scheduler_trim(scheduler); /* busy models' batches can be smaller */
         const size_t left_bytes = free_bytes(registry);
         if (left_bytes >= wanted_bytes) return;
         const weights sum = add_up(registry, entry);

@@ -66,12 +66,12 @@ hg_status hg_load_locate(hg_load *load, hg_error *err) {
 static hg_status read_version(hg_load *load, size_t index, bool may_evict, hg_error *err) {
     const hg_registry_setting *setting = &load->registry->setting;
     hg_lane *lane = &load->versions.items[index]->lane;
-    for (bool has_reclaimed = false;; has_reclaimed = true) {
+    for (bool has_trimmed = false;; has_trimmed = true) {
         const hg_status status = hg_lane_read(lane, source_at(load, index)->config, setting->budget, err);
         if (status != HG_NO_MEMORY) return status;
         hg_lane_unload(lane);
-        if (!has_reclaimed)
-            hg_scheduler_reclaim_memory(setting->scheduler);
+        if (!has_trimmed)
+            hg_scheduler_trim(setting->scheduler);
         else if (!may_evict || !hg_eviction_evict_idle(load->registry, load->entry))
             return status;
     }

@@ -32,6 +32,13 @@ static void count_order(hg_entry *entry, hg_order_kind kind, int change) {
     if (kind == HG_ORDER_DEMAND) entry->demand_count += change;
 }
 
+/* An operator's orders do not wait for demands, of which there may be no end. The first may be under way. */
+static hg_model_order **place_for(hg_registry *registry, hg_order_kind kind) {
+    hg_model_order **link = registry->orders ? &registry->orders->next : &registry->orders;
+    while (*link && (kind == HG_ORDER_DEMAND || (*link)->kind != HG_ORDER_DEMAND)) link = &(*link)->next;
+    return link;
+}
+
 /* With the mutex. If not, the order has its status. */
 static bool enqueue(hg_registry *registry, hg_entry *entry, hg_model_order *order) {
     if (!entry) {
@@ -44,9 +51,9 @@ static bool enqueue(hg_registry *registry, hg_entry *entry, hg_model_order *orde
                                 entry->order_count, entry->name);
         return false;
     }
-    hg_model_order **end = &registry->orders;
-    while (*end) end = &(*end)->next;
-    *end = order;
+    hg_model_order **link = place_for(registry, order->kind);
+    order->next = *link;
+    *link = order;
     count_order(entry, order->kind, 1);
     pthread_cond_signal(&registry->has_work);
     return true;
@@ -65,7 +72,6 @@ static hg_status check_order(hg_registry *registry, hg_model_order *order) {
 
 void hg_registry_order(hg_registry *registry, hg_model_order *order) {
     order->served = NULL;
-    order->next = NULL;
     order->status =
         order->kind == HG_ORDER_REFRESH ? hg_listing_refresh(registry, &order->error) : check_order(registry, order);
     bool is_queued = false;

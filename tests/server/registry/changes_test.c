@@ -188,6 +188,30 @@ static void a_request_that_lacks_memory_has_an_idle_model_evicted(void **state) 
     test_wait_until(strcmp(listing(self).text, "a/1 b/1~ c/1~") == 0);
 }
 
+static sem_t loader_gate;
+
+static void hold_loader(hg_model_order *done) {
+    ((pending_order *)done)->is_done = true;
+    sem_wait(&loader_gate);
+}
+
+static void an_operator_does_not_wait_for_demands(void **state) {
+    static const char *const names[] = {"a", "b", "c", "d"};
+    rig *self = *state;
+    hg_error err;
+    for (size_t i = 0; i < HG_COUNT(names); i++) write_version(names[i], 1, 64, 1);
+    start_repository(self, HG_CONTROL_ON_DEMAND);
+    sem_init(&loader_gate, 0, 0);
+    pending_order orders[4] = {{.order = {HG_ORDER_LOAD, "a", .on_done = hold_loader}}};
+    hg_service_order(self->service, &orders[0].order);
+    test_wait_until(orders[0].is_done);
+    for (size_t i = 1; i < 4; i++) give_order(self, &orders[i], i < 3 ? HG_ORDER_DEMAND : HG_ORDER_LOAD, names[i]);
+    sem_post(&loader_gate);
+    for (size_t i = 0; i < 4; i++) expect_ok(finish_order(self, &orders[i], &err), &err);
+    rig_stop(self);
+    expect_rows("ledger.db", "SELECT model FROM events WHERE kind = 'load'", "a;b;d;c");
+}
+
 static void a_broken_model_is_tried_again_only_once_its_files_change(void **state) {
     rig *self = *state;
     hg_error err;
@@ -351,6 +375,7 @@ int main(void) {
         rig_test(what_can_never_fit_evicts_nothing),
         rig_test(a_load_that_requests_crowd_out_is_refused_only_for_now),
         rig_test(a_request_that_lacks_memory_has_an_idle_model_evicted),
+        rig_test(an_operator_does_not_wait_for_demands),
         rig_test(a_broken_model_is_tried_again_only_once_its_files_change),
         rig_test(an_unloaded_model_stays_so_until_it_is_loaded_by_order),
         rig_test(the_mode_says_what_loads_and_when),
