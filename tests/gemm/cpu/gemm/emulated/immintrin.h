@@ -24,6 +24,7 @@ typedef simde__mmask16 __mmask16;
 #define _mm512_cvtepu16_epi32 emulate_widen_unsigned
 #define _mm512_cvtepi8_epi32(x) emulate_widen_bytes(x, -1)
 #define _mm512_cvtepu8_epi32(x) emulate_widen_bytes(x, 0xff)
+#define _mm512_cvtepi32_ps(x) __builtin_convertvector((sixteen_integers)(x), __m512)
 #define _mm512_cvtne2ps_pbh emulate_narrow_bf16
 #define _mm512_cvtph_ps emulate_widen_f16
 #define _mm512_maskz_loadu_ps emulate_masked_load
