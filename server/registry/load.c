@@ -209,10 +209,9 @@ static void unload_new_versions(hg_load *load) {
         load->entry->versions.items[i]->is_being_replaced = false;
     for (size_t i = 0; i < load->versions.count; i++) {
         hg_version *version = load->versions.items[i];
-        if (!is_new(version) || !version->is_resident) continue;
-        hg_residence_remove(load->registry, version);
-        hg_residence_share_out(load->registry);
+        if (is_new(version) && version->is_resident) hg_residence_remove(load->registry, version);
     }
+    if (load->start_ns) hg_residence_share_out(load->registry);
 }
 
 void hg_load_discard(hg_load *load) {

@@ -14,7 +14,7 @@ typedef struct {
     hg_source_group sources;
     hg_versions versions; /* those that are loaded already, and whose files are untouched, among them */
     uint64_t stamp;       /* of all its files; 0 for a model from the command line */
-    uint64_t start_ns;
+    uint64_t start_ns;    /* of its placing; or 0 */
     hg_room room;
 } hg_load;
 

@@ -106,7 +106,7 @@ HG_MUST_CHECK hg_status hg_listing_show(hg_registry *registry, hg_entry *entry, 
 /* The rest is for the loader, or for before it starts. None is called with the mutex. */
 
 /* orders.c */
-void *hg_loader_run(void *registry);
+void *hg_loader_run(void *context); /* the registry */
 
 /* changes.c */
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "base/mix.h"
-#include "store/accounts/accounts.h"
+#include "store/accounts/books.h"
 #include "tests/check.h"
 
 enum { CPU, CARD, SIMULATED, METERS };
@@ -160,6 +160,30 @@ static void overlapping_requests_share_the_card_and_its_layers(void **state) {
     assert_int_equal(self->requests[1].final_count, 1);
 }
 
+static size_t count_deployments(const world *self) {
+    size_t count = 0;
+    for (const hg_deployment *each = self->accounts->deployments; each; each = each->next) count++;
+    return count;
+}
+
+static void a_retired_deployment_lasts_until_its_requests_are_settled(void **state) {
+    world *self = *state;
+    hg_run run;
+    begin(self, &run, 0, 1 << CARD);
+    run.end_ns = 1000 * MS;
+    charge(self, &run, 0, CARD, 1000 * MS, 0);
+    hg_accounts_end_run(self->accounts, &run);
+    hg_accounts_retire_deployment(self->accounts, self->deployments[0]);
+    hg_accounts_retire_deployment(self->accounts, self->deployments[1]);
+    pass_second(self, CARD, 370);
+    assert_int_equal(self->requests[0].energy_uj[CARD], 300 * JOULE);
+    assert_int_equal(count_deployments(self), DEPLOYMENTS - 1);
+    release(self, 0);
+    pass_second(self, CARD, 70);
+    assert_int_equal(self->requests[0].final_count, 1);
+    assert_int_equal(count_deployments(self), DEPLOYMENTS - 2);
+}
+
 static void a_long_run_holds_its_windows_open_and_has_each_ones_energy(void **state) {
     world *self = *state;
     hg_run run;
@@ -295,6 +319,7 @@ static void any_history_balances_to_the_microjoule(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         WORLD_TEST(overlapping_requests_share_the_card_and_its_layers),
+        WORLD_TEST(a_retired_deployment_lasts_until_its_requests_are_settled),
         WORLD_TEST(a_long_run_holds_its_windows_open_and_has_each_ones_energy),
         WORLD_TEST(a_run_that_hangs_does_not_stop_the_windows_for_good),
         WORLD_TEST(time_spent_waiting_for_a_core_is_not_charged),
