@@ -7,9 +7,10 @@ enum { OTHER_ROUNDINGS = 32 };
 
 static hg_threshold scale_by_sizes(double unit, int64_t depth, int64_t columns) {
     const double k = (double)depth, n = (double)columns;
-    /* The outputs' errors are independent, and grow as the root of the depth. On its way to either sum, no product
-     * passes more roundings than the depth and the columns together. */
-    return (hg_threshold){.doubtful = unit * (4 + 2 * sqrt(k / n)),
+    /* Errors grow as the root of the depth: those of x.s in full, and the outputs' less as they are more. MiniLM's
+     * outlier channels come to a quarter of this. On its way to either sum, no product passes more roundings than the
+     * depth and the columns together. */
+    return (hg_threshold){.doubtful = unit * (8 + sqrt(k) / 2 + 2 * sqrt(k / n)),
                           .wrong = expm1(unit * (2 * k + n + OTHER_ROUNDINGS))};
 }
 

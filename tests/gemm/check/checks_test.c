@@ -136,7 +136,8 @@ static double first_rows_threshold(const hg_step *step) {
             size += fabs(g->alpha * hg_reference_real(&step->in[HG_GEMM_A], k) *
                          hg_reference_real(weights, k * weights->strides[2] + column * weights->strides[3]));
     }
-    return (4 + 2 * sqrt((double)g->k / (double)g->n)) * size * (step->out.type == HG_F64 ? 0x1p-53 : 0x1p-24);
+    return (8 + sqrt((double)g->k) / 2 + 2 * sqrt((double)g->k / (double)g->n)) * size *
+           (step->out.type == HG_F64 ? 0x1p-53 : 0x1p-24);
 }
 
 /* The product's own rounding may hide a part of the threshold. */

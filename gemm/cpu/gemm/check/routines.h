@@ -14,11 +14,15 @@ static HG_INLINE vf load_line(const hg_sheet *sheet, int64_t line, int64_t row) 
     return vf_load_upto(sheet->lines + line * sheet->pitch + row, sheet->rows - row);
 }
 
+/* The first part holds all of x.s, so each sum is large, and what it rounds away is kept, as Kahan does. */
 static HG_INLINE vf add_parts(const hg_sheet *sheet, int64_t row, const bool is_whole) {
-    vf found = load_line(sheet, HG_SHEET_PARTS, row);
-    for (int64_t part = 1; part < sheet->parts; part++)
-        found = add_lanes(found, load_line(sheet, HG_SHEET_PARTS + part, row), is_whole);
-    return found;
+    vf found = load_line(sheet, HG_SHEET_PARTS, row), lost = vf_zero();
+    for (int64_t part = 1; part < sheet->parts; part++) {
+        const vf term = load_line(sheet, HG_SHEET_PARTS + part, row), sum = add_lanes(found, term, is_whole);
+        if (!is_whole) lost += term - (sum - found);
+        found = sum;
+    }
+    return is_whole ? found : found + lost;
 }
 
 static hg_row_verdict judge_wholes(const hg_sheet *sheet) {

@@ -14,6 +14,7 @@ typedef struct {
     hg_cpu cpu;
     hg_checks checks;
     hg_packed_layer *layer;
+    hg_moments moments;
     float *right; /* the unchecked output */
 } subject;
 
@@ -35,9 +36,13 @@ static trial_shape draw_shape(bench *b) {
 /* In f32 it goes by Winograd's method. */
 static const trial_shape dense_3x3 = {0, {1, {9, 6}, .kernel = {3, 3}, .pad_before = {1, 1}}, 1, 70, .channels = 19};
 
-/* After the operands are filled. */
+/* After the operands are filled. Some plain layers are calibrated, which gives them spreads. */
 static void open_subject(bench *b, subject *s) {
     hg_error err;
+    static float sizes[256];
+    floats_fill((floats){sizes, HG_COUNT(sizes)}, 0.5f, 1, b->seed);
+    s->moments = (hg_moments){s->t.shape.channels, 1, .sizes = sizes};
+    if (s->t.shape.rows && pick(b, 0, 2) == 0) s->t.weights.moments = &s->moments;
     s->cpu = pick(b, 0, 1) ? b->cpu : b->cramped;
     trial_run(&s->t, &s->cpu, b->kernel);
     s->right = memcpy(malloc(out_bytes(s)), s->t.out.data, out_bytes(s));
@@ -86,7 +91,7 @@ static double stated_threshold(const subject *s, bool is_lasting) {
     for (int64_t i = 0; i < s->t.weight_values.count; i++) size += fabsf(s->t.weight_values.data[i]);
     /* Winograd has four times the weights, and its transforms magnify a point's error on its way to an output. */
     if (s->layer->is_winograd) size *= 100;
-    return 1.25 * FLT_EPSILON / 2 * size * (is_lasting ? 2 * k + n + 32 : 4 + 2 * sqrt(k / n));
+    return 1.25 * FLT_EPSILON / 2 * size * (is_lasting ? 2 * k + n + 32 : 8 + sqrt(k) / 2 + 2 * sqrt(k / n));
 }
 
 /* A fault that was counted leaves no trace. One that was not has moved no row's sum by more than the threshold. */
