@@ -81,6 +81,15 @@ static uint64_t run_checked(subject *s) {
 
 static void expect_right_bits(const subject *s) { assert_memory_equal(s->t.out.data, s->right, out_bytes(s)); }
 
+/* Scalar loops need not add a pair of bf16 products in the instruction's order. */
+static void expect_recomputed(const subject *s, bool is_by_spare) {
+    if (!is_by_spare || s->layer->kernel->precision != HG_PRECISION_BF16 || s->layer->kernel->depth == 1) {
+        expect_right_bits(s);
+        return;
+    }
+    for (int64_t i = 0; i < s->t.out.count; i++) assert_true(fabsf(s->t.out.data[i] - s->right[i]) < 1e-5f);
+}
+
 /* The greatest of any row's, for inputs of at most 1. A quarter more allows for the rounding of the operands. */
 static double stated_threshold(const subject *s, bool is_lasting) {
     const double points = s->layer->is_winograd ? HG_PATCH_POINTS : 1;
@@ -97,7 +106,7 @@ static double stated_threshold(const subject *s, bool is_lasting) {
 /* A fault that was counted leaves no trace. One that was not has moved no row's sum by more than the threshold. */
 static void expect_caught_or_small(const subject *s, uint64_t faults, bool is_lasting) {
     if (faults || s->layer->base.precision == HG_PRECISION_INT8) {
-        expect_right_bits(s);
+        expect_recomputed(s, is_lasting);
         return;
     }
     const int64_t n = s->t.step.gemm.n;
@@ -293,7 +302,7 @@ static void a_kernel_that_stays_wrong_is_replaced_under_any_epilogue(void **stat
         shape.channels = shape.rows ? shape.channels : hg_min(shape.channels, 15);
         open_random(b, &s, shape);
         assert_int_equal(run_with_flip(&s, 30, true), 1);
-        expect_right_bits(&s);
+        expect_recomputed(&s, true);
         close_subject(&s);
     }
 }
