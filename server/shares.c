@@ -6,8 +6,14 @@
 
 enum {
     LAG_GRAINS = 2,
+    /* The clock moves at most so many times as fast as time is given out. Were it to leap, a party that had waited out
+     * another's long step would lose its due in the moment between two of its requests. */
+    CLOCK_PACE = 2,
     MAX_REMEMBERED_PARTIES = 1024, /* past this, even those in debt are forgotten once they are idle */
 };
+
+/* So that a double still counts small fractions of a nanosecond. */
+#define REWIND_AT_NS 1e12
 
 static void destroy_party(hg_party *party) {
     for (hg_request_flow *flow; (flow = party->flows); free(flow)) party->flows = flow->next;
@@ -125,9 +131,10 @@ hg_request_flow *hg_shares_next(const hg_shares *shares, const hg_request_flow *
     return NULL;
 }
 
-void hg_flow_charge(hg_request_flow *flow, size_t device, double cost_ns) {
+void hg_shares_charge(hg_shares *shares, hg_request_flow *flow, size_t device, double cost_ns) {
     flow->used_ns[device] += cost_ns;
     flow->party->used_ns[device] += cost_ns / flow->party->weight;
+    shares->clock_leeway_ns[device] += CLOCK_PACE * cost_ns / flow->party->weight;
 }
 
 /* False if it has no work. */
@@ -150,7 +157,12 @@ void hg_shares_advance(hg_shares *shares, size_t device, hg_flow_test *has_work,
         party->used_ns[device] = fmax(party->used_ns[device], floor_of(shares, *clock_ns, party->weight));
         if (advance_party(shares, party, device, has_work, context)) least_ns = fmin(least_ns, party->used_ns[device]);
     }
-    if (!isinf(least_ns)) *clock_ns = fmax(*clock_ns, least_ns);
+    if (isinf(least_ns)) return;
+    *clock_ns = fmax(*clock_ns, fmin(least_ns, *clock_ns + shares->clock_leeway_ns[device]));
+    shares->clock_leeway_ns[device] = 0;
+    if (*clock_ns < REWIND_AT_NS) return;
+    for (hg_party *party = shares->parties; party; party = party->next) party->used_ns[device] -= *clock_ns;
+    *clock_ns = 0;
 }
 
 /* How far `other` is ahead, in the time that `flow` could use before they were level. */

@@ -48,7 +48,7 @@ typedef struct {
     hg_party *parties;
     size_t party_count, hold_count;
     uint64_t idle_since_ns;
-    double clock_ns[HG_MAX_DEVICES];
+    double clock_ns[HG_MAX_DEVICES], clock_leeway_ns[HG_MAX_DEVICES]; /* and how far it may move next */
 } hg_shares;
 
 void hg_shares_fini(hg_shares *shares);
@@ -64,7 +64,7 @@ void hg_shares_forget_track(hg_shares *shares, const hg_track *track);
 /* Goes through the flows that are held, from NULL to NULL. */
 hg_request_flow *hg_shares_next(const hg_shares *shares, const hg_request_flow *flow);
 
-void hg_flow_charge(hg_request_flow *flow, size_t device, double cost_ns);
+void hg_shares_charge(hg_shares *shares, hg_request_flow *flow, size_t device, double cost_ns);
 
 typedef bool hg_flow_test(const hg_request_flow *flow, const void *context);
 

@@ -26,7 +26,7 @@ static void drop_flow(hg_worker *self, size_t index) {
 void hg_worker_settle(hg_worker *self) {
     for (size_t i = 0; i < self->requests.count; i++) {
         hg_request *request = self->requests.items[i];
-        hg_flow_charge(request->flow, self->device, request->cost_ns);
+        hg_shares_charge(&self->scheduler->shares, request->flow, self->device, request->cost_ns);
         request->cost_ns = 0;
     }
 }

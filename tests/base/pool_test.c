@@ -47,6 +47,42 @@ static void each_item_runs_once_on_a_thread_of_its_own(void **state) {
     }
 }
 
+typedef struct {
+    record counts;
+    hg_pool *pool;
+    atomic_bool is_wanted;
+    int pauses;
+} pausing;
+
+static void count_and_ask_to_pause(void *context, int64_t item, int thread) {
+    pausing *self = context;
+    count_item(&self->counts, item, thread);
+    if (item % 5 == 0) self->is_wanted = true;
+}
+
+static void run_another_job(void *context) {
+    pausing *self = context;
+    for (int thread = 0; thread < THREADS; thread++) assert_false(self->counts.is_in_use[thread]);
+    self->is_wanted = false;
+    self->pauses++;
+    record other = {0};
+    hg_pool_run(self->pool, 9, count_item, &other);
+    for (int item = 0; item < 9; item++) assert_int_equal(other.runs[item], 1);
+}
+
+static void a_job_pauses_for_another_and_loses_no_item(void **state) {
+    (void)state;
+    for (int threads = 1; threads <= THREADS; threads++) {
+        pausing self = {.pool = create(threads)};
+        const hg_pool_pauser pauser = {&self.is_wanted, run_another_job, &self};
+        hg_pool_set_pauser(self.pool, &pauser);
+        for (int job = 0; job < 20; job++) hg_pool_run(self.pool, MOST_ITEMS, count_and_ask_to_pause, &self);
+        for (int item = 0; item < MOST_ITEMS; item++) assert_int_equal(self.counts.runs[item], 20);
+        assert_true(self.pauses > 0);
+        hg_pool_destroy(self.pool);
+    }
+}
+
 /* Sees all arrive only if every thread has taken an item. */
 static void meet(void *context, int64_t item, int thread) {
     record *r = context;
@@ -127,6 +163,7 @@ static void absurd_counts_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_item_runs_once_on_a_thread_of_its_own),
+        cmocka_unit_test(a_job_pauses_for_another_and_loses_no_item),
         cmocka_unit_test(idle_workers_sleep_and_all_wake),
         cmocka_unit_test(a_worker_keeps_off_the_callers_cpu),
         cmocka_unit_test(zero_threads_follow_the_affinity_mask),

@@ -23,6 +23,7 @@ int rig_create(void **state) {
     rig *self = *state = calloc(1, sizeof *self);
     if (!self || scratch_create((void **)&self->folder) != 0) return -1;
     self->options = (hg_service_options){.limits = {.max_queue = 1000, .max_batch = 32}, .ledger_path = "ledger.db"};
+    self->threads = 1;
     self->budget.limit_bytes = 1 << 30;
     pthread_mutex_init(&self->log_mutex, NULL);
     sem_init(&self->gate, 0, 0);
@@ -65,7 +66,7 @@ hg_status rig_try_start(rig *self, const char *models, hg_error *err) {
     for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
         words[options.registry.sources.model_count++] = word;
 
-    hg_cpu_options cpu = {.threads = 1, .budget = &self->budget};
+    hg_cpu_options cpu = {.threads = self->threads, .budget = &self->budget};
     expect_ok(hg_devices_open(&self->devices, &cpu, getenv("HELMGEMM_CUDA_MODULE"), err), err);
     if (self->verifies) hg_devices_verify(&self->devices);
     return hg_service_create(&options, &self->devices.list, &self->budget, &self->service, err);
@@ -126,18 +127,20 @@ hg_status rig_try_submit(call *prepared, const char *model, hg_error *err) {
     return hg_service_submit(prepared->owner->service, served, &prepared->request, err);
 }
 
-static call *submit(call *prepared, const char *model) {
+call *call_submit(call *prepared, const char *model) {
     hg_error err;
     expect_ok(rig_try_submit(prepared, model, &err), &err);
     return prepared;
 }
 
-call *rig_submit(rig *self, const char *model, const char *input) { return submit(rig_prepare(self, input), model); }
+call *rig_submit(rig *self, const char *model, const char *input) {
+    return call_submit(rig_prepare(self, input), model);
+}
 
 call *rig_hold_worker(rig *self, const char *model) {
     call *holder = rig_prepare(self, "FP32[1,64]{1}");
     holder->holds_worker = true;
-    call_wait(submit(holder, model));
+    call_wait(call_submit(holder, model));
     return holder;
 }
 

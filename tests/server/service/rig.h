@@ -18,11 +18,13 @@ typedef struct {
     hg_tensor input;
     bool holds_worker; /* its callback does not return until rig_release */
     atomic_int computed_count, recorded_count;
+    _Atomic int64_t charged_uj;
 } call;
 
 struct rig {
     char *folder; /* also the working directory */
     hg_service_options options;
+    int threads; /* of the CPU */
     hg_memory_budget budget;
     hg_devices devices;
     bool verifies;
@@ -55,6 +57,7 @@ const hg_served_model *rig_model(rig *self, const char *name);
 /* `input` is a tensor as in tests/support/tensor_text.h. */
 call *rig_prepare(rig *self, const char *input);
 hg_status rig_try_submit(call *prepared, const char *model, hg_error *err);
+call *call_submit(call *prepared, const char *model);
 call *rig_submit(rig *self, const char *model, const char *input);
 /* Runs a row of 64, whose worker then stays busy, so that later ones queue. */
 call *rig_hold_worker(rig *self, const char *model);
