@@ -2,6 +2,7 @@
 option(HELMGEMM_TESTS "Build the tests and benchmarks" ON)
 option(HELMGEMM_WERROR "Treat warnings as errors" OFF)
 option(HELMGEMM_SANITIZE "Build with ASan and UBSan" OFF)
+option(HELMGEMM_SANITIZE_THREADS "Add tests under ThreadSanitizer; not with HELMGEMM_SANITIZE" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

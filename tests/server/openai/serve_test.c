@@ -143,6 +143,19 @@ static void a_hang_up_stops_the_work_and_leaves_a_row(void **state) {
     test_answer(ASK("completions", "'prompt':'a'"));
 }
 
+static void a_timeout_ends_the_work_with_503(void **state) {
+    test_program *program = start(state);
+    test_reply reply =
+        test_program_receive(program, post(program, "completions", "Helmgemm-Timeout: 0.05\r\n", ENDLESS));
+    assert_int_equal(reply.status, 503);
+    assert_non_null(test_header(&reply, "Retry-After"));
+    assert_non_null(strstr(reply.body, "{\"error\":{"));
+    assert_non_null(strstr(reply.body, "timeout of 0.05 s has expired"));
+    expect_row(program, &reply);
+    reply = test_program_receive(program, post(program, "completions", "Helmgemm-Timeout: 5s\r\n", ENDLESS));
+    assert_int_equal(reply.status, 400);
+}
+
 static void a_stream_outlives_the_signal_to_stop(void **state) {
     test_program *program = start(state);
     int socket = post(program, "completions", "", "'prompt':'a','ignore_eos':true,'max_tokens':500,'stream':true");
@@ -162,6 +175,7 @@ int main(void) {
         PROGRAM_TEST(a_random_model_keeps_to_a_format),
         PROGRAM_TEST(prompts_are_reused_only_under_one_key_and_salt),
         PROGRAM_TEST(a_hang_up_stops_the_work_and_leaves_a_row),
+        PROGRAM_TEST(a_timeout_ends_the_work_with_503),
         PROGRAM_TEST(a_stream_outlives_the_signal_to_stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

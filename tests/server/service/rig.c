@@ -100,8 +100,9 @@ const hg_served_model *rig_model(rig *self, const char *name) {
 
 static void note_computed(hg_request *request) {
     call *self = request->context;
-    self->computed_count++;
-    if (self->holds_worker) sem_wait(&self->owner->gate);
+    sem_t *gate = self->holds_worker ? &self->owner->gate : NULL;
+    self->computed_count++; /* after this the test may use the call again */
+    if (gate) sem_wait(gate);
 }
 
 static void note_recorded(hg_request *request) { ((call *)request->context)->recorded_count++; }

@@ -1,4 +1,5 @@
 /* Runs that pause for another tenant's, or end early. Each answer is compared with the one that it gets alone. */
+#include <dlfcn.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -251,6 +252,8 @@ static void a_crowd_that_comes_and_goes_changes_no_answer(void **state) {
 
 int main(void) {
     unsetenv("HELMGEMM_CUDA_MODULE");
+    /* Before a rig replaces stderr: the C++ runtime that comes with it keeps that stream until the program ends. */
+    dlopen(getenv("HELMGEMM_MEDIA_MODULE"), RTLD_LAZY);
     const struct CMUnitTest tests[] = {
         rig_test(tensors_pause_and_the_books_balance),
         rig_test(a_prefill_pauses_for_the_same_decoder_and_the_same_prompt),
