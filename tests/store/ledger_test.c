@@ -24,7 +24,7 @@ static void a_row_can_be_read_as_soon_as_its_caller_is_told(void **state) {
                 " tokens_out, energy_uj, energy_source, settled, batch_size, caller_id, started_us FROM requests",
                 "id|2023-11-14 22:13:20.999|default|bert|/route|200|cpu-f32|11|22|NULL|NULL|5000000000|rapl+nvml|1|3|"
                 "mine|1700000000999999");
-    expect_rows(self.path.text, "PRAGMA journal_mode; PRAGMA user_version", "wal;3");
+    expect_rows(self.path.text, "PRAGMA journal_mode; PRAGMA user_version", "wal;4");
     append_and_wait(&self, (hg_ledger_row){"text", .energy_uj = 70, .has_tokens = true, .tokens_in = 40,
                                            .tokens_out = 5, .tokens_cached = 32, .decode_uj = 60, .audio_us = 1500000});
     expect_rows(self.path.text,
