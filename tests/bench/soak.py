@@ -88,8 +88,8 @@ class Soak:
         self.outcomes = Counter[tuple[str, str]]()
         self.faults = Counter[str]()
         self.fill_repository()
-        flags = ["--listen", "127.0.0.1:0", "--db", folder / "ledger.db", "--threads", str(options.threads)]
-        flags += ["--model-repository", self.repository, "--follow-links", "--max-memory", MAX_MEMORY]
+        flags = ["--listen", "127.0.0.1:0", "--db", str(folder / "ledger.db"), "--threads", str(options.threads)]
+        flags += ["--model-repository", str(self.repository), "--follow-links", "--max-memory", MAX_MEMORY]
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 [options.build / "helmgemm", "serve", "--device", "cpu", *flags], stderr=log
