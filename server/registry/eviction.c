@@ -120,7 +120,7 @@ static void wait_for_memory(hg_registry *registry, const hg_entry *entry, size_t
         const uint64_t waited_ns = hg_now_ns() - start_ns;
         const bool fits = left_bytes >= peak_bytes,
                    may_ease = waited_ns < BRIEF_WAIT_NS && (sum.leaving_count || !hg_scheduler_is_idle(scheduler));
-        if (!may_ease && hg_eviction_evict_idle(registry, entry)) continue;
+        if (!fits && !may_ease && hg_eviction_evict_idle(registry, entry)) continue;
         goes_on = (may_ease || (!fits && sum.leaving_count && waited_ns < DRAIN_WAIT_NS)) && wait_a_little(registry);
     }
 }

@@ -32,6 +32,7 @@ HUNG_UP, CUT_OFF = "hung up", "cut off"
 @dataclass(frozen=True)
 class Level:
     resident_mb: float
+    anonymous_mb: float
     budget_bytes: int
     descriptors: int
     threads: int
@@ -194,7 +195,13 @@ class Soak:
         await asyncio.sleep(3)  # for the requests whose callers hung up, and for the meters' windows
         descriptors = len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
         budget_bytes = await self.metric("memory_used_bytes")
-        return Level(self.status("VmRSS") / 1000, budget_bytes, descriptors, self.status("Threads"))
+        return Level(
+            self.status("VmRSS") / 1000,
+            self.status("RssAnon") / 1000,
+            budget_bytes,
+            descriptors,
+            self.status("Threads"),
+        )
 
     async def run_phase(self, number: int, share: float) -> Level:
         for name in (*SPARES, *CYCLED, "swapped"):
@@ -208,11 +215,18 @@ class Soak:
         return await self.level()
 
     async def run(self, report: Report) -> None:
-        columns = ("after cycles", "resident MB", "the budget's bytes", "descriptors", "threads")
+        columns = ("after cycles", "resident MB", "of it anonymous", "the budget's bytes", "descriptors", "threads")
         table, levels = report.table("With every model unloaded", *columns), list[Level]()
         for number, share in enumerate(PHASES):
             levels.append(level := await self.run_phase(number, share))
-            figures = (self.cycle_count, round(level.resident_mb), level.budget_bytes, level.descriptors, level.threads)
+            figures = (
+                self.cycle_count,
+                round(level.resident_mb),
+                round(level.anonymous_mb),
+                level.budget_bytes,
+                level.descriptors,
+                level.threads,
+            )
             table.add(*map(str, figures))
         first, last = levels[0], levels[-1]
         report.require(last.resident_mb <= first.resident_mb + MAX_GROWTH_MB, "resident memory grows")
