@@ -3,6 +3,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "server/api/routes.h"
+#include "server/http/exchange.h"
 #include "tests/server/cli/shell.h"
 #include "tests/server/openai/replies.h"
 #include "tests/server/tenants/keys.h"
@@ -58,6 +60,8 @@ static void routes_take_their_own_kind_of_key_and_no_key_is_kept(void **state) {
         {"GET /v1/models", {401, 200, 200, 200}},
         {"GET /api/tenants", {401, 200, 200, 200}},
         {INFER, {401, 200, 403, 200}},
+        {"GET /v2/models/stats", {401, 403, 200, 200}},
+        {"POST /v2/repository/models/none/unload", {401, 403, 403, 404}},
         {"GET /metrics", {401, 403, 200, 200}},
         {"GET /", {401, 403, 200, 200}},
         {"GET /api/energy/events", {401, 403, 200, 200}},
@@ -70,7 +74,14 @@ static void routes_take_their_own_kind_of_key_and_no_key_is_kept(void **state) {
     expect_openai(COMPLETE(AS("key-of-nobody")), 401, "invalid_request_error", "invalid_api_key");
     assert_int_equal(test_program_query(program, "SELECT group_concat(tenant) = 'ada,boss' FROM requests"), 1);
     expect_reply(GET("/metrics", "authorization: bearer  " BOSS_KEY "\r\n"), 200,
-                 "helmgemm_refusals_total{tenant=\"(unknown)\",reason=\"missing_api_key\"} 8\n");
+                 "helmgemm_refusals_total{tenant=\"(unknown)\",reason=\"missing_api_key\"} 10\n");
+
+    for (const hg_http_route *route = hg_api_routes(); route->pattern; route++) {
+        char line[256];
+        snprintf(line, sizeof line, "%s %s", route->method ? route->method : "PUT", route->pattern);
+        const test_reply reply = test_program_ask(program, line, "", "");
+        if (reply.status != (strstr(line, "/health") ? 200 : 401)) fail_msg("%s, with no key: %s", line, reply.head);
+    }
 
     /* "me:key-of-boss" and ":key-of-ada" */
     static const char boss[] = "Authorization: Basic bWU6a2V5LW9mLWJvc3M=\r\n";
@@ -163,6 +174,27 @@ static void limits_hold_from_a_request_s_head_and_follow_the_file(void **state) 
     assert_int_equal(test_program_query(program, "SELECT count(*) FROM requests WHERE tenant = 'ada'"), 3);
 }
 
+/* Of Ada's request, which reaches the server between two of Bob's. */
+static int64_t batch_size_among_others(test_program *program, const char *headers) {
+    static const char body[] = "{\"inputs\":[{\"name\":\"x\",\"shape\":[1,1],\"datatype\":\"FP32\",\"data\":[1]}]}";
+    int sockets[3];
+    test_program_pause(program);
+    for (int i = 0; i < 3; i++)
+        test_send(sockets[i] = test_connect(program->port), INFER " HTTP/1.1\r\n%sContent-Length: %zu\r\n\r\n%s",
+                  i == 1 ? headers : AS(BOB_KEY), strlen(body), body);
+    test_program_resume(program);
+    for (int i = 0; i < 3; i++) assert_int_equal(test_program_receive(program, sockets[i]).status, 200);
+    return test_program_query(program, "SELECT batch_size FROM requests WHERE tenant = 'ada' ORDER BY id DESC");
+}
+
+static void a_request_can_stay_out_of_other_tenants_batches(void **state) {
+    test_program *program = start(state, ADA OTHERS);
+    for (int round = 0; round < 5; round++) {
+        test_wait_until(batch_size_among_others(program, AS(ADA_KEY) "Helmgemm-Share-Batches: yes\r\n") > 1);
+        assert_int_equal(batch_size_among_others(program, AS(ADA_KEY) "Helmgemm-Share-Batches: no\r\n"), 1);
+    }
+}
+
 static long long used_uj(test_program *program) {
     const json_t *used = test_at(test_answer(GET("/api/tenants", AS(ADA_KEY))), "tenants.0.quotas.0.used");
     return (long long)(json_number_value(used) * 1e6 + 0.5);
@@ -226,6 +258,7 @@ int main(void) {
         PROGRAM_TEST(routes_take_their_own_kind_of_key_and_no_key_is_kept),
         PROGRAM_TEST(a_tenant_learns_nothing_of_other_models_or_tenants),
         PROGRAM_TEST(limits_hold_from_a_request_s_head_and_follow_the_file),
+        PROGRAM_TEST(a_request_can_stay_out_of_other_tenants_batches),
         PROGRAM_TEST(a_joule_quota_is_the_ledger_s_and_survives_a_crash),
         PROGRAM_TEST(a_new_key_opens_the_server_that_has_its_line),
         PROGRAM_TEST(listening_beyond_loopback_takes_a_key_or_a_flag),
