@@ -16,7 +16,8 @@ typedef struct {
     const _Atomic uint64_t *deadline_ns;
 } hg_fpga_options;
 
-/* As hg_module_open_function. A process can load only one driver library, so its cards are all real or all not. */
+/* As hg_module_open_function. A process can load only one driver library, so its cards are all real or all not.
+ * They must be destroyed before it exits: XRT's own clean-up of an open kernel reads freed memory. */
 #define HG_FPGA_ENTRY "hg_fpga_open"
 typedef hg_status hg_fpga_open_function(const hg_fpga_options *options, hg_device **devices, size_t capacity,
                                         size_t *count, hg_error *err);

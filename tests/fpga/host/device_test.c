@@ -325,14 +325,6 @@ static void cards_are_found_in_sysfs_with_their_power(void **state) {
     assert_int_equal(scratch_remove((void **)&root), 0);
 }
 
-/* The card stays open, so the program passes only if it can still exit. */
-static void a_card_may_be_left_open(void **state) {
-    static hg_device *card;
-    hg_error err;
-    (void)state;
-    expect_ok(open_cards((hg_fpga_options){.xclbin = HG_FPGA_SIMULATED}, &card, &err), &err);
-}
-
 int main(void) {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
@@ -347,7 +339,6 @@ int main(void) {
         TEST(the_simulator_gives_up_at_its_deadline),
         TEST(lack_of_memory_leaves_nothing_held),
         TEST(cards_are_found_in_sysfs_with_their_power),
-        cmocka_unit_test(a_card_may_be_left_open),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
