@@ -1,7 +1,6 @@
 /* Where connections come in: the server's listeners, its certificate, and accepting within the limit. */
 #include <errno.h>
 #include <openssl/ssl.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "server/http/loop.h"
@@ -92,7 +91,7 @@ static hg_status open_door(hg_http_server *server, const char *address, hg_error
     door->server = server;
     door->has_tls = server->tls && !is_plain && !door->listener.is_unix;
     const char *scheme = door->has_tls ? "https://" : "http://";
-    snprintf(door->url, sizeof door->url, "%s%s", door->listener.is_unix ? "" : scheme, door->listener.address);
+    stpcpy(stpcpy(door->url, door->listener.is_unix ? "" : scheme), door->listener.address);
     door->acceptable = event_new(server->base, door->listener.socket, EV_READ | EV_PERSIST, on_acceptable, door);
     if (door->acceptable && event_add(door->acceptable, NULL) == 0) return HG_OK;
     return hg_fail(err, HG_NO_MEMORY, "out of memory for the event loop");
