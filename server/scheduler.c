@@ -17,18 +17,19 @@ void hg_scheduler_add_track(hg_scheduler *scheduler, hg_track *track) {
 
 hg_backlog hg_scheduler_backlog(hg_scheduler *scheduler, hg_lane *lane) {
     hg_backlog load = {0};
+    const size_t cache_pages = lane->cache_pages;
     pthread_mutex_lock(&scheduler->mutex);
     for (const hg_request_flow *flow = NULL; (flow = hg_shares_next(&scheduler->shares, flow));)
-        if (hg_flow_lane(flow) == lane) load.waiting_count += flow->waiting.count;
+        if (flow->key.track && flow->key.track->lane == lane) load.waiting_count += flow->waiting.count;
     for (const hg_track *track = &lane->first; track; track = track->next) {
         for (size_t i = 0; i < scheduler->devices->count * HG_SEATS; i++) {
             const hg_cache_load *cache = &track->replicas[i / HG_SEATS].seats[i % HG_SEATS].cache_load;
             load.waiting_count += cache->waiting_count;
             load.used_pages += cache->used_pages;
-            if (cache->used_pages) load.cache_pages += lane->cache_pages;
+            if (cache->used_pages) load.cache_pages += cache_pages;
         }
     }
-    load.cache_pages = hg_max(load.cache_pages, lane->cache_pages);
+    load.cache_pages = hg_max(load.cache_pages, cache_pages);
     load.running_count = hg_max((int64_t)lane->unfinished_count - (int64_t)load.waiting_count, 0);
     pthread_mutex_unlock(&scheduler->mutex);
     return load;

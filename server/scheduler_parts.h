@@ -69,8 +69,8 @@ static inline hg_request_kind hg_request_kind_of(const hg_request *request) {
                                                                                        : HG_REQUEST_TENSORS;
 }
 
-static inline hg_seat *hg_worker_seat(const hg_worker *worker, hg_track *track) {
-    return &track->replicas[worker->device].seats[worker->seat];
+static inline hg_seat *hg_worker_seat(const hg_worker *self, hg_track *track) {
+    return &track->replicas[self->device].seats[self->seat];
 }
 
 static inline hg_lane *hg_flow_lane(const hg_request_flow *flow) {
@@ -83,11 +83,11 @@ bool hg_scheduler_finds_live_card(const hg_scheduler *scheduler, const hg_track 
 /* For a lane whose workers are all busy. True if one more is now to build a copy of it. */
 bool hg_scheduler_want_copy(hg_scheduler *scheduler, hg_lane *lane);
 /* A lane that the worker is to copy to its card, or NULL. */
-hg_lane *hg_worker_find_copy(const hg_worker *worker);
-void hg_worker_build_copy(hg_worker *worker, hg_lane *lane);
-HG_MUST_CHECK hg_status hg_worker_ready_replica(hg_worker *worker, hg_track *track, hg_error *err);
+hg_lane *hg_worker_find_copy(const hg_worker *self);
+void hg_worker_build_copy(hg_worker *self, hg_lane *lane);
+HG_MUST_CHECK hg_status hg_worker_ready_replica(hg_worker *self, hg_track *track, hg_error *err);
 /* For a request whose turn has ended. True if its card failed it, and it has gone to the CPU's queue. */
-bool hg_worker_try_rerun(hg_worker *worker, hg_request *request);
+bool hg_worker_try_rerun(hg_worker *self, hg_request *request);
 
 /* admission.c: requests' ways in and out. */
 /* Makes a request that is in no queue wait, in the flow that now suits it. */
@@ -101,38 +101,38 @@ void hg_scheduler_hand_back(hg_scheduler *scheduler, hg_request_queue *ended);
 /* Fails a request that was cancelled. It needs no mutex. */
 void hg_request_abandon(hg_request *request);
 size_t hg_scheduler_count_waiting(const hg_scheduler *scheduler, const hg_lane *lane);
-void *hg_usher_run(void *scheduler);
+void *hg_usher_run(void *context);
 
 /* choice.c: who runs next. */
 /* Whether the worker may take the first request that waits in the flow. */
-bool hg_worker_may_take(const hg_worker *worker, const hg_request_flow *flow);
+bool hg_worker_may_take(const hg_worker *self, const hg_request_flow *flow);
 /* A flow that it may begin a turn for, or on the CPU one that has a turn already. NULL if there is none. */
-hg_request_flow *hg_worker_choose(const hg_worker *worker);
+hg_request_flow *hg_worker_choose(const hg_worker *self);
 /* The next flow after `last` that may join the worker's turn, or NULL. */
-hg_request_flow *hg_worker_find_company(const hg_worker *worker, const hg_request_flow *last);
+hg_request_flow *hg_worker_find_company(const hg_worker *self, const hg_request_flow *last);
 /* The worker that should have the CPU in place of this one, which has a turn. It may be the same. */
-hg_worker *hg_worker_find_successor(hg_worker *worker);
+hg_worker *hg_worker_find_successor(hg_worker *self);
 /* For a flow in which requests wait. The caller signals the worker, if there is one, best after unlocking. */
 hg_worker *hg_scheduler_claim_worker(hg_scheduler *scheduler, const hg_request_flow *flow);
 void hg_scheduler_wake_workers(hg_scheduler *scheduler);
 
 /* worker.c. Each kind of turn is called with the mutex and its first flow, and ends by hg_worker_end_requests. */
 void *hg_worker_run(void *worker);
-void hg_worker_add_flow(hg_worker *worker, hg_request_flow *flow);
-void hg_worker_run_batch(hg_worker *worker);
-void hg_worker_run_step(hg_worker *worker);
-void hg_worker_run_errand(hg_worker *worker);
+void hg_worker_add_flow(hg_worker *self, hg_request_flow *flow);
+void hg_worker_run_batch(hg_worker *self);
+void hg_worker_run_step(hg_worker *self);
+void hg_worker_run_errand(hg_worker *self);
 /* Without the mutex. Between these two the worker's bill is open, and on the CPU its steps may pause. */
-void hg_worker_begin_run(hg_worker *worker, hg_charger *charger, bool may_pause);
-void hg_worker_end_run(hg_worker *worker, const uint64_t busy_ns[HG_MAX_DEVICES], bool has_succeeded);
+void hg_worker_begin_run(hg_worker *self, hg_charger *charger, bool may_pause);
+void hg_worker_end_run(hg_worker *self, const uint64_t busy_ns[HG_MAX_DEVICES], bool has_succeeded);
 /* Charges the flows for the turn's requests. It comes before any of them leaves its flow. */
-void hg_worker_settle(hg_worker *worker);
+void hg_worker_settle(hg_worker *self);
 /* Gives each back to its route, or on to the CPU. It lets the mutex go meanwhile. */
-void hg_worker_end_requests(hg_worker *worker, hg_request_queue *ended);
+void hg_worker_end_requests(hg_worker *self, hg_request_queue *ended);
 /* Whether it shares the CPU with paused turns, whose memory will come free. */
-static inline bool hg_worker_has_paused_others(const hg_worker *worker) {
-    return worker->device == HG_CPU_DEVICE && worker->scheduler->cpu_turn_count > 1;
+static inline bool hg_worker_has_paused_others(const hg_worker *self) {
+    return self->device == HG_CPU_DEVICE && self->scheduler->cpu_turn_count > 1;
 }
 
 /* stepper.c. For a step that has begun to run, without the mutex: puts those that have work in it on the bill. */
-void hg_worker_bill_step(hg_worker *worker);
+void hg_worker_bill_step(hg_worker *self);
