@@ -74,7 +74,7 @@ class Suite:
     def busy_seconds(self) -> Counter[str]:
         """Of finished requests, by the meters' own accounts."""
         busy = Counter[str]()
-        query = "SELECT tenant, sum(busy_ns) FROM requests JOIN request_devices USING (id) GROUP BY 1"
+        query = "SELECT tenant, sum(busy_ns) FROM request_devices GROUP BY 1"
         for tenant, busy_ns in self.cluster.query(query):
             busy[tenant] += busy_ns
         return busy
