@@ -88,7 +88,7 @@ static void encode_block(stretch block, const float *row, uint8_t *restrict code
         for (int64_t i = 0; i < strip.count; i++) {
             const int code = (int)(values[i] * inverse + ((float)zero + 0.5f));
             const int clamped = code < least ? least : code > UINT8_MAX ? UINT8_MAX : code;
-            codes[strip.first + i] = (uint8_t)(least & (x[i] == 0) ? DEAD_CODE : clamped);
+            codes[strip.first + i] = (uint8_t)((least & (x[i] == 0)) ? DEAD_CODE : clamped);
         }
     }
 }

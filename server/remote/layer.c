@@ -32,6 +32,12 @@ static hg_status take_digests(hg_remote_layer *layer, hg_error *err) {
     return status;
 }
 
+static void destroy(hg_remote_layer *layer) {
+    hg_image_destroy(&layer->image);
+    free(layer->piece_digests);
+    free(layer);
+}
+
 hg_status hg_remote_layer_create(const hg_weights *weights, hg_precision precision, const char *device,
                                  hg_remote_layer **out, hg_error *err) {
     hg_remote_layer *layer = *out = malloc(sizeof *layer);
@@ -41,16 +47,14 @@ hg_status hg_remote_layer_create(const hg_weights *weights, hg_precision precisi
     if (status == HG_OK) status = take_digests(layer, err);
     layer->base.bytes = layer->image.layout.bytes;
     if (status == HG_OK) return HG_OK;
-    hg_remote_layer_destroy(layer, NULL);
+    destroy(layer);
     *out = NULL;
     return status;
 }
 
 void hg_remote_layer_destroy(hg_remote_layer *layer, hg_device *cpu) {
     if (layer->stand_in) cpu->ops->release_packed(cpu, layer->stand_in);
-    hg_image_destroy(&layer->image);
-    free(layer->piece_digests);
-    free(layer);
+    destroy(layer);
 }
 
 typedef struct {
@@ -146,9 +150,9 @@ hg_status hg_remote_layer_run_here(hg_remote_layer *layer, const hg_step *step, 
     hg_status status =
         layer->stand_in ? HG_OK : hg_image_pack(&layer->image, cpu_queue->device, budget, &layer->stand_in, err);
     moved.gemm.packed = layer->stand_in;
-    layer->stand_in_users += status == HG_OK;
+    layer->stand_in_users += moved.gemm.packed != NULL;
     pthread_mutex_unlock(&layer->lock);
-    HG_TRY(status);
+    if (!moved.gemm.packed) return status;
     moved.precision = moved.gemm.packed->precision;
     status = hg_hosted_run_alone(cpu_queue, &moved, 1, NULL, busy_ns, err);
     pthread_mutex_lock(&layer->lock);

@@ -137,12 +137,30 @@ static void the_far_side_passes_keys_and_limits_and_keeps_tenants_apart(void **s
     assert_int_equal(test_program_query(self->far, count, "bob"), 1);
 }
 
+static void a_near_side_that_verifies_uses_only_a_peer_that_does(void **state) {
+    pair *self = *state;
+    test_program_add_model(self->near, "m", small_model);
+    for (int verifies = 0; verifies < 2; verifies++) {
+        start_far(self, verifies ? "--verify" : NULL);
+        char remote[128];
+        snprintf(remote, sizeof remote, "--remote=%s,patience=60", self->url);
+        test_program_start(self->near, (const char *[]){"m.onnx", remote, "--place=*=remote:0:int8", "--verify", NULL});
+        const test_reply reply = infer(self, "x", "FP32[3,64]~1");
+        assert_int_equal(reply.status, 200);
+        assert_int_equal(far_calls(self, "run", 200), 2 * verifies);
+        assert_int_equal(strstr(test_program_log(self->near), "start it with --verify") == NULL, verifies);
+        stop(self->near);
+        stop(self->far);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PAIR_TEST(a_resnet_runs_far_and_its_joules_are_counted_once),
         PAIR_TEST(a_language_model_generates_with_its_layers_far_or_split),
         PAIR_TEST(a_peer_that_is_away_at_the_start_is_used_when_it_comes),
         PAIR_TEST(the_far_side_passes_keys_and_limits_and_keeps_tenants_apart),
+        PAIR_TEST(a_near_side_that_verifies_uses_only_a_peer_that_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
