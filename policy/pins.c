@@ -32,7 +32,8 @@ hg_status hg_pin_parse(const char *text, hg_pin *out, hg_error *err) {
     const char *device = equals + 1, *colon = strrchr(device, ':');
     out->has_precision = colon && !isdigit((unsigned char)colon[1]);
     size_t device_length = out->has_precision ? (size_t)(colon - device) : strlen(device);
-    if (device_length >= sizeof out->device) return hg_fail(err, HG_INVALID, "no device has so long a name");
+    const size_t room = strchr(device, '+') ? sizeof out->device : sizeof(hg_device){0}.name;
+    if (device_length >= room) return hg_fail(err, HG_INVALID, "no device has so long a name");
     memcpy(out->device, device, device_length);
     return out->has_precision ? hg_pins_parse_precision(colon + 1, &out->precision, err) : HG_OK;
 }

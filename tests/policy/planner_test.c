@@ -149,9 +149,27 @@ static void spilling_takes_the_last_layers_in_a_precision_that_the_cpu_has(void 
     hg_draft_fini(&draft);
 }
 
+static void a_team_has_the_cpu_and_loses_a_card_that_spills(void **state) {
+    (void)state;
+    rig self;
+    rig_init(&self, 3);
+    const hg_pin team = pin("*=cuda:0+cuda:1:f32"), stranger = pin("*=cpu+cuda:7");
+    hg_draft draft = draft_for(&self, (hg_pins){.pins = &team, .pin_count = 1});
+    expect_layers(&draft, "0-f32 0-f32 0-f32 0-f32");
+    assert_string_equal(hg_team_format(&self.list, draft.plan.helpers[0]).text, "cpu+cuda:0+cuda:1");
+    assert_memory_equal(draft.plan.id, "mixed-", 6);
+    hg_draft_spill(&draft, 1, 0);
+    assert_int_equal(hg_draft_devices(&draft), 5);
+    hg_draft_fini(&draft);
+    hg_error err;
+    expect_error(hg_pins_check(&(hg_pins){.pins = &stranger, .pin_count = 1}, &self.list, &err), HG_NOT_FOUND, &err,
+                 "no device 'cuda:7'");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pins_are_parsed),
+        cmocka_unit_test(a_team_has_the_cpu_and_loses_a_card_that_spills),
         cmocka_unit_test(with_no_flags_the_roomiest_card_that_has_the_precision_is_taken),
         cmocka_unit_test(the_last_matching_pin_wins_and_the_id_follows_the_placement),
         cmocka_unit_test(devices_and_precisions_that_are_not_there_are_refused),
