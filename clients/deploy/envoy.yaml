@@ -50,7 +50,10 @@ static_resources:
                             timeout: 0s
                             hash_policy:
                               - {header: {header_name: helmgemm-tenant}, terminal: true}
-                              - {header: {header_name: authorization}}
+                              # The key alone, however "Bearer" is spelled.
+                              - header:
+                                  header_name: authorization
+                                  regex_rewrite: {pattern: {regex: '^\S+ +'}, substitution: ""}
   clusters:
     - name: pinned
       lb_policy: MAGLEV
