@@ -77,17 +77,18 @@ static candidate choose(hg_registry *registry, const hg_entry *for_entry) {
     return best;
 }
 
-static bool evict(hg_registry *registry, hg_entry *victim, const char *for_whom) {
-    hg_error reason, err;
-    hg_error_set(&reason, "it was evicted to make room for %s, and loads on demand", for_whom);
-    if (hg_entry_unload(registry, victim, HG_MODEL_ON_DEMAND, reason.text, &err) != HG_OK) return false;
+/* The reason names no other model, since the victim's tenants read it. */
+static bool evict(hg_registry *registry, hg_entry *victim) {
+    static const char reason[] = "it was evicted to make room, and loads on demand";
+    hg_error err;
+    if (hg_entry_unload(registry, victim, HG_MODEL_ON_DEMAND, reason, &err) != HG_OK) return false;
     hg_residence_reap(registry);
     return true;
 }
 
 bool hg_eviction_evict_idle(hg_registry *registry, const hg_entry *for_entry) {
     const candidate victim = choose(registry, for_entry);
-    return victim.entry && !victim.is_busy && evict(registry, victim.entry, for_entry->name);
+    return victim.entry && !victim.is_busy && evict(registry, victim.entry);
 }
 
 static size_t free_bytes(const hg_registry *registry) {
@@ -127,7 +128,7 @@ static void wait_for_memory(hg_registry *registry, const hg_entry *entry, size_t
 
 void hg_eviction_make_room(hg_registry *registry, const hg_entry *entry, size_t extra_bytes, size_t peak_bytes) {
     while (hg_eviction_judge(registry, entry, extra_bytes) == HG_ROOM_TAKEN &&
-           evict(registry, choose(registry, entry).entry, entry->name))
+           evict(registry, choose(registry, entry).entry))
         continue;
     hg_residence_share_out(registry);
     wait_for_memory(registry, entry, peak_bytes);
@@ -135,7 +136,7 @@ void hg_eviction_make_room(hg_registry *registry, const hg_entry *entry, size_t 
 
 bool hg_eviction_evict_another(hg_registry *registry, const hg_entry *entry, size_t peak_bytes) {
     hg_entry *victim = choose(registry, entry).entry;
-    if (!victim || !evict(registry, victim, entry->name)) return false;
+    if (!victim || !evict(registry, victim)) return false;
     wait_for_memory(registry, entry, peak_bytes);
     return true;
 }
@@ -147,7 +148,7 @@ void hg_eviction_relieve(hg_registry *registry) {
     if (!victim.entry || victim.is_busy || sum.served_bytes <= registry->setting.budget->limit_bytes / 2) return;
     for (const hg_version *each = LIST_FIRST(&registry->residents); each; each = LIST_NEXT(each, link)) {
         if (!each->entry || each->used_ns <= victim.used_ns) continue;
-        evict(registry, victim.entry, "requests");
+        evict(registry, victim.entry);
         return;
     }
 }

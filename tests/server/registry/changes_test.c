@@ -140,6 +140,8 @@ static void idle_models_are_evicted_first_and_the_least_recently_used_of_those(v
     assert_int_equal(ask(self, "a"), 1);
     assert_int_equal(ask(self, "c"), 3);
     expect_listing(self, "a/1 b/1~ c/1");
+    /* A tenant of b may not know of c. */
+    assert_string_equal(rig_model(self, "b")->failure, "it was evicted to make room, and loads on demand");
     const hg_served_model *oldest = demand(self, "a");
     assert_int_equal(ask(self, "b"), 2);
     expect_listing(self, "a/1 b/1 c/1~");
