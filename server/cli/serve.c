@@ -42,7 +42,8 @@ static void *watch_signals(void *context) {
     return NULL;
 }
 
-/* Before any other thread, so that all inherit the mask. With nothing to reload, the server ends with its terminal. */
+/* Before any other thread, so that all inherit the mask. With nothing to reload, a server on a terminal ends with it.
+ */
 static hg_status start_watch(signal_watch *watch, const hg_options *options, hg_error *err) {
     signal(SIGPIPE, SIG_IGN); /* a closed log must not end the server */
     signal(SIGXFSZ, SIG_IGN); /* nor a ledger that reaches the file size limit */
@@ -50,7 +51,8 @@ static hg_status start_watch(signal_watch *watch, const hg_options *options, hg_
     sigemptyset(&watch->signals);
     sigaddset(&watch->signals, SIGINT);
     sigaddset(&watch->signals, SIGTERM);
-    if (options->tenants.config_path || options->http.certificate_path || options->http.access_log_path)
+    if (options->tenants.config_path || options->http.certificate_path || options->http.access_log_path ||
+        !isatty(STDERR_FILENO))
         sigaddset(&watch->signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &watch->signals, NULL);
     if (pthread_create(&watch->thread, NULL, watch_signals, watch) == 0) return HG_OK;

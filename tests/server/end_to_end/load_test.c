@@ -102,6 +102,7 @@ static void sigterm_answers_the_requests_that_have_come(void **state) {
     test_program_start(program, (const char *[]){"slow.onnx", NULL});
     int sockets[CROWD];
     send_crowd(program, "slow", input_x(program, 0, "FP32[50,1]~1"), sockets);
+    assert_int_equal(kill(program->pid, SIGHUP), 0); /* as systemd's reload does, though there is nothing to reload */
     assert_int_equal(kill(program->pid, SIGTERM), 0);
     test_program_resume(program);
     for (int i = 0; i < CROWD; i++) assert_int_equal(test_program_receive(program, sockets[i]).status, 200);
