@@ -20,10 +20,33 @@ static int check_limit(const hg_http_body *body, uint64_t more_bytes, hg_error *
     return 0;
 }
 
+static hg_memory_budget *budget_of(const hg_http_body *body) { return body->is_in_file ? body->disk : body->budget; }
+
+static atomic_size_t *held_bytes(const hg_http_body *body) {
+    return body->is_in_file ? &body->share->disk_bytes : &body->share->memory_bytes;
+}
+
+static void release(hg_http_body *body, size_t bytes) {
+    hg_memory_release(budget_of(body), bytes);
+    if (body->share) *held_bytes(body) -= bytes;
+}
+
+/* A tenant's other bodies may hold no more than stays free, so that its slow uploads leave the others about half. */
+static hg_status reserve(hg_http_body *body, size_t bytes, hg_error *err) {
+    hg_memory_budget *budget = budget_of(body);
+    HG_TRY(hg_memory_reserve(budget, bytes, err));
+    if (!body->share) return HG_OK;
+    const size_t other_bytes = atomic_fetch_add(held_bytes(body), bytes) - body->bytes;
+    if (!budget || other_bytes <= budget->limit_bytes - hg_memory_used_bytes(budget)) return HG_OK;
+    release(body, bytes);
+    return hg_fail(err, HG_NO_MEMORY, "this tenant's other bodies hold %zu bytes, which is more than would stay free",
+                   other_bytes);
+}
+
 static int charge(hg_http_body *body, size_t bytes, hg_error *err) {
-    if (hg_memory_reserve(body->budget, bytes, err) == HG_OK) return 0;
+    if (reserve(body, bytes, err) == HG_OK) return 0;
     if (body->make_room) body->make_room(body->context);
-    return hg_memory_reserve(body->budget, bytes, err) == HG_OK ? 0 : hg_context(err, 503, "the request's body");
+    return reserve(body, bytes, err) == HG_OK ? 0 : hg_context(err, 503, "the request's body");
 }
 
 static int grow(hg_http_body *body, size_t capacity_bytes, hg_error *err) {
@@ -36,8 +59,8 @@ static int grow(hg_http_body *body, size_t capacity_bytes, hg_error *err) {
 }
 
 static int append_to_file(hg_http_body *body, const char *data, size_t bytes, hg_error *err) {
-    if (hg_memory_reserve(body->disk, bytes, err) != HG_OK)
-        return hg_fail(err, 503, "the uploads under way are over their limit of %zu bytes in all",
+    if (reserve(body, bytes, err) != HG_OK)
+        return hg_fail(err, 503, "the uploads under way leave this one no room in their limit of %zu bytes in all",
                        body->disk->limit_bytes);
     body->bytes += bytes;
     for (size_t done = 0; done < bytes;) {
@@ -76,7 +99,7 @@ int hg_http_body_expect(hg_http_body *body, uint64_t bytes, hg_error *err) {
     }
     if (!refusal) refusal = charge(body, bytes, err);
     if (refusal) return refusal;
-    hg_memory_release(body->budget, bytes);
+    release(body, bytes);
     return grow(body, bytes, err);
 }
 
@@ -127,7 +150,7 @@ int hg_http_body_inflate(hg_http_body *body, hg_error *err) {
 }
 
 void hg_http_body_fini(hg_http_body *body) {
-    hg_memory_release(body->is_in_file ? body->disk : body->budget, body->bytes);
+    release(body, body->bytes);
     if (body->is_in_file) close(body->descriptor);
     body->is_in_file = false;
     free(body->block);

@@ -3,9 +3,15 @@
  * statuses, and success is zero. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "base/memory_budget.h"
+
+/* What one tenant's bodies hold. */
+typedef struct {
+    atomic_size_t memory_bytes, disk_bytes;
+} hg_http_share;
 
 /* Ready once the first group is set and the rest is zero. */
 typedef struct {
@@ -15,6 +21,7 @@ typedef struct {
     void *context;
     size_t aligned_offset;  /* the byte to put at a multiple of 16 */
     hg_memory_budget *disk; /* if not NULL, a large body goes to a file, which is charged to this */
+    hg_http_share *share;   /* may be NULL */
 
     char *block, *data;
     bool is_in_file;

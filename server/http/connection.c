@@ -37,7 +37,9 @@ static void restart_timer(hg_http_connection *connection, uint32_t ms) {
 
 static void note_progress(hg_http_connection *connection, size_t bytes) {
     connection->paced_bytes += bytes;
-    if (connection->paced_bytes >= PACE_BYTES) restart_timer(connection, options_of(connection)->stall_timeout_ms);
+    if (connection->paced_bytes < PACE_BYTES) return;
+    connection->waiting_since_ns = hg_now_ns();
+    restart_timer(connection, options_of(connection)->stall_timeout_ms);
 }
 
 static void release_call(hg_http_connection *connection) {
@@ -362,6 +364,7 @@ void hg_http_connection_reply(hg_http_exchange *exchange) {
     hg_http_call *call = (hg_http_call *)exchange;
     hg_http_connection *connection = call->connection;
     connection->phase = HG_HTTP_SENDING;
+    connection->waiting_since_ns = hg_now_ns();
     if (connection->transport.socket < 0) {
         hg_http_connection_close(connection);
         return;

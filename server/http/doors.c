@@ -8,15 +8,18 @@
 enum { ACCEPTS_PER_TURN = 64, ACCEPT_RETRY_MS = 20, EVICTABLE_AFTER_NS = 1000000000 };
 
 /* It waits for a request's head, or for the end of one that is refused. */
-static bool is_evictable(const hg_http_connection *connection) {
+static bool is_idle(const hg_http_connection *connection) {
     const hg_http_reader *reader = connection->call ? &connection->call->reader : NULL;
     if (connection->phase == HG_HTTP_LINGERING) return true;
     return connection->phase == HG_HTTP_RECEIVING &&
            (!reader || reader->progress == HG_HTTP_READING_HEAD || reader->turn_away);
 }
 
+/* It waits for its client to send or to read. */
+static bool awaits_client(const hg_http_connection *connection) { return connection->phase != HG_HTTP_HANDLING; }
+
 /* Closes the connection that has waited longest, if that is long enough to be no race. */
-static bool evict_connection(hg_http_server *server) {
+static bool evict_connection(hg_http_server *server, bool (*is_evictable)(const hg_http_connection *)) {
     hg_http_connection *oldest = NULL, *each;
     uint64_t oldest_ns = hg_now_ns() - EVICTABLE_AFTER_NS;
     LIST_FOREACH(each, &server->connections, link) {
@@ -59,7 +62,7 @@ static void on_acceptable(evutil_socket_t listener, short what, void *context) {
     hg_http_server *server = door->server;
     const size_t count_before = server->connection_count;
     if (accept_connections(door, ACCEPTS_PER_TURN) == EAGAIN || server->connection_count > count_before) return;
-    if (evict_connection(server)) return;
+    if (evict_connection(server, is_idle) || evict_connection(server, awaits_client)) return;
     /* Out of connections or descriptors: newcomers wait in the kernel's backlog, and the loop does not spin. */
     event_del(door->acceptable);
     hg_http_set_timer(server->accept_timer, ACCEPT_RETRY_MS);

@@ -81,7 +81,7 @@ struct hg_http_connection {
     struct event *readable, *writable, *timer, *probe_timer;
     hg_http_phase phase;
     hg_http_call *call;        /* NULL between requests */
-    uint64_t waiting_since_ns; /* for a request's head */
+    uint64_t waiting_since_ns; /* for a request's head, or for a body or a reply to move on */
     size_t paced_bytes;        /* moved since the timer was last set */
     bool has_input_ended, is_probed;
     size_t input_start, input_end;
@@ -99,6 +99,7 @@ typedef struct {
 struct hg_http_server {
     hg_http_site site;
     hg_memory_budget disk;
+    hg_http_share shares[HG_HTTP_SHARES];
     hg_http_door doors[HG_HTTP_MAX_LISTENERS];
     size_t door_count;
     pthread_mutex_t tls_lock; /* over the next, which a reload replaces */

@@ -5,9 +5,16 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/mix.h"
 #include "server/http/router.h"
 
-enum { TLS_HANDSHAKE = 0x16, MAX_SKIPPED_BYTES = 64 << 10 };
+enum { TLS_HANDSHAKE = 0x16, MAX_SKIPPED_BYTES = 64 << 10, MAX_UNUSED_BODY_BYTES = 4 << 10 };
+
+uint64_t hg_http_hash_tenant(const char *name) {
+    uint64_t hash = 0;
+    while (name && *name) hash = hg_mix_bits(hash + (unsigned char)*name++);
+    return hash;
+}
 
 bool hg_http_parse_size(const char *text, size_t *out) {
     errno = 0;
@@ -74,6 +81,22 @@ static int on_head_text_end(llhttp_t *parser) {
 
 static bool is_word(const char *value, const char *word) { return value && strcasecmp(value, word) == 0; }
 
+static void limit_body(hg_http_reader *reader) {
+    const hg_http_exchange *exchange = &reader->exchange;
+    const hg_http_route *route = exchange->route;
+    hg_http_body *body = &reader->body;
+    body->make_room = route->make_room;
+    if (route->takes_uploads && !reader->is_compressed) {
+        body->disk = reader->site->disk;
+        body->limit_bytes = reader->site->options.max_upload_bytes;
+    }
+    /* Such a route has no use for one, and may take no key. */
+    if (is_word(route->method, "GET")) body->limit_bytes = MAX_UNUSED_BODY_BYTES;
+    if (exchange->max_body_bytes && exchange->max_body_bytes < body->limit_bytes)
+        body->limit_bytes = exchange->max_body_bytes;
+    if (exchange->tenant) body->share = &reader->site->shares[hg_http_hash_tenant(exchange->tenant) % HG_HTTP_SHARES];
+}
+
 static int prepare_body(hg_http_reader *reader, hg_error *err) {
     const hg_http_exchange *exchange = &reader->exchange;
     const char *transfer = hg_http_header(exchange, "Transfer-Encoding");
@@ -90,13 +113,7 @@ static int prepare_body(hg_http_reader *reader, hg_error *err) {
 
     const char *offset = exchange->route->aligned_at ? hg_http_header(exchange, exchange->route->aligned_at) : NULL;
     if (offset) hg_http_parse_size(offset, &reader->body.aligned_offset); /* the route judges a bad one */
-    reader->body.make_room = exchange->route->make_room;
-    if (exchange->route->takes_uploads && !reader->is_compressed) {
-        reader->body.disk = reader->site->disk;
-        reader->body.limit_bytes = reader->site->options.max_upload_bytes;
-    }
-    if (exchange->max_body_bytes && exchange->max_body_bytes < reader->body.limit_bytes)
-        reader->body.limit_bytes = exchange->max_body_bytes;
+    limit_body(reader);
     return reader->parser.content_length ? hg_http_body_expect(&reader->body, reader->parser.content_length, err) : 0;
 }
 

@@ -6,12 +6,15 @@
 #include "server/http/body.h"
 #include "server/http/exchange.h"
 
+enum { HG_HTTP_SHARES = 4096 };
+
 /* What all of a server's requests share. */
 typedef struct {
     hg_http_options options;
     const hg_http_route *routes;
     void *context;
     hg_memory_budget *disk; /* for the files that hold uploads */
+    hg_http_share *shares;  /* by the hash of a tenant's name, so that two may rarely have one between them */
 } hg_http_site;
 
 typedef enum {
@@ -37,6 +40,9 @@ typedef struct {
     size_t head_bytes;
     size_t framing_bytes; /* read since the start, or the last byte of the body */
 } hg_http_reader;
+
+/* NULL is a name too. */
+uint64_t hg_http_hash_tenant(const char *name);
 
 HG_MUST_CHECK hg_status hg_http_reader_init(hg_http_reader *reader, const hg_http_site *site, hg_error *err);
 void hg_http_reader_fini(hg_http_reader *reader);

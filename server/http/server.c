@@ -160,6 +160,7 @@ hg_status hg_http_create(const hg_http_options *options, hg_http_server **out, h
     server->disk.limit_bytes =
         hg_min(options->max_upload_bytes, INT64_MAX / LARGEST_UPLOADS_AT_ONCE) * LARGEST_UPLOADS_AT_ONCE;
     server->site.disk = &server->disk;
+    server->site.shares = server->shares;
     pthread_mutex_init(&server->tls_lock, NULL);
     pthread_mutex_init(&server->for_loop.lock, NULL);
     STAILQ_INIT(&server->for_loop.calls);

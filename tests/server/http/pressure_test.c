@@ -103,16 +103,63 @@ static void bodies_are_charged_as_they_arrive(void **state) {
     expect_closed(last);
 }
 
-static void at_the_connection_limit_a_newcomer_replaces_an_idler(void **state) {
+static void at_the_connection_limit_newcomers_replace_idle_and_slow_clients(void **state) {
     test_site *site = *state;
-    site->options.max_connections = 2;
-    int busy = connect_and_hold(site), idler = test_site_connect(site), newcomer = test_site_connect(site);
-    expect_reply(test_site_ask(site, newcomer, WORDS), 200, "a|b");
+    site->options.max_connections = 4;
+    site->options.stall_timeout_ms = 600000;
+    const int busy = connect_and_hold(site), idler = test_site_connect(site);
+    const int sender = test_site_connect(site), reader = test_site_connect(site);
+    test_send(sender, ECHO "Content-Length: 10\r\n\r\nfirst");
+    test_send(reader, "GET /zeros/500000000 HTTP/1.1\r\n\r\n");
+    test_receive_head(&site->arena, reader);
+    int newcomers[3];
+    for (size_t i = 0; i < HG_COUNT(newcomers); i++)
+        test_send(newcomers[i] = test_site_connect(site), "GET /busy HTTP/1.1\r\n\r\n");
+    test_wait_until(site->posted_count == HG_COUNT(newcomers));
+    site->frees_workers = true;
     expect_closed(idler);
+    expect_closed(sender);
+    assert_int_equal(site->releases, 1);
     test_site_release(site);
     expect_reply(test_receive(&site->arena, busy), 200, "released");
+    for (size_t i = 0; i < HG_COUNT(newcomers); i++) close(newcomers[i]);
     close(busy);
-    close(newcomer);
+    close(reader);
+}
+
+static hg_http_task *admit_by_header(hg_http_exchange *exchange) {
+    exchange->tenant = hg_http_header(exchange, "Tenant");
+    return NULL;
+}
+
+static void one_tenant_s_slow_bodies_leave_memory_for_another(void **state) {
+#define BODY_OF(tenant) ECHO "Tenant: " tenant "\r\nContent-Length: 301\r\n\r\n%300d"
+    static const hg_http_gate gate = {.admit = admit_by_header};
+    test_site *site = *state;
+    site->options.gate = &gate;
+    site->budget.limit_bytes = 1000;
+    int sockets[4];
+    for (size_t i = 0; i < HG_COUNT(sockets); i++) sockets[i] = test_site_connect(site);
+    for (size_t i = 0; i < 2; i++) test_send(sockets[i], BODY_OF("heavy"), 0);
+    test_wait_until(hg_memory_used_bytes(&site->budget) == 600);
+    test_send(sockets[2], BODY_OF("heavy") "1", 0);
+    expect_reply(test_receive(&site->arena, sockets[2]), 503, "other bodies hold 600 bytes");
+    test_send(sockets[3], BODY_OF("light") "2", 0);
+    expect_reply(test_receive(&site->arena, sockets[3]), 200, "02");
+
+    test_reset(sockets[0]);
+    test_wait_until(hg_memory_used_bytes(&site->budget) == 300);
+    test_send(sockets[3], BODY_OF("heavy") "3", 0);
+    expect_reply(test_receive(&site->arena, sockets[3]), 200, "03");
+    for (size_t i = 1; i < HG_COUNT(sockets); i++) close(sockets[i]);
+}
+
+static void a_route_that_only_reads_takes_no_large_body(void **state) {
+    test_site *site = *state;
+    const int socket = test_site_connect(site);
+    expect_reply(test_site_ask(site, socket, "GET /words/a/b HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}"), 200, "a|b");
+    expect_reply(test_site_ask(site, socket, "GET /ready HTTP/1.1\r\nContent-Length: 4097\r\n\r\n"), 413, "4096");
+    expect_closed(socket);
 }
 
 static void connections_wait_out_a_lack_of_descriptors(void **state) {
@@ -219,7 +266,9 @@ int main(void) {
         SITE_TEST(a_handler_learns_that_its_caller_left),
         SITE_TEST(a_caller_that_only_stops_sending_gets_its_reply),
         SITE_TEST(bodies_are_charged_as_they_arrive),
-        SITE_TEST(at_the_connection_limit_a_newcomer_replaces_an_idler),
+        SITE_TEST(at_the_connection_limit_newcomers_replace_idle_and_slow_clients),
+        SITE_TEST(one_tenant_s_slow_bodies_leave_memory_for_another),
+        SITE_TEST(a_route_that_only_reads_takes_no_large_body),
         SITE_TEST(connections_wait_out_a_lack_of_descriptors),
         SITE_TEST(draining_answers_what_has_begun),
         SITE_TEST(draining_ends_at_its_timeout),
