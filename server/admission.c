@@ -222,7 +222,7 @@ static size_t input_bytes(const hg_request *request) {
     return bytes;
 }
 
-static hg_status read_timeout(hg_request *request, hg_error *err) {
+hg_status hg_request_read_timeout(hg_request *request, hg_error *err) {
     const char *text = request->timeout_text;
     if (!text || !*text) return HG_OK;
     char *end;
@@ -236,7 +236,7 @@ static hg_status read_timeout(hg_request *request, hg_error *err) {
 }
 
 hg_status hg_scheduler_submit(hg_scheduler *scheduler, hg_request *request, hg_error *err) {
-    HG_TRY(read_timeout(request, err));
+    HG_TRY(hg_request_read_timeout(request, err));
     hg_lane *lane = request->lane = request->errand ? NULL : request->track->lane;
     request->queued_ns = hg_now_ns();
     request->input_bytes = input_bytes(request);

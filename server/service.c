@@ -156,6 +156,10 @@ hg_load_news hg_service_load_news(hg_service *service, const char *name) {
 
 void hg_service_order(hg_service *service, hg_model_order *order) { hg_registry_order(service->registry, order); }
 
+void hg_service_withdraw(hg_service *service, hg_model_order *demand) {
+    hg_registry_withdraw(service->registry, demand);
+}
+
 bool hg_service_may_demand(hg_service *service, const char *name) {
     return hg_registry_may_demand(service->registry, name);
 }

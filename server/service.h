@@ -90,12 +90,16 @@ typedef struct hg_model_order {
     hg_status status;
     hg_error error;
     const hg_served_model *served; /* for a demand, as from hg_service_hold */
+    bool is_withdrawn;
 
     struct hg_model_order *next; /* the registry's */
 } hg_model_order;
 
 /* It may look at the disk, so it is not for the event loop. It waits for no load. */
 void hg_service_order(hg_service *service, hg_model_order *order);
+/* Ends a demand's wait at once, though a load that has begun goes on. It may come before the order, or after its end.
+ */
+void hg_service_withdraw(hg_service *service, hg_model_order *demand);
 /* False if a demand would be in vain. */
 bool hg_service_may_demand(hg_service *service, const char *name);
 
@@ -136,6 +140,8 @@ void hg_service_reclaim_memory(hg_service *service);
 /* Clears the request, stamps it with an id and the time, and ties its arena to the budget. */
 void hg_request_init(hg_request *request, hg_service *service);
 void hg_request_fini(hg_request *request);
+/* Brings the deadline forward by `timeout_text`, as submitting does. */
+HG_MUST_CHECK hg_status hg_request_read_timeout(hg_request *request, hg_error *err);
 
 /* For a request that is ready to be submitted: settles its plan, and gives that plan's id. A card's fault may still
  * change it. HG_INVALID if the request's budget is none, or cannot be promised. */

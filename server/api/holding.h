@@ -7,9 +7,10 @@
 
 /* Whether the model may yet be loaded for this exchange, which has not waited before. `version` may be NULL. */
 bool hg_api_must_await_model(hg_http_exchange *exchange, const char *name, const char *version);
-/* After that: hands the exchange on, until the load has ended and `resume` is called on the event loop. The names live
- * until then. */
-void hg_api_await_model(hg_http_exchange *exchange, const char *name, const char *version, hg_http_task *resume);
+/* After that: hands the exchange on. `resume` is called on the event loop once the load has ended, the caller has left,
+ * or the deadline of `request`, which may be NULL, has passed. The names live until then. */
+void hg_api_await_model(hg_http_exchange *exchange, const char *name, const char *version, hg_request *request,
+                        hg_http_task *resume);
 
 /* An exchange has one such model, and never waits here. HG_OK if it is loaded. Otherwise `err` says why not, and
  * `*out` is NULL unless the name and the version are known. */

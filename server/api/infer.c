@@ -150,7 +150,7 @@ static hg_status read_message(inference *infer, bool *uses_body, hg_error *err) 
                                                   "the body's %zu bytes",
                        length, exchange->body_bytes);
     *uses_body = length != NULL;
-    if (length && !json_bytes)
+    if (length && !json_bytes && infer->served)
         return hg_api_read_raw_body(infer->served->signature, exchange->body, exchange->body_bytes, arena,
                                     &infer->message, err);
     hg_status status =
@@ -184,12 +184,16 @@ static hg_status parse(inference *infer) {
     return status;
 }
 
+static void forget_message(inference *infer) {
+    infer->message = (hg_infer_request){0};
+    hg_arena_fini(&infer->request.arena);
+}
+
 /* True if the request goes on to be submitted. */
 static bool parse_or_record(inference *infer) {
     hg_status status = parse(infer);
     if (status == HG_NO_MEMORY) {
-        infer->message = (hg_infer_request){0};
-        hg_arena_fini(&infer->request.arena);
+        forget_message(infer);
         hg_service_reclaim_memory(infer->exchange->context);
         status = parse(infer);
     }
@@ -215,6 +219,14 @@ static void parse_for_model(hg_http_exchange *exchange) {
         submit(exchange);
 }
 
+/* The body is read for its timeout alone, so that a long queue holds no tensors. */
+static void await_model(hg_http_exchange *exchange) {
+    inference *infer = exchange->state;
+    if (read_message(infer, &(bool){false}, &infer->error) == HG_OK) set_urgency(&infer->request, &infer->message);
+    forget_message(infer);
+    hg_api_await_model(exchange, exchange->arguments[0], exchange->arguments[1], &infer->request, parse_for_model);
+}
+
 void hg_api_infer(hg_http_exchange *exchange) {
     hg_error err;
     inference *infer = hg_arena_array(&exchange->arena, 1, sizeof *infer, &err);
@@ -229,7 +241,7 @@ void hg_api_infer(hg_http_exchange *exchange) {
     if (exchange->refusal_status)
         record(infer, exchange->refusal_status, exchange->refusal.text);
     else if (hg_api_must_await_model(exchange, exchange->arguments[0], exchange->arguments[1]))
-        hg_api_await_model(exchange, exchange->arguments[0], exchange->arguments[1], parse_for_model);
+        hg_http_run_on_worker(exchange, await_model);
     else
         parse_for_model(exchange);
 }

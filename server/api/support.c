@@ -149,7 +149,7 @@ hg_status hg_api_find_model(hg_http_exchange *exchange, const hg_served_model **
 
 const hg_served_model *hg_api_find_model_or_refuse(hg_http_exchange *exchange) {
     if (hg_api_must_await_model(exchange, exchange->arguments[0], exchange->arguments[1])) {
-        hg_api_await_model(exchange, exchange->arguments[0], exchange->arguments[1], exchange->route->handle);
+        hg_api_await_model(exchange, exchange->arguments[0], exchange->arguments[1], NULL, exchange->route->handle);
         return NULL;
     }
     const hg_served_model *served;

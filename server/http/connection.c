@@ -85,6 +85,15 @@ bool hg_http_has_hung_up(const hg_http_exchange *exchange) {
     return ((const hg_http_call *)exchange)->connection->transport.socket < 0;
 }
 
+void hg_http_set_alarm(hg_http_exchange *exchange, uint64_t at_ns, hg_http_task *task) {
+    hg_http_call *call = (hg_http_call *)exchange;
+    if (hg_http_has_hung_up(exchange)) return;
+    call->on_alarm = task;
+    event_del(call->connection->timer);
+    const int64_t wait_ms = hg_divide_up(hg_max((int64_t)(at_ns - hg_now_ns()), 0), 1000000);
+    if (task) hg_http_set_timer(call->connection->timer, hg_min(wait_ms, UINT32_MAX));
+}
+
 const struct sockaddr_storage *hg_http_peer(const hg_http_exchange *exchange) {
     return &((const hg_http_call *)exchange)->connection->peer;
 }
@@ -387,8 +396,10 @@ static void on_probe_timer(evutil_socket_t socket, short what, void *connection)
 static void on_timer(evutil_socket_t socket, short what, void *context) {
     (void)socket, (void)what;
     hg_http_connection *connection = context;
-    if (connection->phase == HG_HTTP_HANDLING &&
-        !(connection->call->stream.has_sent_head && has_output(connection->call)))
+    if (connection->phase == HG_HTTP_HANDLING && connection->call->on_alarm)
+        connection->call->on_alarm(&connection->call->reader.exchange);
+    else if (connection->phase == HG_HTTP_HANDLING &&
+             !(connection->call->stream.has_sent_head && has_output(connection->call)))
         send_comment(connection);
     else if (connection->phase != HG_HTTP_RECEIVING)
         hg_http_connection_close(connection);

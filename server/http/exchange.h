@@ -94,6 +94,10 @@ bool hg_http_has_hung_up(const hg_http_exchange *exchange);
 void hg_http_run_on_worker(hg_http_exchange *exchange, hg_http_task *task);
 void hg_http_run_on_loop(hg_http_exchange *exchange, hg_http_task *task);
 
+/* On the event loop, which calls the task at that time of the monotonic clock, unless the caller has left. Another
+ * thread may have the exchange then. NULL clears it, as must be done before a reply or the offer of a stream. */
+void hg_http_set_alarm(hg_http_exchange *exchange, uint64_t at_ns, hg_http_task *task);
+
 /* On the event loop. Calls the task, with the server's context, once the loop has dealt with every socket that was
  * ready together with this one. A server has one such task, and calls it once however often it was asked to. */
 void hg_http_after_turn(hg_http_exchange *exchange, void (*task)(void *context));

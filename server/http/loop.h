@@ -42,7 +42,7 @@ typedef struct hg_http_call {
     hg_http_connection *connection;
 
     STAILQ_ENTRY(hg_http_call) link; /* in a mailbox */
-    hg_http_task *task;
+    hg_http_task *task, *on_alarm;
     uint64_t tenant_hash; /* for the workers */
     uint64_t started_ns;
 

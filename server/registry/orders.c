@@ -32,9 +32,9 @@ static void count_order(hg_entry *entry, hg_order_kind kind, int change) {
     if (kind == HG_ORDER_DEMAND) entry->demand_count += change;
 }
 
-/* An operator's orders do not wait for demands, of which there may be no end. The first may be under way. */
+/* An operator's orders do not wait for demands, of which there may be no end. */
 static hg_model_order **place_for(hg_registry *registry, hg_order_kind kind) {
-    hg_model_order **link = registry->orders ? &registry->orders->next : &registry->orders;
+    hg_model_order **link = &registry->orders;
     while (*link && (kind == HG_ORDER_DEMAND || (*link)->kind != HG_ORDER_DEMAND)) link = &(*link)->next;
     return link;
 }
@@ -45,10 +45,12 @@ static bool enqueue(hg_registry *registry, hg_entry *entry, hg_model_order *orde
         order->status = hg_fail(&order->error, HG_NOT_FOUND, "there is no model \"%.200s\"", order->name);
         return false;
     }
-    if (order->kind == HG_ORDER_DEMAND && !needs_load(registry, entry, order)) return false;
-    if (entry->order_count >= registry->setting.limits.max_queue) {
+    const bool is_demand = order->kind == HG_ORDER_DEMAND;
+    if (is_demand && (order->is_withdrawn || !needs_load(registry, entry, order))) return false;
+    const size_t alike_count = is_demand ? entry->demand_count : entry->order_count - entry->demand_count;
+    if (alike_count >= registry->setting.limits.max_queue) {
         order->status = hg_fail(&order->error, HG_BUSY, "the queue is full: %zu requests wait for %s to load",
-                                entry->order_count, entry->name);
+                                alike_count, entry->name);
         return false;
     }
     hg_model_order **link = place_for(registry, order->kind);
@@ -93,25 +95,45 @@ void hg_registry_note_shortage(hg_registry *registry) {
     pthread_mutex_unlock(&registry->mutex);
 }
 
-/* With the mutex. Takes the first order out, and with it each demand that its load has answered. They hold the model
- * before another load can evict it. */
-static hg_model_order *take_answered(hg_registry *registry, hg_entry *entry) {
-    const hg_model_order *first = registry->orders;
+/* With the mutex. A demand holds its model before another load can evict it. */
+static hg_model_order *take_out(hg_model_order **link, hg_entry *entry) {
+    hg_model_order *order = *link;
+    *link = order->next;
+    order->next = NULL;
+    if (order->kind == HG_ORDER_DEMAND) order->served = hg_catalog_hold(entry, order->version);
+    count_order(entry, order->kind, -1);
+    return order;
+}
+
+void hg_registry_withdraw(hg_registry *registry, hg_model_order *demand) {
+    pthread_mutex_lock(&registry->mutex);
+    demand->is_withdrawn = true;
+    hg_model_order **link = &registry->orders;
+    while (*link && *link != demand) link = &(*link)->next;
+    const bool was_waiting = *link != NULL;
+    if (was_waiting) {
+        hg_entry *entry = hg_catalog_find(registry, demand->name);
+        take_out(link, entry);
+        hg_catalog_drop_if_unused(registry, entry);
+    }
+    pthread_mutex_unlock(&registry->mutex);
+    if (was_waiting) demand->on_done(demand);
+}
+
+/* With the mutex. Takes out `own`, which may be NULL, and each demand that a load has answered. */
+static hg_model_order *take_answered(hg_registry *registry, hg_entry *entry, const hg_model_order *own,
+                                     const hg_model_order *outcome) {
     hg_model_order *answered = NULL, **end = &answered;
     for (hg_model_order **link = &registry->orders, *each; (each = *link);) {
-        const bool is_demand = each->kind == HG_ORDER_DEMAND;
-        if (each != first && !(is_demand && first->kind != HG_ORDER_UNLOAD && strcmp(each->name, entry->name) == 0)) {
+        if (each != own && !(each->kind == HG_ORDER_DEMAND && outcome->kind != HG_ORDER_UNLOAD &&
+                             strcmp(each->name, entry->name) == 0)) {
             link = &each->next;
             continue;
         }
-        *link = each->next;
-        each->next = NULL;
-        *end = each;
+        *end = take_out(link, entry);
         end = &each->next;
-        each->status = first->status;
-        each->error = first->error;
-        if (is_demand) each->served = hg_catalog_hold(entry, each->version);
-        count_order(entry, each->kind, -1);
+        each->status = outcome->status;
+        each->error = outcome->error;
     }
     hg_catalog_drop_if_unused(registry, entry);
     return answered;
@@ -127,17 +149,21 @@ static hg_status carry_out(hg_registry *registry, hg_entry *entry, hg_model_orde
 
 /* This and the next two are called with the mutex, and let it go while they work. */
 static void take_order(hg_registry *registry) {
-    hg_model_order *order = registry->orders;
-    hg_entry *entry = hg_catalog_find(registry, order->name);
+    /* A demand may be withdrawn meanwhile, so the work is on a copy, and the load counts as an order of its own. */
+    hg_model_order work = *registry->orders;
+    const hg_model_order *own = work.kind == HG_ORDER_DEMAND ? NULL : registry->orders;
+    hg_entry *entry = hg_catalog_find(registry, work.name);
     if (registry->is_stopping) {
-        order->status = hg_fail(&order->error, HG_BUSY, "the server is stopping");
-    } else if (order->kind != HG_ORDER_DEMAND || needs_load(registry, entry, order)) {
+        work.status = hg_fail(&work.error, HG_BUSY, "the server is stopping");
+    } else if (own || needs_load(registry, entry, &work)) {
+        count_order(entry, HG_ORDER_LOAD, !own);
         pthread_mutex_unlock(&registry->mutex);
-        order->status = carry_out(registry, entry, order);
+        work.status = carry_out(registry, entry, &work);
         hg_residence_reap(registry);
         pthread_mutex_lock(&registry->mutex);
+        count_order(entry, HG_ORDER_LOAD, -!own);
     }
-    hg_model_order *answered = take_answered(registry, entry);
+    hg_model_order *answered = take_answered(registry, entry, own, &work);
     pthread_mutex_unlock(&registry->mutex);
     for (hg_model_order *next; answered; answered = next) {
         next = answered->next;

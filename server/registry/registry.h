@@ -34,6 +34,7 @@ HG_MUST_CHECK hg_status hg_registry_hold_all(hg_registry *registry, hg_version_c
                                              hg_model_list *out, hg_error *err);
 hg_load_news hg_registry_load_news(hg_registry *registry, const char *name);
 void hg_registry_order(hg_registry *registry, hg_model_order *order);
+void hg_registry_withdraw(hg_registry *registry, hg_model_order *demand);
 bool hg_registry_may_demand(hg_registry *registry, const char *name);
 
 /* For a model that is held. */

@@ -151,7 +151,7 @@ static void read_on_worker(hg_http_exchange *exchange) {
         status = read_body(call);
     }
     if (call->awaits_model) {
-        hg_api_await_model(exchange, call->model_name, NULL, start_reading);
+        hg_api_await_model(exchange, call->model_name, NULL, &call->request, start_reading);
         return;
     }
     const bool is_large_json = !call->file.bytes && exchange->body_bytes > LARGE_BODY_BYTES;

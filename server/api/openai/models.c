@@ -96,7 +96,7 @@ void hg_openai_model(hg_http_exchange *exchange) {
         snprintf(repository, sizeof repository, "%s/%s", name, exchange->arguments[1]);
         name = repository;
     } else if (hg_api_must_await_model(exchange, name, NULL)) {
-        hg_api_await_model(exchange, name, NULL, hg_openai_model);
+        hg_api_await_model(exchange, name, NULL, NULL, hg_openai_model);
         return;
     }
     const hg_served_model *served = hg_openai_find_model(exchange, name, &fault);

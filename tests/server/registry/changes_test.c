@@ -211,7 +211,7 @@ static void an_operator_does_not_wait_for_demands(void **state) {
     sem_post(&loader_gate);
     for (size_t i = 0; i < 4; i++) expect_ok(finish_order(self, &orders[i], &err), &err);
     rig_stop(self);
-    expect_rows("ledger.db", "SELECT model FROM events WHERE kind = 'load'", "a;b;d;c");
+    expect_rows("ledger.db", "SELECT model FROM events WHERE kind = 'load'", "a;d;b;c");
 }
 
 static void a_broken_model_is_tried_again_only_once_its_files_change(void **state) {

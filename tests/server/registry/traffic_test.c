@@ -34,11 +34,16 @@ static int stop(void **state) {
     return rig_destroy(state);
 }
 
-static int send_request(const char *method, const char *path, const char *body) {
+static int send_with_headers(const char *method, const char *path, const char *headers, const char *body) {
     const int socket = test_connect(test_port(hg_http_address(http, 0)));
-    test_send(socket, "%s %s HTTP/1.1\r\nHost: test\r\nContent-Length: %zu\r\n\r\n", method, path, strlen(body));
+    test_send(socket, "%s %s HTTP/1.1\r\nHost: test\r\n%sContent-Length: %zu\r\n\r\n", method, path, headers,
+              strlen(body));
     test_send_bytes(socket, body, strlen(body));
     return socket;
+}
+
+static int send_request(const char *method, const char *path, const char *body) {
+    return send_with_headers(method, path, "", body);
 }
 
 static test_reply receive(int socket) {
@@ -114,23 +119,29 @@ static void three_models_take_turns_in_room_for_two(void **state) {
     assert_true(has_metric("kind=\"evict\"}"));
 }
 
-static void requests_wait_for_one_load_and_the_metrics_do_not(void **state) {
-    rig *self = *state;
+/* The load of "late" waits for the memory of the model that this gives, until that is released. */
+static const hg_served_model *start_with_a_slow_load(rig *self) {
     self->budget.limit_bytes = 2 * (size_t)WIDE_BYTES - WIDE_BYTES / 4;
     self->options.limits.max_queue = 4;
     write_version("busy", 1, WIDE, 1);
     write_version("late", 1, WIDE, 2);
     start(self, HG_CONTROL_AUTO);
-    const hg_served_model *held = hg_service_hold(self->service, "busy", NULL); /* so the load waits for its memory */
+    return hg_service_hold(self->service, "busy", NULL);
+}
+
+static void requests_wait_for_one_load_and_the_metrics_do_not(void **state) {
+    rig *self = *state;
+    const hg_served_model *held = start_with_a_slow_load(self);
     const int waiters[] = {send_row("late"), send_row("late"), send_request("GET", "/v2/models/late", "")};
     const int leaver = send_row("late");
     test_wait_until(has_metric("helmgemm_requests_waiting{model=\"late\"} 4\n"));
-    test_reset(leaver);
     assert_true(has_metric("helmgemm_model_loaded{model=\"late\"} 0\n"));
     expect_reply(get("/v2/health/ready"), 200, "true");
     expect_reply(get("/v2/models/late/ready"), 200, "true");
     expect_reply(receive(send_request("POST", "/v2/repository/index", "")), 200, "LOADING");
     expect_reply(receive(send_row("late")), 503, "4 requests wait for late to load");
+    test_reset(leaver);
+    test_wait_until(has_metric("helmgemm_requests_waiting{model=\"late\"} 3\n"));
 
     hg_service_release(self->service, held);
     assert_int_equal(gain_in(test_answer(receive(waiters[0]))) + gain_in(test_answer(receive(waiters[1]))), 4);
@@ -138,6 +149,33 @@ static void requests_wait_for_one_load_and_the_metrics_do_not(void **state) {
     assert_true(has_metric("helmgemm_model_events_total{model=\"late\",kind=\"load\"} 1\n"));
     assert_true(has_metric("helmgemm_model_events_total{model=\"busy\",kind=\"evict\"} 1\n"));
     assert_true(has_metric("helmgemm_model_load_seconds_count{model=\"late\"} 1\n"));
+}
+
+static void deadlines_and_hang_ups_end_the_wait_for_a_load(void **state) {
+    static const char expired[] = "timeout has expired, and model", header[] = HG_TIMEOUT_HEADER ": 0.02\r\n";
+    rig *self = *state;
+    const hg_served_model *held = start_with_a_slow_load(self);
+    write_version("unwanted", 1, 64, 1);
+    const int first = send_row("late");
+    test_wait_until(has_metric("{model=\"busy\",kind=\"evict\"} 1\n"));
+    test_reset(first);
+    const int leaver = send_request("GET", "/v2/models/unwanted/config", "");
+    test_wait_until(hg_service_load_news(self->service, "unwanted").waiting_count);
+    test_reset(leaver);
+    test_wait_until(!hg_service_load_news(self->service, "unwanted").is_loading);
+    test_wait_until(!hg_service_load_news(self->service, "late").waiting_count);
+    expect_reply(receive(send_with_headers("POST", "/v2/models/late/infer", header, "{}")), 503, expired);
+    expect_reply(receive(send_with_headers("POST", "/v1/completions", header, "{\"model\":\"late\"}")), 503, expired);
+    expect_reply(
+        receive(send_request("POST", "/v2/models/late/infer", "{\"inputs\":[],\"parameters\":{\"timeout\":20000}}")),
+        503, expired);
+
+    hg_service_release(self->service, held);
+    test_wait_until(!hg_service_load_news(self->service, "late").is_loading);
+    expect_listing(self, "busy/1~ late/1 unwanted/1~");
+    stop_http();
+    rig_stop(self);
+    expect_rows("ledger.db", "SELECT status FROM requests ORDER BY 1", "499;503;503;503");
 }
 
 static void a_text_request_loads_its_model(void **state) {
@@ -179,6 +217,7 @@ int main(void) {
         http_test(no_request_fails_while_versions_are_swapped),
         http_test(three_models_take_turns_in_room_for_two),
         http_test(requests_wait_for_one_load_and_the_metrics_do_not),
+        http_test(deadlines_and_hang_ups_end_the_wait_for_a_load),
         http_test(a_text_request_loads_its_model),
         http_test(the_metrics_speak_once_of_a_name_with_many_versions),
     };
