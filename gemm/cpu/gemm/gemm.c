@@ -298,11 +298,16 @@ static void run_item(void *context, int64_t item, int thread) {
         }
         sweep_rows(plan, &b, c, &t);
     }
+    if (plan->sheet.parts && b.sheet_row % step->gemm.m == 0)
+        hg_sheet_tally(
+            &plan->sheet, step->scratch,
+            hg_checksums_add_panels(plan->layer, b.group * plan->layer->padded_outputs + b.first_column, width));
 }
 
 static hg_row_verdict run_plan(const hg_cpu *cpu, gemm_plan *plan, bool is_spare) {
     const hg_step *step = plan->step;
     if (plan->is_spare != is_spare) plan->is_spare = is_spare; /* or the other threads would lose its cache line */
+    hg_sheet_clear_tally(&plan->sheet, step->scratch);
     if (plan->input.is_staged) hg_input_stage(&plan->input, step->in[HG_GEMM_A].data, step->scratch, cpu->pool);
     if (plan->is_shared)
         hg_pool_run(cpu->pool, plan->items, run_item, plan);

@@ -9,6 +9,7 @@ typedef struct {
     int64_t plane_bytes, group_bytes, guarded_bytes;
     int whole_planes;
     uint32_t parameter_sum; /* of the words of the bias, scales and centring, which act after the sums are taken */
+    uint32_t panel_sum;     /* of the panels' words. Only w8 and w4 use it */
     hg_threshold threshold;
 } hg_checksums;
 

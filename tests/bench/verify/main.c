@@ -182,7 +182,8 @@ static bool inject_faults(bench *b, hg_precision precision, long flips) {
     long caught = 0, escaped = 0;
     for (long flip = 0; flip < flips; flip++) {
         char *byte;
-        const bool is_whole = draw_byte(b, seed, &byte)->precision == HG_PRECISION_INT8;
+        const hg_precision packed_in = draw_byte(b, seed, &byte)->precision;
+        const bool is_whole = packed_in == HG_PRECISION_INT8 || packed_in >= HG_PRECISION_W8;
         const char sound = *byte;
         b->checks = (hg_checks){0};
         *byte = (char)(sound ^ 1 << nrand48(seed) % 8);

@@ -233,6 +233,7 @@ static void run_item(void *context, int64_t item, int thread) {
     hg_row_lanes *lanes = NULL;
     if (plan->lanes_bytes)
         lanes = memset(scratch_floats(plan, plan->lanes_offset + thread * plan->lanes_bytes), 0, plan->lanes_bytes);
+    uint32_t tally = 0;
     for (int64_t panel = plan->panels * strip / plan->strips; panel < end_panel; panel++) {
         for (int half = 0; half < plan->halves; half++) aim_at_panel(plan, panel, half, thread, &halves[half]);
         for (int64_t tile = first_tile; tile < end_tile; tile++) {
@@ -241,7 +242,10 @@ static void run_item(void *context, int64_t item, int thread) {
                 run_tile(plan, tile, plan->first_column + panel * plan->kernel->columns, &halves[half]);
             }
         }
+        for (int64_t half = 0, columns = plan->kernel->columns; lanes && band == 0 && half < plan->halves; half++)
+            tally += hg_checksums_add_panels(plan->layer, (half * plan->panels + panel) * columns, columns);
     }
+    hg_sheet_tally(&plan->sheet, plan->step->scratch, tally);
     for (int64_t tile = first_tile; lanes && tile < end_tile; tile++)
         note_found(plan, lanes + tile - first_tile, strip, tile);
 }
@@ -249,7 +253,10 @@ static void run_item(void *context, int64_t item, int thread) {
 hg_row_verdict hg_blocks_run(const hg_cpu *cpu, void *state, bool is_spare) {
     block_plan *parts = ((step_plan *)state)->parts;
     void *scratch = parts->step->scratch;
-    if (parts->layer->checksums.planes) parts[0].is_spare = parts[1].is_spare = is_spare;
+    for (block_plan *part = parts; part < parts + 2 && part->sheet.parts; part++) {
+        part->is_spare = is_spare;
+        hg_sheet_clear_tally(&part->sheet, scratch);
+    }
     hg_pool_run(cpu->pool, hg_divide_up(parts->step->gemm.m, parts->stage_item_rows), stage_item, state);
     hg_pool_run(cpu->pool, item_count(&parts[0]) + item_count(&parts[1]), run_item, state);
     return hg_verdict_worse(hg_sheet_judge(&parts[0].sheet, scratch, parts[0].layer),

@@ -1,6 +1,7 @@
 #include "gemm/cpu/gemm/check/checksums.h"
 
 #include <float.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "gemm/cpu/gemm/blocks/blocks.h"
@@ -38,6 +39,17 @@ static uint32_t add_parameters(const hg_packed_layer *layer) {
     const int64_t count = layer->bias ? (1 + is_whole(layer)) * layer->groups * layer->padded_outputs : 0;
     return routines->add_words(layer->bias, count) +
            (layer->means ? routines->add_words(layer->means, 2 * (layer->spreads - layer->means)) : 0);
+}
+
+static bool is_tallied(const hg_packed_layer *layer) {
+    return layer->checksums.planes &&
+           (layer->base.precision == HG_PRECISION_W8 || layer->base.precision == HG_PRECISION_W4);
+}
+
+uint32_t hg_checksums_add_panels(const hg_packed_layer *layer, int64_t column, int64_t count) {
+    if (!is_tallied(layer)) return 0;
+    return layer->kernel->routines->add_words((const float *)(layer->panels + column * layer->column_bytes),
+                                              count * layer->column_bytes / HG_WORD_BYTES);
 }
 
 /* A weight of zero steps counts as one in t, so that a block's scales cannot overflow in a row that has no size. */
@@ -143,6 +155,7 @@ void hg_checksums_write(hg_packed_layer *layer, int64_t used_bytes, hg_pool *poo
     else
         sums->threshold = choose_threshold(layer);
     sums->parameter_sum = add_parameters(layer);
+    sums->panel_sum = hg_checksums_add_panels(layer, 0, layer->groups * layer->padded_outputs);
     hg_parity_write(layer->panels, sums->guarded_bytes, layer->panels + sums->guarded_bytes);
 }
 
@@ -163,12 +176,26 @@ hg_sheet_place hg_sheet_after(int64_t used_bytes, const hg_packed_layer *layer, 
     if (!layer->checksums.planes) return (hg_sheet_place){.end_offset = used_bytes};
     const int64_t offset = hg_round_up(used_bytes, HG_LINE_BYTES);
     const int64_t floats = (HG_SHEET_PARTS + parts) * hg_round_up(rows, HG_MOST_LANES);
-    return (hg_sheet_place){rows, parts, offset, offset + floats * (int64_t)sizeof(float)};
+    return (hg_sheet_place){rows, parts, offset, offset + floats * (int64_t)sizeof(float) + HG_LINE_BYTES};
+}
+
+/* It has the sheet's last cache line. */
+static _Atomic uint32_t *tally_of(const hg_sheet_place *place, void *scratch) {
+    return (_Atomic uint32_t *)((char *)scratch + place->end_offset - HG_LINE_BYTES);
+}
+
+void hg_sheet_clear_tally(const hg_sheet_place *place, void *scratch) {
+    if (place->parts) *tally_of(place, scratch) = 0;
+}
+
+void hg_sheet_tally(const hg_sheet_place *place, void *scratch, uint32_t sum) {
+    if (sum) *tally_of(place, scratch) += sum;
 }
 
 hg_row_verdict hg_sheet_judge(const hg_sheet_place *place, void *scratch, const hg_packed_layer *layer) {
     if (!place->parts) return HG_VERDICT_RIGHT;
     if (add_parameters(layer) != layer->checksums.parameter_sum) return HG_VERDICT_WRONG;
+    if (is_tallied(layer) && *tally_of(place, scratch) != layer->checksums.panel_sum) return HG_VERDICT_WRONG;
     const hg_gemm_routines *routines = layer->kernel->routines;
     const hg_sheet sheet = {hg_sheet_at(place, scratch, 0, 0), place->rows, hg_round_up(place->rows, HG_MOST_LANES),
                             place->parts};

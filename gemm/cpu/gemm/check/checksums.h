@@ -15,6 +15,11 @@ hg_damage hg_checksums_mend(const hg_packed_layer *layer);
 /* Starts to fetch a group's planes, since the kernels' own fetching passes them by. */
 void hg_checksums_fetch(const hg_packed_layer *layer, int64_t group);
 
+/* The rows' sums in w8 and w4 are floats, which lose a small change to a weight. So the words of their panels are added
+ * up too, best while they are in the cache. `column` is group * padded_outputs + output, and the `count` from it fill
+ * whole panels. It gives 0 for any other layer, and for one without checksums. */
+uint32_t hg_checksums_add_panels(const hg_packed_layer *layer, int64_t column, int64_t count);
+
 /* A step's sheet follows the rest of its scratch. Without checksums it has no parts and takes no room. */
 typedef struct {
     int64_t rows, parts, offset, end_offset;
@@ -37,6 +42,10 @@ static inline void hg_sheet_expect(const hg_sheet_place *place, void *scratch, c
     check->sizes = hg_sheet_at(place, scratch, HG_SHEET_SIZES, row);
     layer->kernel->expect(check);
 }
+
+/* A step clears its tally, and then any thread adds to it, until it has hg_checksums_add_panels of each panel once. */
+void hg_sheet_clear_tally(const hg_sheet_place *place, void *scratch);
+void hg_sheet_tally(const hg_sheet_place *place, void *scratch, uint32_t sum);
 
 /* Of a sheet that the step has filled, and of the layer's bias and scales. */
 hg_row_verdict hg_sheet_judge(const hg_sheet_place *place, void *scratch, const hg_packed_layer *layer);

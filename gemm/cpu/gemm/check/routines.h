@@ -48,7 +48,11 @@ static hg_row_verdict judge_reals(const hg_sheet *sheet, const hg_threshold *thr
 
 static uint32_t add_words(const float *from, int64_t count) {
     vbits sums = {0};
-    for (int64_t at = 0; at < count; at += VF_LANES) sums += (vbits)vf_load_upto(from + at, count - at);
+    int64_t at = 0;
+    for (; at + 4 * VF_LANES <= count; at += 4 * VF_LANES) {
+        HG_UNROLL for (int i = 0; i < 4; i++) sums += (vbits)load_words((const char *)(from + at + i * VF_LANES));
+    }
+    for (; at < count; at += VF_LANES) sums += (vbits)vf_load_upto(from + at, count - at);
     uint32_t sum = 0;
     for (int i = 0; i < VF_LANES; i++) sum += sums[i];
     return sum;

@@ -126,6 +126,7 @@ static void answers_are_the_unchecked_ones(void **state) {
         trial_shape shape = with_random_options(b, round == 0 && !b->kernel->blocks ? dense_3x3 : draw_shape(b));
         const bool is_gated = b->kernel->blocks && round == 1;
         if (round == 2 && shape.rows) shape.channels = 128;
+        if (round == 3 && shape.rows) shape.rows = 200; /* several bands of rows */
         if (is_gated)
             shape.outputs = 4 * (int64_t)b->kernel->blocks->columns, shape.channels = 128, shape.has_residual = false;
         shape.activation = (hg_function)pick(b, 0, HG_FN_LAST_ACTIVATION);
@@ -199,6 +200,7 @@ static void flipped_weights_are_mended(void **state) {
             const uint64_t faults = run_checked(&s);
             expect_caught_or_small(&s, faults, false);
             assert_true(faults ? *byte == sound : flip > 0);
+            if (s.layer->base.precision >= HG_PRECISION_W8 && byte < (char *)s.layer->bias) assert_int_equal(faults, 1);
             *byte = sound;
             caught += faults;
         }
