@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/cpu_limit.h"
-#include "base/mix.h"
 #include "server/http/loop.h"
 
 /* More of one tenant's tasks at once than there are cores would end no sooner, and would crowd out the threads that
@@ -27,12 +26,6 @@ struct hg_http_workers {
     size_t count, core_count;
     worker all[];
 };
-
-static uint64_t hash_tenant(const char *name) {
-    uint64_t hash = 0;
-    while (name && *name) hash = hg_mix_bits(hash + (unsigned char)*name++);
-    return hash;
-}
 
 /* Counts those that began after that time. */
 static size_t count_busy_with(const hg_http_workers *workers, uint64_t tenant_hash, uint64_t after_ns) {
@@ -123,7 +116,7 @@ void hg_http_workers_destroy(hg_http_workers *workers) {
 }
 
 void hg_http_workers_post(hg_http_workers *workers, hg_http_call *call) {
-    call->tenant_hash = hash_tenant(call->reader.exchange.tenant);
+    call->tenant_hash = hg_http_hash_tenant(call->reader.exchange.tenant);
     pthread_mutex_lock(&workers->lock);
     STAILQ_INSERT_TAIL(&workers->calls, call, link);
     pthread_cond_signal(&workers->has_changed);
