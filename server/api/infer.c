@@ -71,7 +71,7 @@ static void record(inference *infer, int status, const char *failure) {
     infer->status = has_hung_up(infer) ? HG_ROW_STATUS_HUNG_UP : status;
     infer->failure = has_hung_up(infer) ? "the caller hung up" : failure;
     if (infer->served && infer->served->model) add_to_statistics(infer);
-    hg_service_record(infer->exchange->context, &infer->request, infer->status);
+    hg_api_record(infer->exchange, infer->served, infer->status);
 }
 
 static void record_outcome(inference *infer, hg_status status) {

@@ -89,6 +89,20 @@ void hg_api_submit(hg_http_exchange *exchange, const hg_served_model *served) {
     request->on_computed(request);
 }
 
+static bool knows_model(hg_http_exchange *exchange, const char *name) {
+    const hg_served_model *served =
+        hg_caller_may_use(exchange->caller, name) ? hg_service_hold(exchange->context, name, NULL) : NULL;
+    hg_service_release(exchange->context, served);
+    return served != NULL;
+}
+
+/* The ledger sums by model, except for a 404. With another status, made-up names would swell those sums. */
+void hg_api_record(hg_http_exchange *exchange, const hg_served_model *served, int status) {
+    hg_request *request = exchange->state;
+    if (!served && status != 404 && !knows_model(exchange, request->row.model)) request->row.model = "";
+    hg_service_record(exchange->context, request, status);
+}
+
 void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan) {
     hg_http_add_header(exchange, "X-Request-Id", "%s", id);
     hg_http_add_header(exchange, "Helmgemm-Plan", "%s", plan);

@@ -15,6 +15,8 @@ void hg_api_begin_request(hg_http_exchange *exchange, hg_request *request, const
 /* On the event loop, so that a request is never cancelled while it is being queued. `on_computed` follows, with a
  * refusal as the job's failure. `served` is NULL for an errand. */
 void hg_api_submit(hg_http_exchange *exchange, const hg_served_model *served);
+/* For a request that names a model. `served` is NULL if it ended before that was found. */
+void hg_api_record(hg_http_exchange *exchange, const hg_served_model *served, int status);
 
 /* What every inference reply carries, though a stream gives its energy in its last event. */
 void hg_api_add_identity_headers(hg_http_exchange *exchange, const char *id, const char *plan);

@@ -54,7 +54,7 @@ static void record(hg_openai_call *call, hg_status status) {
     hg_openai_blame(&call->fault, status, NULL);
     if (has_hung_up(call))
         call->fault = (hg_openai_fault){HG_INVALID, HG_ROW_STATUS_HUNG_UP, .message = "the caller hung up"};
-    hg_service_record(call->exchange->context, &call->request, hg_openai_fault_http_status(&call->fault));
+    hg_api_record(call->exchange, call->served, hg_openai_fault_http_status(&call->fault));
 }
 
 static hg_status write_reply(hg_openai_call *call) {

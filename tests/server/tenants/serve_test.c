@@ -114,6 +114,11 @@ static void a_tenant_learns_nothing_of_other_models_or_tenants(void **state) {
         assert_string_equal(test_program_ask(program, ways[i], AS(ADA_KEY), "").body,
                             "{\"error\":\"there is no model \\\"writer\\\"; the models served are: slow\"}");
     expect_openai(COMPLETE(AS(ADA_KEY)), 404, "invalid_request_error", "model_not_found");
+    static const char *const early[] = {INFER, "POST /v2/models/writer/infer", "POST /v2/models/some/infer"};
+    for (size_t i = 0; i < HG_COUNT(early); i++)
+        assert_int_equal(test_program_ask(program, early[i], AS(ADA_KEY) "Content-Encoding: br\r\n", "").status, 415);
+    assert_true(
+        test_program_query(program, "SELECT group_concat(model, '|') = 'slow||' FROM requests WHERE status = 415"));
 
     assert_int_equal(test_program_ask(program, INFER, AS(ADA_KEY), ONE_ROW).status, 200);
     const test_reply of_bob = COMPLETE(AS(BOB_KEY));
