@@ -1,4 +1,5 @@
 /* `helmgemm completion bash`: a script that completes commands, flags and their values, from the same tables. */
+#include <ctype.h>
 #include <stdio.h>
 
 #include "server/cli/commands.h"
@@ -19,6 +20,22 @@ static const char *paths_for(const char *placeholder) {
                                                                                                         : "";
 }
 
+/* What follows the word in a form such as "check FILE". The word itself is not offered again. */
+static void print_form(const hg_command *command, const char *form) {
+    const int length = (int)strcspn(form, " ");
+    if (!islower((unsigned char)*form)) return;
+    char placeholder[16] = "";
+    if (form[length] == ' ')
+        snprintf(placeholder, sizeof placeholder, "%.*s", (int)strcspn(form + length + 1, " "), form + length + 1);
+    printf("    '%s %.*s:'*) paths=%s ;;\n", command->name, length, form, paths_for(placeholder));
+}
+
+/* The next of those that the notes list, or NULL. */
+static const char *next_form(const char *notes) {
+    const char *line = notes ? strstr(notes, "\n  ") : NULL;
+    return line ? line + 3 : NULL;
+}
+
 static void print_cases(const hg_command *command) {
     hg_flag_cursor cursor = {0};
     for (const hg_flag *flag; (flag = hg_flag_next(&cursor, command->id));) {
@@ -30,9 +47,12 @@ static void print_cases(const hg_command *command) {
     printf("    '%s '*:-*) words='", command->name);
     cursor = (hg_flag_cursor){0};
     for (const hg_flag *flag; (flag = hg_flag_next(&cursor, command->id));) printf(" %s", flag->name);
-    printf("' ;;\n    '%s '*) paths=%s words='", command->name, paths_for(command->operands));
+    puts("' ;;");
+    print_form(command, command->operands);
+    for (const char *form = command->notes; (form = next_form(form));) print_form(command, form);
+    printf("    '%s '*) paths=%s words='", command->name, paths_for(command->operands));
     print_choices(command->operands);
-    for (const char *line = command->notes; line && (line = strstr(line, "\n  ")); line++) print_choices(line + 3);
+    for (const char *form = command->notes; (form = next_form(form));) print_choices(form);
     puts("' ;;");
 }
 

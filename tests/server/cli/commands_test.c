@@ -38,6 +38,10 @@ static void the_manual_and_the_completions_follow_the_flags(void **state) {
         {"check \"\"", "dirnames\n\n"},
         {"energy req", "requests request\n"},
         {"key \"\"", "new\n"},
+        {"key new \"\"", "\n"},
+        {"config check \"\"", "default\n\n"},
+        {"energy export \"\"", "default\n\n"},
+        {"energy bill --mon", "--month\n"},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) assert_string_equal(complete(*state, cases[i][0]).text, cases[i][1]);
     const output page =
