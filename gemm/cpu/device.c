@@ -232,7 +232,8 @@ static hg_status run_step(cpu_program *program, size_t index, uint64_t *elapsed_
     const hg_step *step = &program->steps[index];
     hg_pacer *pacer = pthread_getspecific(self->pacers);
     running_step running = {queue, pacer, start_shift(queue)};
-    if (pacer && (pacer->is_called || running.started.start_ns >= pacer->due_ns)) pause_step(&running);
+    if (pacer && !pacer->is_cancelled && (pacer->is_called || running.started.start_ns >= pacer->due_ns))
+        pause_step(&running);
     hg_pool_set_pauser(self->cpu.pool, pacer ? &(hg_pool_pauser){&pacer->is_called, pause_step, &running} : NULL);
     hg_status status = pacer && pacer->is_cancelled
                            ? hg_fail(err, HG_BUSY, "the run was cancelled")

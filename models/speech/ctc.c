@@ -149,7 +149,8 @@ hg_status hg_ctc_step(hg_listener *listener, hg_runner *runner, hg_forward_resul
     hg_runner_run(runner, &(hg_job *){&run}, 1);
     memcpy(result->busy_ns, run.busy_ns, sizeof run.busy_ns);
     result->failed_device = run.failed_device;
-    if (run.status == HG_DEVICE || run.status == HG_NO_MEMORY) return hg_fail(err, run.status, "%s", run.error.text);
+    if (run.status == HG_DEVICE || run.status == HG_NO_MEMORY || run.status == HG_BUSY)
+        return hg_fail(err, run.status, "%s", run.error.text);
     if (run.status != HG_OK)
         job->status = hg_fail(&job->error, run.status, "%s", run.error.text);
     else if (run.outputs->shape.rank != 3 || run.outputs->shape.dims[0] != 1)

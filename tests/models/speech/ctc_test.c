@@ -1,4 +1,5 @@
 /* CTC's decoding, with a script in the model's place: a character to each frame of 20 ms. */
+#include "gemm/cpu/pacer.h"
 #include "tests/models/speech/recording.h"
 
 enum { FRAME_SAMPLES = 320, WIDTH = 5 };
@@ -75,6 +76,9 @@ static void a_checkpoint_with_a_vocabulary_transcribes(void **state) {
         recording tape;
         recording_open(&tape, speech, is_tiny ? 0.001 : 0.5, SOUND_STEADY, (hg_transcription){0});
         hg_transcriber_add(transcriber, &tape.job);
+        hg_cpu_pace(model.devices.devices[0], &(hg_pacer){.is_cancelled = true});
+        expect_error(hg_transcriber_step(transcriber, &(hg_transcriber_report){0}, err), HG_BUSY, err, "cancelled");
+        hg_cpu_pace(model.devices.devices[0], NULL);
         expect_ok(hg_transcriber_step(transcriber, &(hg_transcriber_report){0}, err), err);
         expect_ok(tape.job.status, &tape.job.error);
         assert_true(tape.job.is_finished);
