@@ -149,6 +149,7 @@ static hg_status refuse(const hg_scheduler *scheduler, limit of, hg_error *err) 
 /* Sheds the last requests of whoever has most waiting, for as long as that is not the newcomer's own party. */
 static hg_status make_room(hg_scheduler *scheduler, const hg_party *party, limit of, size_t added, hg_error *err) {
     const size_t most = of.is_of_bytes ? scheduler->max_waiting_bytes : scheduler->limits.max_queue;
+    if (added > most) return refuse(scheduler, of, err);
     while (total_amount(scheduler, of) + added > most) {
         hg_request_flow *victim = NULL, *fullest = NULL;
         double highest = load_of(party, of, added, &fullest);

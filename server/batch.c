@@ -82,9 +82,12 @@ static bool run_all(hg_worker *self, hg_replica *replica) {
     return ran_in_turn;
 }
 
-static bool may_wait_for_memory(const hg_worker *self, const hg_request *request) {
-    return request->job.status == HG_NO_MEMORY && hg_worker_has_paused_others(self) &&
-           hg_now_ns() - request->started_ns < HG_MAX_SHORTAGE_NS;
+/* Only for paused turns, whose memory will come free. */
+static bool may_wait_for_memory(const hg_worker *self, hg_request *request) {
+    if (request->job.status != HG_NO_MEMORY || self->device != HG_CPU_DEVICE || self->scheduler->cpu_turn_count < 2)
+        return false;
+    if (!request->short_since_ns) request->short_since_ns = hg_now_ns();
+    return hg_now_ns() - request->short_since_ns < HG_MAX_SHORTAGE_NS;
 }
 
 void hg_worker_run_batch(hg_worker *self) {
@@ -109,14 +112,14 @@ void hg_worker_run_batch(hg_worker *self) {
     hg_worker_settle(self);
     if (ran_in_turn) track->solo_turns = SOLO_TURNS;
     hg_request_queue ended = {0};
-    for (size_t i = 0; i < self->requests.count; i++) {
+    for (size_t i = self->requests.count; i-- > 0;) {
         hg_request *request = self->requests.items[i];
         const bool waits = may_wait_for_memory(self, request);
         self->is_stalled |= waits;
         if (waits)
             hg_scheduler_requeue(scheduler, request, request->flow->key.is_rerun, true);
         else
-            hg_request_queue_push(&ended, request);
+            hg_request_queue_push_first(&ended, request);
     }
     hg_worker_end_requests(self, &ended);
 }

@@ -93,8 +93,8 @@ struct hg_request {
     struct hg_request_flow *flow;  /* NULL unless it waits or runs */
     LIST_ENTRY(hg_request) timing; /* among those whose deadline is watched */
     bool is_timed;
-    uint64_t queued_ns;
-    double cost_ns; /* what its flow is yet to be charged */
+    uint64_t queued_ns, short_since_ns; /* the second is 0 until it has lacked memory */
+    double cost_ns;                     /* what its flow is yet to be charged */
     size_t input_bytes;
     atomic_bool is_cancelled;
     hg_claim claim;

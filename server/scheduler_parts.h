@@ -129,10 +129,6 @@ void hg_worker_end_run(hg_worker *self, const uint64_t busy_ns[HG_MAX_DEVICES], 
 void hg_worker_settle(hg_worker *self);
 /* Gives each back to its route, or on to the CPU. It lets the mutex go meanwhile. */
 void hg_worker_end_requests(hg_worker *self, hg_request_queue *ended);
-/* Whether it shares the CPU with paused turns, whose memory will come free. */
-static inline bool hg_worker_has_paused_others(const hg_worker *self) {
-    return self->device == HG_CPU_DEVICE && self->scheduler->cpu_turn_count > 1;
-}
 
 /* stepper.c. For a step that has begun to run, without the mutex: puts those that have work in it on the bill. */
 void hg_worker_bill_step(hg_worker *self);

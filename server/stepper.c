@@ -1,10 +1,9 @@
 /* A turn of text or speech: one step, for the requests that a seat holds of some flows. */
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "server/scheduler_parts.h"
 
-enum { SHORTAGE_PAUSE_US = 10000 };
+/* Each lack of memory halves the step. Once that has not helped, others must run, to give theirs back. */
+enum { QUICK_TRIES = 8 };
 /* A lack of memory is waited out this much longer after each request that it costs, whose memory takes a moment to come
  * back. */
 #define RELIEF_NS UINT64_C(100000000)
@@ -120,7 +119,7 @@ void hg_worker_bill_step(hg_worker *self) {
 }
 
 static bool may_wait_for_memory(hg_stepper *stepper) {
-    if (!stepper->short_since_ns) stepper->short_since_ns = hg_now_ns();
+    if (!stepper->short_since_ns) stepper->short_since_ns = hg_now_ns(), stepper->short_count = 0;
     return hg_now_ns() - stepper->short_since_ns < HG_MAX_SHORTAGE_NS;
 }
 
@@ -144,7 +143,8 @@ static void run_step(turn *t) {
     if (status != HG_NO_MEMORY) hg_worker_bill_step(self);
     hg_worker_end_run(self, result.busy_ns, status == HG_OK);
     t->lacks_memory = status == HG_NO_MEMORY && may_wait_for_memory(stepper);
-    self->is_stalled = status == HG_BUSY && !self->pacer.is_cancelled;
+    self->is_stalled =
+        t->lacks_memory ? ++stepper->short_count > QUICK_TRIES : status == HG_BUSY && !self->pacer.is_cancelled;
     if (status == HG_OK)
         stepper->short_since_ns = 0;
     else if (status != HG_BUSY && !t->lacks_memory)
@@ -165,16 +165,6 @@ static hg_cache_load cache_load_of(const hg_stepper *stepper) {
                                                         : (hg_cache_load){0};
 }
 
-/* Paused turns give theirs back only if they are left to end. */
-static void wait_for_memory(hg_worker *self) {
-    hg_scheduler *scheduler = self->scheduler;
-    self->is_stalled = hg_worker_has_paused_others(self);
-    pthread_mutex_unlock(&scheduler->mutex);
-    hg_scheduler_trim(scheduler);
-    if (!self->is_stalled) usleep(SHORTAGE_PAUSE_US);
-    pthread_mutex_lock(&scheduler->mutex);
-}
-
 void hg_worker_run_step(hg_worker *self) {
     hg_scheduler *scheduler = self->scheduler;
     hg_track *track = self->flows[0]->key.track;
@@ -192,6 +182,7 @@ void hg_worker_run_step(hg_worker *self) {
     const hg_cache_load cache_load = cache_load_of(t.stepper);
     self->locked_seat = NULL;
     pthread_mutex_unlock(&seat->mutex);
+    if (t.lacks_memory) hg_scheduler_trim(scheduler);
     for (hg_request *request; (request = hg_request_queue_pop(&t.arrivals));) {
         hg_task_report(request, false, status, &err);
         request->job.failed_device = self->device;
@@ -206,5 +197,4 @@ void hg_worker_run_step(hg_worker *self) {
     }
     hg_worker_settle(self);
     hg_worker_end_requests(self, &t.ended);
-    if (t.lacks_memory) wait_for_memory(self);
 }

@@ -10,6 +10,7 @@ typedef struct {
     void *worker; /* the task's; made when first needed */
     hg_request_queue taken;
     uint64_t short_since_ns; /* since when every turn has lacked memory, or 0 */
+    size_t short_count;      /* steps that have lacked it since */
 } hg_stepper;
 
 HG_MUST_CHECK hg_status hg_stepper_prepare(hg_stepper *stepper, const hg_task *task, const hg_task_setting *setting,

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "server/scheduler_parts.h"
 
-enum { DEADLOCK_PAUSE_US = 10000 };
+enum { STALL_PAUSE_US = 10000 }; /* between tries, when all that have work are stalled */
 
 static bool is_on_cpu(const hg_worker *self) { return self->device == HG_CPU_DEVICE; }
 
@@ -155,9 +155,9 @@ static void do_next(hg_worker *self) {
         hg_worker_build_copy(self, busy_lane);
     } else if (flow && !(is_on_cpu(self) && flow->cpu_turn)) {
         take_turn(self, flow);
-    } else if (!flow && !self->seat && clear_stalls(self)) {
+    } else if (!flow && clear_stalls(self)) {
         pthread_mutex_unlock(&scheduler->mutex);
-        usleep(DEADLOCK_PAUSE_US);
+        usleep(STALL_PAUSE_US);
         pthread_mutex_lock(&scheduler->mutex);
     } else {
         self->is_idle = true;

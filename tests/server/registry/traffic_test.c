@@ -103,6 +103,28 @@ static void no_request_fails_while_versions_are_swapped(void **state) {
                 count);
 }
 
+static void a_priority_in_the_body_orders_the_queue(void **state) {
+    static const char body[] = "{\"parameters\":{\"priority\":1},\"inputs\":[{\"name\":\"x\",\"datatype\":\"FP32\","
+                               "\"shape\":[1,1],\"data\":[1]}]}";
+    rig *self = *state;
+    self->options.limits.max_batch = 1;
+    write_version("net", 1, 1, 3);
+    start(self, HG_CONTROL_AUTO);
+    call *holders[] = {rig_prepare(self, "FP32[1,1]{1}"), rig_prepare(self, "FP32[1,1]{1}")};
+    for (int i = 0; i < 2; i++) {
+        holders[i]->holds_worker = true;
+        holders[i]->request.share = HG_DEFAULT_TENANT;
+        holders[i]->request.priority = 2;
+        call_submit(holders[i], "net");
+        call_wait(holders[0]);
+    }
+    const int socket = send_request("POST", "/v2/models/net/infer", body);
+    test_wait_until(has_metric("helmgemm_requests_waiting{model=\"net\"} 2\n"));
+    rig_release(self);
+    assert_int_equal(gain_in(test_answer(receive(socket))), 3);
+    rig_release(self);
+}
+
 static void three_models_take_turns_in_room_for_two(void **state) {
     static const char *const names[] = {"a", "b", "c"};
     rig *self = *state;
@@ -215,6 +237,7 @@ int main(void) {
     unsetenv("HELMGEMM_CUDA_MODULE");
     const struct CMUnitTest tests[] = {
         http_test(no_request_fails_while_versions_are_swapped),
+        http_test(a_priority_in_the_body_orders_the_queue),
         http_test(three_models_take_turns_in_room_for_two),
         http_test(requests_wait_for_one_load_and_the_metrics_do_not),
         http_test(deadlines_and_hang_ups_end_the_wait_for_a_load),

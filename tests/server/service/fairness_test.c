@@ -78,6 +78,25 @@ static void level_tenants_divide_a_batch_unless_one_keeps_apart(void **state) {
     expect_batch(many[8], 4);
 }
 
+static void max_batch_size_limits_the_rows_of_all_tenants_together(void **state) {
+    rig *self = *state;
+    scratch_write(".", "models/chain/config.pbtxt", "max_batch_size: 4");
+    scratch_write(".", "models/chain/1/model.onnx", "");
+    rig_write_model("models/chain/1/model.onnx", 64);
+    self->options.registry.sources =
+        (hg_source_options){.repositories = (const char *[]){"models"}, .repository_count = 1};
+    self->options.limits.slice_ns = TEST_UNIT_NS;
+    rig_start(self, "");
+    call *holder = prepare_row(self, "other");
+    holder->holds_worker = true;
+    call_wait(call_submit(holder, "chain"));
+    call *three = call_submit(call_sign(rig_prepare(self, "FP32[3,64]{1}"), "a", 1), "chain");
+    call *singles[] = {submit_row(self, "b"), submit_row(self, "b"), submit_row(self, "b"), submit_row(self, "b")};
+    rig_release(self);
+    expect_batch(three, 2);
+    for (int i = 0; i < 4; i++) expect_batch(singles[i], i ? 3 : 2);
+}
+
 static void a_full_queue_sheds_the_last_of_whoever_has_most(void **state) {
     rig *self = *state;
     self->options.limits.max_queue = 4;
@@ -109,7 +128,11 @@ static void waiting_bytes_are_shed_alike(void **state) {
     for (int i = 0; i < 4; i++)
         calls[i] = call_submit(call_sign(rig_prepare(self, "FP32[4096,64]{1}"), i < 3 ? "flood" : "light", 1), "chain");
     expect_busy(calls[2], "waiting inputs may take");
+    hg_error err;
+    call *too_large = call_sign(rig_prepare(self, "FP32[16384,64]{1}"), "weighty", 100);
+    expect_error(rig_try_submit(too_large, "chain", &err), HG_BUSY, &err, "waiting inputs may take");
     rig_release(self);
+    expect_answer(calls[1], "cpu");
     expect_answer(calls[3], "cpu");
 }
 
@@ -177,6 +200,7 @@ int main(void) {
         rig_test(cost_follows_weight_and_not_the_number_or_size_of_requests),
         rig_test(a_light_tenant_runs_before_a_flood_and_apart_from_it),
         rig_test(level_tenants_divide_a_batch_unless_one_keeps_apart),
+        rig_test(max_batch_size_limits_the_rows_of_all_tenants_together),
         rig_test(a_full_queue_sheds_the_last_of_whoever_has_most),
         rig_test(waiting_bytes_are_shed_alike),
         rig_test(priority_orders_only_a_tenant_s_own_requests),

@@ -2,7 +2,7 @@
 #include <regex.h>
 
 #include "tests/server/http/client.h"
-#include "tests/server/service/rig.h"
+#include "tests/server/service/sharing_rig.h"
 #include "tests/store/query.h"
 #include "tests/support/onnx_writer.h"
 
@@ -183,6 +183,26 @@ static void memory_is_taken_from_idle_models_and_from_batching_before_a_request_
     assert_true(self->budget.limit_bytes - hg_memory_used_bytes(&self->budget) > 24 << 20);
 }
 
+static void a_request_waits_for_a_paused_run_s_memory_however_long_it_has_queued(void **state) {
+    rig *self = *state;
+    write_wide_model();
+    rig_slice_finely(self);
+    rig_start(self, "wide.onnx");
+    self->budget.limit_bytes = hg_memory_used_bytes(&self->budget) + (28 << 20);
+    call *paused = rig_prepare(self, "FP32[256,1]{1}"), *urgent = rig_prepare(self, "FP32[256,1]{2}");
+    paused->holds_worker = true;
+    call_start_and_hold(paused, "wide");
+    urgent->request.started_ns -= UINT64_C(10000000000);
+    call_submit(call_make_urgent(urgent), "wide");
+    rig_release(self);
+    test_wait_until(paused->computed_count || urgent->computed_count);
+    assert_int_equal(urgent->request.job.status, HG_NO_MEMORY);
+    assert_int_equal(urgent->computed_count, 0);
+    rig_release(self);
+    expect_answer(paused, "cpu-f32");
+    expect_answer(urgent, "cpu-f32");
+}
+
 static void waiting_inputs_leave_memory_to_run_them(void **state) {
     rig *self = *state;
     self->budget.limit_bytes = 16 << 20;
@@ -214,6 +234,7 @@ int main(void) {
         rig_test(stopping_finishes_and_records_what_was_taken),
         rig_test(while_the_ledger_is_locked_nothing_is_taken),
         rig_test(memory_is_taken_from_idle_models_and_from_batching_before_a_request_fails),
+        rig_test(a_request_waits_for_a_paused_run_s_memory_however_long_it_has_queued),
         rig_test(waiting_inputs_leave_memory_to_run_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,6 +3,7 @@
 
 #include "tests/check.h"
 #include "tests/server/http/client.h"
+#include "tests/server/service/sharing_rig.h"
 #include "tests/server/service/text_rig.h"
 #include "tests/support/checkpoint_writer.h"
 
@@ -85,15 +86,17 @@ static void a_cancelled_request_stops_within_a_step_and_leaves_its_pages(void **
     assert_int_equal(waiting->count + waiting->call->computed_count, 0);
 }
 
-static void a_stream_waits_out_a_lack_of_memory(void **state) {
+/* The errand is far ahead after its first slice, so it ends only if the stream leaves it the CPU. */
+static void a_stream_waits_out_a_lack_of_memory_while_others_run(void **state) {
     rig *self = *state;
     start_decoder(self);
     text_call *stream = start_paused(self, 2, 200);
+    test_errand *other = errand_submit(rig_prepare_errand(self, 1, 3), "other", 1);
     hg_error err;
     size_t rest_bytes = self->budget.limit_bytes - hg_memory_used_bytes(&self->budget);
     expect_ok(hg_memory_reserve(&self->budget, rest_bytes, &err), &err);
     rig_release(self);
-    usleep(100000);
+    call_wait(other->call);
     assert_int_equal(stream->call->computed_count, 0);
     hg_memory_release(&self->budget, rest_bytes);
     text_finish(stream);
@@ -165,7 +168,7 @@ int main(void) {
         rig_test(an_answer_is_the_same_in_a_crowd_that_overfills_the_cache),
         rig_test(a_row_counts_tokens_and_keeps_the_phases_apart),
         rig_test(a_cancelled_request_stops_within_a_step_and_leaves_its_pages),
-        rig_test(a_stream_waits_out_a_lack_of_memory),
+        rig_test(a_stream_waits_out_a_lack_of_memory_while_others_run),
         rig_test(tensors_are_served_between_a_stream_s_steps),
         rig_test(the_folder_gives_end_tokens_and_defaults),
         rig_test(a_model_that_cannot_fit_is_told_the_precision_that_would),
