@@ -22,7 +22,7 @@ typedef struct helmgemm_call helmgemm_call;
 
 typedef enum {
     HELMGEMM_OK = 0,
-    HELMGEMM_INVALID = 1, /* an argument is wrong, and nothing was sent */
+    HELMGEMM_INVALID = 1, /* an argument is wrong, or the server's certificate, and nothing was sent */
     HELMGEMM_NO_MEMORY = 2,
     HELMGEMM_UNREACHABLE = 3, /* no connection, or it broke */
     HELMGEMM_TIMED_OUT = 4,

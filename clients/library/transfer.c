@@ -141,6 +141,7 @@ static void explain(const transfer *state, CURLcode result) {
     case CURLE_UNSUPPORTED_PROTOCOL:
     case CURLE_URL_MALFORMAT:
     case CURLE_READ_ERROR:
+    case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE: status = HELMGEMM_INVALID; break;
     default: break;
     }
