@@ -87,8 +87,9 @@ static void *compute(const arguments *call, hg_blas_own *own) {
     const int wrong_position = find_wrong_argument(call);
     const hg_blas_product product = make_product(call);
     const bool is_offered = !wrong_position && !is_falling_back && hg_blas_is_worth_sending(&product);
-    if (is_offered && hg_blas_offload(&product)) return NULL;
+    /* First, so that a child which is forked while HTTP's libraries load has no need of the loader. */
     void *routine = hg_blas_own_find(own);
+    if (is_offered && hg_blas_offload(&product)) return NULL;
     if (routine)
         is_falling_back = is_offered;
     else if (wrong_position)

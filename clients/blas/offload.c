@@ -1,6 +1,6 @@
-/* After a failure the server is left alone for a pause. Then one call asks whether it is back, and waits only a small
- * part of that pause for the answer. So a stalled server costs one timeout, and after that a fixed share of the time.
- */
+/* After a failure the server is left alone for a pause, and then one call tries it. After a stall, that call first asks
+ * whether it is back, and waits only a small part of the pause. So a stalled server costs one timeout, and after that a
+ * fixed share of the time. */
 #include "clients/blas/offload.h"
 
 #include <errno.h>
@@ -25,9 +25,9 @@ static struct {
     int64_t pause_ms, resumes_at_ms; /* no pause while all is well */
     size_t too_large_bytes;
     int64_t too_large_until_ms;
-    bool has_warned;
+    bool has_stalled, has_warned;
     hg_blas_residents residents;
-} process;
+} process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 static int64_t now_ms(void) { return (int64_t)(hg_now_ns() / 1000000); }
@@ -39,9 +39,11 @@ static hg_blas_link closed_link(hg_blas_link *next) {
 }
 
 /* The parent's connections are not the child's to use or to end. An HTTP client is abandoned, since destroying it
- * would write to its connection. */
+ * would write to its connection. One that was at work may have held a lock of libcurl or OpenSSL, which nobody in the
+ * child would release. */
 static void start_child(void) {
     for (hg_blas_link *link = process.links; link; link = link->next) {
+        if (link->is_taken && !process.settings.socket_path) process.resumes_at_ms = INT64_MAX;
         if (link->socket >= 0) close(link->socket);
         if (link->unsent_memory >= 0) close(link->unsent_memory);
         *link = closed_link(link->next);
@@ -49,16 +51,17 @@ static void start_child(void) {
     unlock();
 }
 
+/* At loading, since a fork that is under way at the first call would miss these. */
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, start_child); }
+
 static void start(void) {
     const int kept_errno = errno;
     hg_blas_settings_read(&process.settings);
-    pthread_mutex_init(&process.lock, NULL);
     process.residents.lock = &process.lock;
     /* Keeping costs the server several copies' time, and iterations use many a matrix just twice. */
     process.residents.first_rest_count = process.settings.socket_path != NULL;
     if (getrandom(&process.residents.seed, sizeof process.residents.seed, GRND_NONBLOCK) < 0)
         process.residents.seed = hg_now_ns();
-    if (pthread_atfork(lock, unlock, start_child) != 0) *process.settings.server = '\0';
     errno = kept_errno;
 }
 
@@ -95,6 +98,8 @@ static hg_blas_link *take_link(void) {
 typedef struct {
     size_t bytes;
     int64_t last_pause_ms, least_pause_ms;
+    bool is_in_doubt;
+    const char *excuse; /* if it is not admitted */
 } attempt;
 
 /* Gives the call its link and budget, unless it should stay here. */
@@ -104,6 +109,9 @@ static bool admit(hg_blas_call *call, attempt *tried) {
     const bool is_too_large = at_ms < process.too_large_until_ms && tried->bytes >= process.too_large_bytes;
     if (tried->bytes && !is_too_large && at_ms >= process.resumes_at_ms) call->link = take_link();
     tried->last_pause_ms = process.pause_ms;
+    tried->is_in_doubt = process.has_stalled;
+    tried->excuse = process.resumes_at_ms == INT64_MAX ? "not tried, in a child that was forked during an HTTP call"
+                                                       : "not tried, after an earlier failure";
     if (call->link && process.pause_ms) process.resumes_at_ms = at_ms + process.pause_ms; /* others do not ask too */
     memcpy(call->wire.budget, process.settings.budget.text, sizeof call->wire.budget);
     unlock();
@@ -111,7 +119,7 @@ static bool admit(hg_blas_call *call, attempt *tried) {
 }
 
 static hg_status try_server(hg_blas_call *call, attempt *tried, hg_error *err) {
-    const bool is_in_doubt = tried->last_pause_ms > 0;
+    const bool is_in_doubt = tried->is_in_doubt;
     const int wait_ms = is_in_doubt ? (int)(tried->last_pause_ms / PAUSE_PER_WAIT) : process.settings.timeout_ms;
     call->reply.status = 200;
     HG_TRY(call->transport->open(call->link, is_in_doubt, wait_ms, &call->reply, err));
@@ -131,6 +139,7 @@ static hg_status try_server(hg_blas_call *call, attempt *tried, hg_error *err) {
 static bool release(hg_blas_link *link, hg_status status, const attempt *tried) {
     lock();
     link->is_taken = false;
+    process.has_stalled = status == HG_BUSY;
     if (status == HG_OK || status == HG_NO_MEMORY) {
         process.pause_ms = process.resumes_at_ms = 0;
     } else {
@@ -170,7 +179,7 @@ static bool offload(const hg_blas_product *product) {
                          .residents = &process.residents};
     attempt tried = {.bytes = hg_blas_call_describe(&call)};
     if (!admit(&call, &tried)) {
-        if (settings->logs) log_call(&call, "not tried, after an earlier failure");
+        if (settings->logs) log_call(&call, tried.excuse);
         return false;
     }
     hg_error err;

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -11,6 +12,12 @@ typedef struct {
     unsigned long long loads;
     char path[PATH_MAX];
 } loaded_object;
+
+/* A child that is forked during a walk would find the loader's list locked for good. */
+static pthread_mutex_t walk_lock = PTHREAD_MUTEX_INITIALIZER;
+static void lock(void) { pthread_mutex_lock(&walk_lock); }
+static void unlock(void) { pthread_mutex_unlock(&walk_lock); }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, unlock); }
 
 static int visit(struct dl_phdr_info *info, size_t bytes, void *context) {
     (void)bytes;
@@ -24,7 +31,10 @@ static int visit(struct dl_phdr_info *info, size_t bytes, void *context) {
 /* One at a time, because dlopen from within the walk would take the loader's locks in the wrong order. */
 static bool find_object(size_t index, loaded_object *out) {
     out->skipped = index;
-    return dl_iterate_phdr(visit, out);
+    lock();
+    const bool is_found = dl_iterate_phdr(visit, out);
+    unlock();
+    return is_found;
 }
 
 /* Not from this library, nor from another copy of it, which would hand the call back. */

@@ -2,10 +2,13 @@
  * each case loads a copy of its own. The log says where a call was computed, and the ledger confirms it. */
 #include <dlfcn.h>
 #include <math.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,6 +31,15 @@ typedef struct {
 typedef struct {
     float a[ELEMENTS], b[ELEMENTS], c[ELEMENTS], c_before[ELEMENTS];
 } matrices;
+
+static _Atomic time_t skipped_s;
+
+/* The drop-in's clock too, so that its pauses need not be waited for. */
+HG_EXPORT int clock_gettime(clockid_t clock, struct timespec *now) {
+    const int result = (int)syscall(SYS_clock_gettime, clock, now);
+    now->tv_sec += skipped_s;
+    return result;
+}
 
 /* `settings` is names and values in turn, and ends with NULL. */
 static drop_in load(const test_program *program, const char *server, const char *const *settings) {
@@ -215,7 +227,7 @@ static void threads_and_children_each_get_their_own_answers(void **state) {
 #ifdef HG_SANITIZE
         const bool forks_first = true; /* its allocator's locks do not survive a fork among threads */
 #else
-        const bool forks_first = false;
+        const bool forks_first = is_http;
 #endif
         for (int i = 0; i < THREADS && !forks_first; i++) pthread_create(&threads[i], NULL, work, &workers[i]);
         pid_t children[CHILDREN];
@@ -226,6 +238,63 @@ static void threads_and_children_each_get_their_own_answers(void **state) {
         for (int i = 0; i < THREADS; i++) assert_true(pthread_join(threads[i], NULL) == 0 && workers[i].error == 0);
         assert_int_equal(count_rows(*state) - rows, (1 + THREADS + CHILDREN) * CALLS);
     }
+}
+
+typedef struct {
+    drop_in blas;
+    atomic_bool is_over;
+} spinner;
+
+static bool squares(const drop_in *blas) {
+    double three = 3, nine = 0;
+    blas->dgemm(ROW_MAJOR, NO_TRANSPOSE, NO_TRANSPOSE, 1, 1, 1, 1, &three, 1, &three, 1, 0, &nine, 1);
+    return nine == 9;
+}
+
+static void *spin(void *context) {
+    spinner *self = context;
+    while (!self->is_over) squares(&self->blas);
+    return NULL;
+}
+
+/* In a program with no BLAS, each call asks the loader whether one has come. */
+static void a_fork_never_lands_in_the_search_for_the_programs_blas(void **state) {
+    spinner other = {load(*state, "", NULL), false};
+    assert_true(squares(&other.blas));
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, spin, &other), 0);
+    int ending = 0;
+    for (int i = 0; i < 100 && ending == 0; i++) {
+        const pid_t child = fork();
+        if (child == 0) alarm(60), _exit(!squares(&other.blas));
+        waitpid(child, &ending, 0);
+    }
+    other.is_over = true;
+    pthread_join(thread, NULL);
+    assert_int_equal(ending, 0);
+}
+
+static void a_child_forked_during_an_http_call_keeps_out_of_libcurl(void **state) {
+    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    const int listener = socket(AF_INET, SOCK_STREAM, 0);
+    assert_true(bind(listener, (struct sockaddr *)&address, sizeof address) == 0 && listen(listener, 1) == 0 &&
+                getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0);
+    const test_text url = test_url(&(test_program){.port = ntohs(address.sin_port)});
+    const drop_in blas = load(*state, url.text, NULL);
+    worker caller = {&blas, create_matrices(*state), 0};
+    pthread_t thread;
+    const int kept = begin_capture();
+    pthread_create(&thread, NULL, work, &caller);
+    const int peer = accept(listener, NULL, NULL);
+    close(listener);
+    const pid_t child = fork();
+    if (child == 0) _exit(multiply(&blas, caller.x, 4, 4, 4, 0) != 0);
+    int ending = -1;
+    waitpid(child, &ending, 0);
+    close(peer);
+    pthread_join(thread, NULL);
+    assert_non_null(strstr(end_capture(kept).text, "4x4x4: local: not tried, in a child"));
+    assert_true(ending == 0 && caller.error == 0);
 }
 
 static void a_mistake_in_the_settings_is_said_once(void **state) {
@@ -329,7 +398,51 @@ static void a_call_carries_the_budget_that_was_last_set(void **state) {
     close(server.listener);
 }
 
-static bool is_served(const drop_in *blas, matrices *x) { return strstr(log_of_product(blas, x).text, "request"); }
+static bool says_later(const drop_in *blas, matrices *x, int seconds, const char *words) {
+    skipped_s += seconds;
+    return strstr(log_of_product(blas, x).text, words);
+}
+
+static bool is_served(const drop_in *blas, matrices *x) { return says_later(blas, x, 64, "request"); }
+
+static void a_spent_quota_is_left_alone_until_its_retry_after(void **state) {
+    matrices *x = create_matrices(*state);
+    const test_text url = test_url(*state);
+    for (int is_http = 0; is_http < 2; is_http++) {
+        const drop_in blas = load(*state, is_http ? url.text : SOCKET, SETTINGS("HELMGEMM_KEY", "scarce-key"));
+        test_wait_until(says_later(&blas, x, 0, "status 429"));
+        assert_true(says_later(&blas, x, 2, "not tried"));
+        /* A server that answered gets the whole timeout, and not the 20 ms of one that stalled. */
+        test_program_pause(*state);
+        skipped_s += 64;
+        test_shell(*state, 0, "(sleep 0.1; kill -CONT %d) >/dev/null 2>&1 &", ((test_program *)*state)->pid);
+        expect_product(&blas, x, "status 429");
+    }
+}
+
+/* Greets each caller, and then only listens. */
+static void *ignore_calls(void *listener) {
+    for (int peer; (peer = accept(*(int *)listener, NULL, NULL)) >= 0; close(peer)) {
+        hg_gemm_hello heard;
+        recv(peer, &heard, sizeof heard, 0);
+        send(peer, &(hg_gemm_reply){.magic = HG_GEMM_REPLY_MAGIC, .status = 200}, sizeof(hg_gemm_reply), MSG_NOSIGNAL);
+        while (recv(peer, &heard, sizeof heard, 0) > 0) continue;
+    }
+    return NULL;
+}
+
+static void a_server_that_greets_and_stalls_again_gets_a_long_pause(void **state) {
+    matrices *x = create_matrices(*state);
+    int listener = listen_as_saboteur().listener;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, ignore_calls, &listener), 0);
+    const drop_in blas = load(*state, "unix:spoiler.sock", SETTINGS("HELMGEMM_BLAS_TIMEOUT", "0.5"));
+    for (int i = 0; i < 2; i++) test_wait_until(says_later(&blas, x, 64, "silent for 500 ms"));
+    assert_true(says_later(&blas, x, 3, "not tried"));
+    shutdown(listener, SHUT_RDWR);
+    pthread_join(thread, NULL);
+    close(listener);
+}
 
 /* However slow the machine, no later call may wait as long as the first. */
 static void a_stalled_server_costs_one_wait_and_is_used_again(void **state) {
@@ -369,9 +482,13 @@ int main(void) {
         cmocka_unit_test(the_threshold_is_the_harmonic_mean_of_the_sizes),
         cmocka_unit_test(operands_are_known_by_all_their_content_and_not_by_address),
         cmocka_unit_test(threads_and_children_each_get_their_own_answers),
+        cmocka_unit_test(a_fork_never_lands_in_the_search_for_the_programs_blas),
+        cmocka_unit_test(a_child_forked_during_an_http_call_keeps_out_of_libcurl),
         cmocka_unit_test(a_mistake_in_the_settings_is_said_once),
         cmocka_unit_test(a_call_that_fails_halfway_leaves_no_trace_in_c),
         cmocka_unit_test(a_call_carries_the_budget_that_was_last_set),
+        cmocka_unit_test(a_spent_quota_is_left_alone_until_its_retry_after),
+        cmocka_unit_test(a_server_that_greets_and_stalls_again_gets_a_long_pause),
         cmocka_unit_test(a_stalled_server_costs_one_wait_and_is_used_again),
         cmocka_unit_test(a_restart_loses_the_residents_and_nothing_else),
     };
