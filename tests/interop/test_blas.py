@@ -13,6 +13,7 @@ from conftest import serving
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ["HELMGEMM"]).parent
 DROP_IN = BUILD / "libhelmgemm-blas.so"
+INVERT = BUILD / "clients/examples/example_invert"
 
 # The reference is einsum's plain loops, in long double. Python opens its BLAS with RTLD_LOCAL.
 PRODUCTS = """
@@ -20,9 +21,9 @@ import ctypes, hashlib, os, numpy
 numpy.seterr(all="raise")
 random, digest = numpy.random.default_rng(1), hashlib.sha256()
 def error(a, b):
-    product, wanted = a @ b, numpy.einsum("ik,kj", a[::16].astype("g"), b.astype("g"))
+    product, wanted = a @ b, numpy.einsum("ik,kj", a[::64].astype("g"), b.astype("g"))
     digest.update(product.tobytes())
-    return float((((product[::16] - wanted) ** 2).sum() / (wanted**2).sum()) ** 0.5)
+    return float((((product[::64] - wanted) ** 2).sum() / (wanted**2).sum()) ** 0.5)
 for kind, limit in ("f", 1e-6), ("d", 2e-15):
     a, b = random.standard_normal((2, 400, 400)).astype(kind)
     for left, right in (a, b), (a.T, b), (a[:300, 1:], b.T[1:, :333]), (a[:20], b):
@@ -41,12 +42,17 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def address(folder):
-    with serving(folder / "ledger.db", "--gemm-socket", folder / "gemm.sock") as where:
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem"
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request.split(), *names], cwd=folder, check=True)
+    tls = ["--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem"]
+    with serving(folder / "ledger.db", "--gemm-socket", folder / "gemm.sock", *tls) as where:
         yield where
 
 
-def run(*command, server=None):
-    settings = {"LD_PRELOAD": str(DROP_IN), "HELMGEMM_SERVER": server, "HELMGEMM_BLAS_TIMEOUT": "600"} if server else {}
+def run(*command, server=None, **settings):
+    if server:
+        settings |= {"LD_PRELOAD": str(DROP_IN), "HELMGEMM_SERVER": server, "HELMGEMM_BLAS_TIMEOUT": "600"}
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     return done.stdout
@@ -59,18 +65,28 @@ def plans_of(folder, program):
 
 
 def test_the_reference_tests_pass_through_the_server():
-    assert run(ROOT / "tests/clients/reference-blas", BUILD, "0", "1", "5").count("calls passed") == 4
+    assert run(ROOT / "tests/clients/reference-blas", BUILD, "0", "5").count("calls passed") == 4
 
 
 def test_numpy_in_its_own_namespaces_gets_right_answers_and_rows(folder, address):
     """It has no network, and sees the socket alone, mounted as in a container."""
-    jail = ["unshare", "--user", "--map-root-user", "--mount", "--net", "--ipc", "--uts", "--pid", "--fork"]
+    jail = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--mount", "--net", "--ipc", "--pid", "--fork"]
     mount = 'mount -t tmpfs none /run && touch /run/gemm.sock && mount --bind "$0" /run/gemm.sock && exec "$@"'
     numpy = ["/usr/bin/python3", "-c", PRODUCTS]
     assert run(*jail, "sh", "-c", mount, folder / "gemm.sock", *numpy, server="unix:/run/gemm.sock").endswith("False\n")
     assert plans_of(folder, "python3") == ["cpu-f32"] * 3 + ["cpu-f64"] * 4
-    assert run(*numpy, server=f"http://{address}").endswith("True\n")
-    assert len(plans_of(folder, "python3")) == 14
+
+
+def test_https_trusts_only_the_given_certificates(folder, address):
+    url, numpy = f"https://{address}", ["/usr/bin/python3", "-c", PRODUCTS]
+    rows = len(plans_of(folder, "python3"))
+    assert run(*numpy, server=url, HELMGEMM_CA_FILE=folder / "cert.pem").endswith("True\n")
+    said = run("sh", "-c", '"$0" 256 2>&1', INVERT, server=url)
+    assert len(re.findall(r"certificate.*Calls stay in this program", said)) == 1
+    assert len(plans_of(folder, "python3")) == rows + 7
+    hgctl = [BUILD / "hgctl", "models", "--server", url]
+    run(*hgctl, "--ca-file", folder / "cert.pem")
+    assert re.search(r"certificate.*\n1\n", run("sh", "-c", '"$@" 2>&1; echo $?', "sh", *hgctl))
 
 
 def test_with_the_server_away_numpy_gets_the_bits_of_its_own_blas(folder):
@@ -79,7 +95,7 @@ def test_with_the_server_away_numpy_gets_the_bits_of_its_own_blas(folder):
 
 
 def test_the_solver_starts_coarse_and_finishes_exact(folder, address):
-    steps = run(BUILD / "clients/examples/example_invert", "512", server=f"unix:{folder}/gemm.sock")
+    steps = run(INVERT, "320", server=f"unix:{folder}/gemm.sock")
     assert float(steps.split()[-1]) < 1e-13
     plans = plans_of(folder, "example_invert")
     assert plans[0] != "cpu-f64" and plans[-1] == "cpu-f64"

@@ -94,15 +94,6 @@ def test_a_terminal_gets_a_conversation_that_remembers(shell):
     assert second > first + 2
 
 
-def test_https_trusts_only_the_given_certificates(shell):
-    shell("""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
-        -subj /CN=test -addext subjectAltName=IP:127.0.0.1""")
-    tls = ["--tls-cert", shell.folder / "cert.pem", "--tls-key", shell.folder / "key.pem"]
-    with serving(shell.folder / "tls.db", "minilm=hf:Xenova/all-MiniLM-L6-v2", *tls) as address:
-        assert "READY" in shell(f"hgctl models --server https://{address} --ca-file cert.pem")
-        assert re.search(r"certificate.*\n3\n", shell(f"hgctl models --server https://{address} 2>&1 || echo $?"))
-
-
 def test_the_examples_build_against_the_installed_component(shell):
     shell(f"cmake --install '{BUILD}' --component clients --prefix usr")
     (library,) = shell.folder.glob("usr/**/libhelmgemm.so.0")
