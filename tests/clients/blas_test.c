@@ -35,9 +35,9 @@ typedef struct {
 static _Atomic time_t skipped_s;
 
 /* The drop-in's clock too, so that its pauses need not be waited for. */
-HG_EXPORT int clock_gettime(clockid_t clock, struct timespec *now) {
-    const int result = (int)syscall(SYS_clock_gettime, clock, now);
-    now->tv_sec += skipped_s;
+HG_EXPORT int clock_gettime(clockid_t clock_id, struct timespec *tp) {
+    const int result = (int)syscall(SYS_clock_gettime, clock_id, tp);
+    tp->tv_sec += skipped_s;
     return result;
 }
 
