@@ -113,7 +113,6 @@ static void a_priority_in_the_body_orders_the_queue(void **state) {
     call *holders[] = {rig_prepare(self, "FP32[1,1]{1}"), rig_prepare(self, "FP32[1,1]{1}")};
     for (int i = 0; i < 2; i++) {
         holders[i]->holds_worker = true;
-        holders[i]->request.share = HG_DEFAULT_TENANT;
         holders[i]->request.priority = 2;
         call_submit(holders[i], "net");
         call_wait(holders[0]);
@@ -122,6 +121,7 @@ static void a_priority_in_the_body_orders_the_queue(void **state) {
     test_wait_until(has_metric("helmgemm_requests_waiting{model=\"net\"} 2\n"));
     rig_release(self);
     assert_int_equal(gain_in(test_answer(receive(socket))), 3);
+    call_wait(holders[1]); /* which holds the worker, so it must have come second */
     rig_release(self);
 }
 
