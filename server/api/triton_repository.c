@@ -99,6 +99,8 @@ static void on_done(hg_model_order *order) {
     hg_http_exchange *exchange = ((call *)order)->exchange;
     if (order->kind == HG_ORDER_REFRESH)
         hg_http_run_on_loop(exchange, send_index);
+    else if (order->kind == HG_ORDER_UNLOAD && order->status == HG_NOT_FOUND)
+        send_outcome(exchange, HG_OK, NULL); /* as in Triton, so that a script may unload twice */
     else
         send_outcome(exchange, order->status, &order->error);
 }

@@ -59,6 +59,11 @@ uint64_t hg_source_stamp(const hg_source *source) {
     /* Below the folder of a lone file are other models. */
     const uint64_t own =
         stamp_folder(AT_FDCWD, is_folder ? path : dirname(path), is_folder || source->version ? MAX_DEPTH : 0);
-    const uint64_t stamp = hg_mix_bits(own) + stamp_folder(AT_FDCWD, source->config->folder, 0);
+    uint64_t stamp = hg_mix_bits(own) + stamp_folder(AT_FDCWD, source->config->folder, 0);
+    for (const hg_config_port *each = source->config->outputs; each; each = each->next) {
+        if (!each->label_filename) continue;
+        snprintf(path, sizeof path, "%s/%s", source->config->folder, each->label_filename);
+        if (stat(path, &about) == 0) stamp += stamp_file(path, &about);
+    }
     return hg_stamp_text(hg_stamp_text(stamp, source->location), source->refusal) | 1;
 }

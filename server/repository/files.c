@@ -50,12 +50,14 @@ hg_status hg_repository_read_labels(const char *folder, const char *name, hg_are
     HG_TRY(hg_repository_read_file(folder, name, MAX_LABEL_FILE_BYTES, arena, &text, &bytes, err));
     if (strlen(text) < bytes) return hg_fail(err, HG_INVALID, "%.200s is not text in UTF-8", name);
     if (strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
-    for (const char *at = text; *at; at++) line_count += *at == '\n';
+    for (const char *at = text; *at; at++) line_count += *at == '\n' || *at == '\r';
     *out = (hg_labels){hg_arena_array(arena, line_count, sizeof *out->names, err), 0};
     if (!out->names) return HG_NO_MEMORY;
-    for (char *line; (line = strsep(&text, "\n")) && (text || *line);) {
-        line[strcspn(line, "\r")] = '\0';
-        out->names[out->count++] = *line ? line : NULL;
+    while (*text) {
+        char *end = text + strcspn(text, "\r\n");
+        out->names[out->count++] = end > text ? text : NULL;
+        text = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+        *end = '\0';
     }
     return HG_OK;
 }

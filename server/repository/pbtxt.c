@@ -18,8 +18,9 @@ enum { END = -1 };
 /* The next byte that is neither space nor comment. */
 static int peek(parser *p) {
     for (bool in_comment = false; p->at < p->end; p->at++) {
-        in_comment = (in_comment || *p->at == '#') && *p->at != '\n';
-        p->line += *p->at == '\n';
+        const bool ends_line = *p->at == '\n' || (*p->at == '\r' && (p->at + 1 == p->end || p->at[1] != '\n'));
+        in_comment = (in_comment || *p->at == '#') && !ends_line;
+        p->line += ends_line;
         if (!in_comment && !isspace((unsigned char)*p->at)) return (unsigned char)*p->at;
     }
     return END;

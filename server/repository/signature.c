@@ -67,7 +67,9 @@ static void apply_shapes(const side *s, const hg_config_port *given, hg_signatur
     }
     out->port.has_shape = true;
     out->port.shape = with_batch(s->config, &given->dims);
-    out->is_reshaped = given->has_reshape;
+    /* A config cannot give a scalar's dims, so ones stand for them. */
+    const bool is_scalar = own.has_shape && !own.shape.rank && !batch && holds_as_much(given->dims, own.shape);
+    out->is_reshaped = given->has_reshape || is_scalar;
     out->reshaped = with_batch(s->config, &given->reshape);
     const hg_shape asked = out->is_reshaped ? out->reshaped : out->port.shape;
     hg_shape narrowed = asked;

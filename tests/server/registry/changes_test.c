@@ -80,7 +80,9 @@ static void a_new_version_takes_over_while_the_old_one_is_held(void **state) {
 
 static void versions_whose_files_are_untouched_stay_loaded(void **state) {
     rig *self = *state;
-    scratch_write(".", "models/net/config.pbtxt", "version_policy { latest { num_versions: 2 } }");
+    scratch_write(".", "models/net/config.pbtxt",
+                  "version_policy { latest { num_versions: 2 } } output { name: 'v16' label_filename: 'labels/en' }");
+    scratch_write(".", "models/net/labels/en", "cat");
     write_version("net", 1, 64, 1);
     write_version("net", 2, 64, 2);
     let_files_age();
@@ -94,6 +96,12 @@ static void versions_whose_files_are_untouched_stay_loaded(void **state) {
     assert_int_equal(ask(self, "net"), 10);
     assert_int_equal(gain_of(self, second), 2);
     assert_int_equal(rig_count_logged(self, "net runs on"), 3);
+    hg_service_release(self->service, second);
+
+    scratch_write(".", "models/net/labels/en", "horse");
+    order(self, HG_ORDER_LOAD, "net");
+    second = hg_service_hold(self->service, "net", "2");
+    assert_string_equal(second->signature->outputs.ports->labels.names[0], "horse");
     hg_service_release(self->service, second);
 }
 

@@ -41,6 +41,7 @@ static void every_spelling_gives_the_same_tree(void **state) {
         "in: [ < id: \"\" 'a', dims: [3,-1,]; > ], in { id: \"\\142\" }; max_size:8 # no last newline",
         ("\xef\xbb\xbf# \"{\r\nin [\r\n {\r\n id: \"\\x61\" # }\r\n\tdims [3,\r\n-1]\r\n },\r\n { id: \"b\" "
          "}\r\n]\r\nmax_size: 8\r\n"),
+        "in { id: 'a' # old Macs\r dims: [3, -1] }\rin { id: 'b' }\rmax_size: 8\r",
         "{\"in\": [{\"id\": \"a\", \"dims\": [3, -1]}, {\"id\": \"b\", \"dims\": [], \"x\": null}], \"maxSize\": 8}",
     };
     for (size_t i = 0; i < HG_COUNT(spellings); i++)

@@ -34,7 +34,7 @@ static void start(test_program *program) {
               "input x FP32[N,4]; y = Add(x, 3.0); z = Abs(x); output z FP32[N,4]; output y FP32[N,4]");
     scratch_write(program->folder, "models/net/labels.txt",
                   "\xef\xbb\xbf"
-                  "ant\r\nbee, \"busy\"\r\ncat");
+                  "ant\r\nbee, \"busy\"\rcat");
     scratch_write(
         program->folder, "models/net/config.pbtxt",
         "platform: 'onnxruntime_onnx' max_batch_size: 2 default_model_filename: 'net.onnx' version_policy { all {} }\n"
@@ -47,6 +47,9 @@ static void start(test_program *program) {
     add_model(program, "models/pair/1/model.onnx", "input x FP32[N]; input w FP32[N]; y = Add(x, w); output y FP32[N]");
     scratch_write(program->folder, "models/pair/config.pbtxt",
                   "max_batch_size: 8 input { name: 'x' dims: 1 reshape { shape: [] } }");
+    add_model(program, "models/scalar/1/model.onnx", "input x FP32[]; y = Neg(x); output y FP32[]");
+    scratch_write(program->folder, "models/scalar/config.pbtxt",
+                  "input { name: 'x' dims: 1 } output { name: 'y' dims: 1 }");
     add_model(program, "models/grow/1/model.onnx",
               "input x INT64[2]; y = Exp(Expand(FP32[1]{1}, x)); output y FP32[A,B]");
     scratch_write(program->folder, "models/chain/1/.keep", "");
@@ -87,6 +90,7 @@ static void configs_are_honoured(void **state) {
          "{'inputs':[{'name':'x','datatype':'FP32','shape':[2,1],'data':[1,2]},{'name':'w','datatype':'FP32','shape':["
          "1],'data':[5]}]}",
          400, "w has a batch of 1, but x has one of 2"},
+        {"POST /v2/models/scalar/infer", "{" X("[1]", "[2]") "}", 200, "'shape':[1],'data':[-2.0]"},
         {"POST /v2/models/chain/infer", "{}", 400, "line 2: ensemble_scheduling is not supported"},
         {"POST /v2/systemsharedmemory/unregister", "", 404, "shared memory"},
     };
@@ -135,6 +139,7 @@ static void models_are_loaded_and_unloaded_by_name(void **state) {
         {"POST /v2/repository/models/late/unload", "{'parameters':{'unload_dependents':false}}", 200, "{}"},
         {"GET /v2/models/late/ready", "", 400, "late"},
         {"POST /v2/repository/models/none/load", "{}", 404, "none"},
+        {"POST /v2/repository/models/none/unload", "", 200, "{}"},
         {"POST /v2/repository/models/..%2Foutside/load", "", 400, "is a path"},
         {LOAD, "{'parameters':{'config':'{}','file:1/model.onnx':'AAAA'}}", 400,
          "file:1/model.onnx\\' is not supported"},

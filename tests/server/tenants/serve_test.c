@@ -61,7 +61,7 @@ static void routes_take_their_own_kind_of_key_and_no_key_is_kept(void **state) {
         {"GET /api/tenants", {401, 200, 200, 200}},
         {INFER, {401, 200, 403, 200}},
         {"GET /v2/models/stats", {401, 403, 200, 200}},
-        {"POST /v2/repository/models/none/unload", {401, 403, 403, 404}},
+        {"POST /v2/repository/models/none/unload", {401, 403, 403, 200}},
         {"GET /metrics", {401, 403, 200, 200}},
         {"GET /", {401, 403, 200, 200}},
         {"GET /api/energy/events", {401, 403, 200, 200}},
