@@ -13,6 +13,19 @@ void hg_residence_add(hg_registry *registry, hg_version *version) {
     LIST_INSERT_HEAD(&registry->residents, version, link);
 }
 
+/* malloc_trim leaves the free end of a thread's own heap, and reading models leaves up to 64 MiB there. Only a large
+ * free trims that, under a threshold which requests need high. Setting one stops glibc from raising them, so both are
+ * left where it would have stopped. */
+static void give_heap_back(void) {
+    enum { LARGE_FREE_BYTES = 64 << 10, MOST_UNMAPPED_BYTES = 32 << 20 };
+    void *volatile large = malloc(LARGE_FREE_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 0);
+    free(large);
+    mallopt(M_TRIM_THRESHOLD, 2 * MOST_UNMAPPED_BYTES);
+    mallopt(M_MMAP_THRESHOLD, MOST_UNMAPPED_BYTES);
+    malloc_trim(0);
+}
+
 /* The planning goes first, since it may yet add a track. */
 void hg_residence_remove(hg_registry *registry, hg_version *version) {
     struct hg_portfolio *portfolio = hg_planning_remove(registry->setting.planning, &version->lane);
@@ -21,7 +34,7 @@ void hg_residence_remove(hg_registry *registry, hg_version *version) {
     hg_portfolio_destroy(portfolio);
     LIST_REMOVE(version, link);
     version->is_resident = version->is_scheduled = false;
-    malloc_trim(0);
+    give_heap_back();
 }
 
 static hg_version *find_unheld(hg_registry *registry) {
