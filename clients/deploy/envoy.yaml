@@ -43,7 +43,7 @@ static_resources:
                         - match:
                             prefix: /
                             headers: [{name: helmgemm-tenant, string_match: {safe_regex: {regex: "search|chat"}}}]
-                          route: {cluster: spread, timeout: 0s}
+                          route: {cluster_header: helmgemm-tenant, timeout: 0s}
                         - match: {prefix: /}
                           route:
                             cluster: pinned
@@ -72,9 +72,18 @@ static_resources:
           - lb_endpoints:
               - endpoint: {address: {socket_address: {address: 10.0.0.11, port_value: 8000}}}
               - endpoint: {address: {socket_address: {address: 10.0.0.12, port_value: 8000}}}
-    - name: spread
+    # Shares are per replica too. Counted together, one tenant's requests could all land on one replica, and get less.
+    - name: search
       lb_policy: LEAST_REQUEST
+      least_request_lb_config: {choice_count: 8}
       connect_timeout: 2s
       circuit_breakers: *breakers
       health_checks: *checks
-      load_assignment: {cluster_name: spread, endpoints: *replicas}
+      load_assignment: {cluster_name: search, endpoints: *replicas}
+    - name: chat
+      lb_policy: LEAST_REQUEST
+      least_request_lb_config: {choice_count: 8}
+      connect_timeout: 2s
+      circuit_breakers: *breakers
+      health_checks: *checks
+      load_assignment: {cluster_name: chat, endpoints: *replicas}
