@@ -21,12 +21,16 @@ double hg_shares_time_ns(const hg_pace paces[HG_MAX_DEVICES], const double share
     return fmax(last_ns, shares[CPU] > 0 ? cpu_ns : 0) + (busy_count > 1 ? joining_ns : 0);
 }
 
-/* The most rows that can be done in that time. A device whose rows cost the CPU more than its own would gets none. */
+/* Not if its rows cost the CPU more than the CPU's own would. */
+static bool can_help(const hg_pace *paces, size_t device) {
+    return paces[device].row_ns > 0 && paces[device].host_row_ns < paces[CPU].row_ns;
+}
+
+/* The most rows that can be done in that time. */
 static double fill_time(const hg_pace *paces, double ns, double *shares) {
     double rows = 0, cpu_ns = ns - paces[CPU].start_ns;
     for (size_t i = CPU + 1; i < HG_MAX_DEVICES; i++) {
-        const bool helps = paces[i].row_ns > 0 && paces[i].host_row_ns < paces[CPU].row_ns;
-        rows += shares[i] = helps ? fmax(ns - paces[i].start_ns, 0) / paces[i].row_ns : 0;
+        rows += shares[i] = can_help(paces, i) ? fmax(ns - paces[i].start_ns, 0) / paces[i].row_ns : 0;
         cpu_ns -= paces[i].host_row_ns * shares[i];
     }
     shares[CPU] = fmax(cpu_ns, 0) / paces[CPU].row_ns;
@@ -38,16 +42,16 @@ double hg_share_rows(const hg_pace paces[HG_MAX_DEVICES], double rows, double sh
     double alone_ns = paces[CPU].start_ns + paces[CPU].row_ns * rows;
     for (size_t i = CPU + 1; i < HG_MAX_DEVICES; i++) {
         const double ns = paces[i].start_ns + paces[i].row_ns * rows;
-        if (paces[i].row_ns > 0 && ns < (fastest == CPU ? 1 - least_saving : 1) * alone_ns) fastest = i, alone_ns = ns;
+        if (can_help(paces, i) && ns < (fastest == CPU ? 1 - least_saving : 1) * alone_ns) fastest = i, alone_ns = ns;
     }
     double short_ns = 0, enough_ns = alone_ns;
     for (int i = 0; i < HALVINGS; i++) {
         const double ns = (short_ns + enough_ns) / 2;
         *(fill_time(paces, ns, shares) < rows ? &short_ns : &enough_ns) = ns;
     }
-    fill_time(paces, enough_ns, shares);
+    const bool is_enough = fill_time(paces, enough_ns, shares) >= rows;
     const double shared_ns = hg_shares_time_ns(paces, shares);
-    if (shared_ns < (1 - least_saving) * alone_ns) return shared_ns;
+    if (is_enough && shared_ns < (1 - least_saving) * alone_ns) return shared_ns;
     for (size_t i = 0; i < HG_MAX_DEVICES; i++) shares[i] = i == fastest ? rows : 0;
     return alone_ns;
 }

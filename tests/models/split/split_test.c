@@ -26,7 +26,8 @@ static void shares_end_together_where_that_wins(void **state) {
         {{{0, 1e6, 0}, {0, 20e6, 0}}, {1000, 0, 0}},            /* it would save a twentieth */
         {{{0, 20e6, 0}, {0, 0, 0}, {0, 1e6, 0}}, {0, 0, 1000}}, /* and so would the CPU */
         {{{0, 1e6, 0}, {2e9, 1, 0}}, {1000, 0, 0}},
-        {{{0, 10, 0}, {0, 10, 0}}, {1000, 0, 0}}, /* a thread takes longer to start */
+        {{{0, 10, 0}, {0, 10, 0}}, {1000, 0, 0}},    /* a thread takes longer to start */
+        {{{9e6, 10, 0}, {0, 30, 20}}, {1000, 0, 0}}, /* its rows would cost the CPU more than its own */
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         double shares[HG_MAX_DEVICES];
@@ -39,6 +40,23 @@ static void shares_end_together_where_that_wins(void **state) {
 
 static int64_t draw(uint64_t *seed, int64_t least, int64_t most) {
     return least + (int64_t)(hg_mix_bits(*seed += HG_MIX_STEP) % (uint64_t)(most - least + 1));
+}
+
+/* Timings on a busy machine can be anything. */
+static void any_paces_share_out_every_row(void **state) {
+    (void)state;
+    for (uint64_t trial = 0, seed = 0; trial < 2000; trial++) {
+        hg_pace paces[HG_MAX_DEVICES] = {0};
+        for (int i = 0; i < 3; i++)
+            paces[i] = (hg_pace){(double)(draw(&seed, 0, 3) << draw(&seed, 0, 26)),
+                                 (double)(draw(&seed, i == 0, 3) << draw(&seed, 0, 20)),
+                                 i ? (double)(draw(&seed, 0, 3) << draw(&seed, 0, 20)) : 0};
+        const double rows = (double)(draw(&seed, 1, 7) << draw(&seed, 0, 12));
+        double shares[HG_MAX_DEVICES];
+        const double ns = hg_share_rows(paces, rows, shares);
+        assert_true(fabs(shares[0] + shares[1] + shares[2] - rows) < 0.01 * rows);
+        assert_true(ns > 0 && ns <= paces[0].start_ns + paces[0].row_ns * rows);
+    }
 }
 
 static void the_slices_of_a_convolution_make_up_the_whole(void **state) {
@@ -218,6 +236,7 @@ static void the_parts_overlap_and_a_fault_names_its_device(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shares_end_together_where_that_wins),
+        cmocka_unit_test(any_paces_share_out_every_row),
         cmocka_unit_test(the_slices_of_a_convolution_make_up_the_whole),
         cmocka_unit_test_setup_teardown(rows_go_by_speed_and_give_the_same_bits, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(the_parts_overlap_and_a_fault_names_its_device, open_rig, close_rig),
