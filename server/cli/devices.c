@@ -50,6 +50,7 @@ static hg_status open_remotes(hg_options *options, hg_devices *devices, hg_error
     if (pins->device && strcmp(pins->device, "remote") == 0) pins->device = "remote:0";
     for (hg_pin *pin = options->pins; pin < options->pins + pins->pin_count; pin++)
         if (strcmp(pin->device, "remote") == 0) snprintf(pin->device, sizeof pin->device, "remote:0");
+    for (size_t i = 0; i < options->remote_count; i++) options->remotes[i].must_verify = options->verifies;
     const hg_status status =
         hg_devices_add_remotes(devices, options->remotes, options->remote_count, &options->budget, err);
     if (status != HG_OK) hg_devices_close(devices);

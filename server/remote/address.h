@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 
 #include "base/status.h"
 
@@ -14,6 +15,7 @@ typedef struct {
     char device[16]; /* or empty, for the far server's first GPU or else its CPU */
     hg_compression compression;
     int patience_ms;
+    bool must_verify; /* is no part of the text: it follows --verify */
 } hg_remote_address;
 
 HG_MUST_CHECK hg_status hg_remote_address_parse(const char *text, hg_remote_address *out, hg_error *err);

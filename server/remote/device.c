@@ -203,7 +203,6 @@ static bool run_far(remote_queue *queue, const hg_step *step) {
     if (status != HG_OK && status != HG_UNSUPPORTED) hg_peer_lose(&self->peer, &err);
     if (status != HG_OK) return false;
     self->peer.steps++;
-    self->peer.setbacks = 0;
     if (self->base.checks) self->base.checks->steps++;
     hg_remote_layer_dismiss_stand_in(layer, self->cpu);
     return true;

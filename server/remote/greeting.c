@@ -36,6 +36,7 @@ static hg_status read_device(json_t *device, hg_peer_offer *offer, hg_error *err
     copy_printable(offer->device, sizeof offer->device, name);
     copy_printable(offer->description, sizeof offer->description, description);
     offer->memory_bytes = (size_t)fmin(memory_bytes, 0x1p50);
+    offer->verifies = json_is_true(json_object_get(device, "verifies"));
     offer->precisions = 0;
     for (size_t i = 0; i < json_array_size(precisions); i++) {
         const char *text = json_string_value(json_array_get(precisions, i));
@@ -74,7 +75,10 @@ hg_status hg_greet(hg_peer *peer, hg_peer_offer *offer, hg_error *err) {
     const hg_status status = hg_peer_ask(peer, &peer->watcher_client, &call, err);
     if (call.http_status == 404) return hg_fail(err, HG_UNSUPPORTED, "it lends no devices, or is no helmgemm");
     if (call.http_status == 401 || call.http_status == 403) return HG_INVALID;
-    return status == HG_OK ? hg_offer_read(json, call.reply_bytes, offer, err) : status;
+    HG_TRY(status);
+    HG_TRY(hg_offer_read(json, call.reply_bytes, offer, err));
+    if (offer->verifies || !peer->address.must_verify) return HG_OK;
+    return hg_fail(err, HG_UNSUPPORTED, "it does not check its GEMMs; start it with --verify too");
 }
 
 static hg_status time_transfer(hg_peer *peer, hg_direction direction, const void *zeros, uint32_t bytes, double *ns,

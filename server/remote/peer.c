@@ -11,6 +11,7 @@
 enum {
     SECOND_NS = 1000 * 1000 * 1000,
     MOST_DOUBLINGS = 6,
+    PROBATION_S = 300,
     LINK_STALE_S = 30,
     /* A call may take its patience, and so many times what the link needs for its bytes. */
     LINK_MARGIN = 10,
@@ -95,12 +96,22 @@ bool hg_peer_squeezes(const hg_peer *peer, hg_direction direction) {
 
 void hg_peer_lose(hg_peer *peer, const hg_error *why) {
     if (atomic_exchange(&peer->is_away, true)) return;
-    peer->setbacks++;
     hg_log(HG_LOG_WARNING, "%s is away, and its layers run on the CPU until it is back: %s", peer->name, why->text);
 }
 
-static bool sleeps_through(hg_peer *peer, uint64_t seconds) {
-    const struct timespec until = hg_timespec(hg_now_ns() + seconds * SECOND_NS);
+bool hg_vigil_is_due(hg_vigil *vigil, uint64_t now_ns) {
+    if (!vigil->due_ns) {
+        const bool is_relapse = vigil->found_ns && now_ns - vigil->found_ns < (uint64_t)PROBATION_S * SECOND_NS;
+        vigil->setbacks = is_relapse ? (int)hg_min(vigil->setbacks + 1, MOST_DOUBLINGS) : 0;
+        vigil->due_ns = now_ns + ((UINT64_C(1) << vigil->setbacks) - 1) * SECOND_NS;
+    }
+    return now_ns >= vigil->due_ns;
+}
+
+void hg_vigil_end(hg_vigil *vigil, uint64_t now_ns) { *vigil = (hg_vigil){vigil->setbacks, .found_ns = now_ns}; }
+
+static bool sleeps_a_second(hg_peer *peer) {
+    const struct timespec until = hg_timespec(hg_now_ns() + SECOND_NS);
     int result;
     do result = sem_clockwait(&peer->stop, CLOCK_MONOTONIC, &until);
     while (result != 0 && errno == EINTR);
@@ -108,7 +119,8 @@ static bool sleeps_through(hg_peer *peer, uint64_t seconds) {
 }
 
 /* A refusal, unlike silence, needs the operator, who is told of it once. */
-static void look_for(hg_peer *peer, hg_status *last) {
+static void look_for(hg_peer *peer, hg_vigil *vigil, hg_status *last) {
+    if (!hg_vigil_is_due(vigil, hg_now_ns())) return;
     hg_peer_offer offer = peer->offer;
     hg_error err;
     const hg_status status = hg_greet(peer, &offer, &err);
@@ -116,6 +128,7 @@ static void look_for(hg_peer *peer, hg_status *last) {
         hg_log(HG_LOG_ERROR, "%s stays away: %s", peer->name, err.text);
     *last = status;
     if (status != HG_OK || hg_measure_link(peer, &err) != HG_OK) return;
+    hg_vigil_end(vigil, hg_now_ns());
     peer->is_away = false;
     hg_log(HG_LOG_INFO, "%s is back", peer->name);
 }
@@ -125,12 +138,13 @@ static void *watch(void *context) {
     hg_peer *peer = context;
     pthread_setname_np(pthread_self(), "hg-remote");
     hg_status greeting = HG_OK;
+    hg_vigil vigil = {0};
     uint64_t measured_ns = hg_now_ns();
-    while (sleeps_through(peer, 1u << (peer->is_away ? hg_min(hg_max(peer->setbacks - 1, 0), MOST_DOUBLINGS) : 0))) {
+    while (sleeps_a_second(peer)) {
         const bool is_stale = peer->used_ns > measured_ns + (uint64_t)LINK_STALE_S * SECOND_NS;
         hg_error err;
         if (peer->is_away)
-            look_for(peer, &greeting);
+            look_for(peer, &vigil, &greeting);
         else if (!is_stale || peer->calls_under_way || hg_measure_link(peer, &err) != HG_OK)
             continue;
         measured_ns = hg_now_ns();

@@ -19,6 +19,7 @@ typedef struct {
     unsigned precisions;
     size_t memory_bytes;
     double watts; /* above idle, when all of it is busy */
+    bool verifies;
 } hg_peer_offer;
 
 typedef struct {
@@ -30,7 +31,7 @@ typedef struct {
     atomic_bool is_away;
     _Atomic double link_bytes_per_s[HG_DIRECTIONS];
     double squeezing_pays_below; /* bytes a second */
-    _Atomic int calls_under_way, setbacks;
+    _Atomic int calls_under_way;
     _Atomic uint64_t used_ns;
 
     _Atomic uint64_t steps, absences, weight_bytes, wire_bytes[HG_DIRECTIONS], f32_bytes[HG_DIRECTIONS], energy_uj;
@@ -46,12 +47,23 @@ typedef struct {
     atomic_bool has_watcher;
 } hg_peer;
 
-/* A peer that cannot be reached is only away. One that refuses the key, is no helmgemm or lacks the device is a
- * failure. Finish it on failure too. */
+/* A peer that cannot be reached is only away. One that refuses the key, is no helmgemm, lacks the device or does
+ * not verify when it must is a failure. Finish it on failure too. */
 HG_MUST_CHECK hg_status hg_peer_init(hg_peer *peer, const hg_remote_address *address, const char *name, hg_error *err);
 void hg_peer_fini(hg_peer *peer);
 
-/* Logs why, once, and has it looked for: each second, or less often if it keeps failing once it is found. */
+/* When a lost peer is looked for: at once, or later each time if it keeps failing soon after it is found. Since it may
+ * answer a greeting and yet stall every step, this is what spares requests its patience. It starts as zeros. */
+typedef struct {
+    int setbacks;
+    uint64_t found_ns, due_ns;
+} hg_vigil;
+
+/* Asked while the peer is away. */
+bool hg_vigil_is_due(hg_vigil *vigil, uint64_t now_ns);
+void hg_vigil_end(hg_vigil *vigil, uint64_t now_ns);
+
+/* Logs why, once, and has it looked for. */
 void hg_peer_lose(hg_peer *peer, const hg_error *why);
 bool hg_peer_squeezes(const hg_peer *peer, hg_direction direction);
 

@@ -33,8 +33,9 @@ static void print_device(hg_text *text, const hg_device *device, size_t limit_by
         before = ",";
     }
     const size_t bytes = device->is_host || limit_bytes < device->memory_bytes ? limit_bytes : device->memory_bytes;
-    hg_text_print(text, "],\"memory_bytes\":%zu,\"watts\":%.6g}", bytes,
-                  device->meter->busy_watts * (device->is_host ? hg_cpu_threads(device) : 1));
+    hg_text_print(text, "],\"memory_bytes\":%zu,\"watts\":%.6g,\"verifies\":%s}", bytes,
+                  device->meter->busy_watts * (device->is_host ? hg_cpu_threads(device) : 1),
+                  device->checks ? "true" : "false");
 }
 
 void hg_remote_list_devices(hg_http_exchange *exchange) {

@@ -186,7 +186,7 @@ static void the_cpu_finishes_for_a_peer_that_lies_or_stalls(void **state) {
         if (kind == LIE_SILENT) self.peer->address.patience_ms = 50;
         run_layer(&far);
         expect_bits(far.output, answer(&self, self.cpu, HG_PRECISION_F32, 40, 0, 32));
-        assert_true(self.peer->absences == 1 && self.peer->setbacks == 1);
+        assert_int_equal(self.peer->absences, 1);
         if (kind != LIE_SILENT) assert_int_equal(peer.run_count, kind == LIE_FORGETS ? 2 : 1);
         release(&far);
         close_bench(&self);
@@ -199,6 +199,23 @@ static void the_cpu_finishes_for_a_peer_that_lies_or_stalls(void **state) {
     assert_int_equal(checks.faults, 1);
     close_bench(&self);
     hg_http_destroy(peer.http);
+}
+
+static void a_peer_that_keeps_failing_is_left_alone_for_longer(void **state) {
+    (void)state;
+    const uint64_t second_ns = 1000000000;
+    static const struct {
+        int good_s, wait_s;
+    } losses[] = {{5, 0}, {1, 1}, {10, 3}, {299, 7}, {1, 15}, {1, 31}, {1, 63}, {1, 63}, {301, 0}, {1, 1}};
+    hg_vigil vigil = {0};
+    uint64_t now_ns = 0;
+    for (size_t i = 0; i < HG_COUNT(losses); i++) {
+        int wait_s = 0;
+        for (now_ns += losses[i].good_s * second_ns; !hg_vigil_is_due(&vigil, now_ns); now_ns += second_ns) wait_s++;
+        assert_int_equal(wait_s, losses[i].wait_s);
+        assert_true(hg_vigil_is_due(&vigil, now_ns += second_ns));
+        hg_vigil_end(&vigil, now_ns);
+    }
 }
 
 static void compression_follows_the_link(void **state) {
@@ -222,6 +239,7 @@ int main(void) {
         PAIR_TEST(weights_travel_once_for_all_starts_and_narrow_precisions),
         PAIR_TEST(the_cpu_finishes_for_a_peer_that_dies_and_it_is_used_again),
         cmocka_unit_test(the_cpu_finishes_for_a_peer_that_lies_or_stalls),
+        cmocka_unit_test(a_peer_that_keeps_failing_is_left_alone_for_longer),
         PAIR_TEST(compression_follows_the_link),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

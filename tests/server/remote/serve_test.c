@@ -140,18 +140,24 @@ static void the_far_side_passes_keys_and_limits_and_keeps_tenants_apart(void **s
 static void a_near_side_that_verifies_uses_only_a_peer_that_does(void **state) {
     pair *self = *state;
     test_program_add_model(self->near, "m", small_model);
-    for (int verifies = 0; verifies < 2; verifies++) {
-        start_far(self, verifies ? "--verify" : NULL);
-        char remote[128];
-        snprintf(remote, sizeof remote, "--remote=%s,patience=60", self->url);
-        test_program_start(self->near, (const char *[]){"m.onnx", remote, "--place=*=remote:0:int8", "--verify", NULL});
-        const test_reply reply = infer(self, "x", "FP32[3,64]~1");
-        assert_int_equal(reply.status, 200);
-        assert_int_equal(far_calls(self, "run", 200), 2 * verifies);
-        assert_int_equal(strstr(test_program_log(self->near), "start it with --verify") == NULL, verifies);
-        stop(self->near);
-        stop(self->far);
-    }
+    start_far(self, "--verify");
+    char remote[128], command[256];
+    snprintf(remote, sizeof remote, "--remote=%s,patience=60", self->url);
+    test_program_start(self->near, (const char *[]){"m.onnx", remote, "--place=*=remote:0:int8", "--verify", NULL});
+    assert_int_equal(infer(self, "x", "FP32[3,64]~1").status, 200);
+    assert_int_equal(far_calls(self, "run", 200), 2);
+
+    stop(self->far);
+    start_far(self, NULL);
+    assert_int_equal(infer(self, "x", "FP32[3,64]~1").status, 200);
+    assert_int_equal(far_calls(self, "run", 200), 2);
+    test_wait_until(strstr(test_program_log(self->near), "stays away: it does not check its GEMMs"));
+    const test_reply metrics = test_program_ask(self->near, "GET /metrics", "", "");
+    expect_match(metrics.body, "^helmgemm_remote_up\\{device=\"remote:0\"\\} 0$");
+    expect_match(metrics.body, "^helmgemm_verify_steps_total\\{device=\"remote:0\"\\} 2$");
+    expect_match(metrics.body, "^helmgemm_verify_steps_total\\{device=\"cpu\"\\} 2$");
+    snprintf(command, sizeof command, "explain m.onnx --verify %s", remote);
+    expect_match(run(self->near, command, 1).text, "--remote http://.*start it with --verify too");
 }
 
 int main(void) {
