@@ -93,12 +93,13 @@ static void add_sum(sum *to, const sum *more) {
     to->group.rank = to->usage.energy.uj;
 }
 
-/* A share of a request has no baseline: under `exact` the work may lie on another device. */
+/* A share of a request has no baseline: under `exact` the work may lie on another device. Nor has a request
+ * that another server worked on, or that one's joules would pass for a saving. */
 static hg_status add_up(totals *self) {
     for (hg_scan scan = scan_usage(self, self->fleet->report->range); hg_scan_next(&scan);) {
         sum *found[2], part = {.usage = hg_usage_read(&scan, FIRST_FIGURE)};
         HG_TRY(find_sums(self, &scan, found));
-        if (part.usage.ran && !hg_scan_text(&scan, HG_KEY_DEVICE)) {
+        if (part.usage.ran && !hg_scan_text(&scan, HG_KEY_DEVICE) && !hg_usage_has_remote(&part.usage)) {
             double exact_uj;
             HG_TRY(hg_baselines_estimate(&self->baselines, hg_scan_text(&scan, HG_KEY_MODEL),
                                          hg_scan_text(&scan, HG_KEY_PLAN), &part.usage, &exact_uj));
@@ -232,6 +233,8 @@ static void add_notes(const totals *self) {
     if (self->total.saved_uj != 0)
         hg_report_note(report, "The saving is an estimate: the same work, at what each model's f32 plans used.");
     if (self->lacks_baseline) hg_report_note(report, "No saving is estimated for a model that never ran in f32.");
+    if (hg_usage_has_remote(usage))
+        hg_report_note(report, "What remote devices drew is in their own servers' ledgers, under the model gemm.");
     hg_report_note_sources(report, usage->energy);
 }
 

@@ -18,6 +18,7 @@ static const size_t counts[] = {
     offsetof(hg_usage, decode_uj),     offsetof(hg_usage, audio_uj),
 };
 
+/* The remote one is last. */
 static const char *const source_names[] = {HG_SOURCE_MODEL,     "rapl",          "nvml", "hwmon",
                                            HG_SOURCE_SIMULATED, HG_SOURCE_REMOTE};
 
@@ -40,6 +41,8 @@ const char *hg_usage_name_sources(const hg_usage *usage, char text[HG_ROW_SOURCE
     return end > text ? text : NULL;
 }
 
+bool hg_usage_has_remote(const hg_usage *usage) { return usage->sources >> (HG_COUNT(source_names) - 1) & 1; }
+
 void hg_usage_add(hg_usage *sum, const hg_usage *more) {
     for (size_t i = 0; i < HG_COUNT(counts); i++) *count_at(sum, i) += *count_at(more, i);
     hg_energy_add(&sum->energy, more->energy);
@@ -56,7 +59,7 @@ static hg_status read_baselines(hg_baselines *baselines) {
         HG_TRY(
             hg_groups_add(&baselines->models, &(hg_group_key){.names = {hg_scan_text(&scan, 0)}}, &model, fleet->err));
         const hg_usage usage = hg_usage_read(&scan, 1);
-        hg_usage_add(&model->usage, &usage);
+        if (!hg_usage_has_remote(&usage)) hg_usage_add(&model->usage, &usage);
     }
     return HG_OK;
 }

@@ -19,6 +19,8 @@ typedef struct {
 } hg_usage;
 
 hg_usage hg_usage_read(const hg_scan *scan, int first_column);
+/* Whether other servers did some of the work, so that `energy` is not all that it took. */
+bool hg_usage_has_remote(const hg_usage *usage);
 void hg_usage_add(hg_usage *sum, const hg_usage *more);
 /* Joined by '+'; NULL if it has none. */
 const char *hg_usage_name_sources(const hg_usage *usage, char text[HG_ROW_SOURCE_BYTES]);

@@ -220,6 +220,7 @@ static void add_request(hg_ledger *ledger, hg_ledger_row row, const char *plan, 
     snprintf(row.plan, sizeof row.plan, "%s", plan);
     row.status = 200, row.batch_size = 1, row.has_tokens = row.tokens_in, row.share_count = 1;
     row.shares[0] = (hg_share){TEST_CPU, 1, energy_uj, 0, 0};
+    if (strstr(plan, "remote")) row.shares[row.share_count++] = (hg_share){.meter = 1, .busy_ns = 1, .remote_uj = 9900};
     row.started_us = TEST_EPOCH_US + (strstr(plan, "f32") ? 0 : 2 * HG_DAY_US);
     test_ledger_append(ledger, &row);
     test_ledger_close_window(ledger, (hg_meter_window){TEST_CPU, row.started_us, .duration_us = 1}, &row, true);
@@ -227,7 +228,8 @@ static void add_request(hg_ledger *ledger, hg_ledger_row row, const char *plan, 
 
 static void the_saving_prices_the_same_work_as_f32_did(void **state) {
     const scratch_path path = scratch_join(*state, "ledger.db");
-    hg_ledger *ledger = test_ledger_open(path.text, test_meters, 1);
+    const hg_meter_identity meters[] = {test_meters[0], {"boot-1", "alpha", "remote:0", "remote:0", HG_SOURCE_REMOTE}};
+    hg_ledger *ledger = test_ledger_open(path.text, meters, HG_COUNT(meters));
     add_request(ledger, (hg_ledger_row){.model = "vision"}, "cpu-f32", 9000);
     add_request(ledger, (hg_ledger_row){.model = "vision"}, "cpu-f32", 11000);
     add_request(ledger, (hg_ledger_row){.model = "vision"}, "cpu-int8", 4000);
@@ -241,6 +243,7 @@ static void the_saving_prices_the_same_work_as_f32_did(void **state) {
     add_request(ledger, (hg_ledger_row){.model = "speech", .tokens_in = 4, .audio_us = 10000000}, "cpu-f32", 500);
     add_request(ledger, (hg_ledger_row){.model = "speech", .tokens_in = 4, .audio_us = 20000000}, "cpu-w8", 2000);
     add_request(ledger, (hg_ledger_row){.model = "new"}, "cpu-w8", 1000);
+    add_request(ledger, (hg_ledger_row){.model = "vision"}, "remote:0-f32", 100);
     test_ledger_close(ledger, path.text);
 
     json_t *report = test_ask(PATHS(path.text), "?since=2026-03-29&price-per-kwh=0.25&co2_per_kwh=400");
@@ -257,7 +260,12 @@ static void the_saving_prices_the_same_work_as_f32_did(void **state) {
     json_decref(report);
 
     report = test_ask(PATHS(path.text), "?model=new");
-    assert_true(test_has_note(report, "No saving is estimated"));
+    assert_true(test_has_note(report, "No saving is estimated") && !test_has_note(report, "remote devices"));
+    json_decref(report);
+
+    report = test_ask(PATHS(path.text), "?plan=remote:0-f32");
+    assert_true(json_is_null(json_object_get(test_total(report), "estimated_saving_uj")));
+    assert_true(test_has_note(report, "remote devices"));
     json_decref(report);
 
     report = test_ask(PATHS(path.text), "?since=2026-03-29&top=1");
