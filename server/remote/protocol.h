@@ -24,7 +24,7 @@ enum {
 #define HG_MOST_RUN_OPERATIONS 0x1p35
 
 /* The refusals that the near side tells apart. */
-enum { HG_HTTP_NO_LAYER = 404, HG_HTTP_DAMAGED = 409, HG_HTTP_NO_ROOM = 413, HG_HTTP_DECLINED = 422 };
+enum { HG_HTTP_DAMAGED = 409, HG_HTTP_NO_LAYER = 410, HG_HTTP_NO_ROOM = 413, HG_HTTP_DECLINED = 422 };
 
 typedef enum {
     HG_REMOTE_SQUEEZED = 1 << 0,      /* the payload is compressed */

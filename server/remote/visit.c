@@ -288,7 +288,10 @@ hg_status hg_visit_read_run(hg_visit *visit, hg_error *err) {
     HG_TRY(check_head(visit, sizeof *head, err));
     if (head->activation > HG_FN_LAST_ACTIVATION) return hg_fail(err, HG_INVALID, "the activation is unknown");
     const lent_layer *layer = (lent_layer *)(visit->layer = find(visit, head->layer, WHOLE));
-    if (!layer) return hg_fail(err, HG_NOT_FOUND, "the layer is not here; send it first");
+    if (!layer) {
+        visit->refusal_status = HG_HTTP_NO_LAYER; /* the ledger takes a 404 for a model that is not served */
+        return hg_fail(err, HG_NOT_FOUND, "the layer is not here; send it first");
+    }
     if (head->flags & HG_REMOTE_CHECKED && !layer->device->checks)
         return hg_fail(err, HG_UNSUPPORTED, "the far server does not check its GEMMs; start it with --verify");
     if (hg_device_is_out(layer->device)) return hg_fail(err, HG_BUSY, "%s is out of service", layer->device->name);

@@ -170,6 +170,7 @@ static void the_cpu_finishes_for_a_peer_that_dies_and_it_is_used_again(void **st
     expect_bits(far.output, wanted);
     assert_int_equal(self.peer->absences, 2);
     assert_true(self.peer->steps == 1 && self.peer->weight_bytes > weight_bytes);
+    assert_true(far_calls(servers, "run", HG_HTTP_NO_LAYER) > 0);
     release(&far);
     close_bench(&self);
 }

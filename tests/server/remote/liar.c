@@ -48,7 +48,7 @@ static void run(hg_http_exchange *exchange) {
     if (kind == LIE_SILENT && !hg_http_has_hung_up(exchange))
         exchange->on_hang_up = give_up;
     else if (kind >= LIE_ERROR && kind <= LIE_SILENT)
-        hg_http_send_error(exchange, kind == LIE_FORGETS ? 404 : kind == LIE_BUSY ? 429 : 500, "no");
+        hg_http_send_error(exchange, kind == LIE_FORGETS ? HG_HTTP_NO_LAYER : kind == LIE_BUSY ? 429 : 500, "no");
     else
         send_false_output(exchange, kind, self->output_bytes);
 }
