@@ -37,7 +37,7 @@ typedef struct {
     int64_t chunk_words, chunk_count;
     chunk *chunks;
     int64_t tiles, row_blocks, strip_columns, strips, items; /* strips are one group's */
-    bool is_shared;                                          /* enough work for more than one thread */
+    bool uses_pool;       /* where it can pause; not if that would wake other threads for too little work */
     hg_sheet_place sheet; /* has a part for each strip, and the groups' rows one after another */
     bool is_spare;
 } gemm_plan;
@@ -78,7 +78,7 @@ static void divide_work(gemm_plan *plan, const hg_cpu *cpu) {
                     (double)layer->padded_outputs / kernel->lanes;
     int64_t wanted =
         threads == 1 ? 1 : (int64_t)fmin(cycles / FEWEST_ITEM_CYCLES, (double)(threads * ITEMS_PER_THREAD));
-    plan->is_shared = wanted > 1;
+    plan->uses_pool = wanted > 1 || threads == 1;
     wanted = hg_divide_up(hg_max(wanted, 1), planes);
 
     int64_t rows_in_cache = (int64_t)cpu->l2_bytes / 2 / (layer->blocks * plan->input.block_bytes);
@@ -309,7 +309,7 @@ static hg_row_verdict run_plan(const hg_cpu *cpu, gemm_plan *plan, bool is_spare
     if (plan->is_spare != is_spare) plan->is_spare = is_spare; /* or the other threads would lose its cache line */
     hg_sheet_clear_tally(&plan->sheet, step->scratch);
     if (plan->input.is_staged) hg_input_stage(&plan->input, step->in[HG_GEMM_A].data, step->scratch, cpu->pool);
-    if (plan->is_shared)
+    if (plan->uses_pool)
         hg_pool_run(cpu->pool, plan->items, run_item, plan);
     else
         for (int64_t item = 0; item < plan->items; item++) run_item(plan, item, 0);

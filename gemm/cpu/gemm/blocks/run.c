@@ -14,6 +14,7 @@
 enum {
     FEWEST_BAND_TILES = 8,
     FEWEST_ITEM_PRODUCTS = 32 << 10,
+    MOST_ITEM_PRODUCTS = 64 << 20, /* a run can pause only between items */
     ITEMS_PER_THREAD = 16,
     STREAMS_PER_THREAD = 4, /* the items of a single tile, which waits for memory whenever it changes its place */
     STAGE_ITEM_VALUES = 2048,
@@ -53,7 +54,8 @@ static void divide_work(block_plan *plan, const hg_cpu *cpu) {
     const int64_t most = threads * (plan->tiles == 1 ? STREAMS_PER_THREAD : ITEMS_PER_THREAD);
     const int64_t wanted = (int64_t)fmin(products / FEWEST_ITEM_PRODUCTS, (double)most);
     plan->strips = hg_divide_up(hg_max(wanted > threads ? wanted / threads * threads : wanted, 1), plan->bands);
-    plan->strips = threads == 1 ? 1 : hg_min(plan->strips, plan->panels);
+    const int64_t short_strips = hg_divide_up((int64_t)ceil(products / MOST_ITEM_PRODUCTS), plan->bands);
+    plan->strips = hg_min(threads == 1 ? short_strips : hg_max(plan->strips, short_strips), plan->panels);
     plan->stage_item_rows = hg_max(hg_divide_up(STAGE_ITEM_VALUES, gemm->k), gemm->m / (threads * ITEMS_PER_THREAD));
     if (plan->stage_item_rows > 1) plan->stage_item_rows = hg_round_up(plan->stage_item_rows, plan->tile_rows);
 }
