@@ -32,8 +32,9 @@ typedef struct {
 } arguments;
 
 /* Set while the program's BLAS has a call that the server was offered: the reference's cblas_sgemm calls sgemm_, which
- * is ours again. Never set around wrong arguments, since an xerbla need not return. */
-static _Thread_local bool is_falling_back;
+ * is ours again. Never set around wrong arguments, since an xerbla need not return. A preloaded library can have
+ * static TLS, which costs no call to the loader. */
+static _Thread_local bool is_falling_back __attribute__((tls_model("initial-exec")));
 
 static bool is_transpose(int mode) { return mode >= NO_TRANSPOSE && mode <= CONJUGATE_TRANSPOSE; }
 
