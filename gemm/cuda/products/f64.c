@@ -4,11 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-    hg_cuda_weights base;
-    bool is_depth_major;
-} f64_weights;
-
 static void write_checksums(const hg_weights *w, double *s) {
     for (int64_t output = 0; output < w->outputs; output++) {
         for (int64_t k = 0; k < w->channels; k++) {
@@ -18,7 +13,7 @@ static void write_checksums(const hg_weights *w, double *s) {
     }
 }
 
-static hg_status upload(const f64_weights *packed, const hg_weights *w, hg_error *err) {
+static hg_status upload(const hg_cuda_f64_weights *packed, const hg_weights *w, hg_error *err) {
     const int64_t pitch = packed->base.row_pitch, rows = packed->is_depth_major ? w->channels : w->outputs;
     const int64_t stride = packed->is_depth_major ? w->channel_stride : w->output_stride;
     double *image = NULL;
@@ -35,7 +30,7 @@ static hg_status upload(const f64_weights *packed, const hg_weights *w, hg_error
 }
 
 hg_status hg_cuda_pack_f64(hg_device *device, const hg_weights *weights, hg_packed **out, hg_error *err) {
-    f64_weights *packed = calloc(1, sizeof *packed);
+    hg_cuda_f64_weights *packed = calloc(1, sizeof *packed);
     if (!packed) return hg_fail(err, HG_NO_MEMORY, "no memory to pack a layer");
     hg_packed *base = &packed->base.base;
     const int64_t values = weights->outputs * weights->channels;
@@ -51,33 +46,4 @@ hg_status hg_cuda_pack_f64(hg_device *device, const hg_weights *weights, hg_pack
     else
         hg_cuda_release_packed(device, base);
     return status;
-}
-
-/* A lone row's stride may be anything, but the library checks it. */
-static hg_blas_matrix matrix_of(void *data, int64_t stride, int64_t columns) {
-    return (hg_blas_matrix){data, hg_max(stride, columns), 0};
-}
-
-hg_cuda_plan hg_cuda_plan_f64(const hg_step *step) {
-    const hg_gemm_step *gemm = &step->gemm;
-    const hg_operand *a = &step->in[HG_GEMM_A], *b = &step->in[HG_GEMM_B];
-    const f64_weights *packed = (const f64_weights *)gemm->packed;
-    hg_blas_gemm call = {
-        .out_type = HG_F64,
-        .batch = 1,
-        .m = gemm->m,
-        .n = gemm->n,
-        .k = gemm->k,
-        .alpha = 1,
-        .is_b_depth_major = packed ? packed->is_depth_major : b->strides[3] == 1,
-        .a = matrix_of(a->data, a->strides[2], gemm->k),
-        .out = matrix_of(step->out.data, step->out.strides[2], gemm->n),
-    };
-    if (packed)
-        call.b = (hg_blas_matrix){packed->base.values, packed->base.row_pitch, 0};
-    else if (call.is_b_depth_major)
-        call.b = matrix_of(b->data, b->strides[2], gemm->n);
-    else
-        call.b = matrix_of(b->data, b->strides[3], gemm->k);
-    return (hg_cuda_plan){.route = HG_CUDA_BY_LIBRARY, .library = call};
 }

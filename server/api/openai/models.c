@@ -23,7 +23,7 @@ const hg_served_model *hg_openai_find_model(hg_http_exchange *exchange, const ch
     const hg_served_model *served;
     hg_error err;
     hg_status status = hg_api_hold_model(exchange, name, NULL, &served, &err);
-    const char *own_name = served ? NULL : name_by_repository(exchange, name);
+    const char *own_name = status == HG_NOT_FOUND ? name_by_repository(exchange, name) : NULL;
     if (own_name) status = hg_api_hold_model(exchange, own_name, NULL, &served, &err);
     if (status == HG_OK && is_served_here(served)) return served;
     if (status == HG_NOT_FOUND) {

@@ -6,8 +6,9 @@ target_link_libraries(gpu_steps PRIVATE hg_gemm)
 
 if(TARGET helmgemm_cuda)
     find_package(CUDAToolkit REQUIRED)
+    set(products ${CMAKE_SOURCE_DIR}/gemm/cuda/products)
     add_executable(gpu_gemm gpu_gemm.c direct.c layer.c power.c product.c
-        ${CMAKE_SOURCE_DIR}/gemm/cuda/products/blas.c ${CMAKE_SOURCE_DIR}/gemm/cuda/products/plan.c)
+        ${products}/blas.c ${products}/plan.c ${products}/f64_plan.c)
     target_link_libraries(gpu_gemm PRIVATE hg_gemm CUDA::cublasLt CUDA::cudart_static)
 endif()
 

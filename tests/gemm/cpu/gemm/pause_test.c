@@ -56,7 +56,7 @@ static void expect_stops(hg_device *cpu, hg_precision precision, float *a, const
     expect_ok(ops->submit(program, 0, 1, &err), &err);
     hg_cpu_pace(cpu, NULL);
     if (stopping.stops < FEWEST_STOPS) fail_msg("%s stopped %d times", hg_precision_name(precision), stopping.stops);
-    assert_int_equal(memcmp(whole, out, (size_t)M * N * sizeof *out), 0);
+    assert_memory_equal(whole, out, (size_t)M * N * sizeof *out);
 
     ops->program_destroy(program);
     ops->queue_destroy(queue);
