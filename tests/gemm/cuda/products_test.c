@@ -231,6 +231,18 @@ static int open_card(void **state) {
     return !r || !device || device->ops->queue_create(device, &r->queue, &err) != HG_OK;
 }
 
+/* The least bit in int8. Elsewhere it changes a weight of 1 by about as much, since the deepest layer's threshold
+ * is a quarter. */
+static char choose_flip(hg_precision precision) {
+    switch (precision) {
+    case HG_PRECISION_INT8:
+    case HG_PRECISION_W4: return 0x01;
+    case HG_PRECISION_W8: return (char)0x80;
+    case HG_PRECISION_FP8: return 0;
+    default: return 0x20;
+    }
+}
+
 /* Each layer meets a few of the precisions, and each precision every way to multiply. */
 static void checks_change_no_answer_and_catch_a_flipped_weight(void **state) {
     rig *r = *state;
@@ -249,9 +261,7 @@ static void checks_change_no_answer_and_catch_a_flipped_weight(void **state) {
             const hg_precision real = run_on_card(r, precision);
             for (int64_t at = 0; at < r->out_count; at++)
                 assert_float_equal(((float *)r->step.out.data)[at], unchecked[at], real == HG_PRECISION_FP8 ? 1e-3 : 0);
-            r->flipped_bits = real == HG_PRECISION_INT8 || real == HG_PRECISION_W4 ? 0x01
-                              : real == HG_PRECISION_FP8                           ? 0
-                                                                                   : 0x20;
+            r->flipped_bits = choose_flip(real);
             run_on_card(r, precision);
             assert_true(checks.steps == 2 && checks.faults + checks.doubts == !!r->flipped_bits);
             assert_true(checks.faults || real != HG_PRECISION_INT8);
