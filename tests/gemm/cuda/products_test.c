@@ -232,7 +232,7 @@ static int open_card(void **state) {
 }
 
 /* The least bit in int8. Elsewhere it changes a weight of 1 by about as much, since the deepest layer's threshold
- * is about a quarter. */
+ * is about a half. */
 static char choose_flip(hg_precision precision) {
     switch (precision) {
     case HG_PRECISION_INT8:
