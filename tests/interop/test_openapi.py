@@ -126,7 +126,8 @@ def test_it_is_valid(description):
 def test_every_refusal_is_described(description, url):
     refused = set()
     for path, method, operation in operations(description):
-        if "{" in path or "requestBody" in operation:
+        # As in Triton, unloading a model that is not there succeeds.
+        if ("{" in path or "requestBody" in operation) and not path.endswith("/unload"):
             body = None if "requestBody" not in operation else {"model": "none"} if "audio" in path else b"["
             reply, _ = call(
                 description, url + path.format_map(dict.fromkeys([*ARGUMENTS, "id"], "none")), method, operation, body

@@ -122,10 +122,11 @@ def test_classification_gives_labels_best_first(client, binary):
     files = [encode(Image.new("RGB", (9, 9), colour), "PNG") for colour in [(255, 0, 0), (0, 255, 153)]]
     wanted = triton.InferRequestedOutput("logits", binary_data=binary, class_count=2)
     classes = infer(client, "vit", files, binary, outputs=[wanted]).as_numpy("logits")
-    assert [[each.decode() if binary else each for each in row] for row in classes] == [
-        ["2.500000:0:red", "-1.000000:2:blue"],
-        ['2.400000:1:grün "x"', "1.000000:2:blue"],
-    ]
+    fields = np.array([[(each.decode() if binary else each).split(":", 1) for each in row] for row in classes])
+    assert fields[..., 1].tolist() == [["0:red", "2:blue"], ['1:grün "x"', "2:blue"]]
+    # The last decimal depends on the order in which an instruction set sums the pixels.
+    np.testing.assert_allclose(fields[..., 0].astype(float), [[2.5, -1], [2.4, 1]], atol=2e-6)
+    assert {len(score.split(".")[1]) for score in fields[..., 0].flat} == {6}
 
 
 @pytest.mark.parametrize(
