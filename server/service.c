@@ -4,10 +4,10 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/mix.h"
+#include "base/random.h"
 #include "server/gemm/office.h"
 #include "server/log.h"
 #include "server/registry/registry.h"
@@ -83,7 +83,7 @@ static hg_status start_planning(hg_service *service, const hg_service_options *o
 static hg_status start(hg_service *service, const hg_service_options *options, const hg_device_list *devices,
                        hg_error *err) {
     uint64_t seed;
-    if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return hg_fail(err, HG_IO, "the kernel gives no random bytes");
+    HG_TRY(hg_random_bytes(&seed, sizeof seed, err));
     service->id_state = seed;
     service->reports = (hg_service_reports){.ledger_path = options->ledger_path, .factors = options->factors};
     HG_TRY(hg_desk_create(MAX_WAITING_REPORTS, &service->reports.desk, err));

@@ -3,7 +3,10 @@
 
 #include <pthread.h>
 
+#include "base/clock.h"
 #include "clients/blas/settings.h"
+
+static inline int64_t hg_blas_now_ms(void) { return (int64_t)(hg_now_ns() / 1000000); }
 
 typedef struct hg_blas_link {
     struct hg_blas_link *next;

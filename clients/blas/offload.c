@@ -30,7 +30,6 @@ static struct {
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-static int64_t now_ms(void) { return (int64_t)(hg_now_ns() / 1000000); }
 static void lock(void) { pthread_mutex_lock(&process.lock); }
 static void unlock(void) { pthread_mutex_unlock(&process.lock); }
 
@@ -104,7 +103,7 @@ typedef struct {
 
 /* Gives the call its link and budget, unless it should stay here. */
 static bool admit(hg_blas_call *call, attempt *tried) {
-    const int64_t at_ms = now_ms();
+    const int64_t at_ms = hg_blas_now_ms();
     lock();
     const bool is_too_large = at_ms < process.too_large_until_ms && tried->bytes >= process.too_large_bytes;
     if (tried->bytes && !is_too_large && at_ms >= process.resumes_at_ms) call->link = take_link();
@@ -123,11 +122,11 @@ static hg_status try_server(hg_blas_call *call, attempt *tried, hg_error *err) {
     const int wait_ms = is_in_doubt ? (int)(tried->last_pause_ms / PAUSE_PER_WAIT) : process.settings.timeout_ms;
     call->reply.status = 200;
     HG_TRY(call->transport->open(call->link, is_in_doubt, wait_ms, &call->reply, err));
-    const int64_t started_ms = now_ms();
+    const int64_t started_ms = hg_blas_now_ms();
     const hg_status status = call->reply.status == 200 ? hg_blas_call_run(call, err) : HG_OK;
     /* It greets us, but stalls on work again: each try would cost a whole wait. */
     if (status == HG_BUSY && is_in_doubt)
-        tried->least_pause_ms = hg_min(PAUSE_PER_WAIT * (now_ms() - started_ms), LONGEST_STUCK_PAUSE_MS);
+        tried->least_pause_ms = hg_min(PAUSE_PER_WAIT * (hg_blas_now_ms() - started_ms), LONGEST_STUCK_PAUSE_MS);
     const uint32_t code = call->reply.status;
     if (status != HG_OK || code == 200) return status;
     tried->least_pause_ms = hg_min(call->reply.retry_after_ms, LONGEST_PAUSE_MS);
@@ -146,11 +145,11 @@ static bool release(hg_blas_link *link, hg_status status, const attempt *tried) 
         /* A server that is absent or busy costs no wait, and so can be asked often. */
         const int64_t next_ms = tried->last_pause_ms * (status == HG_IO ? 1 : 2);
         process.pause_ms = hg_min(hg_max(next_ms, FIRST_PAUSE_MS), LONGEST_PAUSE_MS);
-        process.resumes_at_ms = now_ms() + hg_max(process.pause_ms, tried->least_pause_ms);
+        process.resumes_at_ms = hg_blas_now_ms() + hg_max(process.pause_ms, tried->least_pause_ms);
     }
     if (status == HG_NO_MEMORY) {
         process.too_large_bytes = tried->bytes;
-        process.too_large_until_ms = now_ms() + TOO_LARGE_FOR_MS;
+        process.too_large_until_ms = hg_blas_now_ms() + TOO_LARGE_FOR_MS;
     }
     const bool warns = status == HG_INVALID && !process.has_warned;
     process.has_warned |= warns;

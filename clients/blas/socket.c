@@ -9,13 +9,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "clients/blas/link.h"
 
 /* A server whose heart beats may keep a call queued for so many timeouts. */
 enum { QUEUED_TIMEOUTS = 15 };
-
-static int64_t now_ms(void) { return (int64_t)(hg_now_ns() / 1000000); }
 
 static void close_descriptor(const hg_blas_link *link, int *descriptor) {
     pthread_mutex_lock(link->fork_lock);
@@ -54,8 +51,8 @@ static hg_status send_message(hg_blas_link *link, const void *data, size_t bytes
 
 /* It looks once more after its time is up, so that a program which was itself stopped does not blame the server. */
 static hg_status receive(const hg_blas_link *link, int wait_ms, hg_gemm_reply *reply, hg_error *err) {
-    for (const int64_t deadline_ms = now_ms() + wait_ms;;) {
-        const int64_t left_ms = hg_max(deadline_ms - now_ms(), 0);
+    for (const int64_t deadline_ms = hg_blas_now_ms() + wait_ms;;) {
+        const int64_t left_ms = hg_max(deadline_ms - hg_blas_now_ms(), 0);
         poll(&(struct pollfd){link->socket, POLLIN, 0}, 1, (int)left_ms);
         char message[sizeof *reply];
         const ssize_t bytes = recv(link->socket, message, sizeof message, 0);
@@ -99,12 +96,12 @@ static hg_status map(hg_blas_link *link, size_t bytes, hg_error *err) {
 static hg_status exchange(hg_blas_link *link, const hg_gemm_call *call, int work_ms, hg_gemm_reply *reply,
                           hg_error *err) {
     const int timeout_ms = link->settings->timeout_ms;
-    const int64_t deadline_ms = now_ms() + (int64_t)QUEUED_TIMEOUTS * timeout_ms + work_ms;
+    const int64_t deadline_ms = hg_blas_now_ms() + (int64_t)QUEUED_TIMEOUTS * timeout_ms + work_ms;
     HG_TRY(send_message(link, call, sizeof *call, err));
     for (;;) {
         HG_TRY(receive(link, timeout_ms, reply, err));
         if (reply->status != HG_GEMM_STILL_WORKING) return HG_OK;
-        if (now_ms() > deadline_ms) return hg_fail(err, HG_BUSY, "it is alive, but does not finish the call");
+        if (hg_blas_now_ms() > deadline_ms) return hg_fail(err, HG_BUSY, "it is alive, but does not finish the call");
     }
 }
 

@@ -1,9 +1,9 @@
 #include "server/gemm/probe.h"
 
 #include <math.h>
-#include <sys/random.h>
 
 #include "base/mix.h"
+#include "base/random.h"
 
 static void draw_signs(hg_matrix_view x, uint64_t seed) {
     uint64_t bits = 0;
@@ -31,7 +31,7 @@ static void add_part(hg_gemm_probe *probe, hg_product part) {
 hg_status hg_gemm_probe_init(hg_gemm_probe *probe, const hg_product *p, hg_memory_budget *budget, hg_error *err) {
     *probe = (hg_gemm_probe){.arena.budget = budget};
     uint64_t seed;
-    if (getrandom(&seed, sizeof seed, 0) != sizeof seed) return hg_fail(err, HG_IO, "the kernel gives no random bytes");
+    HG_TRY(hg_random_bytes(&seed, sizeof seed, err));
     const hg_type type = p->out.type;
     const hg_matrix_view x = new_columns(probe, type, p->b.columns, err), bx = new_columns(probe, type, p->b.rows, err),
                          cx = new_columns(probe, type, p->out.rows, err);

@@ -7,7 +7,8 @@
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
+
+#include "base/random.h"
 
 #define KEY_PREFIX "hg-"
 
@@ -22,7 +23,7 @@ static hg_key_text in_hex(const char *prefix, const uint8_t *bytes, size_t count
 
 hg_status hg_key_make(hg_key_text *out, hg_error *err) {
     uint8_t bits[KEY_BYTES];
-    if (getrandom(bits, sizeof bits, 0) != sizeof bits) return hg_fail(err, HG_IO, "the kernel gives no random bytes");
+    HG_TRY(hg_random_bytes(bits, sizeof bits, err));
     *out = in_hex(KEY_PREFIX, bits, sizeof bits);
     return HG_OK;
 }
