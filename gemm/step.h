@@ -3,7 +3,7 @@
  * Strides count elements. Every size is at least one: empty work is never a step. An output overlaps no input.
  * Addresses are aligned to their element only, and a device may not touch a byte outside its operands.
  *
- * Outside maps, gathers, reductions and bare products, real operands are HG_F32. On a device that has
+ * Outside maps, gathers, reductions, host steps and bare products, real operands are HG_F32. On a device that has
  * `narrow_activations`, any of them but norm and depthwise parameters may also be HG_F16 or HG_BF16, in any mix. */
 #pragma once
 
@@ -245,6 +245,23 @@ typedef struct {
     const hg_packed *packed;
 } hg_gather_step;
 
+/* A plain function, which only the host runs. Its work is `units` parts that write apart from each other, each about
+ * as slow as copying `unit_cost` floats, and a run can pause only between two. Operands are dense, and an empty input
+ * is absent. The function may read what earlier steps wrote to `out`. */
+typedef struct hg_step hg_step;
+typedef struct {
+    int64_t first, end;
+    void *scratch; /* `thread_bytes` that no other range is using, holding anything */
+} hg_host_range;
+typedef hg_status hg_host_function(const hg_step *step, const hg_host_range *range, hg_error *err);
+typedef struct {
+    hg_host_function *function;
+    int64_t units, unit_cost;
+    size_t thread_bytes;
+    bool varies;            /* from run to run */
+    int64_t parameters[32]; /* the function's own struct, to be copied out */
+} hg_host_step;
+
 typedef enum {
     HG_STEP_GEMM,
     HG_STEP_DEPTHWISE,
@@ -256,10 +273,11 @@ typedef enum {
     HG_STEP_REDUCE,
     HG_STEP_POOL,
     HG_STEP_GATHER,
+    HG_STEP_HOST,
     HG_STEP_KIND_COUNT
 } hg_step_kind;
 
-typedef struct {
+struct hg_step {
     hg_step_kind kind;
     hg_precision precision; /* of a GEMM's or an attention's products; the other kinds have f32 */
     const char *name;
@@ -276,8 +294,9 @@ typedef struct {
         hg_reduce_step reduce;
         hg_pool_step pool;
         hg_gather_step gather;
+        hg_host_step host;
     };
-} hg_step;
+};
 
 static inline bool hg_gemm_is_plain_f64(const hg_step *step) {
     const hg_gemm_step *gemm = &step->gemm;

@@ -85,6 +85,7 @@ static bool is_exact(const hg_traced *traced) {
         [HG_FN_SOFTPLUS] = true, [HG_FN_ELU] = true,
     };
     const hg_step *step = &traced->step;
+    if (step->kind == HG_STEP_HOST) return true;
     if (step->kind != HG_STEP_MAP) return step->kind == HG_STEP_GATHER || hg_view_type(&traced->in[0]) == HG_I64;
     for (int i = 0; i < step->map.link_count; i++)
         if (is_approximate[step->map.links[i].function]) return false;
@@ -93,6 +94,7 @@ static bool is_exact(const hg_traced *traced) {
 
 static bool can_fold(const hg_traced *traced, hg_folding folding) {
     if (traced->is_packed || (folding == HG_FOLD_EXACT && !is_exact(traced))) return false;
+    if (traced->step.kind == HG_STEP_HOST && traced->step.host.varies) return false;
     for (int i = 0; i <= HG_STEP_INPUTS; i++) {
         const hg_view *view = view_of(traced, i);
         if (!view->buffer) continue;
@@ -114,6 +116,10 @@ static hg_status compute(hg_trace *trace, const hg_traced *traced, hg_error *err
     for (int i = 0; i <= HG_STEP_INPUTS; i++)
         if (view_of(traced, i)->buffer) starts[i] = view_of(traced, i)->buffer->data;
     hg_step step = hg_traced_resolve(traced, starts);
+    if (step.kind == HG_STEP_HOST && step.host.thread_bytes > 0) {
+        step.scratch = hg_arena_bytes(&trace->arena, step.host.thread_bytes, err);
+        if (!step.scratch) return HG_NO_MEMORY;
+    }
     return hg_reference_run(&step, NULL, err);
 }
 

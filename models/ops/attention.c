@@ -98,4 +98,4 @@ static const hg_op ops[] = {
      .flags = HG_OP_REAL | HG_OP_LAYER | HG_OP_INTERNAL},
 };
 
-const hg_op_family hg_attention_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_attention_ops = {ops, HG_COUNT(ops), "layers"};

@@ -165,4 +165,4 @@ static const hg_op ops[] = {
     {"DepthwiseConv", {2, 3}, lower_channels_last_weights, attributes, .flags = HG_OP_REAL | HG_OP_INTERNAL},
 };
 
-const hg_op_family hg_conv_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_conv_ops = {ops, HG_COUNT(ops), "layers"};

@@ -274,4 +274,4 @@ static const hg_op ops[] = {
     {"CastLike", {2, 2}, lower_cast, .attributes = "saturate:i round_mode:s", .flags = HG_OP_SHAPE_ONLY},
 };
 
-const hg_op_family hg_elementwise_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_elementwise_ops = {ops, HG_COUNT(ops), "element-wise"};

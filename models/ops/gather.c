@@ -146,4 +146,4 @@ static const hg_op ops[] = {
     {"GatherND", {2, 2}, lower_gather_nd, .attributes = "batch_dims:i"},
 };
 
-const hg_op_family hg_gather_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_gather_ops = {ops, HG_COUNT(ops), "indexing"};

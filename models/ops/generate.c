@@ -94,4 +94,4 @@ static const hg_op ops[] = {
     {"Trilu", {1, 2}, lower_trilu, "upper:i", .bind_inputs = 1 << 1},
 };
 
-const hg_op_family hg_generator_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_generator_ops = {ops, HG_COUNT(ops), "generators"};

@@ -200,4 +200,4 @@ static const hg_op ops[] = {
     {"SpaceToDepth", {1, 1}, lower_blocks, "blocksize:i mode:s", .variant = false},
 };
 
-const hg_op_family hg_layout_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_layout_ops = {ops, HG_COUNT(ops), "layout"};

@@ -172,4 +172,4 @@ static const hg_op ops[] = {
      .describe_weights = describe_linear},
 };
 
-const hg_op_family hg_matmul_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_matmul_ops = {ops, HG_COUNT(ops), "layers"};

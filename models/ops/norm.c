@@ -144,4 +144,4 @@ static const hg_op ops[] = {
     {"RmsNorm", {1, 3}, lower_listed_axes, "axes:I epsilon:f", true, .flags = HG_OP_REAL | HG_OP_INTERNAL},
 };
 
-const hg_op_family hg_norm_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_norm_ops = {ops, HG_COUNT(ops), "normalisation"};

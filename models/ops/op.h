@@ -28,16 +28,15 @@ typedef struct hg_op {
     bool (*can_pack)(const hg_node *node, const hg_shape *weights);
     /* Says how packing reads the weights: all of `out` but its addresses. It may replace the view by a copy. */
     hg_status (*describe_weights)(hg_lowering *at, hg_view *weights, hg_weights *out);
+    const char *limits; /* what it refuses, as a phrase for the manual; or NULL */
 } hg_op;
 
 typedef struct {
     const hg_op *ops;
     size_t count;
+    const char *title; /* of its row in the manual, which families may share */
 } hg_op_family;
 
-extern const hg_op_family hg_elementwise_ops, hg_layout_ops, hg_splice_ops, hg_generator_ops, hg_gather_ops,
-    hg_reduce_ops, hg_norm_ops, hg_matmul_ops, hg_attention_ops, hg_conv_ops, hg_pool_ops, hg_resize_ops,
-    hg_sequence_ops, hg_runtime_ops, hg_scatter_ops;
 /* Ends in NULL. */
 extern const hg_op_family *const hg_op_families[];
 

@@ -43,4 +43,4 @@ static const hg_op ops[] = {
     {"GlobalAveragePool", {1, 1}, lower_global_pool, .variant = HG_REDUCE_MEAN, .flags = HG_OP_REAL},
 };
 
-const hg_op_family hg_pool_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_pool_ops = {ops, HG_COUNT(ops), "pooling"};

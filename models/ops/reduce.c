@@ -184,4 +184,4 @@ static const hg_op ops[] = {
     {"CumSum", {2, 2}, lower_cumsum, "exclusive:i reverse:i", .bind_inputs = 1 << 1},
 };
 
-const hg_op_family hg_reduce_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_reduce_ops = {ops, HG_COUNT(ops), "reductions"};

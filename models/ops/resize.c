@@ -143,4 +143,4 @@ static const hg_op ops[] = {
      .size_inputs = 1 << 3},
 };
 
-const hg_op_family hg_resize_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_resize_ops = {ops, HG_COUNT(ops), "sampling"};

@@ -85,4 +85,4 @@ static const hg_op ops[] = {
     {"com.microsoft.QuickGelu", {1, 1}, .attributes = "alpha:f"},
 };
 
-const hg_op_family hg_runtime_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_runtime_ops = {ops, HG_COUNT(ops), "ONNX Runtime's"};

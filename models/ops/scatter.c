@@ -69,4 +69,4 @@ static const hg_op ops[] = {
     {"ScatterND", {3, 3}, lower_scatter, "reduction:s", .bind_inputs = 1 << INDICES},
 };
 
-const hg_op_family hg_scatter_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_scatter_ops = {ops, HG_COUNT(ops), "indexing"};

@@ -390,4 +390,4 @@ static const hg_op ops[] = {
     {HG_OP_PICK_TOKENS, {1, 1}, lower_pick, "first:i", .flags = HG_OP_INTERNAL},
 };
 
-const hg_op_family hg_sequence_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_sequence_ops = {ops, HG_COUNT(ops), "layers"};

@@ -152,4 +152,4 @@ static const hg_op ops[] = {
     {"Pad", {1, 4}, lower_pad, "mode:s pads:I value:f", .bind_inputs = 1 << 1 | 1 << 3},
 };
 
-const hg_op_family hg_splice_ops = {ops, HG_COUNT(ops)};
+const hg_op_family hg_splice_ops = {ops, HG_COUNT(ops), "layout"};

@@ -2,12 +2,43 @@
 
 #include "models/ops/op.h"
 
+extern const hg_op_family hg_matmul_ops;
+extern const hg_op_family hg_conv_ops;
+extern const hg_op_family hg_attention_ops;
+extern const hg_op_family hg_sequence_ops;
+extern const hg_op_family hg_elementwise_ops;
+extern const hg_op_family hg_norm_ops;
+extern const hg_op_family hg_pool_ops;
+extern const hg_op_family hg_resize_ops;
+extern const hg_op_family hg_reduce_ops;
+extern const hg_op_family hg_layout_ops;
+extern const hg_op_family hg_splice_ops;
+extern const hg_op_family hg_gather_ops;
+extern const hg_op_family hg_scatter_ops;
+extern const hg_op_family hg_generator_ops;
+extern const hg_op_family hg_runtime_ops;
+
+/* In the manual's order. */
+/* clang-format off */
 const hg_op_family *const hg_op_families[] = {
-    &hg_elementwise_ops, &hg_layout_ops,  &hg_splice_ops,  &hg_generator_ops,
-    &hg_gather_ops,      &hg_reduce_ops,  &hg_norm_ops,    &hg_matmul_ops,
-    &hg_attention_ops,   &hg_conv_ops,    &hg_pool_ops,    &hg_resize_ops,
-    &hg_sequence_ops,    &hg_runtime_ops, &hg_scatter_ops, NULL,
+    &hg_matmul_ops,
+    &hg_conv_ops,
+    &hg_attention_ops,
+    &hg_sequence_ops,
+    &hg_elementwise_ops,
+    &hg_norm_ops,
+    &hg_pool_ops,
+    &hg_resize_ops,
+    &hg_reduce_ops,
+    &hg_layout_ops,
+    &hg_splice_ops,
+    &hg_gather_ops,
+    &hg_scatter_ops,
+    &hg_generator_ops,
+    &hg_runtime_ops,
+    NULL,
 };
+/* clang-format on */
 
 const hg_op *hg_op_find(const char *name) {
     for (const hg_op_family *const *family = hg_op_families; *family; family++)

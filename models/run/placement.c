@@ -64,7 +64,8 @@ static bool needs_f32(const hg_traced *traced, int input) {
     /* The lowest f32, which masks are made of, would round to an infinity. */
     if (kind == HG_STEP_ATTENTION) return input == HG_ATTENTION_MASK;
     if (kind == HG_STEP_SELF_ATTENTION) return input == HG_SELF_TURNS;
-    return kind == HG_STEP_GATHER || (input > 0 && (kind == HG_STEP_NORM || kind == HG_STEP_DEPTHWISE));
+    return kind == HG_STEP_GATHER || kind == HG_STEP_HOST ||
+           (input > 0 && (kind == HG_STEP_NORM || kind == HG_STEP_DEPTHWISE));
 }
 
 static bool is_half(hg_type type) { return type == HG_F16 || type == HG_BF16; }

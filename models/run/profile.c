@@ -14,6 +14,7 @@ hg_step_report hg_step_describe(const hg_step *step, size_t device, int64_t sequ
         [HG_STEP_REDUCE] = "reduce",
         [HG_STEP_POOL] = "pool",
         [HG_STEP_GATHER] = "gather",
+        [HG_STEP_HOST] = "host",
     };
     hg_step_report report = {step->name, kinds[step->kind], .placement = {device, step->precision}};
     if (step->kind == HG_STEP_MAP && step->map.link_count == 0) report.kind = "copy";

@@ -53,6 +53,7 @@ const hg_cuda_executor *hg_cuda_step_executor(hg_step_kind kind) {
     case HG_STEP_POOL: return &executor<hg_launch_pool>;
     case HG_STEP_GATHER: return &executor<hg_launch_gather>;
     case HG_STEP_GEMM:
+    case HG_STEP_HOST:
     case HG_STEP_KIND_COUNT: break;
     }
     return nullptr;

@@ -1,9 +1,12 @@
 /* ONNX's own test cases. Each is answered rightly or refused as unsupported, and each of our operators that the set
  * covers passes somewhere. A case runs three ways: as it is, with all inputs but the first as weights, and with all.
- * HELMGEMM_TEST_ONNX_CASES names another set of cases than the installed one. */
+ * HELMGEMM_TEST_ONNX_CASES names another set of cases than the installed one. HELMGEMM_TEST_ONNX_ONLY is a pattern
+ * for the names of those to run. */
 #include <glob.h>
+#include <inttypes.h>
 #include <math.h>
 #include <onnx.pb-c.h>
+#include <unistd.h>
 
 #include "models/onnx/reader.h"
 #include "models/ops/op.h"
@@ -11,17 +14,22 @@
 #include "tests/support/files.h"
 #include "tests/support/tensor_text.h"
 
-enum { MOST_TENSORS = 16 };
+enum { MOST_TENSORS = 32 };
+
+/* An imprecise answer misses ONNX's tolerance by rounding alone. It does not pass, and is not wrong. */
+typedef enum { PASSED, IMPRECISE, REFUSED, WRONG, VERDICT_COUNT } verdict;
 
 typedef struct {
     const char *scratch;
-    size_t passed, refused, wrong;
+    size_t counts[VERDICT_COUNT];
     char passed_ops[1 << 14], met_ops[1 << 14];
 } tally;
 
 typedef struct {
     const char *folder;
     hg_arena arena;
+    double relative, absolute;
+    bool is_imprecise;
     size_t input_count, output_count;
     hg_tensor inputs[MOST_TENSORS], outputs[MOST_TENSORS];
 } test_case;
@@ -71,25 +79,60 @@ static void save_with_weights(const test_case *c, size_t first, const char *path
     onnx__model_proto__free_unpacked(model, NULL);
 }
 
-/* ONNX's own tolerances. */
-static bool agrees(const hg_tensor *actual, const hg_tensor *expected) {
-    if (actual->type != expected->type || !hg_shape_equal(&actual->shape, &expected->shape)) return false;
-    for (int64_t i = 0; i < hg_shape_elements(&actual->shape); i++) {
-        double a = test_tensor_value(actual, i), e = test_tensor_value(expected, i);
-        double tolerance = hg_type_is_float(actual->type) ? 1e-6 + 1e-3 * fabs(e) : 0;
-        if (a != e && !(isnan(a) && isnan(e)) && !(isfinite(e) && fabs(a - e) <= tolerance)) return false;
-    }
-    return true;
+/* ONNX's own tolerances, unless the case has others. Its runner allows BF16 two steps. */
+static void read_tolerances(test_case *c) {
+    c->relative = 1e-3, c->absolute = 1e-7;
+    const scratch_path path = scratch_join(c->folder, "tolerances");
+    if (access(path.text, R_OK) != 0) return;
+    char *text = test_file_read(path.text, NULL), *end;
+    c->relative = strtod(text, &end);
+    c->absolute = strtod(end, NULL);
+    free(text);
 }
 
-static hg_status run_model(const test_case *c, const char *path, hg_error *err) {
+/* The index of the first element that is too far off, or -1. */
+static int64_t first_difference(const test_case *c, const hg_tensor *actual, const hg_tensor *expected, double slack) {
+    const double relative = actual->type == HG_BF16 ? fmax(c->relative, 0x1p-6) : c->relative;
+    for (int64_t i = 0; i < hg_shape_elements(&actual->shape); i++) {
+        double a = test_tensor_value(actual, i), e = test_tensor_value(expected, i);
+        double tolerance = hg_type_is_float(actual->type) ? c->absolute + relative * fabs(e) + slack : 0;
+        const size_t bytes = hg_type_bytes(actual->type);
+        if (a == e && bytes == sizeof(int64_t) && !hg_type_is_float(actual->type) &&
+            memcmp((char *)actual->data + i * bytes, (char *)expected->data + i * bytes, bytes) != 0)
+            return i;
+        if (a != e && !(isnan(a) && isnan(e)) && !(isfinite(e) && fabs(a - e) <= tolerance)) return i;
+    }
+    return -1;
+}
+
+/* A few roundings of the largest element: a sum that should cancel can be that far from zero. */
+static double rounding_of(const hg_tensor *tensor) {
+    double largest = 0;
+    for (int64_t i = 0; i < hg_shape_elements(&tensor->shape); i++)
+        if (isfinite(test_tensor_value(tensor, i))) largest = fmax(largest, fabs(test_tensor_value(tensor, i)));
+    return largest * (tensor->type == HG_F16 ? 0x1p-9 : tensor->type == HG_F32 ? 0x1p-21 : 0);
+}
+
+static hg_status compare(test_case *c, size_t index, const hg_tensor *actual, hg_error *err) {
+    const hg_tensor *expected = &c->outputs[index];
+    if (actual->type != expected->type || !hg_shape_equal(&actual->shape, &expected->shape))
+        return hg_fail(err, HG_INVALID, "output %zu is %s%s; expected %s%s", index, hg_type_name(actual->type),
+                       hg_shape_format(&actual->shape).text, hg_type_name(expected->type),
+                       hg_shape_format(&expected->shape).text);
+    c->is_imprecise |= first_difference(c, actual, expected, 0) >= 0;
+    const int64_t at = first_difference(c, actual, expected, rounding_of(expected));
+    if (at < 0) return HG_OK;
+    return hg_fail(err, HG_INVALID, "output %zu has %.9g at %" PRId64 "; expected %.9g", index,
+                   test_tensor_value(actual, at), at, test_tensor_value(expected, at));
+}
+
+static hg_status run_model(test_case *c, const char *path, hg_error *err) {
     subject s;
     hg_job job = {.status = subject_open(&s, path, HG_PRECISION_F32)};
     job.error = s.err;
     if (job.status == HG_OK) job = subject_run(&s, c->inputs);
     for (size_t i = 0; i < c->output_count && job.status == HG_OK; i++)
-        if (!agrees(&job.outputs[i], &c->outputs[i]))
-            job.status = hg_fail(&job.error, HG_INVALID, "output %zu differs", i);
+        job.status = compare(c, i, &job.outputs[i], &job.error);
     subject_close(&s);
     *err = job.error;
     return job.status;
@@ -126,18 +169,49 @@ static void note_ops(const test_case *c, char *list) {
     onnx__model_proto__free_unpacked(model, NULL);
 }
 
+static bool has_only_numbers(Onnx__ValueInfoProto *const *ports, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (ports[i]->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE ||
+            ports[i]->type->tensor_type->elem_type == ONNX__TENSOR_PROTO__DATA_TYPE__STRING)
+            return false;
+    return true;
+}
+
+/* Cases count if their ports are numeric or boolean tensors, and they neither train nor draw at random. */
+static bool counts(const test_case *c) {
+    static const char others[] = " Adagrad Adam Momentum Gradient Bernoulli RandomUniformLike ";
+    Onnx__ModelProto *model = unpack_model(c);
+    const Onnx__GraphProto *graph = model->graph;
+    bool is_counted = has_only_numbers(graph->input, graph->n_input) &&
+                      has_only_numbers(graph->output, graph->n_output) && !strstr(c->folder, "training_dropout");
+    for (size_t i = 0; i < graph->n_node; i++) is_counted &= !lists(others, graph->node[i]->op_type);
+    onnx__model_proto__free_unpacked(model, NULL);
+    return is_counted;
+}
+
+/* Later releases of ONNX corrected these: they truncate to BF16, and align corners to a fractional length. */
+static bool was_corrected(const char *folder) {
+    return strncmp(folder, ONNX_TEST_DATA, strlen(ONNX_TEST_DATA)) == 0 &&
+           (strstr(folder, "BFLOAT16") || (strstr(folder, "downsample_scales") && strstr(folder, "align_corners")));
+}
+
 static void try_case(tally *t, const char *folder) {
-    /* Later releases of ONNX corrected these: they truncate to BF16, and align corners to a fractional length. */
-    if (strstr(folder, "BFLOAT16") || (strstr(folder, "downsample_scales") && strstr(folder, "align_corners"))) return;
+    static const char *const words[VERDICT_COUNT] = {"passed", "imprecise", "refused", "WRONG"};
     /* PRelu's slopes broadcast otherwise before opset 7. */
     if (strstr(folder, "d_multiparam")) return;
     test_case c = {.folder = folder};
-    hg_error err;
-    hg_status status = run_case(&c, t->scratch, &err);
+    if (was_corrected(folder) || !counts(&c)) return;
+    read_tolerances(&c);
+    hg_error err = {""};
+    const hg_status status = run_case(&c, t->scratch, &err);
     note_ops(&c, t->met_ops);
     if (status == HG_OK) note_ops(&c, t->passed_ops);
-    ++*(status == HG_OK ? &t->passed : status == HG_UNSUPPORTED ? &t->refused : &t->wrong);
-    if (status != HG_OK && status != HG_UNSUPPORTED) print_message("%s: %s\n", folder, err.text);
+    const verdict v = status == HG_UNSUPPORTED ? REFUSED
+                      : status != HG_OK        ? WRONG
+                      : c.is_imprecise         ? IMPRECISE
+                                               : PASSED;
+    t->counts[v]++;
+    if (v != PASSED) print_message("%s %s: %s\n", words[v], strrchr(folder, '/') + 1, status == HG_OK ? "" : err.text);
     hg_arena_fini(&c.arena);
 }
 
@@ -145,16 +219,21 @@ static void every_case_passes_or_is_refused(void **state) {
     /* The set has CumSum only in FP64, so operators_test.c has it instead. */
     tally *t = &(tally){.scratch = *state, .passed_ops = " CumSum "};
     const char *folder = getenv("HELMGEMM_TEST_ONNX_CASES");
+    const char *only = getenv("HELMGEMM_TEST_ONNX_ONLY");
+    char pattern[256];
+    snprintf(pattern, sizeof pattern, "*/%s/model.onnx", only ? only : "*");
     glob_t found;
-    assert_int_equal(glob(scratch_join(folder ? folder : ONNX_TEST_DATA, "*/*/model.onnx").text, 0, NULL, &found), 0);
+    assert_int_equal(glob(scratch_join(folder ? folder : ONNX_TEST_DATA, pattern).text, GLOB_BRACE, NULL, &found), 0);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         *strrchr(found.gl_pathv[i], '/') = '\0';
         try_case(t, found.gl_pathv[i]);
     }
     globfree(&found);
-    print_message("%zu passed, %zu refused\n", t->passed, t->refused);
-    assert_int_equal(t->wrong, 0);
-    assert_true(t->passed >= 680);
+    const size_t *n = t->counts;
+    print_message("%zu passed, %zu imprecise, %zu refused, %zu wrong\n", n[PASSED], n[IMPRECISE], n[REFUSED], n[WRONG]);
+    assert_int_equal(n[WRONG], 0);
+    if (only) return;
+    assert_true(n[PASSED] >= 680);
     for (const hg_op_family *const *family = hg_op_families; *family; family++)
         for (const hg_op *op = (*family)->ops; op < (*family)->ops + (*family)->count; op++)
             if (lists(t->met_ops, op->name) && !lists(t->passed_ops, op->name)) fail_msg("%s never passed", op->name);

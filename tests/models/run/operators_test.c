@@ -1,8 +1,6 @@
 /* What ONNX's test set leaves out: newer operators, edges, and the words of errors. Expected values are worked out
  * from the operators' definitions. */
-#include "models/ops/op.h"
 #include "tests/models/run/subject.h"
-#include "tests/support/files.h"
 #include "tests/support/tensor_text.h"
 
 typedef struct {
@@ -109,21 +107,8 @@ static void what_we_lack_is_named(void **state) {
     expect_refusals(*state, examples, HG_COUNT(examples), HG_UNSUPPORTED);
 }
 
-static void the_manual_lists_every_operator(void **state) {
-    char *manual = test_file_read(*state, NULL), quoted[64];
-    for (const hg_op_family *const *family = hg_op_families; *family; family++) {
-        for (const hg_op *op = (*family)->ops; op < (*family)->ops + (*family)->count; op++) {
-            snprintf(quoted, sizeof quoted, "`%s`", op->name);
-            if (!strstr(manual, quoted) == !(op->flags & HG_OP_INTERNAL)) fail_msg("the manual is wrong on %s", quoted);
-        }
-    }
-    free(manual);
-}
-
-int main(int argc, char **argv) {
-    if (argc != 2) return 2;
+int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(answers_follow_the_definitions), scratch_test(mistakes_are_named),
-                                       scratch_test(what_we_lack_is_named),
-                                       cmocka_unit_test_prestate(the_manual_lists_every_operator, argv[1])};
+                                       scratch_test(what_we_lack_is_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
