@@ -217,8 +217,8 @@ typedef enum {
     HG_REDUCE_RUNNING_SUM,
 } hg_reduction;
 
-/* in[0] is real (not HG_F64) or HG_I64. out is dense [outer][inner], or in[0]'s shape for a running sum. It is HG_I64
- * for an index or an integer input, and otherwise real. */
+/* in[0] is real or HG_I64. out is dense [outer][inner], or in[0]'s shape for a running sum. It is HG_I64 for an index
+ * or an integer input, and otherwise real. Only the host need support HG_F64. */
 typedef struct {
     hg_lanes lanes;
     hg_reduction reduction;

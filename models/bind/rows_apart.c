@@ -57,6 +57,7 @@ static bool relate_graph(proof *p) {
     for (size_t n = 0; n < graph->node_count; n++) {
         const hg_node *node = &graph->nodes[n];
         if (node->is_static) continue;
+        if (node->op->flags & HG_OP_RANDOM) return false;
         relation inputs = relate_inputs(p, n);
         for (size_t i = 0; i < node->output_count; i++) {
             if (!hg_node_has_output(node, i)) continue;

@@ -136,15 +136,17 @@ hg_status hg_trace_fold(hg_trace *trace, hg_traced *before, hg_folding folding, 
     return HG_OK;
 }
 
-/* An operator on reals sees f32 alone. */
+/* An operator on reals sees one type alone. */
 static hg_status widen_inputs(hg_lowering *at, hg_view *in) {
+    const bool takes_f64 = at->node->op->flags & HG_OP_F64;
+    const hg_type wide = takes_f64 && hg_view_type(&in[0]) == HG_F64 ? HG_F64 : HG_F32;
     for (size_t i = 0; i < (at->node->is_packed ? 1 : at->node->input_count); i++) {
         if (!in[i].buffer || hg_input_is_in(at->node->op->bind_inputs, i)) continue;
         hg_type type = hg_view_type(&in[i]);
-        if (!hg_type_is_float(type) || type == HG_F64)
-            return hg_fail(at->err, HG_UNSUPPORTED, "input %zu is %s; expected FP32, FP16 or BF16", i,
-                           hg_type_name(type));
-        HG_TRY(hg_emit_cast(at, &in[i], HG_F32, &in[i]));
+        if (!hg_type_is_float(type) || (type == HG_F64 && !takes_f64))
+            return hg_fail(at->err, HG_UNSUPPORTED, "input %zu is %s; expected %sFP32, FP16 or BF16", i,
+                           hg_type_name(type), takes_f64 ? "FP64, " : "");
+        HG_TRY(hg_emit_cast(at, &in[i], wide, &in[i]));
     }
     return HG_OK;
 }
@@ -157,9 +159,9 @@ static hg_status lower(hg_lowering *at, hg_view *in, hg_view *values) {
         if (hg_input_is_in(node->op->bind_inputs, i) && !hg_view_is_known(&in[i]))
             return hg_fail(at->err, HG_UNSUPPORTED, "input %zu is not known before the run", i);
     }
-    assert(in[0].buffer);
-    hg_type type = hg_view_type(&in[0]);
     bool is_real = node->op->flags & HG_OP_REAL;
+    assert(in[0].buffer || !is_real);
+    hg_type type = is_real ? hg_view_type(&in[0]) : HG_F32;
     if (is_real) HG_TRY(widen_inputs(at, in));
     HG_TRY(node->op->lower(at));
     for (size_t i = 0; i < node->output_count; i++) {

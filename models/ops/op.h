@@ -12,6 +12,8 @@ enum {
     HG_OP_REPEATS = 1 << 2,    /* a longer first axis in its output only repeats the shorter one */
     HG_OP_SHAPE_ONLY = 1 << 3, /* reads the shape or type of its last input, and none of its elements */
     HG_OP_INTERNAL = 1 << 4,   /* made by the passes or by our own readers; no file may name it */
+    HG_OP_F64 = 1 << 5,        /* with HG_OP_REAL: if the first input is FP64, it is lowered in that instead */
+    HG_OP_RANDOM = 1 << 6,     /* each run draws anew, so its result is never static, known or shared by a batch */
 };
 
 typedef struct hg_op {

@@ -181,7 +181,7 @@ hg_value_id hg_edit_add(hg_editor *editor, const hg_node *node) {
     if (editor->status != HG_OK) return HG_NO_VALUE;
     hg_node *added = &graph->nodes[graph->node_count];
     *added = *node;
-    added->is_static = true;
+    added->is_static = !(node->op->flags & HG_OP_RANDOM);
     for (size_t i = 0; i < node->input_count; i++)
         added->is_static &= node->inputs[i] == HG_NO_VALUE || hg_edit_is_static(editor, node->inputs[i]);
     for (size_t i = 0; i < node->output_count; i++)

@@ -30,6 +30,7 @@ cudaError_t launch_map(const hg_cuda_target *target, const hg_step *step) {
 
 /* Only an attention has any precision but f32. */
 bool supports(const hg_cuda_card *, const hg_step *step) {
+    if (step->kind == HG_STEP_REDUCE && step->in[0].type == HG_F64) return false;
     const hg_precision precision = step->precision;
     return precision == HG_PRECISION_F32 || precision == HG_PRECISION_F16 || precision == HG_PRECISION_BF16;
 }

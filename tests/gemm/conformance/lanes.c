@@ -99,7 +99,7 @@ void case_reduce(trial *t) {
     r->reduction = (hg_reduction)(t->number % (HG_REDUCE_RUNNING_SUM + 1));
     r->picks_last = draw_one_in(t, 2);
     bool is_index = r->reduction == HG_REDUCE_ARG_MAX || r->reduction == HG_REDUCE_ARG_MIN;
-    hg_type type = draw_one_in(t, 4) ? HG_I64 : draw_one_in(t, 2) ? HG_F32 : (hg_type)draw_between(t, HG_F32, HG_BF16);
+    hg_type type = draw_one_in(t, 4) ? HG_I64 : draw_one_in(t, 2) ? HG_F32 : (hg_type)draw_between(t, HG_F32, HG_F64);
     hg_type out_type = is_index || type == HG_I64 ? HG_I64 : draw_one_in(t, 2) ? type : HG_F32;
     int64_t count = elements(&r->lanes);
     add_input_and_output(t, type, count, out_type,
