@@ -27,6 +27,7 @@ typedef struct {
     size_t device;
     bool stays_wide, is_narrowed;
     struct hg_site *sites;
+    const struct hg_block *homes; /* of an input that stays in place between runs: its memory on each device */
 } hg_buffer;
 
 /* `buffer` is NULL for an optional input that is left out. The stride of an axis of size 1 means nothing. */

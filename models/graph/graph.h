@@ -1,5 +1,6 @@
 /* The one IR that every reader produces: nodes in running order, over values that are each written once.
- * Operators have ONNX's names and meaning. Everything lives in the graph's arena. */
+ * Operators have ONNX's names and meaning. The bodies of branches and loops lie among the other nodes, as
+ * models/graph/bodies.h says. Everything lives in the graph's arena. */
 #pragma once
 
 #include "base/arena.h"
@@ -37,17 +38,19 @@ typedef enum {
     HG_ATTRIBUTE_INTS,
     HG_ATTRIBUTE_FLOATS,
     HG_ATTRIBUTE_TENSOR,
-    HG_ATTRIBUTE_OTHER, /* a subgraph, or anything else that no operator of ours reads */
+    HG_ATTRIBUTE_TEXTS,
+    HG_ATTRIBUTE_OTHER, /* a type, or anything else that no operator of ours reads */
 } hg_attribute_kind;
 
 typedef struct {
     const char *name;
     hg_attribute_kind kind;
-    size_t count; /* of `ints` or `floats`; 1 for a single number */
+    size_t count; /* of `ints`, `floats` or `texts`; 1 for a single number */
     const int64_t *ints;
     const float *floats;
     const char *text;
     const hg_constant *tensor; /* always in memory */
+    const char *const *texts;
 } hg_attribute;
 
 typedef struct {
@@ -64,6 +67,7 @@ typedef struct {
     bool is_static; /* it makes weights, so it runs when they are packed and never for a request */
     bool is_packed; /* its second and third inputs are weights that a device packs */
     int32_t layer;  /* an index into the model's layers, or -1 */
+    int32_t jump;   /* of a node that opens a body: how far on the one that closes it is */
 } hg_node;
 
 typedef struct {
@@ -78,6 +82,10 @@ typedef struct {
     int64_t max_positions; /* of such a graph's sequences, or 0 if it is not known */
     /* A merged decoder's file has two graphs. This is the one with a past, unless its reader was told to omit that. */
     bool was_merged, omits_past;
+
+    /* Readers leave the rest zeroed; the passes fill it in. */
+    bool has_control;               /* some node's operator is HG_OP_CONTROL */
+    const struct hg_course *course; /* NULL if the inputs' shapes settle all that a run does */
 } hg_graph;
 
 /* Accepts a zeroed or half-built graph. */

@@ -23,6 +23,19 @@ static hg_status read_floats(hg_arena *arena, const Onnx__AttributeProto *proto,
     return out->floats ? HG_OK : HG_NO_MEMORY;
 }
 
+static hg_status read_texts(hg_arena *arena, const Onnx__AttributeProto *proto, hg_attribute *out, hg_error *err) {
+    const char **texts = hg_arena_array(arena, proto->n_strings, sizeof *texts, err);
+    if (!texts) return HG_NO_MEMORY;
+    out->kind = HG_ATTRIBUTE_TEXTS;
+    out->count = proto->n_strings;
+    out->texts = texts;
+    for (size_t i = 0; i < proto->n_strings; i++) {
+        texts[i] = hg_arena_text(arena, (const char *)proto->strings[i].data, proto->strings[i].len, err);
+        if (!texts[i]) return HG_NO_MEMORY;
+    }
+    return HG_OK;
+}
+
 static hg_status read_tensor(hg_onnx_source *source, const Onnx__AttributeProto *proto, hg_attribute *out,
                              hg_error *err) {
     if (!proto->t) return hg_fail(err, HG_INVALID, "its type is TENSOR, but it holds none");
@@ -42,6 +55,7 @@ static hg_status read_value(hg_onnx_source *source, const Onnx__AttributeProto *
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT:
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS: return read_floats(arena, proto, out, err);
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR: return read_tensor(source, proto, out, err);
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS: return read_texts(arena, proto, out, err);
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING:
         out->kind = HG_ATTRIBUTE_TEXT;
         out->text = hg_arena_text(arena, (const char *)proto->s.data, proto->s.len, err);

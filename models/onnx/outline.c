@@ -176,7 +176,6 @@ static treatment treatment_of(const wire_field *field) {
         {"value_info", DROP},
         {"quantization_annotation", DROP},
         {"string_data", DROP},
-        {"strings", DROP},
         {"tensors", DROP},
         {"sparse_tensors", DROP},
         {"graphs", DROP},

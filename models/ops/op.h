@@ -14,6 +14,7 @@ enum {
     HG_OP_INTERNAL = 1 << 4,   /* made by the passes or by our own readers; no file may name it */
     HG_OP_F64 = 1 << 5,        /* with HG_OP_REAL: if the first input is FP64, it is lowered in that instead */
     HG_OP_RANDOM = 1 << 6,     /* each run draws anew, so its result is never static, known or shared by a batch */
+    HG_OP_CONTROL = 1 << 7, /* opens or closes a body, or works on sequences or optionals: see models/ops/control.h */
 };
 
 typedef struct hg_op {

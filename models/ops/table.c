@@ -67,6 +67,7 @@ static hg_status check_attribute(const hg_op *op, const hg_attribute *attribute,
         [HG_ATTRIBUTE_INT] = {'i', "an integer"},          [HG_ATTRIBUTE_FLOAT] = {'f', "a float"},
         [HG_ATTRIBUTE_TEXT] = {'s', "a string"},           [HG_ATTRIBUTE_INTS] = {'I', "a list of integers"},
         [HG_ATTRIBUTE_FLOATS] = {'F', "a list of floats"}, [HG_ATTRIBUTE_TENSOR] = {'t', "a tensor"},
+        [HG_ATTRIBUTE_TEXTS] = {'S', "a list of strings"}, [HG_ATTRIBUTE_OTHER] = {'o', "a type"},
     };
     char letter = listed_kind(op->attributes, attribute->name);
     for (hg_attribute_kind kind = 0; kind < HG_COUNT(kinds); kind++) {

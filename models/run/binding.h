@@ -3,7 +3,7 @@
 
 #include "models/run/schedule.h"
 
-typedef struct {
+typedef struct hg_block {
     void *data;
     size_t bytes;
 } hg_block;
