@@ -38,6 +38,26 @@ unpack_package() {
     echo "$folder/files"
 }
 
+# unpack_sysroot ARCHITECTURE NAME...: as unpack_package, for another machine's packages and all that they depend on.
+# apt keeps its lists and its state in that folder too, so the system's own stay as they are.
+unpack_sysroot() {
+    local folder package link
+    folder=${XDG_CACHE_HOME:-$HOME/.cache}/helmgemm-tools/sysroot-$1-$(cksum <<<"$*" | cut -d ' ' -f 1)
+    if [[ ! -d $folder/files ]]; then
+        local apt=(apt-get -qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State=$folder/apt"
+            -o Dir::State::status=/dev/null -o "Dir::Cache=$folder/apt" -o Debug::NoLocking=true
+            -o "APT::Sandbox::User=$(id -un)")
+        mkdir -p "$folder"/apt/{lists,archives}/partial
+        { "${apt[@]}" update && "${apt[@]}" install -y --download-only --no-install-recommends "${@:2}"; } >&2 || return
+        for package in "$folder"/apt/archives/*.deb; do dpkg-deb --extract "$package" "$folder/part" || return; done
+        while read -r link; do
+            ln -sfnr "$folder/part$(readlink "$link")" "$link" || return
+        done < <(find "$folder/part" -lname '/*')
+        rm -r "$folder/apt" && mv "$folder/part" "$folder/files" || return
+    fi
+    echo "$folder/files"
+}
+
 # configure FOLDER [CMAKE_OPTION...]
 configure() {
     install_packages "${build_packages[@]}"
