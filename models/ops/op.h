@@ -40,6 +40,8 @@ typedef struct {
     const char *title; /* of its row in the manual, which families may share */
 } hg_op_family;
 
+/* Each of these works on every element alone. */
+extern const hg_op_family hg_elementwise_ops;
 /* Ends in NULL. */
 extern const hg_op_family *const hg_op_families[];
 

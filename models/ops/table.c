@@ -6,7 +6,6 @@ extern const hg_op_family hg_matmul_ops;
 extern const hg_op_family hg_conv_ops;
 extern const hg_op_family hg_attention_ops;
 extern const hg_op_family hg_sequence_ops;
-extern const hg_op_family hg_elementwise_ops;
 extern const hg_op_family hg_norm_ops;
 extern const hg_op_family hg_pool_ops;
 extern const hg_op_family hg_resize_ops;

@@ -181,7 +181,7 @@ hg_work hg_work_of_step(const hg_step *step, hg_step_setting setting) {
     case HG_STEP_NORM: return of_lanes(HG_WORK_NORM, &step->norm.lanes);
     case HG_STEP_SOFTMAX: return of_lanes(HG_WORK_SOFTMAX, &step->softmax.lanes);
     case HG_STEP_REDUCE: return of_lanes(HG_WORK_REDUCE, &step->reduce.lanes);
-    case HG_STEP_HOST: return start(HG_WORK_COPY, (double)step->host.units * (double)step->host.unit_cost, 0);
+    case HG_STEP_HOST: return start(HG_WORK_MAP, 0, (double)step->host.units * (double)step->host.unit_cost);
     default: {
         const double rows = (double)step->gather.lanes.outer * (double)step->gather.index_count;
         return start(HG_WORK_GATHER, rows, rows * (double)step->gather.lanes.inner);
