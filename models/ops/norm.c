@@ -44,6 +44,7 @@ static hg_status normalize(hg_lowering *at, const hg_view *x, unsigned axes, con
 static hg_status emit_statistics(hg_lowering *at, unsigned axes) {
     hg_view mean, variance;
     HG_TRY(hg_emit_reduce(at, &at->in[0], axes, HG_REDUCE_MEAN, &mean));
+    if (at->node->op->variant) HG_TRY(hg_new_filled(at, hg_view_type(&mean), 0, &mean.shape, &mean));
     at->out[1] = mean;
     if (!hg_node_has_output(at->node, 2)) return HG_OK;
     HG_TRY(hg_emit_binary(at, HG_FN_SUB, &at->in[0], &mean, &variance));

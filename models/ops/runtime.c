@@ -1,5 +1,7 @@
-/* ONNX Runtime's own operators, as exports of language models use them. Those with no `lower` never reach a binding:
- * models/passes/runtime_ops.c spells them out in others. */
+/* ONNX Runtime's own operators, as its optimisers write them. Those with no `lower` never reach a binding:
+ * models/passes/runtime/ spells them out in others. */
+#include "models/ops/runtime.h"
+
 #include <inttypes.h>
 
 #include "models/bind/chain.h"
@@ -64,25 +66,57 @@ static hg_status lower_rotary(hg_lowering *at) {
     return hg_emit_cast(at, out, hg_view_type(&at->in[HG_TABLE_X]), out);
 }
 
+static hg_status lower_scaled(hg_lowering *at) {
+    hg_chain chain = hg_chain_start(&at->in[0]);
+    hg_chain_scalar(&chain, HG_FN_MUL, hg_node_float(at->node, "factor", 1));
+    at->kept_rows = 1;
+    return hg_chain_emit(at, &chain, HG_F32, &at->out[0]);
+}
+
+static hg_status lower_transposed_batch(hg_lowering *at) {
+    HG_TRY(hg_check_rank(at, 0, 3, HG_MAX_RANK));
+    const int rows = at->in[0].shape.rank - 2;
+    hg_order order = hg_order_row_major();
+    for (int i = 0; i <= rows; i++) order.axes[i] = (i + 1) % (rows + 1);
+    at->out[0] = hg_view_permute(&at->in[0], order);
+    return HG_OK;
+}
+
+#define CONV_ATTRIBUTES "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I"
+static const char matmul_attributes[] = "alpha:f transA:i transB:i transBatchA:i transBatchB:i";
+static const char group_attributes[] = "groups:i epsilon:f activation:i channels_last:i";
+
+/* The variant is true for a root mean square, a group norm with a skip, and GELU's tanh form. */
 static const hg_op ops[] = {
     {HG_OP_TABLE_ROTARY,
      {4, 4},
      lower_rotary,
-     .attributes = "interleaved:i num_heads:i rotary_embedding_dim:i is_packed_batching:i scale:f"},
-    {"com.microsoft.GroupQueryAttention",
-     {1, 17},
-     .attributes = "num_heads:i kv_num_heads:i scale:f do_rotary:i rotary_interleaved:i local_window_size:i softcap:f "
-                   "smooth_softmax:i"},
-    {"com.microsoft.MultiHeadAttention",
-     {3, 10},
-     .attributes = "num_heads:i scale:f unidirectional:i mask_filter_value:f"},
+     .attributes = "interleaved:i num_heads:i rotary_embedding_dim:i is_packed_batching:i scale:f",
+     .limits = "`is_packed_batching` and `scale`"},
     {"SimplifiedLayerNormalization", {2, 2}, .attributes = "axis:i epsilon:f stash_type:i"},
-    {"com.microsoft.SkipSimplifiedLayerNormalization", {3, 4}, .attributes = "epsilon:f"},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", {3, 4}, .attributes = "epsilon:f", .variant = true},
     {"com.microsoft.SkipLayerNormalization", {3, 5}, .attributes = "epsilon:f"},
+    {"com.microsoft.EmbedLayerNormalization", {1, 9}, .attributes = "epsilon:f mask_index_type:i"},
+    {"com.microsoft.GroupNorm", {3, 3}, .attributes = group_attributes},
+    {"com.microsoft.SkipGroupNorm", {4, 5}, .attributes = group_attributes, .variant = true},
     {"com.microsoft.Gelu", .inputs = {1, 1}},
     {"com.microsoft.BiasGelu", .inputs = {2, 2}},
-    {"com.microsoft.FastGelu", .inputs = {1, 2}},
+    {"com.microsoft.FastGelu", {1, 2}, .variant = true},
     {"com.microsoft.QuickGelu", {1, 1}, .attributes = "alpha:f"},
+    {"com.microsoft.GemmFastGelu", .inputs = {2, 3}},
+    {"com.microsoft.BiasSplitGelu", .inputs = {2, 2}},
+    {"com.microsoft.BiasAdd", .inputs = {3, 3}},
+    {"com.microsoft.FusedMatMul", {2, 2}, .attributes = matmul_attributes},
+    {"com.microsoft.TransposeMatMul", {2, 2}, .attributes = matmul_attributes},
+    {"com.microsoft.FusedGemm",
+     {2, 3},
+     .attributes =
+         "alpha:f beta:f transA:i transB:i activation:s activation_alpha:f activation_beta:f activation_gamma:f",
+     .limits = "the activations `ScaledTanh`, `ParametricSoftplus` and `ThresholdedRelu`"},
+    {"com.microsoft.FusedConv", {2, 4}, .attributes = CONV_ATTRIBUTES " activation:s activation_params:F"},
+    {"com.microsoft.NhwcConv", {2, 3}, .attributes = CONV_ATTRIBUTES, .limits = "other than two axes"},
+    {HG_OP_SCALED, {1, 1}, lower_scaled, "factor:f", .flags = HG_OP_REAL | HG_OP_INTERNAL},
+    {HG_OP_TRANSPOSE_BATCH, {1, 1}, lower_transposed_batch, .flags = HG_OP_INTERNAL},
 };
 
 const hg_op_family hg_runtime_ops = {ops, HG_COUNT(ops), "ONNX Runtime's"};

@@ -70,6 +70,20 @@ hg_value_id hg_spell_pick(hg_editor *editor, hg_value_id x, int64_t axis, int64_
     return hg_spell_with_int(editor, "Gather", x, hg_spell_integer(editor, index), "axis", axis);
 }
 
+void hg_spell_split(hg_editor *editor, hg_value_id x, int64_t axis, const hg_attribute *sizes, hg_value_id *parts,
+                    size_t count) {
+    hg_node split = hg_edit_draft(editor, "Split", &x, 1);
+    hg_edit_set_int(editor, &split, "axis", axis);
+    if (sizes) hg_edit_set_ints(editor, &split, "split", sizes->ints, sizes->count);
+    split.output_count = count;
+    split.outputs = hg_edit_array(editor, count, sizeof *split.outputs);
+    for (size_t i = 0; i < count; i++) {
+        parts[i] = hg_edit_new_value(editor, split.name);
+        if (split.outputs) split.outputs[i] = parts[i];
+    }
+    hg_edit_add(editor, &split);
+}
+
 hg_value_id hg_spell_size(hg_editor *editor, hg_value_id x, int64_t axis) {
     return hg_spell_pick(editor, hg_spell_unary(editor, "Shape", x), 0, axis);
 }

@@ -33,6 +33,9 @@ hg_value_id hg_spell_permute(hg_editor *editor, hg_value_id x, const int64_t *or
 hg_value_id hg_spell_slice(hg_editor *editor, hg_value_id x, int64_t axis, int64_t first, int64_t end);
 /* One entry of the axis, which is dropped. */
 hg_value_id hg_spell_pick(hg_editor *editor, hg_value_id x, int64_t axis, int64_t index);
+/* Into `count` parts, which are equal if `sizes` is NULL. */
+void hg_spell_split(hg_editor *editor, hg_value_id x, int64_t axis, const hg_attribute *sizes, hg_value_id *parts,
+                    size_t count);
 /* An INT64 of rank 0. */
 hg_value_id hg_spell_size(hg_editor *editor, hg_value_id x, int64_t axis);
 /* 0, 1, ... up to `end`. */

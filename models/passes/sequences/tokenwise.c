@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "models/ops/runtime.h"
 #include "models/passes/sequences/rewrite.h"
 
 /* Where a value of the first graph has its tokens. With HG_NO_AXIS it is one row for the whole sequence. */
@@ -71,7 +72,7 @@ static hg_status look_up(hg_rewriter *r, const hg_node *gather, hg_value_id indi
 
 static bool only_reshapes(const hg_node *node) {
     return hg_node_is(node, "Reshape") || hg_node_is(node, "Flatten") || hg_node_is(node, "Squeeze") ||
-           hg_node_is(node, "Unsqueeze");
+           hg_node_is(node, "Unsqueeze") || (hg_node_is(node, HG_OP_TOKENS_BY_HEADS) && node->input_count == 1);
 }
 
 static bool keeps_elements(const hg_rewriter *r, const hg_node *node) {
@@ -234,6 +235,8 @@ static hg_status rewrite_arrangement(hg_rewriter *r, const hg_node *node) {
     if ((in.axis < 0) != (out.axis < 0)) return mixes_tokens(r);
     if (hg_node_is(node, "Transpose"))
         return rows_per_token(r, &in) == 1 && keeps_order(node, &in) ? HG_OK : mixes_tokens(r);
+    if (hg_node_is(node, "TransposeMatrices"))
+        return rows_per_token(r, &in) == 1 && in.axis >= 0 && in.axis >= in.shape.rank - 2 ? HG_OK : mixes_tokens(r);
     if (hg_node_is(node, "Expand")) {
         result->is_keys = true;
         return HG_OK;
@@ -337,6 +340,7 @@ hg_status hg_rewrite_tokenwise(hg_rewriter *r, const hg_node *node) {
         {"ReduceSum", rewrite_along_channels},
         {"ReduceL2", rewrite_along_channels},
         {"Transpose", rewrite_arrangement},
+        {"TransposeMatrices", rewrite_arrangement},
         {"Expand", rewrite_arrangement},
         {"Slice", rewrite_parts},
         {"Split", rewrite_parts},
