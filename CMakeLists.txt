@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(helmgemm VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/options.cmake)
+include(cmake/instruction_sets.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder base gemm gemm/cpu gemm/cuda models models/onnx models/checkpoint models/hub models/text/tokenizer

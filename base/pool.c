@@ -68,7 +68,11 @@ typedef struct {
 
 /* Pauses for a moment, unless it is time to sleep. */
 static bool may_spin(spin *s) {
+#ifdef __x86_64__
     __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb"); /* most Arm cores do not wait at all on `yield` */
+#endif
     if (++s->turns % SPINS_BETWEEN_CLOCKS) return true;
     uint64_t now_ns = hg_now_ns();
     if (!s->deadline_ns) s->deadline_ns = now_ns + SPIN_NS;

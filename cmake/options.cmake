@@ -23,6 +23,9 @@ add_compile_definitions(_GNU_SOURCE HG_VERSION="${PROJECT_VERSION}")
 
 # No contraction: a fused step must round exactly as the steps that it replaces.
 set(host_flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    list(APPEND host_flags -fsigned-char) # as on x86-64
+endif()
 if(HELMGEMM_WERROR)
     list(APPEND host_flags -Werror)
 endif()

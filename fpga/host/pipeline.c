@@ -116,7 +116,7 @@ static hg_status unload(const layer_job *job, int64_t index, hg_error *err) {
         .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
         .out_stride = step->out.strides[2],
     };
-    (job->pipeline->cpu.features & HG_CPU_AVX2 ? hg_results_finish_avx2 : hg_results_finish_portable)(&results);
+    (job->pipeline->cpu.features ? hg_results_finish_fused : hg_results_finish_portable)(&results);
     if (!results.pauses && hg_activation_needs_pass(step->gemm.activation))
         layer->cpu.kernel->routines->activate(step->gemm.activation, results.out, results.out_stride, results.rows,
                                               results.columns);

@@ -23,6 +23,6 @@ typedef struct {
     int64_t residual_stride, out_stride;
 } hg_results;
 
-/* AVX-512 rounds as AVX2 does. */
-void hg_results_finish_avx2(const hg_results *results);
+/* On AVX2 or NEON. Every set with a fused multiply-add rounds alike. */
+void hg_results_finish_fused(const hg_results *results);
 void hg_results_finish_portable(const hg_results *results);

@@ -2,4 +2,4 @@
 
 #include "fpga/host/results_kernel.h"
 
-void hg_results_finish_avx2(const hg_results *results) { finish_results(results); }
+void hg_results_finish_fused(const hg_results *results) { finish_results(results); }

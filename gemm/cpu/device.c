@@ -319,7 +319,7 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
     /* Cost tables and stored plans are kept by this text, so it tells the two meanings of int8 apart. */
     snprintf(self->base.description, sizeof self->base.description, "%s, %d thread%s, %s kernels%s",
              hg_cpu_read_brand().text, threads, threads == 1 ? "" : "s", hg_cpu_isa_name(features_used),
-             options->keeps_int8 && !(features_used & HG_CPU_AVX512_VNNI) ? ", true int8" : "");
+             options->keeps_int8 && !(features_used & HG_CPU_BYTE_DOT) ? ", true int8" : "");
     hg_cpu_meter_options meter = {.powercap_folder = options->powercap_folder,
                                   .threads = threads,
                                   .idle_watts = options->idle_watts,
@@ -333,7 +333,7 @@ void hg_cpu_set_checks(hg_device *device, hg_checks *checks) {
 
 bool hg_cpu_prefers_w8(const hg_device *device) {
     const hg_cpu *cpu = &((const cpu_device *)device)->cpu;
-    return !cpu->keeps_int8 && !(cpu->features & HG_CPU_AVX512_VNNI);
+    return !cpu->keeps_int8 && !(cpu->features & HG_CPU_BYTE_DOT);
 }
 
 int hg_cpu_threads(const hg_device *device) { return hg_pool_threads(((const cpu_device *)device)->cpu.pool); }

@@ -6,9 +6,9 @@
 #include "gemm/device.h"
 
 typedef struct {
-    int threads;              /* 0: as many as the affinity mask and the cgroup's quota allow */
-    hg_memory_budget *budget; /* charged for allocations, packed weights and programs; may be NULL */
-    const char *max_isa;      /* "portable", "avx2", "avx512", "avx512_vnni" or "avx512_bf16"; NULL: HELMGEMM_MAX_ISA */
+    int threads;                   /* 0: as many as the affinity mask and the cgroup's quota allow */
+    hg_memory_budget *budget;      /* charged for allocations, packed weights and programs; may be NULL */
+    const char *max_isa;           /* as for hg_cpu_detect */
     double idle_watts, full_watts; /* a thread's, for the modelled meter; 0: by the CPU's family */
     bool keeps_int8;               /* a layer that is asked for in int8 gets it, even where w8 is faster */
     const char *powercap_folder;   /* NULL: the kernel's */

@@ -12,6 +12,11 @@ enum {
     HG_CPU_AVX512_VNNI = 1 << 2,
     HG_CPU_AVX512_BF16 = 1 << 3,
     HG_CPU_AMX = 1 << 4, /* tiles, with int8 and bf16 */
+    HG_CPU_AVX_VNNI = 1 << 5,
+    HG_CPU_NEON = 1 << 6,
+    HG_CPU_NEON_DOT = 1 << 7,
+    /* Any of these adds four products of bytes to a lane at once. */
+    HG_CPU_BYTE_DOT = HG_CPU_AVX512_VNNI | HG_CPU_AVX_VNNI | HG_CPU_NEON_DOT,
 };
 
 /* The machine as kernels may use it. */

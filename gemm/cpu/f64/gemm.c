@@ -12,7 +12,11 @@ enum { CHUNK_DEPTH = 512, BLOCK_TILES = 16, STRIP_COLUMNS = 512, ITEMS_PER_THREA
 enum { HEAD_BYTES = 64, LINE_BYTES = 64 };
 
 /* Best first. */
+#ifdef __x86_64__
 static const hg_f64_kernel *const kernels[] = {&hg_f64_avx512, &hg_f64_avx2};
+#else
+static const hg_f64_kernel *const kernels[] = {&hg_f64_neon};
+#endif
 
 typedef struct {
     const hg_f64_kernel *kernel;

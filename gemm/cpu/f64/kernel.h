@@ -35,4 +35,4 @@ typedef struct {
     void (*gather)(const hg_f64_strip *from, double *panel);
 } hg_f64_kernel;
 
-extern const hg_f64_kernel hg_f64_avx512, hg_f64_avx2, hg_f64_portable;
+extern const hg_f64_kernel hg_f64_avx512, hg_f64_avx2, hg_f64_neon, hg_f64_portable;

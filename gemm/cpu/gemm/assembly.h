@@ -2,14 +2,29 @@
  * register and back in each round of the loop, and runs at a third of the speed. Include a vec header first. */
 #pragma once
 
+#ifdef __x86_64__
+#define VECTOR_REGISTER "v"
+#else
+#define VECTOR_REGISTER "w"
+#endif
+
 /* Holds a vector in a register and makes the compiler forget its value, at no cost. */
 static HG_INLINE vf opaque(vf x) {
-    __asm__("" : "+v"(x));
+    __asm__("" : "+" VECTOR_REGISTER(x));
     return x;
 }
 
 /* Makes the compiler believe that a vector is read. */
-static HG_INLINE void use_vector(vf x) { __asm__("" : : "v"(x)); }
+static HG_INLINE void use_vector(vf x) { __asm__("" : : VECTOR_REGISTER(x)); }
+
+#ifdef __x86_64__
+
+/* AVX-VNNI's instructions have the names of AVX-512's, which the assembler prefers. */
+#ifdef __AVXVNNI__
+#define VNNI_ENCODING "%{vex%} "
+#else
+#define VNNI_ENCODING ""
+#endif
 
 /* Adds 32-bit lanes. Needs AVX2. */
 static HG_INLINE vf add_integers(vf sums, vf terms) {
@@ -28,12 +43,27 @@ static HG_INLINE vf multiply_add_byte_pairs(vf unsigned_bytes, vf signed_bytes, 
 
 /* Adds to each lane its four products. Needs VNNI. */
 static HG_INLINE vf multiply_add_bytes(vf unsigned_bytes, vf signed_bytes, vf sums) {
-    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+    __asm__ volatile(VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
     return sums;
 }
 
 /* Adds to each lane the two products of its signed 16-bit halves. Needs VNNI. */
 static HG_INLINE vf multiply_add_words(vf a, vf b, vf sums) {
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    __asm__(VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;
 }
+
+#elif defined __ARM_FEATURE_DOTPROD
+
+/* Adds to each lane the four products of its signed bytes with those of one lane of `words`. */
+static HG_INLINE vf multiply_add_lane_bytes(vf words, const int lane, vf bytes, vf sums) {
+    switch (lane) {
+    case 0: __asm__ volatile("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(bytes), "w"(words)); break;
+    case 1: __asm__ volatile("sdot %0.4s, %1.16b, %2.4b[1]" : "+w"(sums) : "w"(bytes), "w"(words)); break;
+    case 2: __asm__ volatile("sdot %0.4s, %1.16b, %2.4b[2]" : "+w"(sums) : "w"(bytes), "w"(words)); break;
+    default: __asm__ volatile("sdot %0.4s, %1.16b, %2.4b[3]" : "+w"(sums) : "w"(bytes), "w"(words)); break;
+    }
+    return sums;
+}
+
+#endif

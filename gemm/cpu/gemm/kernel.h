@@ -160,13 +160,18 @@ typedef struct {
 /* Zen 4: rescaling a block of 64 adds an eighth to its multiplications, and one of 32 a quarter. */
 enum { HG_W8_BLOCK = 64 };
 
-extern const hg_gemm_routines hg_gemm_routines_avx512, hg_gemm_routines_avx2, hg_gemm_routines_portable;
+extern const hg_gemm_routines hg_gemm_routines_avx512, hg_gemm_routines_avx2, hg_gemm_routines_neon,
+    hg_gemm_routines_portable;
 extern const hg_kernel hg_bf16_avx512bf16, hg_int8_avx512vnni, hg_w8_avx512vnni, hg_w4_avx512vnni;
 extern const hg_kernel hg_f32_avx512, hg_bf16_avx512, hg_int8_avx512, hg_w8_avx512, hg_w4_avx512;
 extern const hg_kernel hg_f32_avx2, hg_bf16_avx2, hg_int8_avx2, hg_w8_avx2, hg_w4_avx2;
+extern const hg_kernel hg_int8_avxvnni, hg_w8_avxvnni, hg_w4_avxvnni, hg_int8_neondot, hg_w8_neondot, hg_w4_neondot;
+extern const hg_kernel hg_f32_neon, hg_bf16_neon, hg_int8_neon, hg_w8_neon, hg_w4_neon;
 extern const hg_kernel hg_f32_portable, hg_bf16_portable, hg_int8_portable, hg_w8_portable, hg_w4_portable;
 extern const hg_block_kernel hg_w8_blocks_avx512vnni, hg_w8_blocks_avx512, hg_w8_blocks_avx2, hg_w8_blocks_portable;
 extern const hg_block_kernel hg_w4_blocks_avx512vnni, hg_w4_blocks_avx512, hg_w4_blocks_avx2, hg_w4_blocks_portable;
+extern const hg_block_kernel hg_w8_blocks_avxvnni, hg_w8_blocks_neondot, hg_w8_blocks_neon;
+extern const hg_block_kernel hg_w4_blocks_avxvnni, hg_w4_blocks_neondot, hg_w4_blocks_neon;
 
 /* Best first, and ended by NULL. */
 extern const hg_kernel *const hg_kernels[];

@@ -67,8 +67,8 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
 
 hg_status hg_layer_choose_kernel(const hg_cpu *cpu, const hg_weights *weights, hg_precision wanted,
                                  const hg_kernel **out, hg_error *err) {
-    /* Without VNNI, int8 has to widen its bytes, and the blocks of w8 do not. */
-    if (wanted == HG_PRECISION_INT8 && !cpu->keeps_int8 && !(cpu->features & HG_CPU_AVX512_VNNI) &&
+    /* Without a dot product, int8 has to widen its bytes, and the blocks of w8 do not. */
+    if (wanted == HG_PRECISION_INT8 && !cpu->keeps_int8 && !(cpu->features & HG_CPU_BYTE_DOT) &&
         hg_blocks_suit(weights))
         wanted = HG_PRECISION_W8;
     return hg_kernel_find(cpu, hg_layer_precision(weights, wanted), out, err);

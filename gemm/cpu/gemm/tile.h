@@ -21,6 +21,9 @@ typedef struct {
     int depth, lane_bytes;
     vf (*load)(const char *weights);
     vf (*multiply_add)(vf activation, vf weights, vf sums);
+    /* Where there is one, a tile uses this instead, and loads a vector of each row's words at once. */
+    vf (*multiply_add_lane)(vf activations, int lane, vf weights, vf sums);
+    int lane_offset; /* 128 if that takes signed bytes, which a tile makes by flipping their top bits; or 0 */
 } tile_format;
 
 /* All of it is constant wherever it is used. */

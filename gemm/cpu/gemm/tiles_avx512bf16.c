@@ -7,7 +7,7 @@ static HG_INLINE vf multiply_add_halves(vf activation, vf weights, vf sums) {
     return _mm512_dpbf16_ps(sums, (__m512bh)activation, (__m512bh)weights);
 }
 
-#define HALVES_FORMAT ((tile_format){HG_PRECISION_BF16, 2, 4, load_words, multiply_add_halves})
+#define HALVES_FORMAT ((tile_format){HG_PRECISION_BF16, 2, 4, load_words, .multiply_add = multiply_add_halves})
 
 static void bf16_tile(const hg_tile *t) { run_tile(t, HALVES_FORMAT); }
 static void bf16_expect(const hg_row_check *c) { expect_reals(c, HALVES_FORMAT); }

@@ -82,14 +82,20 @@ typedef struct {
     void (*attend)(const hg_attention_task *task);
 } hg_step_kernels;
 
-extern const hg_step_kernels hg_step_kernels_portable, hg_step_kernels_avx2, hg_step_kernels_avx512;
+extern const hg_step_kernels hg_step_kernels_portable, hg_step_kernels_avx2, hg_step_kernels_avx512,
+    hg_step_kernels_neon;
 
 /* `attend` with its products in bf16. Needs HG_CPU_AVX512_BF16. */
 void hg_attend_bf16(const hg_attention_task *task);
 
 static inline const hg_step_kernels *hg_step_kernels_for(const hg_cpu *cpu) {
+#ifdef __x86_64__
     if (cpu->features & HG_CPU_AVX512) return &hg_step_kernels_avx512;
-    return cpu->features & HG_CPU_AVX2 ? &hg_step_kernels_avx2 : &hg_step_kernels_portable;
+    if (cpu->features & HG_CPU_AVX2) return &hg_step_kernels_avx2;
+#else
+    if (cpu->features & HG_CPU_NEON) return &hg_step_kernels_neon;
+#endif
+    return &hg_step_kernels_portable;
 }
 
 /* The context of work that needs nothing but its step. */

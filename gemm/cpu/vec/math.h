@@ -1,4 +1,4 @@
-/* Elementary functions and activations on vectors. Include portable.h, avx2.h or avx512.h first.
+/* Elementary functions and activations on vectors. Include one width's header first.
  *
  * Each lane is worked alone and without branches, so its bits depend on nothing but its value. NaN gives NaN, and an
  * infinity gives what the function's formula does. The polynomials are minimax fits. */

@@ -1,5 +1,5 @@
-/* Vectors of four floats in the compiler's generic form, which any target can run. avx2.h and avx512.h define the same
- * names; the comments here hold for all three. A file includes exactly one of them. */
+/* Vectors of four floats in the compiler's generic form, which any target can run. avx2.h, avx512.h and neon.h define
+ * the same names; the comments here hold for all. A file includes exactly one of them. */
 #pragma once
 
 #include "base/compiler.h"

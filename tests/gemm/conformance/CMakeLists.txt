@@ -15,9 +15,15 @@ if(HELMGEMM_SANITIZE)
     set(size small)
 endif()
 conformance_test(portable conformance --isa portable --seed 1 --size ${size})
+if(NOT HELMGEMM_IS_X86)
+    conformance_test(neon conformance --isa neon --seed 2)
+    conformance_test(neon_dot conformance --isa neon_dot --seed 3 --size ${size} --kind gemm)
+    return()
+endif()
 conformance_test(avx2 conformance --isa avx2 --seed 2)
 conformance_test(avx512 conformance --isa avx512 --seed 3 --size ${size})
-# These two have only a few kernels of their own.
+# These have only a few kernels of their own.
+conformance_test(avx_vnni conformance --isa avx_vnni --seed 6 --size ${size} --kind gemm,attention,self_attention)
 conformance_test(avx512_vnni conformance --isa avx512_vnni --seed 4 --size ${size} --kind gemm)
 conformance_test(avx512_bf16 conformance --isa avx512_bf16 --seed 5 --size ${size} --kind gemm,attention,self_attention)
 

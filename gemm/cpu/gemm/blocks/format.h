@@ -1,13 +1,13 @@
 /* The kernels of plain layers in w8 and w4, and the layouts that they read.
  *
  * Channels are cut into blocks, and each block of a row is rounded to signed bytes with a scale of its own. A weight is
- * an unsigned byte that stands for (byte - zero) * its block's scale * its column's. A block's scale is a small whole
- * number. In w4 a nibble picks the byte from a table. In w8 both operands are first rotated, a span at a time, by a
- * Hadamard matrix, which leaves their products as they were and spreads an outlier over its span.
+ * a byte that stands for (byte - zero) * its block's scale * its column's; on Arm it is signed, with no zero. A block's
+ * scale is a small whole number. In w4 a nibble picks the byte from a table. In w8 both operands are first rotated, a
+ * span at a time, by a Hadamard matrix, which leaves their products as they were and spreads an outlier over its span.
  *
- * Without VNNI, each half of a block is summed in 16 bits. That is exact, since a dot product is at most the product of
- * two lengths, and the scales are chosen to keep that product below 2^15. Integer sums are scaled and added in the
- * order of the blocks, so an output's bits do not depend on the tile that makes it.
+ * Without a dot product, each half of a block is summed in 16 bits. That is exact, since a dot product is at most the
+ * product of two lengths, and the scales are chosen to keep that product below 2^15. Integer sums are scaled and added
+ * in the order of the blocks, so an output's bits do not depend on the tile that makes it.
  *
  * Word i of a block holds values 2i and 2i + 1 of its first half, and then the same of its second.
  * A panel is two vectors wide: its columns' f32 scales, its blocks' scales as [block][column] bytes, and from the next
@@ -26,6 +26,8 @@ enum {
 /* A block's largest weight lies at or near the first of these. They are a cubic, rounded, that was fitted for the least
  * squared error on bell-shaped blocks: a fifth less than even steps have. */
 static const uint8_t hg_w4_levels[16] = {0, 10, 18, 25, 31, 36, 40, 44, 48, 52, 56, 61, 66, 73, 80, 89};
+
+typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
 
 /* Follows each block of activations. The integer sums begin at `start`, which takes away the weights' zero. The scale
  * is NaN if the block has a value that is not finite. */
@@ -68,6 +70,7 @@ struct hg_block_kernel {
     hg_precision precision;
     int columns, block;
     int block_scales; /* two if each half of a block has its own, side by side */
+    int zero;         /* the weight byte that stands for nothing */
     void (*tile)(const hg_block_tile *tile);
     void (*unpack)(const char *nibbles, int64_t bytes, char *to);
     void (*stage)(const hg_block_rows *rows);

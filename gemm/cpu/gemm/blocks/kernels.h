@@ -19,6 +19,9 @@ static int64_t w8_spin(int64_t rounds) { return spin_tile(rounds, false); }
 static int64_t w4_spin(int64_t rounds) { return spin_tile(rounds, true); }
 
 #define W8_KERNEL                                                                                                      \
-    { HG_PRECISION_W8, PANEL_COLUMNS, W8_BLOCK, 1, w8_tile, NULL, w8_stage, w8_narrow, w8_spin }
+    { HG_PRECISION_W8, PANEL_COLUMNS, W8_BLOCK, 1, W8_ZERO, w8_tile, NULL, w8_stage, w8_narrow, w8_spin }
 #define W4_KERNEL                                                                                                      \
-    { HG_PRECISION_W4, PANEL_COLUMNS, W4_BLOCK, W4_BLOCK / HG_W4_BLOCK, w4_tile, unpack, w4_stage, w4_narrow, w4_spin }
+    {                                                                                                                  \
+        HG_PRECISION_W4, PANEL_COLUMNS, W4_BLOCK, W4_BLOCK / HG_W4_BLOCK, W4_ZERO, w4_tile, unpack, w4_stage,          \
+            w4_narrow, w4_spin                                                                                         \
+    }

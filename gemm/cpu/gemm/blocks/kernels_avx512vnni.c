@@ -4,15 +4,15 @@
 #include "gemm/cpu/gemm/blocks/format.h"
 #include "gemm/cpu/gemm/words.h"
 
-enum { SUMS_PAIRS = false };
+enum { SUMS_PAIRS = false, HAS_SIGNED_WEIGHTS = false, LOADED_WORDS = 1 };
 
-static HG_INLINE vf multiply_add(vf weights, vf activation, vf sums) {
+static HG_INLINE vf multiply_add(vf weights, vf activation, const int lane, vf sums) {
+    (void)lane;
     return multiply_add_bytes(weights, activation, sums);
 }
 
-static HG_INLINE vf look_up_levels(vf nibbles) {
-    return (vf)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i_u *)hg_w4_levels)),
-                                   (__m512i)nibbles);
+static HG_INLINE vf look_up(sixteen_bytes table, vf nibbles) {
+    return (vf)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)nibbles);
 }
 
 static HG_INLINE vf load_scales(const char *from, const bool is_w4) {

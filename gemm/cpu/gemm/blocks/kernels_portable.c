@@ -3,20 +3,21 @@
 #include "gemm/cpu/gemm/blocks/format.h"
 #include "gemm/cpu/gemm/words.h"
 
-enum { SUMS_PAIRS = true };
+enum { SUMS_PAIRS = true, HAS_SIGNED_WEIGHTS = false, LOADED_WORDS = 1 };
 
 typedef uint16_t vpairs __attribute__((vector_size(sizeof(vf))));
 typedef int16_t vsigned_pairs __attribute__((vector_size(sizeof(vf))));
 
-static HG_INLINE vf multiply_add(vf weights, vf activation, vf sums) {
+static HG_INLINE vf multiply_add(vf weights, vf activation, const int lane, vf sums) {
+    (void)lane;
     const vpairs even = (vpairs)((vsigned_pairs)((vpairs)activation << 8) >> 8),
                  odd = (vpairs)((vsigned_pairs)activation >> 8);
     return (vf)((vpairs)sums + ((vpairs)weights & 0xff) * even + ((vpairs)weights >> 8) * odd);
 }
 
-static HG_INLINE vf look_up_levels(vf nibbles) {
+static HG_INLINE vf look_up(sixteen_bytes table, vf nibbles) {
     uint8_t __attribute__((vector_size(sizeof(vf)))) bytes = (__typeof__(bytes))nibbles;
-    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = hg_w4_levels[bytes[i]];
+    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = table[bytes[i]];
     return (vf)bytes;
 }
 

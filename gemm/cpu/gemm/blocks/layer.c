@@ -51,7 +51,7 @@ void hg_blocks_weights(const hg_packed_layer *layer, int64_t output, int count, 
         hg_panel_weight_bytes(k->precision, k->columns, block * k->block + byte - byte % HG_WORD_BYTES);
     for (int column = first; column < first + count; column++, scale += k->block_scales) {
         if (k->precision == HG_PRECISION_W8) {
-            *out++ = (hg_rounded_weight){word[column * HG_WORD_BYTES] - HG_W8_ZERO, (uint8_t)*scale};
+            *out++ = (hg_rounded_weight){(int8_t)(word[column * HG_WORD_BYTES] - k->zero), (uint8_t)*scale};
             continue;
         }
         const int nibble =

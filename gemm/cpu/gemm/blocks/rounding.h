@@ -87,7 +87,7 @@ static HG_INLINE vbits round_activations(const vf *x, vf step, vf *words, const 
         }
         words[word] = (vf)word_of(bytes);
     }
-    const uint32_t zero = is_w4 ? HG_W4_ZERO : HG_W8_ZERO;
+    const uint32_t zero = zero_of(is_w4);
     if (SUMS_PAIRS) return (sums[0] * zero & 0xffff) | sums[1] * zero << 16;
     return (sums[0] + sums[1] + block * hg_float_bits(HG_ROUNDER)) * zero + hg_float_bits(HG_ROUNDER);
 }
@@ -254,7 +254,7 @@ static HG_INLINE vf round_weights(vf *x, vf per_unit, drift *d, char *scales_to,
             const vf steps = x[value_in_word(block, word, i) * PANEL_VECTORS] * inverses[i / 2];
             const vf code = is_w4 ? level_index(steps) : vf_round_small(steps), value = is_w4 ? level_at(code) : code;
             squares[i / 2] = vf_fma(value, value, squares[i / 2]);
-            bytes[i] = (vbits)(code + (HG_ROUNDER + (is_w4 ? 8 : HG_W8_ZERO))) & (is_w4 ? 0xf : 0xff);
+            bytes[i] = (vbits)(code + (HG_ROUNDER + (is_w4 ? 8 : zero_of(false)))) & (is_w4 ? 0xf : 0xff);
         }
         vbits *stored = (vbits *)to + (is_w4 ? word : word * PANEL_VECTORS + v);
         *stored = is_w4 && v ? *stored | word_of(bytes) << 4 : word_of(bytes);

@@ -1,8 +1,10 @@
 /* The block kernel, as a template over the vector width and the multiplying instruction. Include a vec header first,
  * and define these:
  *   SUMS_PAIRS                                  whether a lane holds two sums of 16 bits, and not one of 32
- *   vf multiply_add(vf weights, vf activation, vf sums)    unsigned bytes by signed ones
- *   vf look_up_levels(vf nibbles)               for each byte
+ *   HAS_SIGNED_WEIGHTS                          whether the instruction takes signed bytes on both sides
+ *   LOADED_WORDS                                of a row at once: 1, spread over the lanes, or one to each lane
+ *   vf multiply_add(vf weights, vf activations, int lane, vf sums)
+ *   vf look_up(sixteen_bytes table, vf nibbles)            for each byte
  *   vf load_scales(const char *from, bool is_w4)           a vector of columns' block scales, for `scale_sums`
  *   vf scale_sums(vf sums, vf scales)           as floats */
 #pragma once
@@ -17,6 +19,8 @@ enum {
     /* Sums of 16 bits hold as much as accuracy allows, and can have a scale each. One of 32 has a single scale. */
     W8_BLOCK = SUMS_PAIRS ? HG_SPAN / 2 : HG_SPAN,
     W4_BLOCK = SUMS_PAIRS ? 2 * HG_W4_BLOCK : HG_W4_BLOCK,
+    W8_ZERO = HAS_SIGNED_WEIGHTS ? 0 : HG_W8_ZERO,
+    W4_ZERO = HAS_SIGNED_WEIGHTS ? 0 : HG_W4_ZERO,
 };
 
 /* All of it is constant wherever it is used. */
@@ -25,17 +29,26 @@ typedef struct {
     int rows;
 } tile_shape;
 
+typedef uint8_t vf_bytes __attribute__((vector_size(sizeof(vf))));
 typedef vf tile_sums[HG_TILE_ROWS][PANEL_VECTORS];
 
 static HG_INLINE int block_of(const bool is_w4) { return is_w4 ? W4_BLOCK : W8_BLOCK; }
 static HG_INLINE int scales_of(const bool is_w4) { return is_w4 ? W4_BLOCK / HG_W4_BLOCK : 1; }
 static HG_INLINE int staged_bytes_of(const bool is_w4) { return block_of(is_w4) + (int)sizeof(hg_block_tail); }
 
+static HG_INLINE int zero_of(const bool is_w4) { return is_w4 ? W4_ZERO : W8_ZERO; }
+
+static HG_INLINE vf look_up_levels(vf_bytes nibbles) {
+    sixteen_bytes levels;
+    memcpy(&levels, hg_w4_levels, sizeof levels);
+    return look_up(levels - (uint8_t)(HG_W4_ZERO - zero_of(true)), (vf)nibbles);
+}
+
 static HG_INLINE void load_weights(const char *from, vf weights[PANEL_VECTORS], const bool reads_nibbles) {
     const vf first = opaque(load_words(from));
     if (reads_nibbles) {
-        weights[0] = look_up_levels((vf)((vbits)first & 0x0f0f0f0f));
-        weights[1] = look_up_levels((vf)((vbits)first >> 4 & 0x0f0f0f0f));
+        weights[0] = look_up_levels((vf_bytes)first & 0xf);
+        weights[1] = look_up_levels((vf_bytes)first >> 4);
     } else {
         weights[0] = first, weights[1] = opaque(load_words(from + sizeof(vf)));
     }
@@ -58,15 +71,18 @@ static HG_INLINE void add_block(const char *activations, const char *weights, co
     const int block = block_of(shape.is_w4), row_bytes = staged_bytes_of(shape.is_w4);
     tile_sums sums;
     HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-        sums[r][0] = sums[r][1] = opaque(spread_word(activations + r * row_bytes + block));
+        sums[r][0] = sums[r][1] =
+            HAS_SIGNED_WEIGHTS ? vf_zero() : opaque(spread_word(activations + r * row_bytes + block));
     }
+    vf row_words[HG_TILE_ROWS];
     HG_UNROLL for (int word = 0; word < block / HG_WORD_BYTES; word++) {
         vf column_words[PANEL_VECTORS];
         load_weights(weights + word * word_bytes_of(shape), column_words, shape.reads_nibbles);
         HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-            vf activation = spread_word(activations + r * row_bytes + word * HG_WORD_BYTES);
+            const char *from = activations + r * row_bytes + word * HG_WORD_BYTES;
+            if (word % LOADED_WORDS == 0) row_words[r] = LOADED_WORDS == 1 ? spread_word(from) : load_words(from);
             HG_UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-                sums[r][v] = multiply_add(column_words[v], activation, sums[r][v]);
+                sums[r][v] = multiply_add(column_words[v], row_words[r], word % LOADED_WORDS, sums[r][v]);
             }
         }
     }
@@ -162,7 +178,7 @@ static HG_INLINE int64_t spin_tile(int64_t rounds, const bool is_w4) {
     for (int64_t round = 0; round < rounds; round++) {
         HG_UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = factor = opaque(factor);
         HG_UNROLL for (int word = 0; word < block_of(is_w4) / HG_WORD_BYTES; word++) {
-            HG_UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = multiply_add(factor, factor, sums[i]);
+            HG_UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = multiply_add(factor, factor, 0, sums[i]);
         }
         HG_UNROLL for (int i = 0; i < CHAINS; i++) use_vector(vf_fma(scale_sums(sums[i], factor), factor, factor));
     }

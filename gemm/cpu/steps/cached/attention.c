@@ -20,9 +20,15 @@ typedef struct {
 } cached_job;
 
 static const hg_cached_kernels *kernels_for(const hg_cpu *cpu) {
+#ifdef __x86_64__
     if (cpu->features & HG_CPU_AVX512_VNNI) return &hg_cached_kernels_avx512vnni;
     if (cpu->features & HG_CPU_AVX512) return &hg_cached_kernels_avx512;
-    return cpu->features & HG_CPU_AVX2 ? &hg_cached_kernels_avx2 : &hg_cached_kernels_portable;
+    if (cpu->features & HG_CPU_AVX_VNNI) return &hg_cached_kernels_avxvnni;
+    if (cpu->features & HG_CPU_AVX2) return &hg_cached_kernels_avx2;
+#else
+    if (cpu->features & HG_CPU_NEON) return &hg_cached_kernels_neon;
+#endif
+    return &hg_cached_kernels_portable;
 }
 
 static cached_job plan_job(const hg_cpu *cpu, const hg_step *step) {

@@ -49,7 +49,7 @@ typedef struct {
 } hg_cached_kernels;
 
 extern const hg_cached_kernels hg_cached_kernels_portable, hg_cached_kernels_avx2, hg_cached_kernels_avx512,
-    hg_cached_kernels_avx512vnni;
+    hg_cached_kernels_avx512vnni, hg_cached_kernels_avxvnni, hg_cached_kernels_neon;
 
 /* Zeroes the output of a row that only fills up the step. */
 void hg_clear_filler(const hg_step *step, int64_t row);

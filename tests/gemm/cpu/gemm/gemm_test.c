@@ -343,15 +343,24 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
     }
 }
 
-static void int8_gives_way_to_blocks_without_vnni(void **state) {
+static void int8_gives_way_to_blocks_without_a_dot_product(void **state) {
     (void)state;
-    const unsigned vnni = HG_CPU_AVX2 | HG_CPU_AVX512 | HG_CPU_AVX512_VNNI;
     const struct {
         unsigned features;
         bool is_windowed;
-        const hg_kernel *kernel;
+        const char *kernel;
     } cases[] = {
-        {HG_CPU_AVX2, false, &hg_w8_avx2}, {HG_CPU_AVX2, true, &hg_int8_avx2}, {vnni, false, &hg_int8_avx512vnni}};
+#ifdef __x86_64__
+        {HG_CPU_AVX2, false, "w8_avx2"},
+        {HG_CPU_AVX2, true, "int8_avx2"},
+        {HG_CPU_AVX2 | HG_CPU_AVX_VNNI, false, "int8_avxvnni"},
+        {HG_CPU_AVX2 | HG_CPU_AVX512 | HG_CPU_AVX512_VNNI, false, "int8_avx512vnni"},
+#else
+        {HG_CPU_NEON, false, "w8_neon"},
+        {HG_CPU_NEON, true, "int8_neon"},
+        {HG_CPU_NEON | HG_CPU_NEON_DOT, false, "int8_neondot"},
+#endif
+    };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         hg_error err;
         const hg_kernel *kernel;
@@ -359,7 +368,7 @@ static void int8_gives_way_to_blocks_without_vnni(void **state) {
         expect_ok(
             hg_layer_choose_kernel(&(hg_cpu){.features = cases[i].features}, &w, HG_PRECISION_INT8, &kernel, &err),
             &err);
-        assert_ptr_equal(kernel, cases[i].kernel);
+        assert_string_equal(kernel->name, cases[i].kernel);
     }
 }
 
@@ -416,7 +425,7 @@ int main(int argc, char **argv) {
     expect_ok(hg_pool_create(1, &b.cpu.pool, &err), &err);
     expect_ok(hg_pool_create(3, &b.cramped.pool, &err), &err);
     const struct CMUnitTest tests[] = {cmocka_unit_test(layers_that_a_precision_would_ruin_stay_wider),
-                                       cmocka_unit_test(int8_gives_way_to_blocks_without_vnni)};
+                                       cmocka_unit_test(int8_gives_way_to_blocks_without_a_dot_product)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     for (const hg_kernel *const *each = hg_kernels; *each; each++) {
         /* One kernel is always emulated, so that the emulation itself stays in order. */

@@ -1,0 +1,20 @@
+/* The three kernels of an instruction set that multiply bytes. Include a vec header, and define first
+ * BYTES_FORMAT(precision), BYTES_DEPTH, and NEEDS and ROUTINES, which go into each hg_kernel. */
+#pragma once
+
+#include "gemm/cpu/gemm/check/expect.h"
+#include "gemm/cpu/gemm/tile.h"
+
+static void int8_tile(const hg_tile *t) { run_tile(t, BYTES_FORMAT(HG_PRECISION_INT8)); }
+static void w8_tile(const hg_tile *t) { run_w8_tile(t, BYTES_FORMAT(HG_PRECISION_W8)); }
+static void int8_expect(const hg_row_check *c) { expect_wholes(c, BYTES_FORMAT(HG_PRECISION_INT8)); }
+static void scaled_expect(const hg_row_check *c) { expect_scaled(c, BYTES_DEPTH); }
+static int64_t int8_spin(int64_t rounds) { return spin_tile(rounds, BYTES_FORMAT(HG_PRECISION_INT8)); }
+
+#define BYTE_TILES NEEDS, VF_LANES, TILE_COLUMNS, BYTES_DEPTH, BYTES_DEPTH, .routines = &ROUTINES
+#define INT8_KERNEL(name)                                                                                              \
+    { name, HG_PRECISION_INT8, BYTE_TILES, .tile = int8_tile, .spin = int8_spin, .expect = int8_expect }
+#define W8_KERNEL(name, in_blocks)                                                                                     \
+    { name, HG_PRECISION_W8, BYTE_TILES, .tile = w8_tile, .blocks = &(in_blocks), .expect = scaled_expect }
+#define W4_KERNEL(name, in_blocks)                                                                                     \
+    { name, HG_PRECISION_W4, NEEDS, VF_LANES, .routines = &ROUTINES, .blocks = &(in_blocks), .expect = scaled_expect }
