@@ -5,23 +5,47 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "base/small_types.h"
 
 static const struct {
     const char *name;
-    size_t bytes;
+    int bits;
 } types[HG_TYPE_COUNT] = {
-    [HG_F32] = {"FP32", 4},  [HG_F16] = {"FP16", 2},   [HG_BF16] = {"BF16", 2},  [HG_F64] = {"FP64", 8},
-    [HG_I8] = {"INT8", 1},   [HG_I16] = {"INT16", 2},  [HG_I32] = {"INT32", 4},  [HG_I64] = {"INT64", 8},
-    [HG_U8] = {"UINT8", 1},  [HG_U16] = {"UINT16", 2}, [HG_U32] = {"UINT32", 4}, [HG_U64] = {"UINT64", 8},
-    [HG_BOOL] = {"BOOL", 1},
+    [HG_F32] = {"FP32", 32},
+    [HG_F16] = {"FP16", 16},
+    [HG_BF16] = {"BF16", 16},
+    [HG_F64] = {"FP64", 64},
+    [HG_I8] = {"INT8", 8},
+    [HG_I16] = {"INT16", 16},
+    [HG_I32] = {"INT32", 32},
+    [HG_I64] = {"INT64", 64},
+    [HG_U8] = {"UINT8", 8},
+    [HG_U16] = {"UINT16", 16},
+    [HG_U32] = {"UINT32", 32},
+    [HG_U64] = {"UINT64", 64},
+    [HG_BOOL] = {"BOOL", 8},
+    [HG_I4] = {"INT4", 4},
+    [HG_U4] = {"UINT4", 4},
+    [HG_I2] = {"INT2", 2},
+    [HG_U2] = {"UINT2", 2},
+    [HG_F8E4M3FN] = {"FLOAT8E4M3FN", 8},
+    [HG_F8E4M3FNUZ] = {"FLOAT8E4M3FNUZ", 8},
+    [HG_F8E5M2] = {"FLOAT8E5M2", 8},
+    [HG_F8E5M2FNUZ] = {"FLOAT8E5M2FNUZ", 8},
+    [HG_F8E8M0] = {"FLOAT8E8M0", 8},
+    [HG_F6E2M3] = {"FLOAT6E2M3", 6},
+    [HG_F6E3M2] = {"FLOAT6E3M2", 6},
+    [HG_F4E2M1] = {"FLOAT4E2M1", 4},
 };
 
-size_t hg_type_bytes(hg_type type) { return types[type].bytes; }
+size_t hg_type_bytes(hg_type type) { return (size_t)(types[type].bits + 7) / 8; }
+
+int hg_type_bits(hg_type type) { return types[type].bits; }
 
 const char *hg_type_name(hg_type type) { return types[type].name; }
 
 bool hg_type_parse(const char *name, hg_type *out) {
-    for (hg_type type = 0; type < HG_TYPE_COUNT; type++) {
+    for (hg_type type = 0; type < HG_PLAIN_TYPE_COUNT; type++) {
         if (strcmp(name, types[type].name) != 0) continue;
         *out = type;
         return true;
@@ -73,6 +97,7 @@ double hg_tensor_value(const hg_tensor *tensor, int64_t index) {
     case HG_U16: return ((const uint16_t *)data)[index];
     case HG_U32: return ((const uint32_t *)data)[index];
     case HG_U64: return (double)((const uint64_t *)data)[index];
-    default: return ((const uint8_t *)data)[index] != 0;
+    case HG_BOOL: return ((const uint8_t *)data)[index] != 0;
+    default: return hg_small_widen(tensor->type, ((const uint8_t *)data)[index]);
     }
 }

@@ -7,7 +7,10 @@
 
 enum { HG_MAX_RANK = 8 };
 
-/* HG_BOOL is one byte; any value but zero is true. */
+/* HG_BOOL is one byte; any value but zero is true.
+ *
+ * After the plain types come the small ones, which no wire carries and no device computes in. In memory each takes a
+ * byte: a float's code lies in its low bits, and an integer is as an HG_I8 or HG_U8. See base/small_types.h. */
 typedef enum {
     HG_F32,
     HG_F16,
@@ -22,6 +25,19 @@ typedef enum {
     HG_U32,
     HG_U64,
     HG_BOOL,
+    HG_PLAIN_TYPE_COUNT,
+    HG_I4 = HG_PLAIN_TYPE_COUNT,
+    HG_U4,
+    HG_I2,
+    HG_U2,
+    HG_F8E4M3FN,
+    HG_F8E4M3FNUZ,
+    HG_F8E5M2,
+    HG_F8E5M2FNUZ,
+    HG_F8E8M0,
+    HG_F6E2M3,
+    HG_F6E3M2,
+    HG_F4E2M1,
     HG_TYPE_COUNT
 } hg_type;
 
@@ -42,10 +58,15 @@ typedef struct {
 } hg_shape_text;
 
 size_t hg_type_bytes(hg_type type);
-/* The Open Inference Protocol's names: "FP32", "INT64". */
+/* In a file. */
+int hg_type_bits(hg_type type);
+/* The Open Inference Protocol's names, such as "FP32" and "INT64", and ONNX's for the small types. */
 const char *hg_type_name(hg_type type);
+/* Knows only the plain types. */
 bool hg_type_parse(const char *name, hg_type *out);
 static inline bool hg_type_is_float(hg_type type) { return type <= HG_F64; }
+static inline bool hg_type_is_small(hg_type type) { return type >= HG_PLAIN_TYPE_COUNT; }
+static inline bool hg_type_is_small_float(hg_type type) { return type >= HG_F8E4M3FN; }
 
 /* -1 if a dimension is negative or those that are not zero multiply past 2^48, so that sizes and strides in bytes
  * cannot overflow. */

@@ -69,6 +69,7 @@ struct hg_device {
     bool is_host;            /* its addresses are the host's, and its work is done when `submit` returns */
     bool narrow_activations; /* steps take HG_F16 and HG_BF16 operands, and gain by it */
     bool packs_halves;       /* `pack` takes HG_F16 and HG_BF16 weights */
+    bool packs_integers;     /* and those that have `given` scales */
     bool only_layers;        /* it runs packed GEMMs alone, on operands in host memory, and only when it is named */
     size_t memory_bytes;     /* free when it was opened */
     hg_meter *meter;

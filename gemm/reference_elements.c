@@ -1,5 +1,6 @@
 /* The reference's single elements: their conversions and their functions. */
 #include "base/half.h"
+#include "base/small_types.h"
 #include "gemm/reference_parts.h"
 
 static int64_t saturate(double value) {
@@ -18,12 +19,15 @@ static int64_t stored_integer(const hg_operand *operand, int64_t at) {
     case HG_U16: return ((const uint16_t *)data)[at];
     case HG_U32: return ((const uint32_t *)data)[at];
     case HG_BOOL: return ((const uint8_t *)data)[at] != 0;
-    default: return ((const int64_t *)data)[at];
+    case HG_I64:
+    case HG_U64: return ((const int64_t *)data)[at];
+    default: return saturate(hg_small_widen(operand->type, ((const uint8_t *)data)[at]));
     }
 }
 
 double hg_reference_real(const hg_operand *operand, int64_t at) {
     const void *data = operand->data;
+    if (hg_type_is_small(operand->type)) return hg_small_widen(operand->type, ((const uint8_t *)data)[at]);
     switch (operand->type) {
     case HG_F32: return ((const float *)data)[at];
     case HG_F16: return hg_f16_widen(((const uint16_t *)data)[at]);
@@ -44,7 +48,8 @@ static void store_real(const hg_operand *operand, int64_t at, double wide, float
     case HG_F16: ((uint16_t *)data)[at] = hg_f16_narrow(narrow); break;
     case HG_BF16: ((uint16_t *)data)[at] = hg_bf16_narrow(narrow); break;
     case HG_F64: ((double *)data)[at] = wide; break;
-    default: ((float *)data)[at] = narrow;
+    case HG_F32: ((float *)data)[at] = narrow; break;
+    default: ((uint8_t *)data)[at] = hg_small_narrow(operand->type, wide, (hg_small_rounding){0});
     }
 }
 
@@ -65,7 +70,7 @@ void hg_reference_set_integer(const hg_operand *operand, int64_t at, int64_t val
 }
 
 void hg_reference_set_real(const hg_operand *operand, int64_t at, double value) {
-    if (hg_type_is_float(operand->type))
+    if (hg_type_is_float(operand->type) || hg_type_is_small(operand->type))
         store_real(operand, at, value, (float)value);
     else
         hg_reference_set_integer(operand, at, operand->type == HG_BOOL ? value != 0 : saturate(value));

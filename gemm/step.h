@@ -83,9 +83,24 @@ typedef struct {
 typedef struct {
     hg_precision precision; /* what the layer really runs in */
     size_t bytes;
-    bool is_calibrated; /* the weights' `moments` were used */
-    bool is_f64;        /* it was packed from HG_F64, and kept so; `precision` then says nothing */
+    bool is_calibrated;  /* the weights' `moments` were used */
+    bool keeps_integers; /* it holds the integers and scales that it was given, as they are */
+    bool is_f64;         /* it was packed from HG_F64, and kept so; `precision` then says nothing */
 } hg_packed;
+
+/* Rounds x to clamp(rint(x / scale), low, high) * scale. The ends lie around zero, and at most 255 apart. A `scale` of
+ * zero rounds nothing, unless the grid `is_dynamic`: then 255 steps span the least and the greatest of zero and all the
+ * tensor's values, as in ONNX's DynamicQuantizeLinear. */
+typedef struct {
+    float scale;
+    int16_t low, high;
+    bool is_dynamic;
+} hg_grid;
+
+/* Such a layer rounds its input to a grid, and may round its outputs too. */
+static inline bool hg_packed_takes_grids(const hg_packed *packed) {
+    return packed && packed->keeps_integers && packed->precision == HG_PRECISION_INT8;
+}
 
 /* out[m, n] = activation((alpha * a[m, k] b[k, n] + bias[n]) + residual[m, n]), for each of batch[0] x batch[1].
  * Strides are {batch 0, batch 1, row, column}. The column stride is 1, except that b's row stride may be instead.
@@ -105,6 +120,9 @@ typedef struct {
     bool is_windowed;
     bool is_gated;
     hg_window window;
+    /* Only for a layer that takes grids, which must have the first. They round a, the sums before the residual is
+     * added, and the output after the activation. The last two are never dynamic. */
+    hg_grid input_grid, sum_grid, output_grid;
 } hg_gemm_step;
 
 /* A convolution with one channel to a group. All is dense: weights are [tap][channel]; the bias is optional. */
@@ -308,6 +326,15 @@ static inline bool hg_gemm_is_plain_f64(const hg_step *step) {
            !gemm->is_gated;
 }
 
+/* What makes weights of a file's integers: each is (integer - zero) * scale. Both arrays are [output][block], where a
+ * block is so many input channels, with all their taps. Without `zeros`, zero is the middle of the type's range: 0 if
+ * it is signed. */
+typedef struct {
+    const float *scales, *zeros;
+    int64_t block;
+    bool takes_grids; /* then there is one block and no `zeros`. Otherwise the layer is not windowed */
+} hg_weight_scales;
+
 /* A layer's constant operand, in host memory, on its way to being packed. The weight from input channel c at tap t
  * (row-major in the kernel) to output o of group g is
  * data[(g * outputs + o) * output_stride + c * channel_stride + t * tap_stride]. */
@@ -320,5 +347,7 @@ typedef struct {
     int64_t kernel[2], stride[2], dilation[2]; /* all 1 unless windowed */
     hg_type type;          /* of `data`: HG_F32; HG_F16 or HG_BF16 on a device that `packs_halves`; or HG_F64 */
     int64_t value_outputs; /* so many of the last outputs are an attention's values, which a device may keep wider */
+    hg_weight_scales
+        given; /* if it has scales, `type` is an integer of up to 8 bits, and the device `packs_integers` */
     const hg_moments *moments; /* of its inputs, with these channels and taps, or NULL. A device need not use them */
 } hg_weights;

@@ -165,12 +165,10 @@ static hg_status try_to_tie(hg_engine *engine, hg_statics *statics, hg_value_id 
     return HG_OK;
 }
 
-static hg_status fill_resident(hg_device *device, hg_statics *statics, hg_value_id id, void *memory, size_t bytes,
-                               hg_error *err) {
+static hg_status fill_resident(hg_device *device, hg_statics *statics, hg_value_id id, void *memory, hg_error *err) {
     const hg_value *value = &statics->trace.graph->values[id];
     const hg_constant *constant = value->constant;
-    if (device->is_host && constant && !constant->tensor.data)
-        return hg_weight_file_read(constant->file, constant->file_offset, bytes, memory, err);
+    if (device->is_host && constant && !constant->tensor.data) return hg_constant_read(constant, memory, err);
     hg_tensor tensor;
     hg_status status = hg_statics_tensor(statics, id, value->type, &tensor, err);
     if (status == HG_OK) status = upload(device, memory, &tensor, err);
@@ -185,7 +183,7 @@ static hg_status make_resident(hg_engine *engine, hg_statics *statics, hg_holdin
     void *memory = NULL;
     engine->has_read = true;
     HG_TRY(key.device->ops->allocate(key.device, bytes, &memory, err));
-    hg_status status = fill_resident(key.device, statics, key.index, memory, bytes, err);
+    hg_status status = fill_resident(key.device, statics, key.index, memory, err);
     if (status == HG_OK) return hg_holdings_add(engine->model->holdings, key, memory, bytes, out, err);
     key.device->ops->release(key.device, memory, bytes);
     return status;

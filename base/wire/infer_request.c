@@ -109,7 +109,7 @@ static hg_status take_tensor(reader *read, const hg_json_token *token, hg_error 
 static hg_status take_type(reader *read, const hg_json_token *token, hg_error *err) {
     read->current->has_type = read->current->wire.is_strings = has_text(token, "BYTES");
     if (read->current->has_type) return HG_OK;
-    for (hg_type type = 0; type < HG_TYPE_COUNT; type++) {
+    for (hg_type type = 0; type < HG_PLAIN_TYPE_COUNT; type++) {
         if (!has_text(token, hg_type_name(type))) continue;
         read->current->wire.tensor.type = type;
         read->current->has_type = true;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "gemm/reference.h"
+#include "models/ops/op.h"
 
 hg_status hg_read_ints(hg_lowering *at, int input, const char *name, hg_int_list *out) {
     const hg_view *view = input >= 0 && at->in[input].buffer ? &at->in[input] : NULL;
@@ -99,7 +100,22 @@ hg_status hg_new_range(hg_lowering *at, hg_type type, int64_t start, int64_t cou
     return HG_OK;
 }
 
+static hg_status check_small_types(hg_lowering *at, const hg_traced *traced) {
+    const hg_step *step = &traced->step;
+    if (step->kind == HG_STEP_HOST && at->node->op && at->node->op->flags & HG_OP_SMALL_TYPES) return HG_OK;
+    const bool may_move = step->kind == HG_STEP_GATHER || (step->kind == HG_STEP_MAP && step->map.link_count == 0);
+    const bool moves = may_move && traced->in[0].buffer && hg_view_type(&traced->in[0]) == hg_view_type(&traced->out);
+    for (int i = moves; i < HG_STEP_INPUTS + !moves; i++) {
+        const hg_view *view = i < HG_STEP_INPUTS ? &traced->in[i] : &traced->out;
+        if (view->buffer && hg_type_is_small(hg_view_type(view)))
+            return hg_fail(at->err, HG_UNSUPPORTED, "it cannot compute in %s; cast or dequantise that first",
+                           hg_type_name(hg_view_type(view)));
+    }
+    return HG_OK;
+}
+
 hg_status hg_emit(hg_lowering *at, const hg_traced *step) {
+    HG_TRY(check_small_types(at, step));
     if (hg_view_elements(&step->out) == 0) return HG_OK;
     hg_trace *trace = at->trace;
     hg_traced *added = trace->spare ? trace->spare : hg_arena_bytes(&trace->arena, sizeof *added, at->err);

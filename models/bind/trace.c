@@ -69,7 +69,9 @@ hg_step hg_traced_resolve(const hg_traced *traced, void *const *starts) {
         const hg_view *view = view_of(traced, i);
         if (!view->buffer) continue;
         hg_operand *operand = operand_of(&step, i);
-        operand->type = hg_view_type(view);
+        /* Other steps only move the small types. */
+        const bool is_bytes = step.kind != HG_STEP_HOST && hg_type_is_small(hg_view_type(view));
+        operand->type = is_bytes ? HG_U8 : hg_view_type(view);
         operand->data = starts ? (char *)starts[i] + view->offset * hg_type_bytes(operand->type) : (void *)view->buffer;
         if (step.kind != HG_STEP_MAP) memcpy(operand->strides, view->strides, sizeof operand->strides);
     }

@@ -45,6 +45,7 @@ typedef struct {
     const hg_packing *packing;    /* or NULL */
     const hg_packed *const *tied; /* NULL, or for each value: the packed layer that stands in for that table */
     hg_arena arena;
+    const hg_packed *const *layers; /* NULL, or for each layer: its weights, as the engine packed them */
     hg_traced *first, *last, *spare;
     hg_shared_view *shared;
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/small_types.h"
 #include "models/port.h"
 #include "models/weight_file.h"
 
@@ -17,6 +18,14 @@ typedef struct {
     const hg_weight_file *file;
     uint64_t file_offset;
 } hg_constant;
+
+/* From its file, into hg_tensor_bytes at `to`. */
+HG_MUST_CHECK static inline hg_status hg_constant_read(const hg_constant *constant, void *to, hg_error *err) {
+    const hg_tensor tensor = {constant->tensor.type, constant->tensor.shape, to};
+    HG_TRY(hg_weight_file_read(constant->file, constant->file_offset, hg_tensor_packed_bytes(&tensor), to, err));
+    hg_tensor_unpack(&tensor);
+    return HG_OK;
+}
 
 typedef struct {
     const char *name;

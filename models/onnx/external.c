@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/small_types.h"
 #include "models/onnx/foreign.h"
 
 static const char *find_entry(const Onnx__TensorProto *proto, const char *key) {
@@ -72,7 +73,7 @@ static hg_status place(const char *model_path, hg_weight_file **files, const cha
     HG_TRY(resolve(model_path, location, path, err));
     HG_TRY(hg_weight_file_open(files, path, &file, err));
     constant->file = file;
-    uint64_t end = constant->file_offset + hg_tensor_bytes(&constant->tensor);
+    uint64_t end = constant->file_offset + hg_tensor_packed_bytes(&constant->tensor);
     bool fits = end <= hg_weight_file_bytes(file);
     if (fits && !hg_onnx_is_lfs_pointer(file)) return HG_OK;
     const char *format = hg_onnx_foreign_format(file);
@@ -86,12 +87,12 @@ hg_status hg_onnx_place_external(const char *model_path, hg_weight_file **files,
     const char *location = find_entry(proto, "location");
     if (!location || !*location) return hg_fail(err, HG_INVALID, "its external data has no location");
     const hg_tensor *tensor = &constant->tensor;
-    uint64_t length = hg_tensor_bytes(tensor);
+    uint64_t length = hg_tensor_packed_bytes(tensor);
     HG_TRY(read_count(proto, "offset", &constant->file_offset, err));
     HG_TRY(read_count(proto, "length", &length, err));
-    if (length != hg_tensor_bytes(tensor))
+    if (length != hg_tensor_packed_bytes(tensor))
         return hg_fail(err, HG_INVALID, "%s %s needs %zu bytes, but its external data's length is %" PRIu64,
-                       hg_type_name(tensor->type), hg_shape_format(&tensor->shape).text, hg_tensor_bytes(tensor),
+                       hg_type_name(tensor->type), hg_shape_format(&tensor->shape).text, hg_tensor_packed_bytes(tensor),
                        length);
     hg_status status = place(model_path, files, location, constant, err);
     return status == HG_OK ? HG_OK : hg_context(err, status, "external data %s", location);

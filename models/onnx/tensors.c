@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/small_types.h"
 #include "models/onnx/external.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's little-endian bytes are used as they are");
@@ -19,8 +20,9 @@ hg_status hg_onnx_type(int64_t data_type, hg_type *out, hg_error *err) {
         {0, "UNDEFINED"},      {HG_F32, NULL},  {HG_U8, NULL},       {HG_I8, NULL},         {HG_U16, NULL},
         {HG_I16, NULL},        {HG_I32, NULL},  {HG_I64, NULL},      {0, "STRING"},         {HG_BOOL, NULL},
         {HG_F16, NULL},        {HG_F64, NULL},  {HG_U32, NULL},      {HG_U64, NULL},        {0, "COMPLEX64"},
-        {0, "COMPLEX128"},     {HG_BF16, NULL}, {0, "FLOAT8E4M3FN"}, {0, "FLOAT8E4M3FNUZ"}, {0, "FLOAT8E5M2"},
-        {0, "FLOAT8E5M2FNUZ"}, {0, "UINT4"},    {0, "INT4"},         {0, "FLOAT4E2M1"},     {0, "FLOAT8E8M0"},
+        {0, "COMPLEX128"},     {HG_BF16, NULL}, {HG_F8E4M3FN, NULL}, {HG_F8E4M3FNUZ, NULL}, {HG_F8E5M2, NULL},
+        {HG_F8E5M2FNUZ, NULL}, {HG_U4, NULL},   {HG_I4, NULL},       {HG_F4E2M1, NULL},     {HG_F8E8M0, NULL},
+        {HG_U2, NULL},         {HG_I2, NULL},   {HG_F6E2M3, NULL},   {HG_F6E3M2, NULL},
     };
     if (data_type <= 0) return hg_fail(err, HG_INVALID, "no element type is given");
     if ((size_t)data_type >= HG_COUNT(types))
@@ -59,15 +61,19 @@ static typed_field field_for_type(const Onnx__TensorProto *proto, hg_type type) 
 
 static hg_status read_typed(hg_arena *arena, const Onnx__TensorProto *proto, hg_tensor *tensor, hg_error *err) {
     typed_field field = field_for_type(proto, tensor->type);
-    size_t count = hg_shape_elements(&tensor->shape), element_bytes = hg_type_bytes(tensor->type);
+    /* Elements of two or four bits share an item's low byte. */
+    const bool is_packed = hg_type_bits(tensor->type) <= 4;
+    const size_t count = is_packed ? hg_tensor_packed_bytes(tensor) : (size_t)hg_shape_elements(&tensor->shape);
+    const size_t element_bytes = hg_type_bytes(tensor->type);
     if (field.count != count)
         return hg_fail(err, HG_INVALID, "%s %s needs %zu values, but %s has %zu", hg_type_name(tensor->type),
                        hg_shape_format(&tensor->shape).text, count, field.name, field.count);
-    char *data = tensor->data = hg_arena_bytes(arena, count * element_bytes, err);
+    char *data = tensor->data = hg_arena_bytes(arena, hg_tensor_bytes(tensor), err);
     if (!data) return HG_NO_MEMORY;
     /* A narrow type, 16-bit floats too, sits in the low bytes of its field. */
     for (size_t i = 0; i < count; i++)
         memcpy(data + i * element_bytes, (const char *)field.items + i * field.item_bytes, element_bytes);
+    if (is_packed) hg_tensor_unpack(tensor);
     return HG_OK;
 }
 
@@ -78,9 +84,9 @@ static hg_status place_raw(const hg_onnx_source *source, const Onnx__TensorProto
     const hg_tensor *tensor = &out->tensor;
     if (span.data_type && span.data_type != proto->data_type)
         return hg_fail(err, HG_INVALID, "its values are in a field that is not for %s", hg_type_name(tensor->type));
-    if (span.bytes != hg_tensor_bytes(tensor))
+    if (span.bytes != hg_tensor_packed_bytes(tensor))
         return hg_fail(err, HG_INVALID, "%s %s needs %zu bytes, but has %" PRIu64, hg_type_name(tensor->type),
-                       hg_shape_format(&tensor->shape).text, hg_tensor_bytes(tensor), span.bytes);
+                       hg_shape_format(&tensor->shape).text, hg_tensor_packed_bytes(tensor), span.bytes);
     out->file = source->file;
     out->file_offset = span.offset;
     return HG_OK;
@@ -90,7 +96,7 @@ static hg_status bring_to_memory(hg_arena *arena, hg_constant *constant, hg_erro
     size_t bytes = hg_tensor_bytes(&constant->tensor);
     constant->tensor.data = hg_arena_bytes(arena, bytes, err);
     if (!constant->tensor.data) return HG_NO_MEMORY;
-    HG_TRY(hg_weight_file_read(constant->file, constant->file_offset, bytes, constant->tensor.data, err));
+    HG_TRY(hg_constant_read(constant, constant->tensor.data, err));
     *constant = (hg_constant){.tensor = constant->tensor};
     return HG_OK;
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "models/bind/chain.h"
-#include "models/onnx/types.h"
 #include "models/ops/op.h"
 
 enum { SWAPPED = 1 << 8 };
@@ -211,13 +210,6 @@ static hg_status lower_where(hg_lowering *at) {
     return finish(at, &chain, hg_view_type(&at->in[1]));
 }
 
-static hg_status lower_cast(hg_lowering *at) {
-    hg_type type = at->in[1].buffer ? hg_view_type(&at->in[1]) : HG_F32;
-    if (!at->in[1].buffer) HG_TRY(hg_onnx_type(hg_node_int(at->node, "to", 0), &type, at->err));
-    at->kept_rows = HG_ALL_INPUTS;
-    return hg_emit_cast(at, &at->in[0], type, &at->out[0]);
-}
-
 static const hg_op ops[] = {
     {"Abs", {1, 1}, lower_unary, .variant = HG_FN_ABS},
     {"Neg", {1, 1}, lower_unary, .variant = HG_FN_NEG},
@@ -269,9 +261,6 @@ static const hg_op ops[] = {
     {"Sum", {1, HG_OP_ANY}, lower_variadic, .variant = HG_FN_ADD},
     {"Mean", {1, HG_OP_ANY}, lower_variadic, .variant = HG_FN_IDENTITY},
     {"Where", {3, 3}, .lower = lower_where},
-    /* `saturate` and `round_mode` bear only on 8-bit floats, which no tensor of ours has. */
-    {"Cast", {1, 1}, lower_cast, .attributes = "to:i saturate:i round_mode:s"},
-    {"CastLike", {2, 2}, lower_cast, .attributes = "saturate:i round_mode:s", .flags = HG_OP_SHAPE_ONLY},
 };
 
 const hg_op_family hg_elementwise_ops = {ops, HG_COUNT(ops), "element-wise"};

@@ -7,13 +7,14 @@
 enum { HG_OP_FIXED_INPUTS = 7, HG_OP_ANY = INT32_MAX };
 
 enum {
-    HG_OP_REAL = 1 << 0,       /* lowered in f32: 16-bit inputs are widened, and the first output narrowed again */
-    HG_OP_LAYER = 1 << 1,      /* bears a GEMM */
-    HG_OP_REPEATS = 1 << 2,    /* a longer first axis in its output only repeats the shorter one */
-    HG_OP_SHAPE_ONLY = 1 << 3, /* reads the shape or type of its last input, and none of its elements */
-    HG_OP_INTERNAL = 1 << 4,   /* made by the passes or by our own readers; no file may name it */
-    HG_OP_F64 = 1 << 5,        /* with HG_OP_REAL: if the first input is FP64, it is lowered in that instead */
-    HG_OP_RANDOM = 1 << 6,     /* each run draws anew, so its result is never static, known or shared by a batch */
+    HG_OP_REAL = 1 << 0,         /* lowered in f32: 16-bit inputs are widened, and the first output narrowed again */
+    HG_OP_LAYER = 1 << 1,        /* bears a GEMM */
+    HG_OP_REPEATS = 1 << 2,      /* a longer first axis in its output only repeats the shorter one */
+    HG_OP_SHAPE_ONLY = 1 << 3,   /* reads the shape or type of its last input, and none of its elements */
+    HG_OP_INTERNAL = 1 << 4,     /* made by the passes or by our own readers; no file may name it */
+    HG_OP_SMALL_TYPES = 1 << 15, /* its host steps understand the small types. Any operator may move them */
+    HG_OP_F64 = 1 << 5,          /* with HG_OP_REAL: if the first input is FP64, it is lowered in that instead */
+    HG_OP_RANDOM = 1 << 6,       /* each run draws anew, so its result is never static, known or shared by a batch */
     HG_OP_CONTROL = 1 << 7, /* opens or closes a body, or works on sequences or optionals: see models/ops/control.h */
 };
 

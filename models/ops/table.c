@@ -16,6 +16,7 @@ extern const hg_op_family hg_gather_ops;
 extern const hg_op_family hg_scatter_ops;
 extern const hg_op_family hg_generator_ops;
 extern const hg_op_family hg_runtime_attention_ops;
+extern const hg_op_family hg_cast_ops;
 extern const hg_op_family hg_runtime_ops;
 
 /* In the manual's order. */
@@ -36,6 +37,7 @@ const hg_op_family *const hg_op_families[] = {
     &hg_scatter_ops,
     &hg_generator_ops,
     &hg_runtime_attention_ops,
+    &hg_cast_ops,
     &hg_runtime_ops,
     NULL,
 };

@@ -31,7 +31,7 @@ static hg_status read_constant(hg_statics *statics, hg_value_id id, hg_error *er
         size_t bytes = hg_tensor_bytes(&constant->tensor);
         buffer.data = hg_arena_bytes(&statics->trace.arena, bytes, err);
         if (!buffer.data) return HG_NO_MEMORY;
-        HG_TRY(hg_weight_file_read(constant->file, constant->file_offset, bytes, buffer.data, err));
+        HG_TRY(hg_constant_read(constant, buffer.data, err));
     }
     statics->done[statics->done_count++] = id;
     return hg_trace_buffer(&statics->trace, buffer, &constant->tensor.shape, hg_order_row_major(), &statics->views[id],

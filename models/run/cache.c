@@ -126,7 +126,9 @@ static hg_status bind_into(hg_binding_cache *cache, size_t index, hg_trace *trac
 }
 
 static hg_status bind_anew(hg_binding_cache *cache, size_t index, const hg_tensor *inputs, hg_error *err) {
-    hg_trace trace = {cache->graph, cache->packing, cache->engine->tied, .arena.budget = cache->engine->arena.budget};
+    hg_trace trace = {cache->graph, cache->packing, cache->engine->tied,
+                      .layers = (const hg_packed *const *)cache->engine->packed,
+                      .arena.budget = cache->engine->arena.budget};
     drop_binding(cache, index);
     cache->workspace.last_device = 0;
     hg_status status = bind_into(cache, index, &trace, inputs, err);

@@ -92,9 +92,25 @@ static hg_status read_text_files(hg_lane *lane, hg_memory_budget *budget, hg_err
     return HG_OK;
 }
 
+static hg_status check_port_types(const hg_port *ports, size_t count, hg_error *err) {
+    for (const hg_port *port = ports; port < ports + count; port++)
+        if (hg_type_is_small(port->type))
+            return hg_fail(err, HG_UNSUPPORTED, "%.100s is %s, which no protocol carries; give the model a Cast there",
+                           port->name, hg_type_name(port->type));
+    return HG_OK;
+}
+
+static hg_status check_ports(const hg_model *model, hg_error *err) {
+    size_t input_count, output_count;
+    const hg_port *inputs = hg_model_inputs(model, &input_count), *outputs = hg_model_outputs(model, &output_count);
+    HG_TRY(check_port_types(inputs, input_count, err));
+    return check_port_types(outputs, output_count, err);
+}
+
 hg_status hg_lane_read(hg_lane *lane, const hg_model_config *config, hg_memory_budget *budget, hg_error *err) {
     lane->arena.budget = budget;
     HG_TRY(hg_model_load(lane->location.path, budget, &lane->model, err));
+    HG_TRY(check_ports(lane->model, err));
     HG_TRY(read_vision_files(lane, err));
     if (!(lane->served.statistics = hg_statistics_create(&lane->arena, err))) return HG_NO_MEMORY;
     HG_TRY(hg_signature_create(config, lane->model, &lane->arena, &lane->served.signature, err));

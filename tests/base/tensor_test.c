@@ -10,7 +10,7 @@ static void types_have_the_protocols_names_and_sizes(void **state) {
         size_t bytes;
     } wanted[] = {{"BOOL", 1},  {"UINT8", 1}, {"UINT16", 2}, {"UINT32", 4}, {"UINT64", 8}, {"INT8", 1}, {"INT16", 2},
                   {"INT32", 4}, {"INT64", 8}, {"FP16", 2},   {"FP32", 4},   {"FP64", 8},   {"BF16", 2}};
-    assert_int_equal(HG_COUNT(wanted), HG_TYPE_COUNT);
+    assert_int_equal(HG_COUNT(wanted), HG_PLAIN_TYPE_COUNT);
     hg_type type;
     for (size_t i = 0; i < HG_COUNT(wanted); i++) {
         assert_true(hg_type_parse(wanted[i].name, &type));

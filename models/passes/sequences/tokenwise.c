@@ -346,6 +346,8 @@ hg_status hg_rewrite_tokenwise(hg_rewriter *r, const hg_node *node) {
         {"Split", rewrite_parts},
         {"Gather", rewrite_gather},
         {"Concat", rewrite_concat},
+        {"Cast", rewrite_elementwise},
+        {"CastLike", rewrite_elementwise},
     };
     if (only_reshapes(node)) return rewrite_arrangement(r, node);
     for (size_t i = 0; i < HG_COUNT(ways); i++)

@@ -125,7 +125,7 @@ static void draw_gather(trial *t) {
     g->lanes = draw_lanes(t);
     int64_t slab = g->lanes.outer * g->lanes.inner;
     g->index_count = hg_min(draw_size(t, 40, 1000), (t->is_full ? 1 << 18 : 1 << 12) / slab);
-    hg_type type = draw_one_in(t, 2) ? HG_F32 : (hg_type)draw_between(t, 0, HG_TYPE_COUNT - 1);
+    hg_type type = draw_one_in(t, 2) ? HG_F32 : (hg_type)draw_between(t, 0, HG_PLAIN_TYPE_COUNT - 1);
     add_input_and_output(t, type, elements(&g->lanes), type, slab * g->index_count);
     trial_fill(t, HG_GATHER_TABLE, 0, 1000);
     trial_add_dense(t, HG_GATHER_INDICES, draw_one_in(t, 2) ? HG_I32 : HG_I64, g->index_count);

@@ -14,7 +14,7 @@ static bool needs_fractions(hg_function f) {
     return (!is_exact(f) && f != HG_FN_POW) || f == HG_FN_SQRT || (f >= HG_FN_FLOOR && f <= HG_FN_ROUND);
 }
 
-static hg_type draw_any_type(trial *t) { return (hg_type)draw_between(t, 0, HG_TYPE_COUNT - 1); }
+static hg_type draw_any_type(trial *t) { return (hg_type)draw_between(t, 0, HG_PLAIN_TYPE_COUNT - 1); }
 
 static void begin_map(trial *t, hg_type domain) {
     t->step.kind = HG_STEP_MAP;
