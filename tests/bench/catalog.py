@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
-from errors import COSINE, KL, Measure
-from inputs import Inputs, Photos, PhotosOfAnySize, Prompts, Recordings, Sentences
+from errors import COSINE, KL, L2, Measure
+from inputs import Inputs, Photos, PhotosOfAnySize, Prompts, Recordings, Sentences, Spectrograms
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,17 +21,24 @@ class Model:
     measure: Measure
     cases: tuple[str, ...]
     samples: int
-    has_8_bit_target: bool = False
+    file: str = "model.onnx"
+
+    @property
+    def size(self) -> int:
+        """Of one row of its first case."""
+        return int(self.cases[0].split("x")[1])
 
 
 IMAGES, SPEECH, DECODER = "image-classification", "automatic-speech-recognition", "text-generation-with-past"
-MODELS = (
-    Model("minilm", "Xenova/all-MiniLM-L6-v2", None, "bert", Sentences, COSINE, ("1x16", "1x128", "8x128"), 280, True),
-    Model("resnet", "microsoft/resnet-50", IMAGES, None, PhotosOfAnySize, KL, ("1x224", "4x224"), 125, True),
+MINILM, RESNET, VIT, WAV2VEC2, GPT2 = MODELS = (
+    Model("minilm", "Xenova/all-MiniLM-L6-v2", None, "bert", Sentences, COSINE, ("1x128", "1x16", "8x128"), 280),
+    Model("resnet", "microsoft/resnet-50", IMAGES, None, PhotosOfAnySize, KL, ("1x224", "4x224"), 125),
     Model("vit", "google/vit-base-patch16-224", IMAGES, "vit", Photos, KL, ("1x224",), 14),
     Model("wav2vec2", "facebook/wav2vec2-base-960h", SPEECH, "bert", Recordings, KL, ("1x5",), 4),
     Model("gpt2", "openai-community/gpt2", DECODER, "gpt2", Prompts, KL, ("1x128+0", "1x1+128"), 4),
 )
+WHISPER = Model("whisper", "openai/whisper-tiny", SPEECH, "bart", Spectrograms, L2, ("1x30",), 4, "encoder_model.onnx")
+CONTESTED = (RESNET, MINILM, VIT, WAV2VEC2, WHISPER)
 
 
 def made_once(path: Path, make: Callable[[Path], object]) -> Path:
@@ -59,7 +66,7 @@ def onnx_file(model: Model, work: Path) -> Path:
         exporter = Path(sys.executable).with_name("optimum-cli")
         subprocess.run([exporter, "export", "onnx", *options, folder], check=True, stdout=sys.stderr)
 
-    return made_once(work / model.name, fetch) / ("model.onnx" if model.export_task else "onnx/model.onnx")
+    return made_once(work / model.name, fetch) / (model.file if model.export_task else "onnx/model.onnx")
 
 
 def empty_model(work: Path) -> Path:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from errors import Tensors
@@ -24,6 +25,7 @@ from errors import Tensors
 WIRE_TYPES = {"float32": "FP32", "int64": "INT64"}
 NUMPY_TYPES = {wire: name for name, wire in WIRE_TYPES.items()}
 JSON_LENGTH = "Inference-Header-Content-Length"
+PACKING_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ class Engine(Process, ABC):
         """The best of the runs that fill `seconds`, which are at least one."""
 
 
+AnyEngine = TypeVar("AnyEngine", bound=Engine)
+
+
 class Peer(Engine):
     """Called in its own process, with no network in the way."""
 
@@ -108,10 +113,14 @@ def decode_reply(body: bytes, offset: int) -> Tensors:
 class Server(Engine):
     """Its compute time is its ledger's: the clock around one whole run, from input tensors to output tensors."""
 
-    def __init__(self, build: Path, path: Path | str, precision: str, threads: int, *more: str) -> None:
+    def __init__(
+        self, build: Path, path: Path | str, precision: str, threads: int, *more: str, plans: Path | None = None
+    ) -> None:
         self.precision = precision
         self.folder = tempfile.TemporaryDirectory()
         self.ledger, self.log = Path(self.folder.name, "ledger.db"), Path(self.folder.name, "log")
+        if plans:
+            shutil.copy(plans, self.ledger)
         options = ["--listen", "127.0.0.1:0", "--db", str(self.ledger), "--max-body", "1G", *more]
         plan = ["--device", "cpu", "--precision", precision, "--threads", str(threads)]
         with self.log.open("wb") as log:
@@ -168,3 +177,22 @@ class Server(Engine):
     def close(self) -> None:
         super().close()
         self.folder.cleanup()
+
+
+class BudgetServer(Server):
+    """It starts from a ledger with stored plans. The drift guard is off, since it would compute in others' turns."""
+
+    def __init__(self, build: Path, path: Path, budget: str, threads: int, plans: Path) -> None:
+        super().__init__(build, path, "f32", threads, "--budget", budget, "--drift-share", "0", plans=plans)
+        self.budget, self.name = budget, f"helmgemm {budget}"
+
+    def await_plan(self, feed: Tensors, plan: str) -> None:
+        """Requests run exact while a plan's weights are being packed."""
+        deadline = time.monotonic() + PACKING_SECONDS
+        with self.connect() as connection:
+            while True:
+                connection.request("POST", "/v2/models/model/infer", *encode_request(feed))
+                if self.read(connection)[0].headers["Helmgemm-Plan"] == plan:
+                    return
+                if time.monotonic() > deadline:
+                    raise SystemExit(f"{self.name} never ran {plan}:\n{self.log.read_text()}")

@@ -56,6 +56,10 @@ def cosine_losses(feed: Tensors, expected: Floats, actual: Floats) -> Floats:
     return losses
 
 
+def row_distances(feed: Tensors, expected: Floats, actual: Floats) -> Floats:
+    return np.array([np.linalg.norm(a - e) / np.linalg.norm(e) for a, e in zip(actual, expected, strict=True)])
+
+
 def worst_relative_l2(expected: list[Tensors], actual: list[Tensors]) -> float:
     """Over every output of every request. A wrong shape is infinitely far, and a NaN stays one."""
     distances = []
@@ -70,3 +74,4 @@ def worst_relative_l2(expected: list[Tensors], actual: list[Tensors]) -> float:
 
 KL = Measure("mean KL", divergences, {"high": 0.002, "balanced": 0.01, "economy": 0.05})
 COSINE = Measure("mean 1 - cosine", cosine_losses, {"high": 0.0002, "balanced": 0.002, "economy": 0.01})
+L2 = Measure("relative L2", row_distances, {"high": 0.01, "balanced": 0.05, "economy": 0.15})

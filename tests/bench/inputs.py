@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 
 Item = TypeVar("Item")
 SAMPLE_RATE = 16_000
+MOST_ROWS = 96
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:
@@ -33,6 +34,11 @@ def batches(items: list[Item], sizes: tuple[int, ...]) -> Iterator[list[Item]]:
         items = items[size:]
 
 
+def rows_of(feed: Tensors) -> list[Tensors]:
+    count = len(next(iter(feed.values())))
+    return [{name: tensor[row : row + 1] for name, tensor in feed.items()} for row in range(count)]
+
+
 @dataclass
 class Inputs(ABC):
     data: Path
@@ -46,6 +52,16 @@ class Inputs(ABC):
     @abstractmethod
     def varied(self, samples: int) -> list[Tensors]:
         """Requests of several batch sizes and lengths."""
+
+    def distinct(self) -> int:
+        """The most rows of a timed case to ask for, if none is to repeat."""
+        return MOST_ROWS
+
+    def save(self, rows: list[Tensors], folder: Path) -> None:
+        """As the samples of `helmgemm plan`."""
+        for at, row in enumerate(rows):
+            (tensor,) = row.values()
+            np.save(folder / f"{at}.npy", tensor)
 
     def files(self, folder: str, *suffixes: str) -> list[Path]:
         paths = sorted(path for path in (self.data / folder).glob("[!.]*") if path.suffix.lower() in suffixes)
@@ -67,6 +83,9 @@ class Photos(Inputs):
             photos.append(photo.resize((side, side), config["resample"], (left, top, left + width, top + height)))
         scaled = (np.array(photos) / 255 - config["image_mean"]) / config["image_std"]
         return {"pixel_values": np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), np.float32)}
+
+    def distinct(self) -> int:
+        return len(self.paths(MOST_ROWS))
 
     def paths(self, count: int) -> list[Path]:
         return spread(self.files("images", ".jpg", ".jpeg", ".png"), count)
@@ -92,6 +111,9 @@ class Recordings(Inputs):
                 raise SystemExit(f"{path} is at {rate} Hz, and the model takes {SAMPLE_RATE}")
             yield wave.mean(1)
 
+    def distinct(self) -> int:
+        return len(list(self.waves(MOST_ROWS)))
+
     @staticmethod
     def normalised(waves: list[Array]) -> Tensors:
         rows = np.array(waves, np.float32)
@@ -103,6 +125,17 @@ class Recordings(Inputs):
 
     def varied(self, samples: int) -> list[Tensors]:
         return [self.normalised([wave]) for wave in self.waves(samples)] + [self.timed(3, 2)]
+
+
+class Spectrograms(Recordings):
+    def timed(self, *sizes: int) -> Tensors:
+        from transformers import WhisperFeatureExtractor
+
+        extract = WhisperFeatureExtractor.from_pretrained(self.model_folder)
+        return {"input_features": extract(list(self.waves(sizes[0])), sampling_rate=SAMPLE_RATE).input_features}
+
+    def varied(self, samples: int) -> list[Tensors]:
+        return rows_of(self.timed(samples))
 
 
 class Text(Inputs):
@@ -144,6 +177,10 @@ class Sentences(Text):
 
     def timed(self, *sizes: int) -> Tensors:
         return self.feed(self.passages(*sizes))
+
+    def save(self, rows: list[Tensors], folder: Path) -> None:
+        lines = self.tokenizer().decode_batch([row["input_ids"][0].tolist() for row in rows])
+        (folder / "passages.txt").write_text("".join(f"{line}\n" for line in lines))
 
     def varied(self, samples: int) -> list[Tensors]:
         feeds = [self.feed(rows) for rows in batches(self.sentences(samples), (1, 2, 5, 16, 32))]

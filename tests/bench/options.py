@@ -44,6 +44,10 @@ def suite_parser(suite: str, description: str | None, parts: list[str]) -> argpa
     return parser
 
 
+def cpu_has(feature: str) -> bool:
+    return feature in Path("/proc/cpuinfo").read_text()
+
+
 def describe_machine(options: argparse.Namespace, *peers: str) -> str:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return ", ".join([*names[:1], f"{options.threads} threads", *peers])

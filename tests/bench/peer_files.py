@@ -1,11 +1,12 @@
 """The forms of a model that the peers run fastest, made with their own tools. Those load slowly, so only on need."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
 from errors import Tensors
+
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it reports on its use
 
 
 def fuse(source: Path, fusion_type: str, out: Path) -> None:
@@ -15,32 +16,38 @@ def fuse(source: Path, fusion_type: str, out: Path) -> None:
 
 
 def quantise_dynamically(source: Path, out: Path) -> None:
-    """What ONNX Runtime advises for transformers."""
+    """What ONNX Runtime advises for transformers. Its integer convolution is slower than f32, so those stay."""
     from onnx import TensorProto
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(source, out, per_channel=True, extra_options={"DefaultTensorType": TensorProto.FLOAT})
+    options = {"DefaultTensorType": TensorProto.FLOAT}
+    quantize_dynamic(source, out, ["MatMul", "Attention"], per_channel=True, extra_options=options)
 
 
-def quantise_statically(source: Path, calibration: Callable[[], list[Tensors]], out: Path) -> None:
+def quantise_statically(source: Path, calibration: list[Tensors], out: Path) -> None:
     """What it advises for convolutional networks."""
     from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
-    feeds = iter(calibration())
+    feeds = iter(calibration)
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
     quantize_static(source, out, reader, QuantFormat.QOperator, per_channel=True, activation_type=QuantType.QUInt8)
 
 
-def quantise_for_openvino(
-    source: Path, calibration: Callable[[], list[Tensors]], is_transformer: bool, out: Path
-) -> None:
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it reports on its use
+def quantise_for_openvino(source: Path, feeds: list[Tensors], is_transformer: bool, out: Path) -> None:
     import nncf
     import openvino
 
-    feeds = calibration()
     kind = nncf.ModelType.TRANSFORMER if is_transformer else None
     graph = nncf.quantize(
         openvino.Core().read_model(source), nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind
     )
+    openvino.save_model(graph, out / "model.xml", compress_to_fp16=False)
+
+
+def compress_for_openvino(source: Path, out: Path) -> None:
+    """Weights alone: it can then round activations as it runs."""
+    import nncf
+    import openvino
+
+    graph = nncf.compress_weights(openvino.Core().read_model(source), mode=nncf.CompressWeightsMode.INT8_ASYM)
     openvino.save_model(graph, out / "model.xml", compress_to_fp16=False)

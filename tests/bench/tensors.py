@@ -1,4 +1,4 @@
-"""Measures tensor models beside ONNX Runtime and OpenVINO, prints Markdown tables, and fails if a target is missed."""
+"""Measures each precision's error, time and memory beside ONNX Runtime in f32, and fails if a target is missed."""
 
 import argparse
 import re
@@ -21,10 +21,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("only", nargs="*", help=f"models, each with or without a case of any size: {names}")
     parser.add_argument("--precisions", type=comma_list, default=["f32", "bf16", "int8", "w8"])
     parser.add_argument(
-        "--peers",
-        choices=("one", "ort", "all"),
-        default="all",
-        help="ONNX Runtime at its defaults; at its best in f32; or also its int8, and OpenVINO",
+        "--peers", choices=("one", "all"), default="all", help="ONNX Runtime at its defaults, or its best"
     )
     parser.add_argument("--rounds", type=positive, default=5, help="turns for each engine in each timed case")
     parser.add_argument("--samples", type=int, help="photos, recordings or sentences for each model's accuracy")
@@ -59,9 +56,7 @@ def main() -> int:
         with ExitStack() as processes:
             trial = Trial(model, options, report, processes)
             trial.run(cases if "speed" in options.parts else [], "accuracy" in options.parts)
-    peers = ("onnxruntime", "openvino") if options.peers == "all" else ("onnxruntime",)
-    versions = (f"{peer} {version(peer)}" for peer in peers)
-    print(f"{describe_machine(options, *versions)}\n\n{report}")
+    print(describe_machine(options, f"onnxruntime {version('onnxruntime')}"), report, sep="\n\n")
     if "gemm" in options.parts and not options.only:
         time_gemms(options, report)
     return verdict(report)

@@ -1,29 +1,21 @@
-"""One model's measurements: its speed beside the peers', the memory that this took, and its accuracy."""
+"""One model's measurements: its speed beside ONNX Runtime's, the memory that this took, and its accuracy."""
 
 import re
 from argparse import Namespace
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import TypeVar
+from itertools import islice
 
 import numpy as np
-import peer_files
-from catalog import Model, empty_model, made_once, onnx_file
-from engines import Engine, Peer, Server, Timing
+from catalog import MINILM, RESNET, Model, empty_model, onnx_file
+from engines import AnyEngine, Engine, Peer, Server, Timing
 from errors import Tensors, worst_relative_l2
+from options import cpu_has
 from report import Report
+from rivals import ORT, Rivals
 
 MAX_F32_DISTANCE, MAX_F32_RATIO, MAX_8_BIT_RATIO = 1e-4, 1.1, 0.5
 TURN_SECONDS = 0.1
-ORT, OPENVINO = "ONNX Runtime", "OpenVINO"
-AnyEngine = TypeVar("AnyEngine", bound=Engine)
-
-
-def cpu_has(feature: str) -> bool:
-    return feature in Path("/proc/cpuinfo").read_text()
 
 
 def best(turns: list[Timing]) -> float:
@@ -64,39 +56,6 @@ class Trial:
 
     def expect(self, feeds: list[Tensors]) -> list[Tensors]:
         return self.reference.infer(feeds)
-
-    def peer_file(self, form: str, make: partial[None]) -> Path:
-        return made_once(self.options.work / f"{self.model.name}-{form}", make)
-
-    def fused_file(self, fusion_type: str) -> Path:
-        return self.peer_file("fused.onnx", partial(peer_files.fuse, self.path, fusion_type))
-
-    def baselines(self) -> Iterator[Peer]:
-        """ONNX Runtime in f32, set up in each way that can be its fastest."""
-        threads = self.options.threads
-        yield Peer(ORT, "f32", self.path, threads)
-        if self.options.peers == "one":
-            return
-        yield Peer(ORT, "f32, dynamic blocks", self.path, threads, "session.dynamic_block_base=4")
-        if self.model.fusion_type:
-            yield Peer(ORT, "f32, fused", self.fused_file(self.model.fusion_type), threads)
-
-    def rivals(self) -> Iterator[Peer]:
-        """No target depends on these."""
-        if self.options.peers != "all" or not self.model.has_8_bit_target:
-            return
-        threads, fusion_type = self.options.threads, self.model.fusion_type
-        calibration = partial(self.inputs.varied, 40)
-        if fusion_type:
-            quantise = partial(peer_files.quantise_dynamically, self.fused_file(fusion_type))
-        else:
-            quantise = partial(peer_files.quantise_statically, self.path, calibration)
-        yield Peer(ORT, "int8", self.peer_file("int8.onnx", quantise), threads)
-        for precision in ("f32", "bf16") if cpu_has("bf16") else ("f32",):
-            yield Peer(OPENVINO, precision, self.path, threads, f"INFERENCE_PRECISION_HINT={precision}")
-        quantise = partial(peer_files.quantise_for_openvino, self.path, calibration, fusion_type is not None)
-        path = self.peer_file("openvino-int8", quantise) / "model.xml"
-        yield Peer(OPENVINO, "int8", path, threads, "INFERENCE_PRECISION_HINT=f32")
 
     def race(self, case: str, engines: list[Engine]) -> Race:
         feed = self.inputs.timed(*map(int, re.split("[x+]", case)))
@@ -140,10 +99,10 @@ class Trial:
             if server.precision == "f32":
                 self.report.require(distance < MAX_F32_DISTANCE, f"{self.model.name}: f32 is {distance:.1e} from {ORT}")
 
-    def report_speed(self, race: Race, baselines: list[Peer], rivals: list[Peer]) -> None:
+    def report_speed(self, race: Race, baselines: list[Peer]) -> None:
         fastest = min(baselines, key=lambda peer: best(race.turns[peer]))
         expected, ratios = self.expect([race.feed]), {}
-        for engine in (fastest, *self.ours, *rivals):
+        for engine in (fastest, *self.ours):
             turns = race.turns[engine]
             rounds = [a.compute_seconds / b.compute_seconds for a, b in zip(turns, race.turns[fastest], strict=True)]
             ratios[engine] = best(turns) / best(race.turns[fastest])
@@ -162,7 +121,7 @@ class Trial:
                     ratios[server] <= MAX_F32_RATIO, f"{case}: f32 takes {ratios[server]:.2f}x {ORT}'s time"
                 )
         eight_bit = [server for server in self.ours if server.precision in ("int8", "w8")]
-        if eight_bit and self.model.has_8_bit_target and cpu_has("vnni"):
+        if eight_bit and self.model in (MINILM, RESNET) and cpu_has("vnni"):
             accurate = [server for server in eight_bit if server not in self.outside_economy]
             self.report.require(
                 any(ratios[server] <= MAX_8_BIT_RATIO for server in accurate),
@@ -170,12 +129,14 @@ class Trial:
             )
 
     def run(self, cases: list[str], checks_accuracy: bool) -> None:
-        baselines = [self.keep(peer) for peer in self.baselines()] if cases else []
-        rivals = [self.keep(peer) for peer in self.rivals()] if cases else []
-        races = [self.race(case, [*baselines, *self.ours, *rivals]) for case in cases]
+        peers = Rivals(self.model, self.options.work, self.options.threads).onnx_runtime_in_f32()
+        baselines = (
+            [self.keep(peer) for peer in islice(peers, 1 if self.options.peers == "one" else None)] if cases else []
+        )
+        races = [self.race(case, [*baselines, *self.ours]) for case in cases]
         if races:
             self.report_memory(baselines)
         if checks_accuracy:
             self.report_accuracy()
         for race in races:
-            self.report_speed(race, baselines, rivals)
+            self.report_speed(race, baselines)
