@@ -191,7 +191,7 @@ static void aim_at_panel(const block_plan *plan, int64_t panel, int half, int th
     t->columns = (int)hg_min(k->columns, plan->columns - panel * k->columns);
     t->panel = plan->layer->panels + index * plan->panel_bytes;
     t->weights = t->panel + plan->head_bytes;
-    t->upcoming = t->panel + (plan->tiles == 1 ? plan->head_bytes + HG_FETCH_AHEAD_BYTES : plan->panel_bytes);
+    t->upcoming = t->panel + (plan->tiles == 1 ? plan->head_bytes + HG_STREAM_LEAD_BYTES : plan->panel_bytes);
     t->bias = plan->layer->bias ? plan->layer->bias + index * k->columns : NULL;
     if (!t->is_unpacked) return;
     char *bytes =

@@ -98,6 +98,14 @@ static HG_INLINE void add_block(const char *activations, const char *weights, co
     }
 }
 
+/* A tile with few fellows has long steps, and waits for memory. */
+static HG_INLINE void fetch_upcoming(const char *from, int64_t bytes) {
+    if (bytes >= HG_STREAM_STEP_BYTES)
+        for (int64_t at = 0; at < bytes; at += HG_STREAM_STEP_BYTES) hg_fetch_stream(from + at);
+    else
+        for (int64_t at = 0; at < bytes; at += HG_LINE_BYTES) __builtin_prefetch(from + at, 0, 2);
+}
+
 static HG_INLINE void add_blocks(const hg_block_tile *t, tile_sums out, const tile_shape shape) {
     tile_sums totals;
     HG_UNROLL for (int r = 0; r < shape.rows; r++) totals[r][0] = totals[r][1] = vf_zero();
@@ -105,7 +113,7 @@ static HG_INLINE void add_blocks(const hg_block_tile *t, tile_sums out, const ti
     const char *scales = t->panel + PANEL_COLUMNS * sizeof(float);
     const int64_t step_bytes = t->upcoming_step_bytes, stride_bytes = t->block_stride_bytes;
     for (int64_t left = t->blocks; left > 0; left--) {
-        for (int64_t at = 0; at < step_bytes; at += HG_LINE_BYTES) __builtin_prefetch(upcoming + at, 0, 2);
+        fetch_upcoming(upcoming, step_bytes);
         add_block(activations, weights, scales, totals, shape);
         activations += stride_bytes, upcoming += step_bytes;
         weights += block_of(shape.is_w4) / HG_WORD_BYTES * word_bytes_of(shape);
@@ -133,17 +141,31 @@ static HG_INLINE void fetch_rows(const float *data, int64_t stride, int rows) {
     }
 }
 
-static HG_INLINE void finish_vector(const hg_block_tile *tile, tile_sums totals, int v, const int64_t count) {
+/* `count` lanes each of some vectors, from vector `from` on. */
+static HG_INLINE void finish_vectors(const hg_block_tile *tile, tile_sums totals, int from, const int vectors,
+                                     const int64_t count) {
     const hg_block_tile t = *tile;
-    const int first = v * VF_LANES;
-    const vf scales = vf_load((const float *)t.panel + first), bias = t.bias ? vf_load(t.bias + first) : vf_zero();
+    const int first = from * VF_LANES;
+    vf scales[PANEL_VECTORS], biases[PANEL_VECTORS], x[PANEL_VECTORS];
+    HG_UNROLL for (int v = 0; v < vectors; v++) {
+        scales[v] = vf_load((const float *)t.panel + first + v * VF_LANES);
+        biases[v] = t.bias ? vf_load(t.bias + first + v * VF_LANES) : vf_zero();
+    }
     for (int r = 0; r < t.rows; r++) {
         float *out = t.out + r * t.out_stride + first;
-        vf x = vf_fma(totals[r][v], scales, bias);
-        if (t.row_offsets) x += t.row_offsets[r];
-        if (t.is_gated) x *= vf_load_upto(out, count);
-        if (t.residual) x += vf_load_upto(t.residual + r * t.residual_stride + first, count);
-        vf_store_upto(out, vf_max(vf_splat(t.least), x), count);
+        HG_UNROLL for (int v = 0; v < vectors; v++) x[v] = vf_fma(totals[r][from + v], scales[v], biases[v]);
+        if (t.row_offsets) {
+            HG_UNROLL for (int v = 0; v < vectors; v++) x[v] += t.row_offsets[r];
+        }
+        if (t.is_gated) {
+            HG_UNROLL for (int v = 0; v < vectors; v++) x[v] *= vf_load_upto(out + v * VF_LANES, count);
+        }
+        if (t.residual) {
+            const float *residual = t.residual + r * t.residual_stride + first;
+            HG_UNROLL for (int v = 0; v < vectors; v++) x[v] += vf_load_upto(residual + v * VF_LANES, count);
+        }
+        HG_UNROLL for (int v = 0; v < vectors; v++)
+            vf_store_upto(out + v * VF_LANES, vf_max(vf_splat(t.least), x[v]), count);
     }
 }
 
@@ -163,12 +185,10 @@ static HG_INLINE void run_tile(const hg_block_tile *t, const bool is_w4) {
     else
         add_rows(t, totals, is_w4, false);
     if (t->row_lanes) add_to_row_lanes(t, totals);
-    for (int v = 0; v * VF_LANES < t->columns; v++) {
-        if (t->columns == PANEL_COLUMNS)
-            finish_vector(t, totals, v, VF_LANES);
-        else
-            finish_vector(t, totals, v, t->columns - v * VF_LANES);
-    }
+    if (t->columns == PANEL_COLUMNS)
+        finish_vectors(t, totals, 0, PANEL_VECTORS, VF_LANES);
+    else
+        for (int v = 0; v * VF_LANES < t->columns; v++) finish_vectors(t, totals, v, 1, t->columns - v * VF_LANES);
 }
 
 /* A round is one block. */
