@@ -51,11 +51,12 @@ static hg_status list_layers(hg_model *model, hg_error *err) {
  * with any of them only what we lack counts. */
 static hg_status try_binding(const hg_graph *graph, hg_trace *trace, hg_error *err) {
     enum { GUESSED_SIZE = 32 };
+    if (graph->course) return HG_OK;
     hg_tensor *inputs = hg_arena_array(&trace->arena, graph->input_count, sizeof *inputs, err);
     if (!inputs) return HG_NO_MEMORY;
     bool is_guessed = false;
     for (size_t i = 0; i < graph->input_count; i++) {
-        if (!graph->inputs[i].has_shape || graph->values[graph->input_values[i]].feeds_shapes) return HG_OK;
+        if (!graph->inputs[i].has_shape) return HG_OK;
         inputs[i] = (hg_tensor){graph->inputs[i].type, graph->inputs[i].shape, NULL};
         for (int64_t *dim = inputs[i].shape.dims; dim < inputs[i].shape.dims + inputs[i].shape.rank; dim++) {
             is_guessed |= *dim < 0;
@@ -158,5 +159,5 @@ bool hg_model_can_join(const hg_model *model, const hg_tensor *inputs, const hg_
         shape.dims[0] = other_inputs[0].shape.dims[0];
         if (shape.dims[0] == 0 || !hg_shape_equal(&shape, other)) return false;
     }
-    return model->graph.input_count > 0;
+    return model->graph.input_count > 0 && !model->graph.course;
 }

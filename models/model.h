@@ -34,5 +34,6 @@ bool hg_model_has_phases(const hg_model *model);
 /* Checks one request's tensors, given in the order of the model's inputs, against the declared types and shapes. */
 HG_MUST_CHECK hg_status hg_model_check_inputs(const hg_model *model, const hg_tensor *inputs, hg_error *err);
 
-/* Whether two checked requests are worth giving to one run: they differ at most in a free first dimension. */
+/* Whether two checked requests are worth giving to one run: they differ at most in a free first dimension, and
+ * their shapes settle all that the model does. */
 bool hg_model_can_join(const hg_model *model, const hg_tensor *inputs, const hg_tensor *other_inputs);

@@ -20,3 +20,9 @@ hg_status hg_port_check_input(const hg_port *port, const hg_tensor *input, hg_er
                        hg_shape_format(&port->shape).text);
     return HG_OK;
 }
+
+hg_status hg_port_check_computed(const hg_port *output, hg_type type, hg_error *err) {
+    if (type == output->type) return HG_OK;
+    return hg_fail(err, HG_UNSUPPORTED, "the model declares output %s as %s but computes %s", output->name,
+                   hg_type_name(output->type), hg_type_name(type));
+}

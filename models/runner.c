@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "models/control/profile.h"
 #include "models/run/cache.h"
 #include "models/run/parts.h"
 #include "models/run/profile.h"
@@ -10,6 +11,7 @@
 struct hg_runner {
     const hg_graph *graph;
     hg_binding_cache cache;
+    hg_walker *walker; /* if the graph has a course */
     bool is_running;
     hg_runner *twin;    /* for a run that begins while this one's is paused */
     hg_tensor joined[]; /* a batch's shapes, one for each input */
@@ -30,7 +32,10 @@ static hg_status create(const hg_engine *engine, hg_runner **out, hg_error *err)
     if (!runner) return hg_fail(err, HG_NO_MEMORY, "out of memory for a runner");
     runner->graph = graph;
     hg_cache_init(&runner->cache, engine, graph, NULL);
-    return HG_OK;
+    if (!graph->course || hg_walker_create(&runner->cache, &runner->walker, err) == HG_OK) return HG_OK;
+    free(runner);
+    *out = NULL;
+    return HG_NO_MEMORY;
 }
 
 hg_status hg_runner_create(hg_engine *engine, hg_runner **out, hg_error *err) { return create(engine, out, err); }
@@ -38,14 +43,20 @@ hg_status hg_runner_create(hg_engine *engine, hg_runner **out, hg_error *err) { 
 void hg_runner_destroy(hg_runner *runner) {
     for (hg_runner *twin; runner; runner = twin) {
         twin = runner->twin;
+        hg_walker_destroy(runner->walker);
         hg_cache_fini(&runner->cache);
         free(runner);
     }
 }
 
 void hg_runner_trim(hg_runner *runner) {
-    for (; runner; runner = runner->twin)
-        if (!runner->is_running) hg_cache_trim(&runner->cache);
+    for (; runner; runner = runner->twin) {
+        if (runner->is_running) continue;
+        if (runner->walker)
+            hg_walker_trim(runner->walker);
+        else
+            hg_cache_trim(&runner->cache);
+    }
 }
 
 /* NULL if there is no memory. */
@@ -103,18 +114,29 @@ static hg_status start(hg_runner *runner, batch *b, const hg_tensor *shapes, hg_
     workspace->last_device = 0;
     for (size_t j = 0; j < b->count; j++) HG_TRY(make_outputs(runner, b, b->jobs[j], err));
     HG_TRY(upload_inputs(workspace, b, err));
-    for (size_t i = 0; i < b->binding->stage_count; i++)
-        HG_TRY(hg_stage_start(&b->binding->stages[i], workspace, b->busy_ns, err));
+    HG_TRY(hg_binding_start(b->binding, workspace, b->busy_ns, err));
     for (size_t i = 0; i < runner->graph->output_count; i++)
         HG_TRY(download_output(workspace, b, &b->binding->outputs[i], err));
     return HG_OK;
+}
+
+static hg_status walk(hg_runner *runner, batch *b, hg_error *err) {
+    hg_job *job = b->jobs[0];
+    hg_walk_request request = {job->inputs, job->wanted, job->arena,
+                               .max_trips = job->max_trips ? job->max_trips : HG_MAX_TRIPS};
+    const hg_status status = hg_walker_run(runner->walker, &request, err);
+    job->outputs = request.outputs;
+    memcpy(b->busy_ns, request.busy_ns, sizeof b->busy_ns);
+    return status;
 }
 
 static hg_status run_batch(hg_runner *runner, batch *b, const hg_tensor *shapes) {
     hg_workspace *workspace = &runner->cache.workspace;
     hg_error err;
     runner->is_running = true;
-    hg_status status = hg_workspace_finish(workspace, start(runner, b, shapes, &err), b->busy_ns, &err);
+    hg_status status = runner->walker
+                           ? walk(runner, b, &err)
+                           : hg_workspace_finish(workspace, start(runner, b, shapes, &err), b->busy_ns, &err);
     runner->is_running = false;
     for (size_t j = 0; j < b->count; j++) {
         hg_job *job = b->jobs[j];
@@ -167,7 +189,16 @@ void hg_runner_run(hg_runner *runner, hg_job *const *jobs, size_t count) {
 
 hg_status hg_runner_profile(hg_runner *runner, const hg_tensor *inputs, int repeats, hg_arena *arena,
                             hg_step_report **reports, size_t *count, hg_error *err) {
+    if (runner->walker) return hg_walker_profile(runner->walker, inputs, repeats, arena, reports, count, err);
     hg_profiled_run run = {.workspace = &runner->cache.workspace, .inputs = inputs, .repeats = repeats};
     HG_TRY(hg_cache_bind(&runner->cache, inputs, &run.binding, err));
     return hg_profile_binding(&run, arena, reports, count, err);
+}
+
+hg_status hg_runner_watch(hg_runner *runner, const hg_tensor *inputs, const hg_walk_watcher *watcher, hg_error *err) {
+    hg_arena outputs = {.budget = runner->graph->arena.budget};
+    const hg_status status = hg_walker_run(
+        runner->walker, &(hg_walk_request){inputs, NULL, &outputs, HG_MAX_TRIPS, .watcher = watcher}, err);
+    hg_arena_fini(&outputs);
+    return status;
 }

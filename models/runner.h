@@ -7,12 +7,17 @@
 #include "models/engine.h"
 
 typedef struct hg_runner hg_runner;
+struct hg_walk_watcher;
+
+/* Of all the loops of one request together. */
+enum { HG_MAX_TRIPS = 10000000 };
 
 /* One request. */
 typedef struct {
     const hg_tensor *inputs; /* in the model's order, and past hg_model_check_inputs */
     const bool *wanted;      /* which outputs to fetch; NULL for all */
     hg_arena *arena;         /* receives the outputs */
+    int64_t max_trips;       /* or 0 for HG_MAX_TRIPS */
 
     /* Set by the run: */
     hg_status status; /* HG_INVALID or HG_UNSUPPORTED for this request's own fault, HG_NO_MEMORY, or HG_DEVICE */
@@ -33,6 +38,7 @@ typedef struct {
     uint64_t time_ns;
     uint64_t predicted_ns;              /* of a layer that is split among devices; otherwise 0 */
     int64_t split_rows[HG_MAX_DEVICES]; /* likewise: what each one does of `m` */
+    int64_t more_runs; /* after the first, of a step in a loop. Its operations and times are their sums */
 } hg_step_report;
 
 HG_MUST_CHECK hg_status hg_runner_create(hg_engine *engine, hg_runner **out, hg_error *err);
@@ -50,3 +56,6 @@ void hg_runner_trim(hg_runner *runner);
 /* Runs one request `repeats` times and reports, in `arena`, each step with its best time. */
 HG_MUST_CHECK hg_status hg_runner_profile(hg_runner *runner, const hg_tensor *inputs, int repeats, hg_arena *arena,
                                           hg_step_report **reports, size_t *count, hg_error *err);
+/* Runs one request of a model whose graph has a course, under a watcher as in models/control/walk.h. */
+HG_MUST_CHECK hg_status hg_runner_watch(hg_runner *runner, const hg_tensor *inputs,
+                                        const struct hg_walk_watcher *watcher, hg_error *err);

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "models/ops/op.h"
+#include "models/ops/control.h"
 
 typedef enum {
     SHARED, /* the same for any batch */
@@ -51,6 +51,20 @@ static relation relate_inputs(const proof *p, size_t index) {
     return result;
 }
 
+/* Moves `*index` past a branch that is not taken. False if the two traces take different ones. */
+static bool relate_control(proof *p, size_t *index) {
+    const hg_node *node = &p->batch.graph->nodes[*index], *last = hg_node_last_end(node);
+    if (hg_node_control(node) == HG_CONTROL_IF) {
+        if (!hg_view_integer(&p->batch.values[node->inputs[0]], 0)) *index += node->jump;
+        return relate_elements(p, node->inputs[0]) == SHARED;
+    }
+    for (size_t i = 0; i < last->output_count; i++)
+        if (hg_node_has_output(last, i))
+            p->relations[last->outputs[i]] = p->relations[node->inputs[i + hg_node_ends_body(node)]];
+    *index += last - node;
+    return true;
+}
+
 static bool relate_graph(proof *p) {
     const hg_graph *graph = p->batch.graph;
     for (size_t i = 0; i < graph->input_count; i++) p->relations[graph->input_values[i]] = ROWS;
@@ -58,6 +72,10 @@ static bool relate_graph(proof *p) {
         const hg_node *node = &graph->nodes[n];
         if (node->is_static) continue;
         if (node->op->flags & HG_OP_RANDOM) return false;
+        if (node->op->flags & HG_OP_CONTROL) {
+            if (!relate_control(p, &n)) return false;
+            continue;
+        }
         relation inputs = relate_inputs(p, n);
         for (size_t i = 0; i < node->output_count; i++) {
             if (!hg_node_has_output(node, i)) continue;

@@ -5,7 +5,8 @@
 
 #include "gemm/reference.h"
 #include "models/bind/chain.h"
-#include "models/ops/op.h"
+#include "models/ops/control.h"
+#include "models/port_check.h"
 
 hg_status hg_trace_buffer(hg_trace *trace, hg_buffer buffer, const hg_shape *shape, hg_order order, hg_view *out,
                           hg_error *err) {
@@ -125,6 +126,12 @@ static hg_status compute(hg_trace *trace, const hg_traced *traced, hg_error *err
     return hg_reference_run(&step, NULL, err);
 }
 
+hg_status hg_trace_compute(hg_trace *trace, hg_traced *traced, hg_error *err) {
+    *(traced->previous ? &traced->previous->next : &trace->first) = traced->next;
+    *(traced->next ? &traced->next->previous : &trace->last) = traced->previous;
+    return compute(trace, traced, err);
+}
+
 hg_status hg_trace_fold(hg_trace *trace, hg_traced *before, hg_folding folding, hg_error *err) {
     hg_traced **link = before ? &before->next : &trace->first;
     if (!*link) return HG_OK;
@@ -211,17 +218,64 @@ static hg_status ensure_view(hg_trace *trace, hg_value_id id, hg_error *err) {
     return id == HG_NO_VALUE || trace->values[id].buffer ? HG_OK : hg_trace_static(trace, id, &trace->values[id], err);
 }
 
+static hg_status choose_branch(hg_trace *trace, size_t *index, hg_error *err) {
+    const hg_node *node = &trace->graph->nodes[*index];
+    const hg_view *view = &trace->values[node->inputs[0]];
+    bool is_true = false;
+    const hg_status status =
+        hg_view_is_known(view)
+            ? hg_read_condition(&(hg_tensor){hg_view_type(view), view->shape, (void *)hg_view_address(view, 0)},
+                                &is_true, err)
+            : hg_fail(err, HG_UNSUPPORTED, "the condition is not known before the run");
+    *index += is_true ? 1 : 1 + node->jump;
+    return status == HG_OK ? HG_OK : hg_context(err, status, "node %s (If)", node->name);
+}
+
+hg_status hg_trace_advance(hg_trace *trace, size_t *index, hg_folding folding, hg_error *err) {
+    const hg_node *node = &trace->graph->nodes[*index];
+    for (size_t i = 0; i < node->input_count; i++)
+        if (!hg_input_is_token(node, i)) HG_TRY(ensure_view(trace, node->inputs[i], err));
+    const hg_control control = hg_node_control(node);
+    if (control == HG_CONTROL_IF) return choose_branch(trace, index, err);
+    if (control != HG_CONTROL_END && control != HG_CONTROL_CAPTURE) {
+        uint32_t *kept_rows = trace->kept_rows ? &trace->kept_rows[*index] : NULL;
+        ++*index;
+        return hg_trace_node(trace, node, folding, trace->values, kept_rows, err);
+    }
+    const hg_node *last = hg_node_last_end(node);
+    for (size_t i = 0; i < last->output_count; i++)
+        if (hg_node_has_output(last, i))
+            trace->values[last->outputs[i]] = trace->values[node->inputs[i + (control == HG_CONTROL_END)]];
+    *index = last - trace->graph->nodes + 1;
+    return HG_OK;
+}
+
 static hg_status trace_nodes(hg_trace *trace, hg_error *err) {
     const hg_graph *graph = trace->graph;
-    for (size_t n = 0; n < graph->node_count; n++) {
+    for (size_t n = 0; n < graph->node_count;) {
         const hg_node *node = &graph->nodes[n];
-        if (node->is_static) continue;
+        if (node->is_static) {
+            n++;
+            continue;
+        }
         hg_folding folding = HG_FOLD_EXACT;
-        for (size_t i = 0; i < node->input_count; i++) HG_TRY(ensure_view(trace, node->inputs[i], err));
-        for (size_t i = 0; i < node->output_count; i++)
+        for (size_t i = 0; i < node->output_count && !(node->op->flags & HG_OP_LAYER); i++)
             if (hg_node_has_output(node, i) && graph->values[node->outputs[i]].feeds_shapes) folding = HG_FOLD_ALL;
-        HG_TRY(hg_trace_node(trace, node, folding, trace->values, &trace->kept_rows[n], err));
+        HG_TRY(hg_trace_advance(trace, &n, folding, err));
     }
+    return HG_OK;
+}
+
+hg_status hg_trace_fetch(hg_trace *trace, const char *name, hg_view *view, hg_error *err) {
+    if (view->buffer->role != HG_BUFFER_COMPUTED || view->offset != 0 ||
+        view->buffer->elements != hg_view_elements(view) || !hg_view_is_dense(view, hg_order_row_major())) {
+        hg_node *copy = hg_arena_array(&trace->arena, 1, sizeof *copy, err);
+        if (!copy) return HG_NO_MEMORY;
+        *copy = (hg_node){.name = name, .layer = -1};
+        hg_lowering at = {.trace = trace, .node = copy, .err = err};
+        HG_TRY(hg_emit_copy(&at, view, hg_order_row_major(), view));
+    }
+    view->buffer->is_output = true;
     return HG_OK;
 }
 
@@ -230,19 +284,8 @@ static hg_status trace_output(hg_trace *trace, size_t index, hg_view *out, hg_er
     hg_value_id id = trace->graph->output_values[index];
     HG_TRY(ensure_view(trace, id, err));
     *out = trace->values[id];
-    if (hg_view_type(out) != port->type)
-        return hg_fail(err, HG_UNSUPPORTED, "the model declares output %s as %s but computes %s", port->name,
-                       hg_type_name(port->type), hg_type_name(hg_view_type(out)));
-    if (out->buffer->role != HG_BUFFER_COMPUTED || out->offset != 0 || out->buffer->elements != hg_view_elements(out) ||
-        !hg_view_is_dense(out, hg_order_row_major())) {
-        hg_node *copy = hg_arena_array(&trace->arena, 1, sizeof *copy, err);
-        if (!copy) return HG_NO_MEMORY;
-        *copy = (hg_node){.name = port->name, .layer = -1};
-        hg_lowering at = {.trace = trace, .node = copy, .err = err};
-        HG_TRY(hg_emit_copy(&at, out, hg_order_row_major(), out));
-    }
-    out->buffer->is_output = true;
-    return HG_OK;
+    HG_TRY(hg_port_check_computed(port, hg_view_type(out), err));
+    return hg_trace_fetch(trace, port->name, out, err);
 }
 
 hg_status hg_trace_graph(hg_trace *trace, const hg_tensor *inputs, hg_error *err) {

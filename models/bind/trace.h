@@ -61,13 +61,22 @@ static inline size_t hg_input_count(const hg_graph *graph, const hg_packing *pac
     return graph->input_count + (packing ? HG_PACKED_INPUTS : 0);
 }
 
-/* Takes hg_input_count inputs, and reads the elements of only those that feed shapes. */
+/* Takes hg_input_count inputs, and reads the elements of only those that feed shapes. What only a walk can do is
+ * HG_UNSUPPORTED. */
 HG_MUST_CHECK hg_status hg_trace_graph(hg_trace *trace, const hg_tensor *inputs, hg_error *err);
 
 /* Lowers one node. `values` has a view for each value of the graph: it reads the inputs' and sets the outputs'. */
 HG_MUST_CHECK hg_status hg_trace_node(hg_trace *trace, const hg_node *node, hg_folding folding, hg_view *values,
                                       uint32_t *kept_rows, hg_error *err);
 
+/* Lowers node `*index` with the trace's own `values`, and moves on to the next that is to be traced, past any branch
+ * that is not taken. */
+HG_MUST_CHECK hg_status hg_trace_advance(hg_trace *trace, size_t *index, hg_folding folding, hg_error *err);
+/* Makes the view one that can be among the `outputs`, by a copy of that name if need be. */
+HG_MUST_CHECK hg_status hg_trace_fetch(hg_trace *trace, const char *name, hg_view *view, hg_error *err);
+
+/* Computes one step whose inputs are known, and takes it off the list. */
+HG_MUST_CHECK hg_status hg_trace_compute(hg_trace *trace, hg_traced *traced, hg_error *err);
 /* Computes the steps that follow `before`, all or none, and takes them off the list. NULL stands before the first. */
 HG_MUST_CHECK hg_status hg_trace_fold(hg_trace *trace, hg_traced *before, hg_folding folding, hg_error *err);
 

@@ -117,26 +117,43 @@ static void note_sparse(location_list *list, const Onnx__SparseTensorProto *prot
     note_tensor(list, proto->indices);
 }
 
+static void note_graph(location_list *list, const Onnx__GraphProto *graph);
+
+static void note_attributes(location_list *list, Onnx__AttributeProto *const *attributes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        note_tensor(list, attributes[i]->t);
+        note_sparse(list, attributes[i]->sparse_tensor);
+        if (attributes[i]->g) note_graph(list, attributes[i]->g);
+    }
+}
+
+static void note_nodes(location_list *list, Onnx__NodeProto *const *nodes, size_t count) {
+    for (size_t n = 0; n < count; n++) note_attributes(list, nodes[n]->attribute, nodes[n]->n_attribute);
+}
+
 static void note_graph(location_list *list, const Onnx__GraphProto *graph) {
     for (size_t i = 0; i < graph->n_initializer; i++) note_tensor(list, graph->initializer[i]);
     for (size_t i = 0; i < graph->n_sparse_initializer; i++) note_sparse(list, graph->sparse_initializer[i]);
-    for (size_t n = 0; n < graph->n_node; n++) {
-        for (size_t i = 0; i < graph->node[n]->n_attribute; i++) {
-            note_tensor(list, graph->node[n]->attribute[i]->t);
-            note_sparse(list, graph->node[n]->attribute[i]->sparse_tensor);
-        }
+    note_nodes(list, graph->node, graph->n_node);
+}
+
+static void note_model(location_list *list, const Onnx__ModelProto *model) {
+    note_graph(list, model->graph);
+    for (size_t i = 0; i < model->n_functions; i++) {
+        note_nodes(list, model->functions[i]->node, model->functions[i]->n_node);
+        note_attributes(list, model->functions[i]->attribute_proto, model->functions[i]->n_attribute_proto);
     }
 }
 
 static int compare_names(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
 
-hg_status hg_onnx_list_external(const Onnx__GraphProto *graph, hg_arena *arena, const char ***names, size_t *count,
+hg_status hg_onnx_list_external(const Onnx__ModelProto *model, hg_arena *arena, const char ***names, size_t *count,
                                 hg_error *err) {
     location_list list = {0};
-    note_graph(&list, graph);
+    note_model(&list, model);
     list = (location_list){.names = hg_arena_array(arena, list.count, sizeof *list.names, err)};
     if (!list.names) return HG_NO_MEMORY;
-    note_graph(&list, graph);
+    note_model(&list, model);
     qsort(list.names, list.count, sizeof *list.names, compare_names);
     *names = list.names;
     *count = 0;

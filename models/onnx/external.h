@@ -10,5 +10,5 @@ HG_MUST_CHECK hg_status hg_onnx_place_external(const char *model_path, hg_weight
                                                const Onnx__TensorProto *proto, hg_constant *constant, hg_error *err);
 
 /* The distinct locations, sorted, in `arena`. */
-HG_MUST_CHECK hg_status hg_onnx_list_external(const Onnx__GraphProto *graph, hg_arena *arena, const char ***names,
+HG_MUST_CHECK hg_status hg_onnx_list_external(const Onnx__ModelProto *model, hg_arena *arena, const char ***names,
                                               size_t *count, hg_error *err);

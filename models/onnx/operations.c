@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "models/onnx/branch.h"
+#include "models/onnx/functions.h"
 #include "models/onnx/outline.h"
 
 /* With no `items`, it only counts. */
@@ -12,12 +13,13 @@ typedef struct {
     hg_onnx_operation *items;
     size_t count;
     hg_arena *arena;
+    hg_onnx_functions functions;
 } node_list;
 
 static hg_status note_node(node_list *list, const Onnx__NodeProto *node, hg_error *err) {
-    if (!node->op_type) return HG_OK;
+    if (!node->op_type || hg_onnx_find_function(&list->functions, node)) return HG_OK;
     if (list->items) {
-        const char *domain = node->domain && strcmp(node->domain, "ai.onnx") != 0 ? node->domain : "";
+        const char *domain = hg_onnx_plain_domain(node->domain);
         const size_t bytes = strlen(domain) + strlen(node->op_type) + 2;
         char *name = hg_arena_bytes(list->arena, bytes, err);
         if (!name) return HG_NO_MEMORY;
@@ -28,13 +30,21 @@ static hg_status note_node(node_list *list, const Onnx__NodeProto *node, hg_erro
     return HG_OK;
 }
 
-static hg_status note_graph(node_list *list, const Onnx__GraphProto *graph, hg_error *err) {
-    for (size_t n = 0; graph && n < graph->n_node; n++) {
-        HG_TRY(note_node(list, graph->node[n], err));
-        for (size_t i = 0; i < graph->node[n]->n_attribute; i++)
-            HG_TRY(note_graph(list, graph->node[n]->attribute[i]->g, err));
+static hg_status note_nodes(node_list *list, Onnx__NodeProto *const *nodes, size_t count, hg_error *err) {
+    for (size_t n = 0; n < count; n++) {
+        HG_TRY(note_node(list, nodes[n], err));
+        for (size_t i = 0; i < nodes[n]->n_attribute; i++) {
+            const Onnx__GraphProto *inner = nodes[n]->attribute[i]->g;
+            if (inner) HG_TRY(note_nodes(list, inner->node, inner->n_node, err));
+        }
     }
     return HG_OK;
+}
+
+static hg_status note_model(node_list *list, const Onnx__GraphProto *graph, hg_error *err) {
+    for (size_t i = 0; i < list->functions.count; i++)
+        HG_TRY(note_nodes(list, list->functions.sorted[i]->node, list->functions.sorted[i]->n_node, err));
+    return graph ? note_nodes(list, graph->node, graph->n_node, err) : HG_OK;
 }
 
 static int by_name(const void *a, const void *b) {
@@ -52,10 +62,11 @@ hg_status hg_onnx_list_operations(const char *path, hg_arena *arena, hg_onnx_ope
     Onnx__GraphProto *graph = ((Onnx__ModelProto *)message)->graph;
     if (graph) HG_TRY(hg_onnx_keep_branch(graph, true, arena, &(bool){false}, err));
     node_list list = {0};
-    HG_TRY(note_graph(&list, graph, err));
-    list = (node_list){hg_arena_array(arena, list.count, sizeof *list.items, err), 0, arena};
+    HG_TRY(hg_onnx_index_functions((Onnx__ModelProto *)message, &list.functions, err));
+    HG_TRY(note_model(&list, graph, err));
+    list = (node_list){hg_arena_array(arena, list.count, sizeof *list.items, err), 0, arena, list.functions};
     if (!list.items) return HG_NO_MEMORY;
-    HG_TRY(note_graph(&list, graph, err));
+    HG_TRY(note_model(&list, graph, err));
     qsort(list.items, list.count, sizeof *list.items, by_name);
     *out = list.items;
     *count = 0;

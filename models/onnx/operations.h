@@ -8,6 +8,6 @@ typedef struct {
     size_t node_count;
 } hg_onnx_operation;
 
-/* Sorted by name, in `arena`. The bodies of the graph's own loops and branches count too. */
+/* Sorted by name, in `arena`. The nodes of loops, branches and the model's functions count too, once each. */
 HG_MUST_CHECK hg_status hg_onnx_list_operations(const char *path, hg_arena *arena, hg_onnx_operation **out,
                                                 size_t *count, hg_error *err);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "models/graph/bodies.h"
+
 enum { WINDOW_BYTES = 16 << 10, LENGTH_BYTES = 5, MAX_OUTLINE_BYTES = 1 << 30 };
 
 typedef enum { KEEP, DROP, HOLLOW, SUBGRAPH, REFUSE, LEAVE_IN_FILE } treatment;
@@ -13,7 +15,7 @@ typedef struct {
     const hg_weight_file *file;
     uint64_t at, window_start, window_end;
     uint8_t window[WINDOW_BYTES];
-    bool is_in_subgraph;
+    int subgraph_depth;
     uint8_t *outline;
     size_t outline_bytes, capacity_bytes;
     hg_memory_budget *budget;
@@ -172,7 +174,6 @@ static treatment treatment_of(const wire_field *field) {
         {"doc_string", DROP},
         {"metadata_props", DROP},
         {"training_info", DROP},
-        {"functions", DROP},
         {"value_info", DROP},
         {"quantization_annotation", DROP},
         {"string_data", DROP},
@@ -208,9 +209,11 @@ static hg_status put_message(walker *walk, const wire_field *field) {
 }
 
 static hg_status put_subgraph(walker *walk, const wire_field *field) {
-    walk->is_in_subgraph = true;
+    if (walk->subgraph_depth == HG_MAX_BODY_DEPTH)
+        return hg_fail(walk->err, HG_UNSUPPORTED, "subgraphs are nested more than %d deep", HG_MAX_BODY_DEPTH);
+    walk->subgraph_depth++;
     hg_status status = put_message(walk, field);
-    walk->is_in_subgraph = false;
+    walk->subgraph_depth--;
     return status;
 }
 
@@ -229,7 +232,7 @@ static hg_status put_field(walker *walk, const wire_field *field, uint64_t *seen
         *seen |= bit;
     }
     if (how == LEAVE_IN_FILE) return put_span(walk, field);
-    if (how == HOLLOW || (how == SUBGRAPH && walk->is_in_subgraph)) return put_header(walk, field->known, 0);
+    if (how == HOLLOW) return put_header(walk, field->known, 0);
     if (how == SUBGRAPH) return put_subgraph(walk, field);
     return is_message ? put_message(walk, field) : copy_field(walk, field);
 }

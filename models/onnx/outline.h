@@ -1,6 +1,6 @@
 /* Parses a protobuf file without its bulk. protobuf-c copies every `bytes` field and recurses without limit, so it is
  * given an outline of the file: only the fields that the reader uses, with tensors' bytes replaced by their places.
- * Subgraphs of subgraphs, and container types, come out present but empty, which leaves no way to nest deeply. */
+ * Container types come out present but empty, and the depth of subgraphs is limited, so nothing nests deeply. */
 #pragma once
 
 #include <onnx.pb-c.h>

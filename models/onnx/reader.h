@@ -6,6 +6,7 @@
 /* Fills a graph that is zeroed but for its arena's budget and `omits_past`; the caller finishes it, on failure too.
  * Nodes come out sorted, with every input defined. `Constant` nodes become constant values, and an input that has an
  * initializer is a constant. Raw tensors above 4 KiB stay in their file and never pass through memory here.
+ * Calls of the model's functions become their nodes, and subgraphs lie as models/graph/bodies.h says.
  * Whether we have each operator is not this function's concern. */
 HG_MUST_CHECK hg_status hg_onnx_read(const char *path, hg_graph *graph, hg_error *err);
 

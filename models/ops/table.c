@@ -15,6 +15,7 @@ extern const hg_op_family hg_splice_ops;
 extern const hg_op_family hg_gather_ops;
 extern const hg_op_family hg_scatter_ops;
 extern const hg_op_family hg_generator_ops;
+extern const hg_op_family hg_control_ops;
 extern const hg_op_family hg_runtime_attention_ops;
 extern const hg_op_family hg_cast_ops;
 extern const hg_op_family hg_runtime_ops;
@@ -36,6 +37,7 @@ const hg_op_family *const hg_op_families[] = {
     &hg_gather_ops,
     &hg_scatter_ops,
     &hg_generator_ops,
+    &hg_control_ops,
     &hg_runtime_attention_ops,
     &hg_cast_ops,
     &hg_runtime_ops,

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "models/graph/bodies.h"
+#include "models/passes/branches.h"
 #include "models/passes/statics.h"
 
 /* Nodes that the passes add take the newest forms of their operators. */
@@ -181,7 +183,7 @@ hg_value_id hg_edit_add(hg_editor *editor, const hg_node *node) {
     if (editor->status != HG_OK) return HG_NO_VALUE;
     hg_node *added = &graph->nodes[graph->node_count];
     *added = *node;
-    added->is_static = !(node->op->flags & HG_OP_RANDOM);
+    added->is_static = !(node->op->flags & (HG_OP_RANDOM | HG_OP_CONTROL));
     for (size_t i = 0; i < node->input_count; i++)
         added->is_static &= node->inputs[i] == HG_NO_VALUE || hg_edit_is_static(editor, node->inputs[i]);
     for (size_t i = 0; i < node->output_count; i++)
@@ -234,6 +236,10 @@ hg_status hg_graph_tidy(hg_graph *graph, hg_error *err) {
             if (node->is_static != is_static || !is_needed(graph, node)) continue;
             for (size_t i = 0; i < node->output_count; i++)
                 if (hg_node_has_output(node, i)) graph->values[node->outputs[i]].producer = (int32_t)graph->node_count;
+            if (hg_node_ends_body(node)) {
+                const int32_t opener = graph->values[node->inputs[0]].producer;
+                graph->nodes[opener].jump = (int32_t)graph->node_count - opener;
+            }
             graph->nodes[graph->node_count++] = *node;
         }
     }
@@ -259,9 +265,12 @@ hg_status hg_edit_finish(hg_editor *editor) {
 
 hg_status hg_graph_rewrite(hg_graph *graph, hg_rule *rule, hg_error *err) {
     hg_editor editor;
+    hg_branch_sweep branches;
     hg_edit_begin(&editor, graph, err);
+    hg_branch_sweep_begin(&branches, &editor);
     for (; editor.old_index < editor.old_count && editor.status == HG_OK; editor.old_index++) {
         hg_node node = editor.old_nodes[editor.old_index];
+        if (hg_branch_sweep_takes(&branches, &editor, &node)) continue;
         if (!node.is_static) rule(&editor, &node);
         hg_edit_add(&editor, &node);
     }

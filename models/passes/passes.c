@@ -3,10 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "models/control/course.h"
 #include "models/passes/rules.h"
 
 static bool is_missing(const hg_graph *graph, const hg_node *node) {
-    return !node->op || (node->op->flags & HG_OP_INTERNAL && !graph->is_sequence_form);
+    if (!node->op) return true;
+    /* The reader has refused a file that names one of its own. */
+    return node->op->flags & HG_OP_INTERNAL && !(node->op->flags & HG_OP_CONTROL) && !graph->is_sequence_form;
 }
 
 /* Names the others that we lack too, so that nobody has to find them one at a time. */
@@ -30,6 +33,7 @@ static hg_status find_operators(hg_graph *graph, hg_error *err) {
     for (size_t n = 0; n < graph->node_count; n++) graph->nodes[n].op = hg_op_find(graph->nodes[n].operation);
     for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (is_missing(graph, node)) return refuse_missing(graph, node, err);
+        graph->has_control |= (node->op->flags & HG_OP_CONTROL) != 0;
         hg_status status = hg_op_check_node(node, err);
         if (status != HG_OK) return hg_context(err, status, "node %s (%s)", node->name, node->operation);
     }
@@ -79,21 +83,6 @@ static size_t number_layers(hg_graph *graph) {
     return (size_t)count;
 }
 
-static hg_status mark_shape_inputs(hg_graph *graph, const hg_node *node, hg_error *err) {
-    bool feeds_shapes = false;
-    for (size_t i = 0; i < node->output_count; i++)
-        feeds_shapes |= hg_node_has_output(node, i) && graph->values[node->outputs[i]].feeds_shapes;
-    if (feeds_shapes && node->is_packed)
-        return hg_fail(err, HG_UNSUPPORTED, "node %s (%s): a shape that depends on a layer's result is not supported",
-                       node->name, node->operation);
-    for (size_t i = 0; i < node->input_count; i++) {
-        if (!hg_op_reads_input(node, i) || !(feeds_shapes || hg_input_is_in(node->op->bind_inputs, i))) continue;
-        graph->values[node->inputs[i]].feeds_shapes = true;
-        if (graph->values[node->inputs[i]].is_static) HG_TRY(hg_graph_settle(graph, node->inputs[i], err));
-    }
-    return HG_OK;
-}
-
 hg_status hg_graph_prepare(hg_graph *graph, size_t *layer_count, hg_error *err) {
     /* The first sweep fuses nothing: it folds constants, so that the rules find scalars. */
     static hg_rule *const sweeps[] = {hg_expand_runtime_op, fuse_patterns, fuse_weights, arrange_weights};
@@ -102,7 +91,5 @@ hg_status hg_graph_prepare(hg_graph *graph, size_t *layer_count, hg_error *err) 
     HG_TRY(find_operators(graph, err));
     for (size_t i = 0; i < HG_COUNT(sweeps); i++) HG_TRY(hg_graph_rewrite(graph, sweeps[i], err));
     *layer_count = number_layers(graph);
-    for (size_t n = graph->node_count; n-- > 0 && !graph->nodes[n].is_static;)
-        HG_TRY(mark_shape_inputs(graph, &graph->nodes[n], err));
-    return HG_OK;
+    return hg_graph_find_course(graph, err);
 }

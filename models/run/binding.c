@@ -14,6 +14,7 @@ typedef struct {
 
 static void *address_of(const binder *b, const hg_site *site) {
     const hg_buffer *buffer = site->buffer;
+    if (site->kind == HG_SITE_RESIDENT && buffer->homes) return buffer->homes[site->device].data;
     if (site->kind == HG_SITE_RESIDENT)
         return buffer->role == HG_BUFFER_STATE ? buffer->data : b->engine->residents[buffer->source].data;
     const hg_block *blocks = site->kind == HG_SITE_CONSTANT ? b->binding->constants : b->workspace->memory;
@@ -242,6 +243,12 @@ hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_
     if (stage->is_upload) return ops->upload(queue, stage->device_data, stage->host_data, stage->bytes, err);
     HG_TRY(ops->download(queue, stage->host_data, stage->device_data, stage->bytes, err));
     return wait_for(workspace, stage->device, busy_ns, err);
+}
+
+hg_status hg_binding_start(const hg_binding *binding, hg_workspace *workspace, uint64_t *busy_ns, hg_error *err) {
+    for (size_t i = 0; i < binding->stage_count; i++)
+        HG_TRY(hg_stage_start(&binding->stages[i], workspace, busy_ns, err));
+    return HG_OK;
 }
 
 hg_status hg_workspace_finish(hg_workspace *workspace, hg_status started, uint64_t *busy_ns, hg_error *err) {

@@ -69,6 +69,9 @@ HG_MUST_CHECK hg_status hg_binding_upload(const hg_binding *binding, hg_workspac
  * device. */
 HG_MUST_CHECK hg_status hg_stage_start(const hg_stage *stage, hg_workspace *workspace, uint64_t *busy_ns,
                                        hg_error *err);
+/* All its stages. */
+HG_MUST_CHECK hg_status hg_binding_start(const hg_binding *binding, hg_workspace *workspace, uint64_t *busy_ns,
+                                         hg_error *err);
 /* Ends a run that was started with that status. It waits on every queue, after a failure too, so that nothing is still
  * being written. Gives the first failure, whose device is then `last_device`. */
 HG_MUST_CHECK hg_status hg_workspace_finish(hg_workspace *workspace, hg_status started, uint64_t *busy_ns,

@@ -75,21 +75,20 @@ static void drop_binding(hg_binding_cache *cache, size_t index) {
     clear_key(cache, &cache->binding_keys[index]);
 }
 
-static void release_memory(hg_binding_cache *cache, size_t index) {
+static void drop_bindings(hg_binding_cache *cache) {
     for (size_t i = 0; i < HG_CACHED_BINDINGS; i++) drop_binding(cache, i);
-    hg_block *block = &cache->workspace.memory[index];
-    hg_device *device = cache->workspace.devices->devices[index];
+}
+
+void hg_block_release(hg_block *block, hg_device *device) {
     if (block->data) device->ops->release(device, block->data, block->bytes);
     *block = (hg_block){0};
 }
 
 /* Moving the memory loses every binding, so it grows by half at least if there is room. */
-static hg_status grow_memory(hg_binding_cache *cache, size_t index, size_t bytes, hg_error *err) {
-    hg_block *block = &cache->workspace.memory[index];
-    if (bytes <= block->bytes) return HG_OK;
+hg_status hg_workspace_grow(hg_workspace *workspace, size_t index, hg_block *block, size_t bytes, hg_error *err) {
     size_t roomy = block->bytes + block->bytes / 2;
-    release_memory(cache, index);
-    hg_device *device = hg_workspace_use(&cache->workspace, index);
+    hg_device *device = hg_workspace_use(workspace, index);
+    hg_block_release(block, device);
     void *memory = NULL;
     if (roomy > bytes && device->ops->allocate(device, roomy, &memory, err) == HG_OK) {
         bytes = roomy;
@@ -101,10 +100,17 @@ static hg_status grow_memory(hg_binding_cache *cache, size_t index, size_t bytes
     return HG_OK;
 }
 
+static hg_status grow_memory(hg_binding_cache *cache, size_t index, size_t bytes, hg_error *err) {
+    if (bytes <= cache->workspace.memory[index].bytes) return HG_OK;
+    drop_bindings(cache);
+    return hg_workspace_grow(&cache->workspace, index, &cache->workspace.memory[index], bytes, err);
+}
+
 /* No wait would help, so this is the request's fault, and nothing is given up to make room for it. */
-static hg_status check_could_fit(const hg_engine *engine, size_t host_bytes, hg_error *err) {
-    const hg_memory_budget *budget = engine->arena.budget;
-    if (!budget || host_bytes + engine->resident_bytes[0] <= budget->limit_bytes) return HG_OK;
+hg_status hg_cache_check_could_fit(const hg_binding_cache *cache, const hg_schedule *schedule, hg_error *err) {
+    const hg_memory_budget *budget = cache->engine->arena.budget;
+    const size_t host_bytes = schedule->workspace_bytes[0];
+    if (!budget || host_bytes + cache->engine->resident_bytes[0] <= budget->limit_bytes) return HG_OK;
     const double mib = 1 << 20;
     return hg_fail(err, HG_INVALID, "its activations need %.1f MiB, which the %.0f MiB memory budget can never give",
                    host_bytes / mib, budget->limit_bytes / mib);
@@ -118,17 +124,21 @@ static hg_status bind_into(hg_binding_cache *cache, size_t index, hg_trace *trac
     hg_trace_fuse(trace);
     HG_TRY(hg_trace_place(trace, engine, err));
     HG_TRY(hg_trace_schedule(trace, engine, &schedule, err));
-    HG_TRY(check_could_fit(engine, schedule.workspace_bytes[0], err));
+    HG_TRY(hg_cache_check_could_fit(cache, &schedule, err));
     for (size_t i = 0; i < engine->devices.count; i++) HG_TRY(grow_memory(cache, i, schedule.workspace_bytes[i], err));
     HG_TRY(hg_binding_init(&cache->bindings[index], trace, &schedule, engine, &cache->workspace, err));
     cache->workspace.last_device = 0;
     return set_key(cache, &cache->binding_keys[index], inputs, err);
 }
 
-static hg_status bind_anew(hg_binding_cache *cache, size_t index, const hg_tensor *inputs, hg_error *err) {
-    hg_trace trace = {cache->graph, cache->packing, cache->engine->tied,
+hg_trace hg_cache_new_trace(const hg_binding_cache *cache) {
+    return (hg_trace){cache->graph, cache->packing, cache->engine->tied,
                       .layers = (const hg_packed *const *)cache->engine->packed,
                       .arena.budget = cache->engine->arena.budget};
+}
+
+static hg_status bind_anew(hg_binding_cache *cache, size_t index, const hg_tensor *inputs, hg_error *err) {
+    hg_trace trace = hg_cache_new_trace(cache);
     drop_binding(cache, index);
     cache->workspace.last_device = 0;
     hg_status status = bind_into(cache, index, &trace, inputs, err);
@@ -154,8 +164,7 @@ hg_status hg_cache_bind(hg_binding_cache *cache, const hg_tensor *inputs, const 
 
 bool hg_cache_keeps_rows_apart(hg_binding_cache *cache, const hg_tensor *inputs) {
     const hg_graph *graph = cache->graph;
-    for (size_t i = 0; i < graph->input_count; i++)
-        if (graph->values[graph->input_values[i]].feeds_shapes) return false;
+    if (graph->course) return false;
     size_t index;
     hg_error ignored;
     if (find_key(cache, cache->verdict_keys, HG_CACHED_VERDICTS, inputs, &index)) return cache->verdicts[index];
@@ -164,7 +173,9 @@ bool hg_cache_keeps_rows_apart(hg_binding_cache *cache, const hg_tensor *inputs)
 }
 
 void hg_cache_trim(hg_binding_cache *cache) {
-    for (size_t i = 0; i < cache->workspace.devices->count; i++) release_memory(cache, i);
+    drop_bindings(cache);
+    for (size_t i = 0; i < cache->workspace.devices->count; i++)
+        hg_block_release(&cache->workspace.memory[i], cache->workspace.devices->devices[i]);
     for (size_t i = 0; i < HG_CACHED_VERDICTS; i++) clear_key(cache, &cache->verdict_keys[i]);
 }
 

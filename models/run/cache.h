@@ -30,6 +30,16 @@ void hg_cache_init(hg_binding_cache *cache, const hg_engine *engine, const hg_gr
 /* The binding lasts until the next call. */
 HG_MUST_CHECK hg_status hg_cache_bind(hg_binding_cache *cache, const hg_tensor *inputs, const hg_binding **out,
                                       hg_error *err);
+/* An empty trace of its graph, under its engine. */
+hg_trace hg_cache_new_trace(const hg_binding_cache *cache);
+/* HG_INVALID if no wait would give the schedule its memory. */
+HG_MUST_CHECK hg_status hg_cache_check_could_fit(const hg_binding_cache *cache, const hg_schedule *schedule,
+                                                 hg_error *err);
+/* Replaces a block of the device by a larger one, which loses its contents and whatever is bound to it. */
+HG_MUST_CHECK hg_status hg_workspace_grow(hg_workspace *workspace, size_t device, hg_block *block, size_t bytes,
+                                          hg_error *err);
+void hg_block_release(hg_block *block, hg_device *device);
+
 /* hg_keeps_rows_apart, remembered. */
 bool hg_cache_keeps_rows_apart(hg_binding_cache *cache, const hg_tensor *inputs);
 

@@ -56,8 +56,8 @@ static hg_status transfer(scheduler *s, hg_buffer *buffer, size_t from, size_t t
 static hg_status bring(scheduler *s, hg_buffer *buffer, size_t device) {
     if (hg_site_find(buffer, device)) return HG_OK;
     if (buffer->role == HG_BUFFER_KNOWN || buffer->role == HG_BUFFER_INPUT) {
-        bool is_known = buffer->role == HG_BUFFER_KNOWN;
-        hg_site *site = add_site(s, is_known ? HG_SITE_CONSTANT : HG_SITE_WORKSPACE, buffer, device, 0);
+        const hg_site_kind of_input = buffer->homes ? HG_SITE_RESIDENT : HG_SITE_WORKSPACE;
+        hg_site *site = add_site(s, buffer->role == HG_BUFFER_KNOWN ? HG_SITE_CONSTANT : of_input, buffer, device, 0);
         if (site) site->first_use = 0;
         return site ? HG_OK : HG_NO_MEMORY;
     }

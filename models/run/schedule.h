@@ -9,7 +9,7 @@
 typedef enum {
     HG_SITE_WORKSPACE, /* in the runner's memory, which later sites reuse */
     HG_SITE_CONSTANT,  /* in the binding's own memory, filled once from the known buffer */
-    HG_SITE_RESIDENT,  /* the engine's, or a cache of keys and values */
+    HG_SITE_RESIDENT,  /* the engine's, a cache of keys and values, or an input's home */
 } hg_site_kind;
 
 typedef struct hg_site {

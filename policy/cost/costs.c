@@ -101,7 +101,8 @@ static void price_phase(hg_costs *costs, hg_phase phase, hg_placement placement)
     for (const hg_workload_step *step = run->steps; step < run->steps + run->step_count; step++) {
         const hg_work work = work_with_share(step, share);
         add_step(costs, &work, (hg_placement){placement.device, precision_of(workload, step, placement.precision)},
-                 run->runs, step->layer >= 0 ? layer_at(costs, phase, step->layer, placement) : &unled);
+                 run->runs * (double)(1 + step->more_runs),
+                 step->layer >= 0 ? layer_at(costs, phase, step->layer, placement) : &unled);
     }
     if (placement.device == CPU) costs->unled[phase] = unled.cost;
 }
@@ -244,8 +245,8 @@ void hg_costs_correct(hg_cost_table *host, const hg_workload *workload, hg_phase
         if (!is_layer(step)) continue;
         while (at < count && !reports[at].is_layer) at++;
         const hg_step_report *report = at < count ? &reports[at++] : NULL;
-        if (!report ||
-            (step->work.kind <= HG_WORK_PRODUCT && report->operations != step->work.amounts[HG_AMOUNT_OPERATIONS]))
+        if (!report || (step->work.kind <= HG_WORK_PRODUCT && report->operations / (double)(1 + report->more_runs) !=
+                                                                  step->work.amounts[HG_AMOUNT_OPERATIONS]))
             break;
         const hg_precision precision =
             precision_of(workload, step, placement_of(workload, plan, phase, step->layer).precision);
@@ -253,7 +254,7 @@ void hg_costs_correct(hg_cost_table *host, const hg_workload *workload, hg_phase
         while (i < seen_count && !is_like(&seen[i], step, precision)) i++;
         if (report->placement.device != CPU || report->predicted_ns || i == MOST_SHAPES_LEARNT) continue;
         if (i == seen_count) seen[seen_count++] = (likeness){step, .precision = precision};
-        seen[i].count++, seen[i].sum_ns += (double)report->time_ns;
+        seen[i].count++, seen[i].sum_ns += (double)report->time_ns / (double)(1 + report->more_runs);
     }
     for (const likeness *each = seen; each < seen + seen_count; each++) {
         const hg_work work = work_with_share(each->first, fetched_share(host, run, each->precision));

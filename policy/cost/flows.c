@@ -60,10 +60,12 @@ static hg_status describe(const lister *l, const hg_workload_phase *phase, const
                                         : (hg_flow_end){phase->steps[tensor->readers[0]].layer, ONLY_CPU};
     for (size_t i = 0; i < tensor->reader_count; i++) add_reader(flow, end_of(l, &phase->steps[tensor->readers[i]]));
     if (tensor->is_output) add_reader(flow, (hg_flow_end){flow->ends[0].layer, ONLY_CPU});
+    const hg_workload_step *step = &phase->steps[tensor->writer >= 0 ? tensor->writer : tensor->readers[0]];
+    const double runs = phase->runs * (double)(1 + step->more_runs);
     flow->downloads = flow->uploads + l->device_count;
     for (size_t i = 0; i < l->device_count; i++) {
-        flow->uploads[i] = transfer_cost(l, i, HG_WORK_UPLOAD, tensor->bytes, phase->runs);
-        flow->downloads[i] = transfer_cost(l, i, HG_WORK_DOWNLOAD, tensor->bytes, phase->runs);
+        flow->uploads[i] = transfer_cost(l, i, HG_WORK_UPLOAD, tensor->bytes, runs);
+        flow->downloads[i] = transfer_cost(l, i, HG_WORK_DOWNLOAD, tensor->bytes, runs);
     }
     return HG_OK;
 }

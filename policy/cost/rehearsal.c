@@ -151,8 +151,10 @@ static hg_status correct_phases(hg_rehearsal *rehearsal, hg_cost_table *host, co
 hg_status hg_rehearse_to_correct(hg_cost_table *host, hg_engine *engine, const hg_typical_request *request,
                                  hg_memory_budget *budget, hg_error *err) {
     hg_rehearsal *rehearsal;
+    hg_typical_request runnable = *request;
+    runnable.engine = engine;
     hg_status status = hg_rehearsal_create(engine, request, budget, &rehearsal, err);
-    if (status == HG_OK) status = correct_phases(rehearsal, host, engine, request, err);
+    if (status == HG_OK) status = correct_phases(rehearsal, host, engine, &runnable, err);
     hg_rehearsal_destroy(rehearsal);
     return status;
 }

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "models/bind/fuse_steps.h"
+#include "models/control/walk.h"
 #include "models/run/tied.h"
+#include "models/runner.h"
 #include "models/text/forward/packed.h"
 
 enum { MOST_TOKENS = 1 << 24 };
@@ -37,7 +39,7 @@ static void note_layer(const describer *d, const hg_traced *traced, int32_t laye
     }
 }
 
-/* A trace that is never scheduled has no use for a buffer's `device`, so here it counts the tensors, from 1. */
+/* A trace that is not yet placed has no use for a buffer's `device`, so here it counts the tensors, from 1. */
 static hg_workload_tensor *tensor_of(const describer *d, hg_workload_phase *phase, hg_buffer *buffer) {
     if (!buffer->device) {
         buffer->device = ++phase->tensor_count;
@@ -65,8 +67,8 @@ static hg_status add_tensors(const describer *d, hg_workload_phase *phase, const
     return HG_OK;
 }
 
-static hg_status list_steps(const describer *d, hg_trace *trace, size_t input_count, hg_run_size size) {
-    hg_workload_phase *phase = &d->workload->phases[d->phase];
+static hg_status list_steps(const describer *d, hg_trace *trace, size_t input_count, hg_run_size size,
+                            hg_workload_phase *phase) {
     size_t count = 0;
     for (const hg_traced *traced = trace->first; traced; traced = traced->next) count += !traced->is_dead;
     *phase =
@@ -82,8 +84,8 @@ static hg_status list_steps(const describer *d, hg_trace *trace, size_t input_co
         const hg_step step = hg_traced_resolve(traced, NULL);
         if (layer >= 0) note_layer(d, traced, layer);
         HG_TRY(add_tensors(d, phase, traced));
-        phase->steps[phase->step_count++] =
-            (hg_workload_step){hg_work_of_step(&step, (hg_step_setting){has_halves, size.rows, size.past}), layer};
+        phase->steps[phase->step_count++] = (hg_workload_step){
+            hg_work_of_step(&step, (hg_step_setting){has_halves, size.rows, size.past}), .layer = layer};
     }
     return HG_OK;
 }
@@ -93,9 +95,79 @@ static hg_status trace_run(const describer *d, const hg_graph *graph, const hg_p
     hg_trace trace = {graph, packing, .arena.budget = d->arena->budget};
     hg_status status = hg_trace_graph(&trace, inputs, d->err);
     if (status == HG_OK) hg_trace_fuse(&trace);
-    if (status == HG_OK) status = list_steps(d, &trace, hg_input_count(graph, packing), size);
+    if (status == HG_OK)
+        status = list_steps(d, &trace, hg_input_count(graph, packing), size, &d->workload->phases[d->phase]);
     hg_arena_fini(&trace.arena);
     return status;
+}
+
+/* The segments of a walk that differ only in their sizes are all taken to be like the first. */
+typedef struct leg {
+    uint64_t route;
+    hg_workload_phase steps;
+    struct leg *next;
+} leg;
+
+typedef struct {
+    const describer *describer;
+    leg *legs;
+} journey;
+
+static leg **find_leg(journey *j, uint64_t route) {
+    leg **link = &j->legs;
+    while (*link && (*link)->route != route) link = &(*link)->next;
+    return link;
+}
+
+static hg_status note_segment(void *context, const hg_segment *segment, hg_trace *trace, hg_error *err) {
+    journey *j = context;
+    leg **link = find_leg(j, segment->route);
+    if (*link) return HG_OK;
+    *link = hg_arena_array(j->describer->arena, 1, sizeof **link, err);
+    if (!*link) return HG_NO_MEMORY;
+    (*link)->route = segment->route;
+    return list_steps(j->describer, trace, segment->need_count, (hg_run_size){0}, &(*link)->steps);
+}
+
+static hg_status count_segment(void *context, const hg_segment *segment, hg_workspace *workspace, hg_error *err) {
+    (*find_leg(context, segment->route))->steps.runs++;
+    return hg_binding_start(&segment->binding, workspace, (uint64_t[HG_MAX_DEVICES]){0}, err);
+}
+
+/* A tensor between segments passes through the host, as a request's own do. */
+static void append_leg(hg_workload_phase *phase, const hg_workload_phase *part) {
+    const int32_t first = (int32_t)phase->step_count;
+    for (size_t i = 0; i < part->step_count; i++) {
+        phase->steps[phase->step_count] = part->steps[i];
+        phase->steps[phase->step_count++].more_runs = (int64_t)part->runs - 1;
+    }
+    for (size_t i = 0; i < part->tensor_count; i++) {
+        hg_workload_tensor *tensor = &phase->tensors[phase->tensor_count++];
+        *tensor = part->tensors[i];
+        if (tensor->writer >= 0) tensor->writer += first;
+        for (size_t r = 0; r < tensor->reader_count; r++) tensor->readers[r] += first;
+    }
+}
+
+static hg_status follow_walk(const describer *d, const hg_typical_request *request) {
+    journey j = {d, NULL};
+    hg_runner *runner;
+    HG_TRY(hg_runner_create(request->engine, &runner, d->err));
+    const hg_status status =
+        hg_runner_watch(runner, request->inputs, &(hg_walk_watcher){note_segment, count_segment, &j}, d->err);
+    hg_runner_destroy(runner);
+    HG_TRY(status);
+    size_t steps = 0, tensors = 0;
+    for (const leg *each = j.legs; each; each = each->next) {
+        steps += each->steps.step_count;
+        tensors += each->steps.tensor_count;
+    }
+    hg_workload_phase *phase = &d->workload->phases[HG_PHASE_PREFILL];
+    *phase = (hg_workload_phase){1, .steps = hg_arena_array(d->arena, steps, sizeof *phase->steps, d->err),
+                                 .tensors = hg_arena_array(d->arena, tensors, sizeof *phase->tensors, d->err)};
+    if (!phase->steps || !phase->tensors) return HG_NO_MEMORY;
+    for (const leg *each = j.legs; each; each = each->next) append_leg(phase, &each->steps);
+    return HG_OK;
 }
 
 static hg_status trace_packed(const describer *d, hg_run_size size) {
@@ -175,6 +247,7 @@ hg_status hg_workload_describe(const hg_model *model, const hg_typical_request *
         if (node->layer >= 0) out->layers[node->layer].stays_f32 = node->stays_f32;
     out->has_phases = hg_model_has_phases(model);
     describer d = {model, out, arena, HG_PHASE_PREFILL, err};
+    if (request->inputs && request->engine && model->graph.course) return follow_walk(&d, request);
     if (request->inputs) return trace_run(&d, &model->graph, NULL, request->inputs, (hg_run_size){.runs = 1});
     hg_run_size sizes[HG_PHASE_COUNT];
     HG_TRY(hg_typical_sizes(model, request, sizes, err));

@@ -1,8 +1,7 @@
 /* The steps that a model runs for a typical request, and the tensors that pass between them, under no plan. */
 #pragma once
 
-#include "models/model.h"
-#include "models/plan.h"
+#include "models/engine.h"
 #include "policy/cost/work.h"
 
 /* Either `inputs`, or the rest. */
@@ -11,6 +10,7 @@ typedef struct {
     int64_t prompt_tokens;    /* a decoder's or an encoder's; a Whisper has one window of audio too */
     int64_t generated_tokens; /* a decoder's or a Whisper's */
     int64_t streams;          /* requests that run together, all of which are counted; 0 for one */
+    hg_engine *engine;        /* with `inputs`, for a model whose steps depend on their elements: one to run them on */
 } hg_typical_request;
 
 /* A request's runs in one phase. In each, every stream has `rows` tokens, after `past` others. */
@@ -25,7 +25,8 @@ HG_MUST_CHECK hg_status hg_typical_sizes(const hg_model *model, const hg_typical
 
 typedef struct {
     hg_work work;
-    int32_t layer; /* the one that it is or follows; -1 if the model has none */
+    int32_t layer;     /* the one that it is or follows; -1 if the model has none */
+    int64_t more_runs; /* after the first, of a step in a loop */
 } hg_workload_step;
 
 /* A tensor that steps compute or the request brings. */
@@ -58,7 +59,8 @@ typedef struct {
     bool has_phases; /* a plan may place them apart */
 } hg_workload;
 
-/* Traces the model, which reads no weights. The result lives in `arena`. */
+/* Traces the model, which reads no weights, or if its steps depend on what it computes, runs it. The result lives in
+ * `arena`. */
 HG_MUST_CHECK hg_status hg_workload_describe(const hg_model *model, const hg_typical_request *request, hg_arena *arena,
                                              hg_workload *out, hg_error *err);
 

@@ -55,6 +55,7 @@ static hg_status predict_costs(hg_searcher *self) {
     const hg_device_list *devices = request->devices;
     hg_typical_request typical = typical_request(self);
     typical.streams = (int64_t)self->book->key.batch;
+    typical.engine = request->exact;
     HG_TRY(join_inputs(self, &typical));
     hg_workload *workload = hg_arena_array(&self->arena, 1, sizeof *workload, self->err);
     if (!workload) return HG_NO_MEMORY;

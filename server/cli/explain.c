@@ -57,7 +57,7 @@ static hg_status make_request(hg_explanation *self, hg_error *err) {
     const int64_t length = options->tokens ? options->tokens : hg_max(hg_min(DEFAULT_TOKENS, context - 1), 1);
     if (length >= context)
         return hg_fail(err, HG_INVALID, "--tokens must be less than the model's context of %" PRId64, context);
-    self->request = (hg_typical_request){NULL, length, whisper ? 1 : 2, options->streams};
+    self->request = (hg_typical_request){NULL, length, whisper ? 1 : 2, .streams = options->streams};
     return HG_OK;
 }
 
@@ -95,6 +95,7 @@ static hg_status explain_phase(hg_explanation *self, hg_rehearsal *rehearsal, hg
 static hg_status explain_engine(hg_explanation *self, hg_engine *engine, hg_error *err) {
     self->plan = hg_engine_plan(engine);
     HG_TRY(make_request(self, err));
+    self->request.engine = engine;
     hg_rehearsal *rehearsal;
     hg_status status = hg_rehearsal_create(engine, &self->request, self->arena.budget, &rehearsal, err);
     for (; self->phase < (self->request.inputs ? 1 : HG_PHASE_COUNT) && status == HG_OK; self->phase++)

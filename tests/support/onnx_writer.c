@@ -137,6 +137,17 @@ static void set_numbers(Onnx__AttributeProto *attribute, const hg_tensor *number
     }
 }
 
+static void scan_statements(test_onnx *model, char end);
+
+static Onnx__GraphProto *scan_graph(test_onnx *model) {
+    Onnx__GraphProto *outer = model->graph, *graph = new_message(model, &onnx__graph_proto__descriptor);
+    model->graph = graph;
+    scan_statements(model, '}');
+    test_scan_expect(&model->scan, '}');
+    model->graph = outer;
+    return graph;
+}
+
 static void scan_attribute(test_onnx *model, Onnx__NodeProto *node) {
     test_scanner *scan = &model->scan;
     Onnx__AttributeProto *attribute =
@@ -144,6 +155,15 @@ static void scan_attribute(test_onnx *model, Onnx__NodeProto *node) {
     attribute->name = test_scan_name(scan);
     attribute->has_type = true;
     test_scan_expect(scan, '=');
+    if (test_scan_accept(scan, '@')) {
+        attribute->ref_attr_name = test_scan_name(scan);
+        return;
+    }
+    if (test_scan_accept(scan, '{')) {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH;
+        attribute->g = scan_graph(model);
+        return;
+    }
     if (test_scan_accept(scan, '\'')) {
         size_t length = strcspn(scan->at, "'");
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING;
@@ -218,6 +238,28 @@ static void scan_assignment(test_onnx *model, char *name) {
     }
 }
 
+/* Its head reads like a call, whose attributes are the defaults. */
+static void scan_function(test_onnx *model) {
+    Onnx__ModelProto *proto = model->proto;
+    Onnx__FunctionProto *function =
+        append_new(model, &proto->functions, &proto->n_functions, &onnx__function_proto__descriptor);
+    Onnx__NodeProto *head = new_message(model, &onnx__node_proto__descriptor);
+    scan_call(model, head, test_scan_name(&model->scan));
+    model->graph->n_node--;
+    test_scan_expect(&model->scan, '{');
+    const Onnx__GraphProto *body = scan_graph(model);
+    function->name = head->op_type;
+    function->domain = head->domain;
+    function->input = head->input;
+    function->n_input = head->n_input;
+    function->attribute_proto = head->attribute;
+    function->n_attribute_proto = head->n_attribute;
+    function->node = body->node;
+    function->n_node = body->n_node;
+    for (size_t i = 0; i < body->n_output; i++)
+        append(model, &function->output, &function->n_output, body->output[i]->name);
+}
+
 static void scan_statement(test_onnx *model) {
     test_scanner *scan = &model->scan;
     char *word = test_scan_name(scan);
@@ -227,6 +269,8 @@ static void scan_statement(test_onnx *model) {
         scan_port(model, &model->graph->input, &model->graph->n_input);
     } else if (strcmp(word, "output") == 0) {
         scan_port(model, &model->graph->output, &model->graph->n_output);
+    } else if (strcmp(word, "function") == 0) {
+        scan_function(model);
     } else if (strcmp(word, "opset") == 0) {
         char *domain = test_scan_has_tensor(scan) ? "" : test_scan_name(scan);
         set_opset(model, domain, test_scan_integer(scan));
@@ -235,12 +279,17 @@ static void scan_statement(test_onnx *model) {
     }
 }
 
+static void scan_statements(test_onnx *model, char end) {
+    test_scanner *scan = &model->scan;
+    while (test_scan_peek(scan) != end)
+        if (!test_scan_accept(scan, ';') && !test_scan_accept(scan, '\n')) scan_statement(model);
+}
+
 static void add_text(test_onnx *model, const char *format, va_list arguments) {
     char *text = test_format(format, arguments);
     test_scanner *scan = &model->scan;
     scan->at = text;
-    while (test_scan_peek(scan))
-        if (!test_scan_accept(scan, ';') && !test_scan_accept(scan, '\n')) scan_statement(model);
+    scan_statements(model, '\0');
     scan->at = "";
     free(text);
 }

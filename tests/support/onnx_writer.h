@@ -6,6 +6,8 @@
  *     c = Conv<pads=[1,1,1,1], group=1>(x, w)     attributes: 1, 1.0, 'text', [1,2], [1.0,2.0], or FP32[1]{0}
  *     first: a, b = Split<axis=1>(c)              a node named `first`; `_` is an input or output left out
  *     y = Reshape(Mul(a, 0.5), [0,-1])            an input may be a tensor, or another node
+ *     z = Scan<body={input s; t = Neg(s); output t}, num_scan_inputs=1>(y)
+ *     function own.F<a=1.0>(p) { q = Elu<alpha=@a>(p); output q }          it can have no initializers
  *     output y FP32[N,128]
  *
  * Nothing is checked but the syntax, so a test can write a broken model. A mistake in the text aborts. */

@@ -131,6 +131,7 @@ static hg_status recognise(hg_model *model, hg_survey *survey, hg_error *err) {
 }
 
 hg_status hg_model_recognise(hg_model *model, hg_error *err) {
+    if (model->graph.has_control) return HG_OK;
     HG_TRY(hg_token_ports_find(&model->graph, &model->graph.arena, &model->token_ports, err));
     if (!model->token_ports.inputs) return HG_OK;
     hg_survey survey;

@@ -53,14 +53,14 @@ static uint8_t *wrap(uint8_t *start, const uint8_t *end, int field) {
     return start;
 }
 
-static void survives_deep_nesting(void **state) {
+static void refuses_deep_nesting(void **state) {
     enum { DEPTH = 100000, BYTES = 15 * DEPTH + 5, MODEL_GRAPH = 7, GRAPH_NODE = 1, NODE_ATTRIBUTE = 5, SUBGRAPH = 6 };
     uint8_t *buffer = test_malloc(BYTES), *end = buffer + BYTES, *start = end;
     for (int i = 0; i < DEPTH; i++)
         start = wrap(wrap(wrap(start, end, SUBGRAPH), end, NODE_ATTRIBUTE), end, GRAPH_NODE);
     test_file_write(model_path(state).text, wrap(start, end, MODEL_GRAPH), BYTES);
     test_free(buffer);
-    expect_refusal(state, HG_INVALID, "no opset_import");
+    expect_refusal(state, HG_UNSUPPORTED, "nested more than 32 deep");
 }
 
 static void skips_fields_from_later_versions(void **state) {
@@ -194,7 +194,7 @@ int main(void) {
         READER_TEST(refuses_every_truncation),
         READER_TEST(names_other_formats),
         READER_TEST(refuses_what_is_no_file),
-        READER_TEST(survives_deep_nesting),
+        READER_TEST(refuses_deep_nesting),
         READER_TEST(skips_fields_from_later_versions),
         READER_TEST(stays_within_any_budget),
         READER_TEST(notices_a_changed_file),

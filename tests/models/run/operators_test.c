@@ -101,8 +101,6 @@ static void what_we_lack_is_named(void **state) {
         {"FP32[1,1,2]~1", "a, i = MaxPool<kernel_shape=[1]>(x); y = Cast<to=1>(i)", "output 1 is not supported"},
         {"FP32[2]~1", "y = Cast<to=7>(x)", "declares output y as FP32 but computes INT64"},
         {"FP64[2]~1", "y = Cast<to=1>(MatMul(x, x))", "input 0 is FP64"},
-        {"FP32[2]~1", "fc: h = MatMul(x, FP32[2,1]~1); y = ConstantOfShape(Cast<to=7>(h))",
-         "node fc (MatMul): a shape"},
     };
     expect_refusals(*state, examples, HG_COUNT(examples), HG_UNSUPPORTED);
 }
