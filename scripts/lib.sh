@@ -64,6 +64,16 @@ configure() {
     cmake -S . -B "$1" -G Ninja "${@:2}"
 }
 
+# configure_arm FOLDER [CMAKE_OPTION...]: for aarch64, with its programs run by qemu. It has no modules.
+configure_arm() {
+    local sysroot
+    install_packages g++-aarch64-linux-gnu qemu-user
+    sysroot=$(unpack_sysroot arm64 libc6-dev libstdc++6 libcurl4-openssl-dev libevent-dev libjansson-dev \
+        libprotobuf-c-dev libsqlite3-dev libssl-dev libyajl-dev zlib1g-dev libpcre2-dev libutf8proc-dev libcmocka-dev \
+        libinih-dev libzstd-dev libxxhash-dev) || return
+    configure "$1" --toolchain cmake/aarch64.cmake -DCMAKE_SYSROOT="$sysroot" -DHELMGEMM_CUDA=OFF "${@:2}"
+}
+
 # build FOLDER [TARGET...]
 build() {
     cmake --build "$1" --parallel "$(nproc)" -- "${@:2}"

@@ -2,15 +2,16 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "gemm/device.h"
 
-enum { PAGE_BYTES = 4 << 10, HUGE_PAGE_BYTES = 2 << 20, SHELF_BYTES = 64 << 20, FEWEST_SHELVED_BYTES = 64 << 10 };
+enum { HUGE_PAGE_BYTES = 2 << 20, SHELF_BYTES = 64 << 20, FEWEST_SHELVED_BYTES = 64 << 10 };
 
 /* A mapping of its own starts on a huge page, and goes back to the system when it is released. */
 static void *map_aligned(size_t bytes) {
     if (bytes > INT64_MAX / 2) return NULL;
-    bytes = hg_round_up(bytes, PAGE_BYTES);
+    bytes = hg_round_up(bytes, getpagesize());
     char *mapped = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) return NULL;
     size_t lead = -(uintptr_t)mapped % HUGE_PAGE_BYTES;
@@ -28,7 +29,7 @@ void hg_cpu_shelf_fini(hg_cpu_shelf *shelf) {
 /* Each piece is whole pages, and so can be unmapped alone. */
 static void *cut_from(hg_cpu_shelf *shelf, size_t bytes) {
     if (!shelf || bytes > SHELF_BYTES / 2) return map_aligned(bytes);
-    bytes = hg_round_up(bytes, PAGE_BYTES);
+    bytes = hg_round_up(bytes, getpagesize());
     if (bytes > shelf->left_bytes) {
         hg_cpu_shelf_fini(shelf);
         shelf->next = map_aligned(SHELF_BYTES);

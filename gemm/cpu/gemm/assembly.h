@@ -53,9 +53,26 @@ static HG_INLINE vf multiply_add_words(vf a, vf b, vf sums) {
     return sums;
 }
 
-#elif defined __ARM_FEATURE_DOTPROD
+#else
 
-/* Adds to each lane the four products of its signed bytes with those of one lane of `words`. */
+/* Adds to each lane the two products of its 16-bit halves, each of which must fit 16 bits. */
+static HG_INLINE vf multiply_add_short_words(vf a, vf b, vf sums) {
+    vf products;
+    __asm__ volatile("mul %1.8h, %2.8h, %3.8h\n\tsadalp %0.4s, %1.8h" : "+w"(sums), "=&w"(products) : "w"(a), "w"(b));
+    return sums;
+}
+
+/* These two multiply half vectors of signed integers, and add each product to a lane of twice their width. */
+static HG_INLINE vf multiply_add_long_bytes(int8x8_t a, int8x8_t b, vf sums) {
+    __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+}
+static HG_INLINE vf multiply_add_long_words(int16x4_t a, int16x4_t b, vf sums) {
+    __asm__ volatile("smlal %0.4s, %1.4h, %2.4h" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+}
+
+/* Adds to each lane the four products of its signed bytes with those of one lane of `words`. Needs `sdot`. */
 static HG_INLINE vf multiply_add_lane_bytes(vf words, const int lane, vf bytes, vf sums) {
     switch (lane) {
     case 0: __asm__ volatile("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(bytes), "w"(words)); break;

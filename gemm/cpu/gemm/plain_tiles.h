@@ -8,15 +8,8 @@
 #include "gemm/cpu/gemm/check/expect.h"
 #include "gemm/cpu/gemm/tile.h"
 
-#ifdef VF_HAS_LANE_PRODUCTS
-#define FMA_BY_LANE vf_fma_lane
-#else
-#define FMA_BY_LANE NULL
-#endif
-
-#define F32_FORMAT ((tile_format){HG_PRECISION_F32, 1, 4, load_words, vf_fma, .multiply_add_lane = FMA_BY_LANE})
-#define BF16_FORMAT                                                                                                    \
-    ((tile_format){HG_PRECISION_BF16, 1, 2, load_widened_bf16, vf_fma, .multiply_add_lane = FMA_BY_LANE})
+#define F32_FORMAT ((tile_format){HG_PRECISION_F32, 1, 4, load_words, .multiply_add = vf_fma})
+#define BF16_FORMAT ((tile_format){HG_PRECISION_BF16, 1, 2, load_widened_bf16, .multiply_add = vf_fma})
 #define BYTES_FORMAT(precision) ((tile_format){precision, 2, 2, load_byte_pairs, .multiply_add = multiply_add_pairs})
 enum { BYTES_DEPTH = 2 };
 

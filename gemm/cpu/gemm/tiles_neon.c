@@ -1,10 +1,12 @@
 #include "gemm/cpu/vec/neon.h"
 
+#include "gemm/cpu/gemm/assembly.h"
+
 static HG_INLINE vf load_byte_pairs(const char *weights) { return (vf)vmovl_s8(vld1_s8((const int8_t *)weights)); }
 
 /* One product, at most 255 x 128, fits in 16 bits. */
 static HG_INLINE vf multiply_add_pairs(vf activation, vf weights, vf sums) {
-    return (vf)vpadalq_s16((int32x4_t)sums, vmulq_s16((int16x8_t)activation, (int16x8_t)weights));
+    return multiply_add_short_words(activation, weights, sums);
 }
 
 #define NEEDS HG_CPU_NEON

@@ -18,19 +18,25 @@ static HG_INLINE void vf_store(float *to, vf x) { vst1q_f32(to, x); }
 static HG_INLINE vmask vmask_first(int64_t count) {
     return vcltq_s32((int32x4_t){0, 1, 2, 3}, vdupq_n_s32((int)count));
 }
-static HG_INLINE vf vf_load_first(const float *from, int64_t count) {
-    if (count >= VF_LANES) return vf_load(from);
+
+/* NEON has no masks. Inlined into every tile, these branches would be most of its code. */
+static __attribute__((noinline, unused)) vf load_few(const float *from, int64_t count) {
     vf x = vf_splat(0);
     if (count > 0) x = vld1q_lane_f32(from, x, 0);
     if (count > 1) x = vld1q_lane_f32(from + 1, x, 1);
     if (count > 2) x = vld1q_lane_f32(from + 2, x, 2);
     return x;
 }
-static HG_INLINE void vf_store_first(float *to, vf x, int64_t count) {
+static __attribute__((noinline, unused)) void store_few(float *to, vf x, int64_t count) {
     if (count > 0) vst1q_lane_f32(to, x, 0);
     if (count > 1) vst1q_lane_f32(to + 1, x, 1);
     if (count > 2) vst1q_lane_f32(to + 2, x, 2);
-    if (count > 3) vst1q_lane_f32(to + 3, x, 3);
+}
+static HG_INLINE vf vf_load_first(const float *from, int64_t count) {
+    return __builtin_expect(count >= VF_LANES, 1) ? vf_load(from) : load_few(from, count);
+}
+static HG_INLINE void vf_store_first(float *to, vf x, int64_t count) {
+    __builtin_expect(count >= VF_LANES, 1) ? vf_store(to, x) : store_few(to, x, count);
 }
 
 static HG_INLINE vf vf_load_bf16(const uint16_t *from) { return (vf)vshll_n_u16(vld1_u16(from), 16); }
@@ -67,17 +73,6 @@ static HG_INLINE void vf_transpose(vf rows[VF_LANES]) {
     vf c = vzip1q_f32(rows[1], rows[3]), d = vzip2q_f32(rows[1], rows[3]);
     rows[0] = vzip1q_f32(a, c), rows[1] = vzip2q_f32(a, c);
     rows[2] = vzip1q_f32(b, d), rows[3] = vzip2q_f32(b, d);
-}
-
-/* a[lane] * b + c, with no instruction spent on spreading the lane. */
-#define VF_HAS_LANE_PRODUCTS
-static HG_INLINE vf vf_fma_lane(vf a, const int lane, vf b, vf c) {
-    switch (lane) {
-    case 0: return vfmaq_laneq_f32(c, b, a, 0);
-    case 1: return vfmaq_laneq_f32(c, b, a, 1);
-    case 2: return vfmaq_laneq_f32(c, b, a, 2);
-    default: return vfmaq_laneq_f32(c, b, a, 3);
-    }
 }
 
 #include "gemm/cpu/vec/common.h"

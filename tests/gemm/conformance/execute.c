@@ -2,10 +2,11 @@
  * and on a host against a page that faults. */
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/gemm/conformance/trial.h"
 
-enum { PAGE_BYTES = 4096, GUARD_BYTES = 256, SCRATCH = TRIAL_OPERANDS, BLOCKS };
+enum { GUARD_BYTES = 256, SCRATCH = TRIAL_OPERANDS, BLOCKS };
 
 /* Device memory: `before` guard bytes, the payload, and `after` more. `image` is the host's copy of all three. */
 typedef struct {
@@ -26,13 +27,14 @@ typedef struct {
 static size_t block_bytes(const block *b) { return b->before + b->payload + b->after; }
 
 static hg_status allocate_fenced(block *b, bool is_at_end, hg_error *err) {
-    size_t inside = hg_round_up((int64_t)block_bytes(b), PAGE_BYTES);
-    b->allocation_bytes = inside + 2 * PAGE_BYTES;
+    const int page_bytes = getpagesize();
+    size_t inside = hg_round_up((int64_t)block_bytes(b), page_bytes);
+    b->allocation_bytes = inside + 2 * page_bytes;
     char *pages = mmap(NULL, b->allocation_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) return hg_fail(err, HG_NO_MEMORY, "cannot map an operand");
     b->allocation = pages;
-    b->memory = pages + PAGE_BYTES + (is_at_end ? inside - block_bytes(b) : 0);
-    if (mprotect(pages + PAGE_BYTES, inside, PROT_READ | PROT_WRITE) == 0) return HG_OK;
+    b->memory = pages + page_bytes + (is_at_end ? inside - block_bytes(b) : 0);
+    if (mprotect(pages + page_bytes, inside, PROT_READ | PROT_WRITE) == 0) return HG_OK;
     return hg_fail(err, HG_NO_MEMORY, "cannot open an operand's pages");
 }
 

@@ -10,8 +10,8 @@ enum { SUMS_PAIRS = true, HAS_SIGNED_WEIGHTS = true, LOADED_WORDS = 1 };
 static HG_INLINE vf multiply_add(vf weights, vf activation, const int lane, vf sums) {
     (void)lane;
     const int16x8_t w = (int16x8_t)weights, a = (int16x8_t)activation;
-    const int16x8_t even = vmlal_s8((int16x8_t)sums, vmovn_s16(w), vmovn_s16(a));
-    return opaque((vf)vmlal_s8(even, vshrn_n_s16(w, 8), vshrn_n_s16(a, 8)));
+    sums = multiply_add_long_bytes(vmovn_s16(w), vmovn_s16(a), sums);
+    return multiply_add_long_bytes(vshrn_n_s16(w, 8), vshrn_n_s16(a, 8), sums);
 }
 
 static HG_INLINE vf look_up(sixteen_bytes table, vf nibbles) { return (vf)vqtbl1q_u8(table, (uint8x16_t)nibbles); }

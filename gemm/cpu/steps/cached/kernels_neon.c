@@ -1,9 +1,11 @@
 #include "gemm/cpu/vec/neon.h"
 
+#include "gemm/cpu/gemm/assembly.h"
+
 /* A tile splits each operand into halves only once. */
 static HG_INLINE vf add_pair_products(vf a, vf b, vf sums) {
-    const int32x4_t low = vmlal_s16((int32x4_t)sums, vmovn_s32((int32x4_t)a), vmovn_s32((int32x4_t)b));
-    return (vf)vmlal_s16(low, vshrn_n_s32((int32x4_t)a, 16), vshrn_n_s32((int32x4_t)b, 16));
+    sums = multiply_add_long_words(vmovn_s32((int32x4_t)a), vmovn_s32((int32x4_t)b), sums);
+    return multiply_add_long_words(vshrn_n_s32((int32x4_t)a, 16), vshrn_n_s32((int32x4_t)b, 16), sums);
 }
 
 #include "gemm/cpu/steps/cached/kernel.h"

@@ -2,28 +2,27 @@
 
 #include <math.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "gemm/device.h"
 #include "gemm/reference.h"
 #include "tests/check.h"
 
-enum { PAGE_BYTES = 4096 };
-
 static const float untouched = -12345;
 
-static int64_t usable_bytes(int64_t count) { return hg_round_up(count * (int64_t)sizeof(float), PAGE_BYTES); }
+static int64_t usable_bytes(int64_t count) { return hg_round_up(count * (int64_t)sizeof(float), getpagesize()); }
 
 floats floats_create(int64_t count) {
     int64_t bytes = usable_bytes(count);
-    char *mapped = mmap(NULL, bytes + 2 * PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *mapped = mmap(NULL, bytes + 2 * getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_true(mapped != MAP_FAILED);
-    assert_int_equal(mprotect(mapped + PAGE_BYTES, bytes, PROT_READ | PROT_WRITE), 0);
-    return (floats){(float *)(mapped + PAGE_BYTES + bytes) - count, count};
+    assert_int_equal(mprotect(mapped + getpagesize(), bytes, PROT_READ | PROT_WRITE), 0);
+    return (floats){(float *)(mapped + getpagesize() + bytes) - count, count};
 }
 
 void floats_destroy(floats buffer) {
     int64_t bytes = usable_bytes(buffer.count);
-    munmap((char *)(buffer.data + buffer.count) - bytes - PAGE_BYTES, bytes + 2 * PAGE_BYTES);
+    munmap((char *)(buffer.data + buffer.count) - bytes - getpagesize(), bytes + 2 * getpagesize());
 }
 
 void floats_fill(floats buffer, float low, float high, unsigned short seed[3]) {
