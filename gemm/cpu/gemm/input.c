@@ -14,6 +14,7 @@ typedef struct {
     char *scratch;
     int64_t pixels, item_pixels;
     int64_t source_pixel;  /* the one that `source` starts at */
+    int64_t scratch_pixel; /* likewise for the staged pixels */
     const float *upcoming; /* or NULL */
 } stage_job;
 
@@ -45,7 +46,21 @@ static void describe_in_place(hg_input *in) {
     in->image_bytes = w->input[0] * axis_bytes[0];
 }
 
-static void describe_staged(hg_input *in, int threads) {
+static void lay_out_scratch(hg_input *in, int64_t staged_bytes) {
+    const hg_packed_layer *layer = in->layer;
+    const int64_t pixels = staged_bytes / in->pixel_bytes,
+                  quanta = layer->base.precision == HG_PRECISION_INT8 ? pixels : 0;
+    in->quanta_offset = hg_round_up(staged_bytes, HG_LINE_BYTES);
+    in->ranges_offset = in->quanta_offset + quanta * sizeof(hg_quantum);
+    in->zeros_offset = in->ranges_offset + in->window.images * in->slices * sizeof(hg_range);
+    in->centred_offset = hg_round_up(in->zeros_offset + layer->channels * sizeof(float), HG_LINE_BYTES);
+    const int64_t centred_rows = layer->means ? in->threads * item_pixels(layer) : 0;
+    in->products_offset = in->centred_offset + centred_rows * layer->channels * sizeof(float);
+    in->held_offset = hg_round_up(in->products_offset + (layer->means ? pixels : 0) * sizeof(float), HG_LINE_BYTES);
+    in->scratch_bytes = in->held_offset + (in->thread_pixels ? in->threads : 0) * HG_LINE_BYTES;
+}
+
+static void describe_staged(hg_input *in) {
     const hg_window *w = &in->window;
     const hg_packed_layer *layer = in->layer;
     int64_t axis_bytes = in->pixel_bytes = layer->blocks * in->block_bytes;
@@ -58,21 +73,11 @@ static void describe_staged(hg_input *in, int threads) {
     }
     in->group_bytes = axis_bytes;
     in->image_bytes = capped_product(layer->groups, in->group_bytes);
-    int64_t staged_bytes = capped_product(w->images, in->image_bytes), quanta = 0;
-    if (layer->base.precision == HG_PRECISION_INT8) {
-        in->shares_quanta = layer->taps > 1;
-        quanta = staged_bytes / in->pixel_bytes;
-    }
+    in->shares_quanta = layer->base.precision == HG_PRECISION_INT8 && layer->taps > 1;
     if (in->shares_quanta)
-        in->slices = hg_min(hg_divide_up(threads, w->images),
+        in->slices = hg_min(hg_divide_up(in->threads, w->images),
                             hg_divide_up(w->input[0] * w->input[1] * in->pixel_stride, ITEM_VALUES));
-    in->quanta_offset = hg_round_up(staged_bytes, HG_LINE_BYTES);
-    in->ranges_offset = in->quanta_offset + quanta * sizeof(hg_quantum);
-    in->zeros_offset = in->ranges_offset + w->images * in->slices * sizeof(hg_range);
-    in->centred_offset = in->zeros_offset + layer->channels * sizeof(float);
-    const int64_t centred_rows = layer->means ? threads * item_pixels(layer) : 0;
-    in->products_offset = in->centred_offset + centred_rows * layer->channels * sizeof(float);
-    in->scratch_bytes = in->products_offset + (layer->means ? w->input[1] : 0) * sizeof(float);
+    lay_out_scratch(in, capped_product(w->images, in->image_bytes));
 }
 
 hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, int threads) {
@@ -85,6 +90,7 @@ hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, in
                                 .dilation = {1, 1}};
     hg_input in = {
         .layer = layer,
+        .threads = threads,
         .window = gemm->is_windowed ? gemm->window : one_line,
         .source_stride = gemm->is_windowed ? layer->groups * layer->channels : step->in[HG_GEMM_A].strides[2],
         .block_bytes = layer->block_words * HG_WORD_BYTES,
@@ -94,10 +100,19 @@ hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, in
     in.is_staged =
         layer->means || layer->kernel->depth > 1 || touches_padding(&in.window, 0) || touches_padding(&in.window, 1);
     if (in.is_staged)
-        describe_staged(&in, threads);
+        describe_staged(&in);
     else
         describe_in_place(&in);
     return in;
+}
+
+bool hg_input_can_stage_apart(const hg_input *input) {
+    return input->is_staged && input->layer->taps == 1 && input->layer->groups == 1;
+}
+
+void hg_input_stage_apart(hg_input *input, int64_t thread_pixels) {
+    input->thread_pixels = hg_round_up(thread_pixels, HG_LINE_BYTES / sizeof(hg_quantum));
+    lay_out_scratch(input, capped_product(input->threads * input->thread_pixels, input->pixel_bytes));
 }
 
 /* Makes the thread's own centred copy of these rows the job's source. */
@@ -107,7 +122,7 @@ static void centre_rows(stage_job *job, int64_t first, int64_t end, int thread) 
     float *rows = (float *)(job->scratch + in->centred_offset) + thread * job->item_pixels * layer->channels;
     float *products = (float *)(job->scratch + in->products_offset);
     for (int64_t row = first; row < end; row++)
-        products[row] =
+        products[row - job->scratch_pixel] =
             layer->kernel->routines->centre(job->source + row * in->source_stride, layer->means, layer->spreads,
                                             rows + (row - first) * layer->channels, layer->channels);
     job->upcoming = job->source + end * in->source_stride;
@@ -167,11 +182,11 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
         .from = (const float *)(job->scratch + in->zeros_offset),
         .count = x < 0 ? hg_min(count, hg_divide_up(-x, step)) : count,
         .channels = layer->channels,
-        .to = job->scratch + pixel * in->pixel_bytes,
+        .to = job->scratch + (pixel - job->scratch_pixel) * in->pixel_bytes,
         .depth = layer->kernel->depth,
         .blocks = layer->blocks,
         .block_words = layer->block_words,
-        .quanta = (hg_quantum *)(job->scratch + in->quanta_offset) + pixel,
+        .quanta = (hg_quantum *)(job->scratch + in->quanta_offset) + (pixel - job->scratch_pixel),
         .range = in->shares_quanta ? image_range(job, image) : NULL,
         .upcoming = job->upcoming,
     };
@@ -185,11 +200,36 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
     return run.count;
 }
 
-static void stage_item(void *context, int64_t item, int thread) {
-    stage_job job = *(const stage_job *)context;
-    int64_t pixel = item * job.item_pixels, end = hg_min(pixel + job.item_pixels, job.pixels);
+/* A centred layer's may be no more than an item's. */
+static void stage_pixels(stage_job job, int64_t pixel, int64_t end, int thread) {
     if (job.input->layer->means) centre_rows(&job, pixel, end, thread);
     while (pixel < end) pixel += stage_run(&job, pixel, end - pixel);
+}
+
+static void stage_item(void *context, int64_t item, int thread) {
+    const stage_job *job = context;
+    stage_pixels(*job, item * job->item_pixels, hg_min((item + 1) * job->item_pixels, job->pixels), thread);
+}
+
+/* The first of the pixels that a thread has staged. */
+static int64_t *held_pixel(const hg_input *in, char *scratch, int64_t thread) {
+    return (int64_t *)(scratch + in->held_offset + thread * HG_LINE_BYTES);
+}
+
+int64_t hg_input_take(const hg_input *input, const float *source, char *scratch, int thread, int64_t first,
+                      int64_t count, const char **starts, hg_quantum *quanta) {
+    const int64_t slot = thread * input->thread_pixels, end = first + count;
+    const stage_job job = {input, source, scratch, .item_pixels = item_pixels(input->layer),
+                           .scratch_pixel = first - slot};
+    const int64_t piece = input->layer->means ? job.item_pixels : count;
+    int64_t *held = held_pixel(input, scratch, thread);
+    for (int64_t pixel = first; *held != first && pixel < end; pixel += piece)
+        stage_pixels(job, pixel, hg_min(pixel + piece, end), thread);
+    *held = first;
+    for (int64_t i = 0; i < count; i++) starts[i] = scratch + (slot + i) * input->pixel_bytes;
+    if (input->layer->base.precision == HG_PRECISION_INT8)
+        memcpy(quanta, (const hg_quantum *)(scratch + input->quanta_offset) + slot, count * sizeof *quanta);
+    return slot;
 }
 
 void hg_input_stage(const hg_input *input, const float *source, char *scratch, hg_pool *pool) {
@@ -197,9 +237,11 @@ void hg_input_stage(const hg_input *input, const float *source, char *scratch, h
     stage_job job = {input, source, scratch, input->window.images * layer->groups * input->extent[0] * input->extent[1],
                      .item_pixels = item_pixels(layer)};
     memset(scratch + input->zeros_offset, 0, layer->channels * sizeof(float));
-    const int64_t items = hg_divide_up(job.pixels, job.item_pixels);
     if (input->shares_quanta) measure_images(&job, pool);
-    hg_pool_run(pool, items, stage_item, &job);
+    if (input->thread_pixels)
+        for (int64_t thread = 0; thread < input->threads; thread++) *held_pixel(input, scratch, thread) = -1;
+    else
+        hg_pool_run(pool, hg_divide_up(job.pixels, job.item_pixels), stage_item, &job);
 }
 
 void hg_input_locate(const hg_input *input, const char *data, int64_t group, int64_t first, int64_t count,

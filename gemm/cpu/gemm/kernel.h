@@ -30,6 +30,12 @@ typedef struct {
     int64_t offset_bytes, words;
 } hg_segment;
 
+/* Memory that a tile fetches into the cache on its way, a step for each word. */
+typedef struct {
+    const char *from;
+    int64_t step_bytes;
+} hg_stream;
+
 /* Up to HG_TILE_ROWS rows against one panel. */
 typedef struct {
     int rows, columns;
@@ -37,8 +43,9 @@ typedef struct {
     const hg_segment *segments;
     int64_t segment_count;
     const char *weights;
-    const char *upcoming; /* fetched into the cache on the way, moving on by `upcoming_step_bytes` for each word */
-    int64_t upcoming_step_bytes;
+    hg_stream upcoming[2]; /* a kernel that reads no more than a line of weights for a word has only the first */
+    const float *next_out, *next_residual; /* fetched too, with the strides below; either may be NULL */
+    int64_t words;                         /* of all the segments, if there is a `next_out` */
     float *out;
     int64_t out_stride;
     bool resumes, pauses; /* the raw sums come from `out`, or go to it */
@@ -202,9 +209,19 @@ static HG_INLINE void hg_fetch_stream(const char *at) {
     HG_UNROLL for (int i = 1; i <= 4; i++) __builtin_prefetch(at - in_page + in_page / 4 + i * (PAGE_BYTES / 4 * 3));
 }
 
-/* The `upcoming_step_bytes` with which `tiles` that share weights, `word_bytes` to a word, fetch as many again. A
+/* The step with which `tiles` that share weights, `word_bytes` to a word, fetch as many again. A
  * tile fetches up to two lines a word, and one on its own does best to leave a wider stream to the hardware. */
 static inline int64_t hg_fetch_step_bytes(int64_t word_bytes, int64_t tiles) {
     if (tiles == 1 && word_bytes > 2 * HG_LINE_BYTES) return 0;
     return hg_min(hg_divide_up(word_bytes, tiles), 2 * HG_LINE_BYTES);
+}
+
+/* Aims the first stream so, and the second too if one is not enough. */
+static inline void hg_streams_aim(hg_stream streams[2], const char *weights, int64_t word_bytes, int64_t tiles) {
+    streams[0] = (hg_stream){weights, hg_fetch_step_bytes(word_bytes, tiles)};
+    if (streams[0].step_bytes > HG_LINE_BYTES) streams[1] = (hg_stream){weights + HG_LINE_BYTES, streams[0].step_bytes};
+}
+
+static inline void hg_streams_advance(hg_stream streams[2], int64_t words) {
+    for (int i = 0; i < 2; i++) streams[i].from += words * streams[i].step_bytes;
 }

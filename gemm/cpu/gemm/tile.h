@@ -13,6 +13,8 @@ enum {
     /* w8 holds two sums for each output, a block's and the total. With all rows at once the totals would lie in memory,
      * which costs 5% of the peak on Zen 4. */
     W8_ROWS = HG_TILE_ROWS / 2,
+    /* A core that runs two threads is short of instructions before it is short of multipliers. */
+    BURST_WORDS = 4,
     LINE_FLOATS = HG_LINE_BYTES / sizeof(float)
 };
 
@@ -34,9 +36,12 @@ typedef struct {
 
 typedef vf tile_sums[HG_TILE_ROWS][TILE_VECTORS];
 
-/* Where a tile has got to in its weights. */
+/* Where a tile has got to in its weights, and in what it fetches. */
 typedef struct {
-    const char *weights, *upcoming;
+    const char *weights, *upcoming[2];
+    const float *next_out, *next_residual;
+    uintptr_t next_row_at; /* a row of those is due once the weights are here */
+    int64_t row_gap_bytes;
 } tile_cursor;
 
 static HG_INLINE vf load_widened_bf16(const char *weights) { return vf_load_bf16((const uint16_t *)weights); }
@@ -46,21 +51,33 @@ static HG_INLINE vf load_columns(const float *row, int columns, int v, const int
     return v < vectors - 1 ? vf_load(row + v * VF_LANES) : vf_load_first(row + v * VF_LANES, columns - v * VF_LANES);
 }
 
-static HG_INLINE void store_tile(const hg_tile *t, tile_sums sums, const tile_shape shape) {
-    const int last = shape.vectors - 1, left = t->columns - last * VF_LANES;
-    float *const out = t->out;
-    const int64_t stride = t->out_stride;
-    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-        HG_UNROLL for (int v = 0; v < last; v++) vf_store(out + r * stride + v * VF_LANES, sums[r][v]);
-        vf_store_upto(out + r * stride + last * VF_LANES, sums[r][last], left);
+static HG_INLINE void store_columns(float *row, vf x, int columns, int v, const int vectors) {
+    if (v < vectors - 1)
+        vf_store(row + v * VF_LANES, x);
+    else
+        vf_store_upto(row + v * VF_LANES, x, columns - v * VF_LANES);
+}
+
+/* The next tile's outputs and residuals, spread over this one's time. All at once, they would stall the loop. */
+static HG_INLINE void fetch_due_rows(const hg_tile *t, tile_cursor *at, const tile_shape shape) {
+    while (__builtin_expect((uintptr_t)at->weights >= at->next_row_at, 0)) {
+        HG_UNROLL for (int c = 0; c < shape.vectors * VF_LANES; c += LINE_FLOATS) {
+            __builtin_prefetch(at->next_out + c, 0, 2);
+        }
+        at->next_out += t->out_stride, at->next_row_at += at->row_gap_bytes;
+        if (!at->next_residual) continue;
+        HG_UNROLL for (int c = 0; c < shape.vectors * VF_LANES; c += LINE_FLOATS) {
+            __builtin_prefetch(at->next_residual + c, 0, 2);
+        }
+        at->next_residual += t->residual_stride;
     }
 }
 
-static HG_INLINE void fetch_tile(const float *data, int64_t stride, const tile_shape shape) {
-    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-        HG_UNROLL for (int c = 0; c < shape.vectors * VF_LANES; c += LINE_FLOATS)
-            __builtin_prefetch(data + r * stride + c);
-    }
+/* After a ReLU there is none. */
+static HG_INLINE bool has_zero_points(const hg_tile *t, const tile_shape shape) {
+    int32_t zeros = 0;
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) zeros |= t->row_quanta[r].zero;
+    return zeros != 0;
 }
 
 static HG_INLINE void begin_tile(const hg_tile *t, tile_sums sums, const tile_shape shape) {
@@ -70,14 +87,16 @@ static HG_INLINE void begin_tile(const hg_tile *t, tile_sums sums, const tile_sh
                 sums[r][v] = load_columns(t->out + r * t->out_stride, t->columns, v, shape.vectors);
             }
         }
-        return;
-    }
-    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
-            sums[r][v] = vf_zero();
-            if (shape.format.precision != HG_PRECISION_INT8) continue;
-            sums[r][v] = (vf)((vbits)load_words((const char *)(t->negated_sums + v * VF_LANES)) *
-                              (uint32_t)t->row_quanta[r].zero);
+    } else if (shape.format.precision == HG_PRECISION_INT8 && has_zero_points(t, shape)) {
+        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+            HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+                sums[r][v] = opaque((vf)((vbits)load_words((const char *)(t->negated_sums + v * VF_LANES)) *
+                                         (uint32_t)t->row_quanta[r].zero));
+            }
+        }
+    } else {
+        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+            HG_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] = vf_zero();
         }
     }
 }
@@ -89,30 +108,54 @@ static HG_INLINE void hold_sums(tile_sums sums, const tile_shape shape) {
     }
 }
 
-static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cursor *at, tile_sums sums,
-                                  const tile_shape shape) {
-    const int64_t vector_bytes = VF_LANES * shape.format.lane_bytes, step_bytes = t->upcoming_step_bytes;
-    const char *rows[HG_TILE_ROWS];
-    HG_UNROLL for (int r = 0; r < shape.rows; r++) rows[r] = t->row_starts[r];
-    int64_t k = segment.offset_bytes, end = k + segment.words * HG_WORD_BYTES;
-    hold_sums(sums, shape);
-    do {
+/* Left to itself, the compiler would advance a pointer for each row. */
+static HG_INLINE int64_t opaque_index(int64_t k) {
+    __asm__("" : "+r"(k));
+    return k;
+}
+
+static HG_INLINE void add_words_at(const hg_tile *t, const char *const rows[HG_TILE_ROWS], int64_t k, tile_cursor *at,
+                                   tile_sums sums, const tile_shape shape, const int words) {
+    const int64_t vector_bytes = VF_LANES * shape.format.lane_bytes;
+    const bool is_wide = shape.vectors * vector_bytes > HG_LINE_BYTES;
+    const int streams = is_wide ? 2 : 1;
+    HG_UNROLL for (int word = 0; word < words; word++) {
         vf weights[TILE_VECTORS];
         HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
-            weights[v] = opaque(shape.format.load(at->weights + v * vector_bytes));
+            weights[v] = opaque(shape.format.load(at->weights + (word * shape.vectors + v) * vector_bytes));
         }
-        __builtin_prefetch(at->upcoming, 0, 2);
-        if (shape.vectors * vector_bytes > HG_LINE_BYTES) __builtin_prefetch(at->upcoming + step_bytes / 2, 0, 2);
+        HG_UNROLL for (int i = 0; i < streams; i++) {
+            if (word % 2 == 0 && (is_wide || word == 0))
+                __builtin_prefetch(at->upcoming[i] + word / 2 * HG_LINE_BYTES, 0, 2);
+        }
         HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-            vf activation = spread_word(rows[r] + k);
+            vf activation = spread_word(rows[r] + k + word * HG_WORD_BYTES);
             HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
                 sums[r][v] = shape.format.multiply_add(activation, weights[v], sums[r][v]);
             }
         }
-        at->weights += shape.vectors * vector_bytes;
-        at->upcoming += step_bytes;
-        k += HG_WORD_BYTES;
-    } while (k != end);
+        if (words > 1) hold_sums(sums, shape);
+    }
+    at->weights += words * shape.vectors * vector_bytes;
+    HG_UNROLL for (int i = 0; i < streams; i++) at->upcoming[i] += words * t->upcoming[i].step_bytes;
+    fetch_due_rows(t, at, shape);
+}
+
+static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cursor *at, tile_sums sums,
+                                  const tile_shape shape) {
+    const char *rows[HG_TILE_ROWS];
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) rows[r] = t->row_starts[r];
+    int64_t k = segment.offset_bytes, end = k + segment.words * HG_WORD_BYTES;
+    const bool is_wide = shape.vectors * VF_LANES * shape.format.lane_bytes > HG_LINE_BYTES;
+    hold_sums(sums, shape);
+    if (shape.rows == HG_TILE_ROWS && shape.vectors > TILE_VECTORS / 2 &&
+        t->upcoming[0].step_bytes * BURST_WORDS <= (is_wide ? 2 : 1) * HG_LINE_BYTES) {
+        for (const int64_t last = end - BURST_WORDS * HG_WORD_BYTES; k <= last;
+             k = opaque_index(k + BURST_WORDS * HG_WORD_BYTES))
+            add_words_at(t, rows, k, at, sums, shape, BURST_WORDS);
+        hold_sums(sums, shape);
+    }
+    for (; k != end; k = opaque_index(k + HG_WORD_BYTES)) add_words_at(t, rows, k, at, sums, shape, 1);
     hold_sums(sums, shape);
 }
 
@@ -153,38 +196,52 @@ static HG_INLINE void add_to_row_lanes(float *lanes, tile_sums sums, const tile_
     }
 }
 
-static HG_INLINE void finish_tile(const hg_tile *t, tile_sums sums, const tile_shape shape) {
+static HG_INLINE void store_sums(const hg_tile *t, tile_sums sums, const tile_shape shape) {
+    float *out = t->out;
+    const int64_t stride = t->out_stride;
+    const int columns = t->columns;
+    HG_UNROLL for (int r = 0; r < shape.rows; r++, out += stride) {
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) store_columns(out, sums[r][v], columns, v, shape.vectors);
+    }
+}
+
+/* A row at a time, so that the registers hold nothing but sums and that row's work. */
+static HG_INLINE void finish_tile(const hg_tile *tile, tile_sums sums, const tile_shape shape) {
     const bool is_int8 = shape.format.precision == HG_PRECISION_INT8;
-    HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
-        vf bias = t->bias ? vf_load(t->bias + v * VF_LANES) : vf_zero();
-        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-            if (is_int8) sums[r][v] = vf_from_int((vint)sums[r][v]) * vf_load(t->column_scales + v * VF_LANES);
-            sums[r][v] = vf_fma(sums[r][v], vf_splat(is_int8 ? t->row_quanta[r].scale : t->alpha), bias);
+    const hg_tile t = *tile;
+    static const float no_bias[TILE_COLUMNS];
+    const float *bias = t.bias ? t.bias : no_bias;
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        const vf scale = vf_splat(is_int8 ? t.row_quanta[r].scale : t.alpha);
+        vf *row = sums[r];
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            if (is_int8) row[v] = vf_from_int((vint)row[v]) * vf_load(t.column_scales + v * VF_LANES);
+            row[v] = vf_fma(row[v], scale, vf_load(bias + v * VF_LANES));
         }
-    }
-    if (t->row_offsets) {
-        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-            HG_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] += t->row_offsets[r];
+        if (t.row_offsets) {
+            HG_UNROLL for (int v = 0; v < shape.vectors; v++) row[v] += t.row_offsets[r];
         }
-    }
-    if (t->residual) {
-        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        if (t.residual) {
             HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
-                sums[r][v] += load_columns(t->residual + r * t->residual_stride, t->columns, v, shape.vectors);
+                row[v] += load_columns(t.residual + r * t.residual_stride, t.columns, v, shape.vectors);
             }
         }
-    }
-    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-        HG_UNROLL for (int v = 0; v < shape.vectors; v++) sums[r][v] = vf_max(vf_splat(t->least), sums[r][v]);
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            store_columns(t.out + r * t.out_stride, vf_max(vf_splat(t.least), row[v]), t.columns, v, shape.vectors);
+        }
     }
 }
 
 static HG_INLINE void compute_tile(const hg_tile *t, const tile_shape shape) {
     tile_sums sums;
     begin_tile(t, sums, shape);
-    fetch_tile(t->out, t->out_stride, shape);
-    if (t->residual) fetch_tile(t->residual, t->residual_stride, shape);
-    tile_cursor at = {t->weights, t->upcoming};
+    tile_cursor at = {t->weights,
+                      {t->upcoming[0].from, t->upcoming[1].from},
+                      t->next_out,
+                      t->next_residual,
+                      .next_row_at = t->next_out ? (uintptr_t)t->weights : UINTPTR_MAX,
+                      .row_gap_bytes =
+                          t->words * (shape.vectors * VF_LANES * shape.format.lane_bytes / HG_TILE_ROWS + 1)};
     const hg_segment *segment = t->segments, *end = segment + t->segment_count;
     do {
         if (shape.format.precision == HG_PRECISION_W8)
@@ -192,9 +249,12 @@ static HG_INLINE void compute_tile(const hg_tile *t, const tile_shape shape) {
         else
             add_segment(t, *segment, &at, sums, shape);
     } while (++segment != end);
+    hold_sums(sums, shape);
     if (t->row_lanes) add_to_row_lanes(t->row_lanes, sums, shape);
-    if (!t->pauses) finish_tile(t, sums, shape);
-    store_tile(t, sums, shape);
+    if (t->pauses)
+        store_sums(t, sums, shape);
+    else
+        finish_tile(t, sums, shape);
 }
 
 static HG_INLINE void compute_tile_of_width(const hg_tile *t, const tile_format format, const int vectors) {
@@ -231,6 +291,7 @@ static HG_INLINE void run_w8_tile(const hg_tile *t, const tile_format format) {
         part.row_starts = t->row_starts + first;
         part.out = t->out + first * t->out_stride;
         if (t->residual) part.residual = t->residual + first * t->residual_stride;
+        if (first) part.next_out = NULL;
         if (t->row_offsets) part.row_offsets = t->row_offsets + first;
         if (t->row_lanes) part.row_lanes = t->row_lanes + first * VF_LANES;
         run_tile(&part, format);

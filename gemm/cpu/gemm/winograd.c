@@ -94,19 +94,20 @@ static void multiply_points(const winograd_plan *plan, const char *const *starts
         .segments = &segment,
         .segment_count = 1,
         .weights = layer->panels + column * layer->column_bytes,
-        .upcoming_step_bytes = hg_fetch_step_bytes(width * HG_WORD_BYTES, tiles),
+        .upcoming[1].from = layer->panels,
         .out_stride = HG_PATCH_POINTS * kernel->columns,
         .pauses = true,
     };
     for (int point = 0; point < HG_PATCH_POINTS; point++, t.weights += point_bytes) {
         segment.offset_bytes = point * plan->point_floats * HG_WORD_BYTES;
+        hg_streams_aim(t.upcoming, t.weights + point_bytes, width * HG_WORD_BYTES, tiles);
         for (int64_t tile = 0, row = 0; tile < tiles; tile++, row += t.rows) {
             t.rows = (int)hg_divide_up(patches - row, tiles - tile);
             t.row_starts = starts + row;
-            t.upcoming = t.weights + point_bytes + tile * segment.words * t.upcoming_step_bytes;
             t.out = sums + row * t.out_stride + point * kernel->columns;
             if (row_lanes) t.row_lanes = row_lanes + row * kernel->lanes;
             plan->is_spare ? hg_spare_tile(kernel, &t) : kernel->tile(&t);
+            hg_streams_advance(t.upcoming, segment.words);
         }
     }
 }
