@@ -22,7 +22,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 from errors import Tensors
 
-WIRE_TYPES = {"float32": "FP32", "int64": "INT64"}
+WIRE_TYPES = {"float32": "FP32", "float16": "FP16", "int64": "INT64", "int32": "INT32", "bool": "BOOL"}
 NUMPY_TYPES = {wire: name for name, wire in WIRE_TYPES.items()}
 JSON_LENGTH = "Inference-Header-Content-Length"
 PACKING_SECONDS = 120

@@ -68,7 +68,8 @@ def worst_relative_l2(expected: list[Tensors], actual: list[Tensors]) -> float:
             if got[name].shape != tensor.shape:
                 return float("inf")
             exact = tensor.astype(np.float64)
-            distances.append(np.linalg.norm(got[name].astype(np.float64) - exact) / np.linalg.norm(exact))
+            distance = np.linalg.norm(got[name].astype(np.float64) - exact)
+            distances.append(distance / np.linalg.norm(exact) if distance else 0)
     return float(np.max(distances))
 
 
