@@ -1,6 +1,8 @@
 /* A fused step takes the later step's place: buffers are written once, so the earlier one's inputs still hold. */
 #include "models/bind/fuse_steps.h"
 
+#include "models/bind/widen.h"
+
 static void count_readers(hg_trace *trace) {
     for (hg_traced *traced = trace->last; traced; traced = traced->previous) {
         const bool stores = hg_traced_state(traced) && traced->in[HG_SELF_K].buffer;
@@ -115,6 +117,7 @@ static bool fuse_either_way(hg_traced *map, bool (*fuse)(hg_traced *map)) {
 }
 
 void hg_trace_fuse(hg_trace *trace) {
+    hg_trace_widen(trace);
     count_readers(trace);
     for (hg_traced *traced = trace->first; traced; traced = traced->next)
         if (!traced->is_dead && traced->step.kind == HG_STEP_MAP && !fuse_either_way(traced, fuse_epilogue))

@@ -3,8 +3,8 @@
 
 #include "models/bind/trace.h"
 
-/* Marks as dead the steps that no output needs, moves residuals and activations into the GEMM before them, and joins
- * chains of maps. Leaves each buffer's `reader_count` right. */
+/* Widens 16-bit activations (models/bind/widen.h). Then marks as dead the steps that no output needs, moves residuals
+ * and activations into the GEMM before them, and joins chains of maps. Leaves each buffer's `reader_count` right. */
 void hg_trace_fuse(hg_trace *trace);
 
 /* Where a map gates one half of a layer's outputs by the other, makes the two one step, if `accepts` takes that step.

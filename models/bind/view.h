@@ -22,6 +22,7 @@ typedef struct {
     struct hg_traced *writer; /* the last one */
     int writer_count, reader_count;
     bool is_output;
+    uint8_t marks; /* hg_trace_widen's */
 
     /* The schedule's. */
     size_t device;

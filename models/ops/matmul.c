@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "models/bind/chain.h"
+#include "models/ops/late_attention.h"
 #include "models/ops/op.h"
 
 static bool has_dense_rows(const hg_view *x) {
@@ -85,6 +86,8 @@ hg_status hg_emit_matmul(hg_lowering *at, const hg_view *a, const hg_view *b, fl
 static hg_status lower_matmul(hg_lowering *at) {
     int a_rank = at->in[0].shape.rank, b_rank = at->in[1].shape.rank;
     at->kept_rows = (a_rank >= 2 && a_rank >= b_rank) | (b_rank > 2 && b_rank >= a_rank) << 1;
+    HG_TRY(hg_emit_late_attention(at));
+    if (at->out[0].buffer) return hg_emit_cast(at, &at->out[0], hg_view_type(&at->in[0]), &at->out[0]);
     return hg_emit_matmul(at, &at->in[0], &at->in[1], 1, &at->out[0]);
 }
 

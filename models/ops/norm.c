@@ -69,6 +69,7 @@ static hg_status lower_listed_axes(hg_lowering *at) {
     hg_int_list list;
     unsigned axes;
     HG_TRY(hg_read_ints(at, -1, "axes", &list));
+    if (!list.is_given) return lower_layer_norm(at);
     HG_TRY(hg_resolve_axes(at, &list, at->in[0].shape.rank, &axes));
     return normalize(at, &at->in[0], axes, &at->in[1], &at->out[0]);
 }
@@ -140,9 +141,9 @@ static const hg_op ops[] = {
      lower_batch_norm,
      "epsilon:f momentum:f spatial:i training_mode:i",
      .flags = HG_OP_REAL},
-    /* Over any axes, with optional scale and shift. */
-    {"Norm", {1, 3}, lower_listed_axes, "axes:I epsilon:f", false, .flags = HG_OP_REAL | HG_OP_INTERNAL},
-    {"RmsNorm", {1, 3}, lower_listed_axes, "axes:I epsilon:f", true, .flags = HG_OP_REAL | HG_OP_INTERNAL},
+    /* Over any axes, or those from `axis` on, with optional scale and shift. */
+    {"Norm", {1, 3}, lower_listed_axes, "axes:I axis:i epsilon:f", false, .flags = HG_OP_REAL | HG_OP_INTERNAL},
+    {"RmsNorm", {1, 3}, lower_listed_axes, "axes:I axis:i epsilon:f", true, .flags = HG_OP_REAL | HG_OP_INTERNAL},
 };
 
 const hg_op_family hg_norm_ops = {ops, HG_COUNT(ops), "normalisation"};

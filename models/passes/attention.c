@@ -1,6 +1,7 @@
 /* Finds MatMul, scale, mask, Softmax, MatMul; see models/ops/attention.h. */
 #include "models/ops/attention.h"
 
+#include "models/ops/runtime.h"
 #include "models/passes/rules.h"
 
 /* Where(IsNaN(p), 0, p), which exporters add so that a fully masked row gives zeros: gives p. */
@@ -21,6 +22,11 @@ static const hg_node *find_scores(const hg_editor *editor, hg_value_id id, doubl
     for (int i = 0; i < MOST_FACTORS; i++) {
         const hg_node *node = hg_edit_sole_producer(editor, id, NULL);
         if (!node || hg_node_is(node, "MatMul")) return node;
+        if (hg_node_is(node, HG_OP_SCALED)) {
+            *scale *= hg_node_float(node, "factor", 1);
+            id = node->inputs[0];
+            continue;
+        }
         bool is_product = hg_node_is(node, "Mul");
         if (!is_product && !hg_node_is(node, "Div")) return NULL;
         bool is_factor_first = is_product && hg_edit_is_static(editor, node->inputs[0]);

@@ -3,50 +3,79 @@
 
 #include "models/passes/rules.h"
 
+/* Listed, or with no list those from the third on. */
+typedef struct {
+    size_t count;
+    const int64_t *items;
+} axis_list;
+
+/* 1 / sqrt(variance + epsilon), perhaps times a static scale. */
+typedef struct {
+    hg_value_id variance, scale;
+    double epsilon;
+} factor;
+
 static bool equals(const hg_editor *editor, hg_value_id id, double wanted) {
     double scalar;
     return hg_edit_scalar(editor, id, &scalar) && scalar == wanted;
 }
 
 /* The value that a mean with fixed axes, which it keeps, is taken of. */
-static hg_value_id averaged(const hg_editor *editor, hg_value_id id, hg_attribute *axes) {
+static hg_value_id averaged(const hg_editor *editor, hg_value_id id, axis_list *axes) {
+    *axes = (axis_list){0};
+    const hg_node *pool = hg_edit_producer(editor, id, "GlobalAveragePool");
+    if (pool) return pool->inputs[0];
     const hg_node *mean = hg_edit_producer(editor, id, "ReduceMean");
     if (!mean || !hg_node_int(mean, "keepdims", 1)) return HG_NO_VALUE;
     hg_value_id listed = hg_node_input(mean, 1);
-    if (listed == HG_NO_VALUE && hg_node_attribute(mean, "axes")) *axes = *hg_node_attribute(mean, "axes");
+    const hg_attribute *own = listed == HG_NO_VALUE ? hg_node_attribute(mean, "axes") : NULL;
+    if (own) *axes = (axis_list){own->count, own->ints};
     const hg_value *value = hg_edit_is_static(editor, listed) ? hg_edit_value(editor, listed) : NULL;
     if (value && hg_static_is_known(value) && value->type == HG_I64)
-        *axes = (hg_attribute){.count = hg_shape_elements(&value->shape), .ints = value->constant->tensor.data};
+        *axes = (axis_list){hg_shape_elements(&value->shape), value->constant->tensor.data};
     return axes->count > 0 ? mean->inputs[0] : HG_NO_VALUE;
 }
 
-static bool is_square(const hg_editor *editor, hg_value_id id, hg_value_id root) {
+/* The same, if those are its axes. */
+static hg_value_id averaged_over(const hg_editor *editor, hg_value_id id, const axis_list *axes) {
+    axis_list own;
+    const hg_value_id x = averaged(editor, id, &own);
+    if (x == HG_NO_VALUE || own.count != axes->count) return HG_NO_VALUE;
+    return own.count == 0 || memcmp(own.items, axes->items, own.count * sizeof *own.items) == 0 ? x : HG_NO_VALUE;
+}
+
+static hg_value_id squared(const hg_editor *editor, hg_value_id id) {
     const hg_node *power = hg_edit_producer(editor, id, "Pow"), *product = hg_edit_producer(editor, id, "Mul");
-    if (power) return power->inputs[0] == root && equals(editor, power->inputs[1], 2);
-    return product && product->inputs[0] == root && product->inputs[1] == root;
+    if (power) return equals(editor, power->inputs[1], 2) ? power->inputs[0] : HG_NO_VALUE;
+    return product && product->inputs[0] == product->inputs[1] ? product->inputs[0] : HG_NO_VALUE;
 }
 
-static bool are_same_axes(const hg_attribute *a, const hg_attribute *b) {
-    return a->count == b->count && a->ints && b->ints && memcmp(a->ints, b->ints, a->count * sizeof *a->ints) == 0;
+/* x, if the value is x - mean(x). */
+static hg_value_id centred(const hg_editor *editor, hg_value_id id, const axis_list *axes) {
+    const hg_node *difference = hg_edit_producer(editor, id, "Sub");
+    const bool is_centred = difference && averaged_over(editor, difference->inputs[1], axes) == difference->inputs[0];
+    return is_centred ? difference->inputs[0] : HG_NO_VALUE;
 }
 
-static bool fuse_quotient(hg_editor *editor, hg_node *node, hg_value_id deviation, hg_value_id divisor) {
-    const hg_node *root = hg_edit_producer(editor, divisor, "Sqrt");
+/* x, if the value is its variance: the mean square of x - mean(x), or mean(x * x) - mean(x) ** 2. */
+static hg_value_id varying(const hg_editor *editor, hg_value_id id, axis_list *axes) {
+    const hg_node *floor = hg_edit_producer(editor, id, "Max");
+    if (floor && floor->input_count == 2 && equals(editor, floor->inputs[1], 0)) id = floor->inputs[0];
+    const hg_node *difference = hg_edit_producer(editor, id, "Sub");
+    const hg_value_id root = squared(editor, averaged(editor, difference ? difference->inputs[0] : id, axes));
+    const hg_value_id x = centred(editor, root, axes);
+    if (!difference) return x;
+    if (averaged_over(editor, squared(editor, difference->inputs[1]), axes) != root) return HG_NO_VALUE;
+    return x != HG_NO_VALUE ? x : root;
+}
+
+static bool read_divisor(const hg_editor *editor, hg_value_id id, factor *out) {
+    const hg_node *root = hg_edit_producer(editor, id, "Sqrt");
     const hg_node *sum = root ? hg_edit_producer(editor, root->inputs[0], "Add") : NULL;
     if (!sum) return false;
-    bool is_epsilon_first = hg_edit_is_static(editor, sum->inputs[0]);
-    double epsilon;
-    hg_attribute axes = {0}, centre_axes = {0};
-    if (!hg_edit_scalar(editor, sum->inputs[!is_epsilon_first], &epsilon) ||
-        !is_square(editor, averaged(editor, sum->inputs[is_epsilon_first], &axes), deviation))
-        return false;
-    const hg_node *difference = hg_edit_producer(editor, deviation, "Sub");
-    bool is_centred = difference && averaged(editor, difference->inputs[1], &centre_axes) == difference->inputs[0] &&
-                      are_same_axes(&centre_axes, &axes);
-    hg_edit_become(editor, node, is_centred ? "Norm" : "RmsNorm", is_centred ? difference->inputs : &deviation, 1);
-    hg_edit_set_ints(editor, node, "axes", axes.ints, axes.count);
-    hg_edit_set_float(editor, node, "epsilon", (float)epsilon);
-    return true;
+    const bool is_epsilon_first = hg_edit_is_static(editor, sum->inputs[0]);
+    *out = (factor){sum->inputs[is_epsilon_first], HG_NO_VALUE, 0};
+    return hg_edit_scalar(editor, sum->inputs[!is_epsilon_first], &out->epsilon);
 }
 
 static hg_value_id inverted(const hg_editor *editor, hg_value_id id) {
@@ -54,6 +83,60 @@ static hg_value_id inverted(const hg_editor *editor, hg_value_id id) {
                   *quotient = hg_edit_producer(editor, id, "Div");
     if (reciprocal) return reciprocal->inputs[0];
     return quotient && equals(editor, quotient->inputs[0], 1) ? quotient->inputs[1] : HG_NO_VALUE;
+}
+
+static bool read_factor(const hg_editor *editor, hg_value_id id, factor *out) {
+    const hg_node *product = hg_edit_producer(editor, id, "Mul");
+    if (!product) return read_divisor(editor, inverted(editor, id), out);
+    const bool is_scale_first = hg_edit_is_static(editor, product->inputs[0]);
+    if (!read_divisor(editor, inverted(editor, product->inputs[is_scale_first]), out)) return false;
+    out->scale = product->inputs[!is_scale_first];
+    return hg_edit_is_static(editor, out->scale);
+}
+
+static void become_norm(hg_editor *editor, hg_node *node, const char *op, hg_value_id x, const factor *f,
+                        const axis_list *axes) {
+    hg_edit_become(editor, node, op, (hg_value_id[]){x, f->scale}, f->scale == HG_NO_VALUE ? 1 : 2);
+    if (axes->count > 0)
+        hg_edit_set_ints(editor, node, "axes", axes->items, axes->count);
+    else
+        hg_edit_set_int(editor, node, "axis", 2);
+    hg_edit_set_float(editor, node, "epsilon", (float)f->epsilon);
+}
+
+static bool fuse_quotient(hg_editor *editor, hg_node *node, hg_value_id deviation, const factor *f) {
+    axis_list axes;
+    const hg_value_id x = varying(editor, f->variance, &axes);
+    if (x != HG_NO_VALUE && centred(editor, deviation, &axes) == x)
+        become_norm(editor, node, "Norm", x, f, &axes);
+    else if (squared(editor, averaged(editor, f->variance, &axes)) == deviation)
+        become_norm(editor, node, "RmsNorm", deviation, f, &axes);
+    else
+        return false;
+    return true;
+}
+
+/* The other input of a node that has `one`. */
+static hg_value_id beside(const hg_node *node, hg_value_id one) {
+    return node->inputs[0] == one ? node->inputs[1] : node->inputs[1] == one ? node->inputs[0] : HG_NO_VALUE;
+}
+
+/* TensorFlow's x * factor + (shift - mean(x) * factor). */
+static bool fuse_spread_out(hg_editor *editor, hg_node *node, hg_value_id scaled, hg_value_id rest) {
+    const hg_node *product = hg_edit_producer(editor, scaled, "Mul"), *offset = hg_edit_producer(editor, rest, "Sub");
+    const hg_node *centre = product && offset ? hg_edit_producer(editor, offset->inputs[1], "Mul") : NULL;
+    for (int i = 0; i < 2 && centre && hg_edit_is_static(editor, offset->inputs[0]); i++) {
+        const hg_value_id x = product->inputs[i], shared = product->inputs[!i], shift = offset->inputs[0];
+        factor f;
+        axis_list axes;
+        if (!read_factor(editor, shared, &f) || varying(editor, f.variance, &axes) != x ||
+            averaged_over(editor, beside(centre, shared), &axes) != x)
+            continue;
+        become_norm(editor, node, "Norm", x, &f, &axes);
+        hg_edit_become(editor, node, "Norm", (hg_value_id[]){x, f.scale, shift}, 3);
+        return true;
+    }
+    return false;
 }
 
 /* `slot` is 1 for the scale and 2 for the shift. */
@@ -71,11 +154,15 @@ static bool fuse_parameter(hg_editor *editor, hg_node *node, hg_value_id normed,
 }
 
 void hg_fuse_norm(hg_editor *editor, hg_node *node) {
-    if (hg_node_is(node, "Div")) fuse_quotient(editor, node, node->inputs[0], node->inputs[1]);
+    factor f;
+    if (hg_node_is(node, "Div") && read_divisor(editor, node->inputs[1], &f))
+        fuse_quotient(editor, node, node->inputs[0], &f);
     bool is_product = hg_node_is(node, "Mul");
     for (int i = 0; i < 2 && (is_product || hg_node_is(node, "Add")); i++) {
         hg_value_id one = node->inputs[i], other = node->inputs[!i];
-        if (is_product && fuse_quotient(editor, node, one, inverted(editor, other))) return;
+        if (is_product ? read_factor(editor, other, &f) && fuse_quotient(editor, node, one, &f)
+                       : fuse_spread_out(editor, node, one, other))
+            return;
         if (fuse_parameter(editor, node, one, other, is_product ? 1 : 2)) return;
     }
 }

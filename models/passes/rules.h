@@ -7,11 +7,18 @@
 /* Spells out an operator that has no `lower`. */
 hg_rule hg_expand_runtime_op;
 
-/* GELU and SiLU, however their arithmetic is spelt. */
+/* Drops identities, and casts that change nothing. */
+hg_rule hg_simplify;
+
+/* GELU, SiLU and hard swish, however their arithmetic is spelt. */
 hg_rule hg_fuse_activation;
 /* Layer and RMS normalisation, with their scale and shift. */
 hg_rule hg_fuse_norm;
 hg_rule hg_fuse_attention;
+/* Makes a Pad with zeros the padding of the Conv after it. */
+hg_rule hg_pad_in_conv;
+/* Moves a bias back to the product that was reshaped before it. */
+hg_rule hg_bias_before_reshape;
 
 /* Makes a Linear of a product with static weights. */
 hg_rule hg_find_linear;

@@ -143,8 +143,9 @@ void hg_arrange_depthwise(hg_editor *editor, hg_node *node) {
     if (shape.rank < 3 || shape.rank > 4 || node->op->can_pack(node, &shape)) return;
     int64_t order[HG_MAX_RANK];
     for (int i = 0; i < shape.rank; i++) order[i] = (i + 1) % shape.rank;
-    hg_node transpose = hg_edit_draft(editor, "Transpose", &node->inputs[1], 1);
+    hg_node transpose = hg_edit_draft(editor, "Transpose", (hg_value_id[]){as_f32(editor, node->inputs[1])}, 1);
     hg_edit_set_ints(editor, &transpose, "perm", order, shape.rank);
     hg_value_id inputs[] = {node->inputs[0], hg_edit_add(editor, &transpose), hg_node_input(node, 2)};
+    if (is_static_real(editor, inputs[2])) inputs[2] = as_f32(editor, inputs[2]);
     hg_edit_become(editor, node, "DepthwiseConv", inputs, 3);
 }

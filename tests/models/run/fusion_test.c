@@ -29,6 +29,10 @@ static void activations_end_the_gemm(void **state) {
          LINEAR "y = Mul(Mul(h, 0.5), Add(Tanh(Mul(Mul(h, 0.7978845), Add(1.0, Mul(Mul(h, 0.044715), h)))), 1.0))",
          "gemm"},
         {ROWS, LINEAR "y = Mul(Sigmoid(h), h)", "gemm"},
+        {ROWS, LINEAR "y = Mul(h, HardSigmoid<alpha=0.16666667>(h))", "gemm"},
+        {ROWS, LINEAR "y = Div(Mul(h, Clip(Add(h, 3.0), 0.0, 6.0)), 6.0)", "gemm"},
+        {ROWS, LINEAR "y = Mul(h, HardSigmoid(h))", "gemm map"},
+        {ROWS, LINEAR "y = Mul(Sigmoid(h), Clip(h, -1000.0, 1000.0))", "gemm map map"},
         {ROWS, LINEAR "y = Clip(h, 0.0, 6.0)", "gemm"},
         {ROWS, LINEAR "y = Clip(h, 0.0, 1.0)", "gemm map"},
         {ROWS, LINEAR "y = Mul(Mul(h, Add(Erf(Div(h, 1.415)), 1.0)), 0.5)", "gemm map"},
@@ -129,6 +133,85 @@ static void attention_is_one_step(void **state) {
     check_all(*state, examples, HG_COUNT(examples));
 }
 
+/* Dynamo without its optimiser, and the casts that TorchScript leaves. */
+static void idle_nodes_hide_nothing(void **state) {
+    static const example examples[] = {
+        {IMAGE, "y = Relu(Conv(x, FP32[16,8,3,3]~0.3, Expand(CastLike(0.5, x), [16])))", "copy conv copy"},
+        {ROWS, LINEAR "g = Dropout(Identity(h)); y = Mul(Mul(h, Add(Erf(Div(g, CastLike(1.41421356, g))), 1.0)), 0.5)",
+         "gemm"},
+        {ROWS,
+         CENTRED("[-1]") "y = Mul(Div(d, Sqrt(Add(ReduceMean<axes=[-1]>(Pow(Cast<to=1>(d), 2.0)), 0.1))), FP32[48]~1)",
+         "norm"},
+        {ROWS, "y = Neg(Cast<to=1>(Cast<to=10>(Abs(x))))", "map map"},
+        {"x INT64[7]~(0,300)", "y = Cast<to=1>(Add(x, CastLike(2.5, x)))", NULL},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+#define POOLED "m = GlobalAveragePool(x); d = Sub(x, m); "
+#define FACTOR "f = Mul(Reciprocal(Sqrt(Add(v, 0.001))), FP32[48]~1); "
+#define FLAT "h = MatMul(Reshape(x, [-1,48]), FP32[48,40]~0.3); "
+
+static void tensorflows_spellings_fuse(void **state) {
+    static const example examples[] = {
+        {ROWS, POOLED "v = GlobalAveragePool(Mul(d, d)); " FACTOR "y = Add(Mul(x, f), Sub(FP32[48]~1, Mul(m, f)))",
+         "norm"},
+        {ROWS,
+         POOLED "e = GlobalAveragePool(d); v = Max(Sub(GlobalAveragePool(Mul(d, d)), Mul(e, e)), 0.0); " FACTOR
+                "y = Add(Mul(d, f), FP32[48]~1)",
+         "norm"},
+        {ROWS, POOLED "v = Sub(GlobalAveragePool(Mul(x, x)), Mul(m, m)); " FACTOR "y = Mul(f, d)", "norm"},
+        {ROWS, POOLED "v = Sub(GlobalAveragePool(Mul(x, x)), Mul(m, m)); " FACTOR "y = Mul(f, x)", NULL},
+        {ROWS, POOLED "v = GlobalAveragePool(Mul(d, d)); " FACTOR "y = Add(Mul(x, f), Sub(FP32[48]~1, Mul(v, f)))",
+         NULL},
+        {ROWS,
+         FLAT
+         "y = Relu(Add(Reshape(h, Cast<to=7>(Concat<axis=0>(Cast<to=6>(Shape<end=2>(x)), INT32[1]{40}))), FP32[40]~1))",
+         "gemm"},
+        {ROWS, FLAT "y = Add(Reshape(h, [10,40,1]), FP32[40]~1)", "gemm map"},
+        {"x FP32[2,9,7,8]~2",
+         "p = Pad(Transpose<perm=[0,3,1,2]>(x), [0,0,0,2,0,0,1,1]); y = Transpose<perm=[0,2,3,1]>(Conv<strides=[2,2], "
+         "pads=[1,0,0,0]>(p, FP32[16,8,3,3]~0.3))",
+         "conv"},
+        {IMAGE, "y = Conv<group=8, auto_pad='VALID'>(Pad(x, [0,0,4,0,0,0,1,5], 0.0), FP32[8,1,3,3]~1)",
+         "copy depthwise copy"},
+        {IMAGE, "y = Conv(Pad(x, [0,0,1,1,0,0,1,1], 0.5), FP32[16,8,3,3]~0.3)", NULL},
+        {IMAGE, "y = Conv(Pad<mode='edge'>(x, [0,0,1,1,0,0,1,1]), FP32[16,8,3,3]~0.3)", NULL},
+        {IMAGE, "y = Conv(Pad(x, [0,1,1,1,0,0,1,-1]), FP32[16,9,3,3]~0.3)", NULL},
+        {IMAGE, "y = Conv<auto_pad='SAME_UPPER'>(Pad(x, [0,0,1,1,0,0,1,1]), FP32[16,8,3,3]~0.3)", NULL},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+#define STACKED "q FP32[6,5,8]~1; k FP32[6,7,8]~1; v FP32[6,7,4]~1; m FP32[2,1,1,7]~9"
+#define SCORES "s = Reshape(MatMul(q, Transpose<perm=[0,2,1]>(k)), [2,3,5,7]); "
+
+/* As in BART and DETR, and in tf2onnx's Einsum. */
+static void reshaped_scores_are_still_one_step(void **state) {
+    static const example examples[] = {
+        {STACKED, SCORES "y = MatMul(Softmax(Reshape(Add(Div(s, 3.0), m), [6,5,7])), v)", "attention"},
+        {STACKED, SCORES "p = Softmax(Mul(s, 0.3)); y = MatMul(Reshape(p, Concat<axis=0>([6], Shape<start=2>(p))), v)",
+         "attention"},
+        {STACKED, SCORES "y = MatMul(Softmax(Reshape(Mul(Add(s, m), 0.3), [6,5,7])), v)", "gemm map softmax gemm"},
+        {STACKED, SCORES "y = MatMul(Reshape(Mul(Softmax(s), 0.3), [6,5,7]), v)", "gemm softmax map gemm"},
+        {STACKED, SCORES "y = MatMul(Reshape(Softmax<axis=1>(s), [6,5,7]), v)", "gemm softmax gemm"},
+        {STACKED, SCORES "y = MatMul(Reshape(Softmax(Reshape(s, [6,7,5])), [6,5,7]), v)", "gemm softmax gemm"},
+        {STACKED, SCORES "p = Softmax(s); y = MatMul(Reshape(p, [6,5,7]), v); output y FP32; output p FP32",
+         "gemm softmax gemm"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+static void halves_are_rounded_only_at_the_ends(void **state) {
+    static const example examples[] = {
+        {"x FP16[2,5,48]~1",
+         "h = MatMul(x, FP16[48,48]~0.1); g = Mul(Mul(h, Add(Erf(Div(h, FP16[]{1.4142})), FP16[]{1})), FP16[]{0.5}); "
+         "y = LayerNormalization(Add(MatMul(g, FP16[48,48]~0.1), x), FP16[48]~1); output y FP16",
+         "copy gemm gemm map norm copy"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
 static void shapes_cost_no_steps(void **state) {
     static const example examples[] = {
         {ROWS, "s = Shape(Exp(x)); y = Relu(Reshape(x, Concat<axis=0>(Unsqueeze(Gather(s, 0), [0]), [-1])))", "map"},
@@ -141,10 +224,17 @@ static void shapes_cost_no_steps(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        scratch_test(activations_end_the_gemm),    scratch_test(residuals_end_the_gemm),
-        scratch_test(constants_fold_into_weights), scratch_test(siblings_share_a_gemm),
-        scratch_test(norms_are_one_step),          scratch_test(attention_is_one_step),
+        scratch_test(activations_end_the_gemm),
+        scratch_test(residuals_end_the_gemm),
+        scratch_test(constants_fold_into_weights),
+        scratch_test(siblings_share_a_gemm),
+        scratch_test(norms_are_one_step),
+        scratch_test(attention_is_one_step),
         scratch_test(shapes_cost_no_steps),
+        scratch_test(idle_nodes_hide_nothing),
+        scratch_test(tensorflows_spellings_fuse),
+        scratch_test(reshaped_scores_are_still_one_step),
+        scratch_test(halves_are_rounded_only_at_the_ends),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,8 @@
+/* A graph of 16-bit reals computes in f32 anyway, so rounding between its operators would only cost time. */
+#pragma once
+
+#include "models/bind/trace.h"
+
+/* Keeps in f32 what passes between steps, and leaves the copies that widened or narrowed it with no reader. Outputs,
+ * and what a Cast gives, are still rounded. */
+void hg_trace_widen(hg_trace *trace);
