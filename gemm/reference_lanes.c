@@ -52,11 +52,15 @@ void hg_reference_norm(const hg_step *step) {
 
 static void softmax_lane(const hg_step *step, lane l) {
     const hg_operand *x = &step->in[0];
-    double largest = fold_reals(x, l, HG_FN_MAX), sum = 0;
-    for (int64_t at = l.first; at < l.end; at += l.stride) sum += exp(hg_reference_real(x, at) - largest);
+    double largest = fold_reals(x, l, HG_FN_MAX), lesser = 0, ties = 0;
     for (int64_t at = l.first; at < l.end; at += l.stride) {
         double lowered = hg_reference_real(x, at) - largest;
-        hg_reference_set_real(&step->out, at, step->softmax.is_log ? lowered - log(sum) : exp(lowered) / sum);
+        *(lowered == 0 ? &ties : &lesser) += exp(lowered);
+    }
+    double sum = lesser + ties, log_sum = log1p(lesser + (ties - 1));
+    for (int64_t at = l.first; at < l.end; at += l.stride) {
+        double lowered = hg_reference_real(x, at) - largest;
+        hg_reference_set_real(&step->out, at, step->softmax.is_log ? lowered - log_sum : exp(lowered) / sum);
     }
 }
 

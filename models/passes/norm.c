@@ -3,12 +3,6 @@
 
 #include "models/passes/rules.h"
 
-/* Listed, or with no list those from the third on. */
-typedef struct {
-    size_t count;
-    const int64_t *items;
-} axis_list;
-
 /* 1 / sqrt(variance + epsilon), perhaps times a static scale. */
 typedef struct {
     hg_value_id variance, scale;
@@ -20,25 +14,29 @@ static bool equals(const hg_editor *editor, hg_value_id id, double wanted) {
     return hg_edit_scalar(editor, id, &scalar) && scalar == wanted;
 }
 
-/* The value that a mean with fixed axes, which it keeps, is taken of. */
-static hg_value_id averaged(const hg_editor *editor, hg_value_id id, axis_list *axes) {
-    *axes = (axis_list){0};
-    const hg_node *pool = hg_edit_producer(editor, id, "GlobalAveragePool");
-    if (pool) return pool->inputs[0];
-    const hg_node *mean = hg_edit_producer(editor, id, "ReduceMean");
-    if (!mean || !hg_node_int(mean, "keepdims", 1)) return HG_NO_VALUE;
-    hg_value_id listed = hg_node_input(mean, 1);
-    const hg_attribute *own = listed == HG_NO_VALUE ? hg_node_attribute(mean, "axes") : NULL;
-    if (own) *axes = (axis_list){own->count, own->ints};
+hg_value_id hg_find_reduced(const hg_editor *editor, hg_value_id id, const char *op, hg_axis_list *axes) {
+    *axes = (hg_axis_list){0};
+    const hg_node *reduce = hg_edit_producer(editor, id, op);
+    if (!reduce || !hg_node_int(reduce, "keepdims", 1)) return HG_NO_VALUE;
+    hg_value_id listed = hg_node_input(reduce, 1);
+    const hg_attribute *own = listed == HG_NO_VALUE ? hg_node_attribute(reduce, "axes") : NULL;
+    if (own) *axes = (hg_axis_list){own->count, own->ints};
     const hg_value *value = hg_edit_is_static(editor, listed) ? hg_edit_value(editor, listed) : NULL;
     if (value && hg_static_is_known(value) && value->type == HG_I64)
-        *axes = (axis_list){hg_shape_elements(&value->shape), value->constant->tensor.data};
-    return axes->count > 0 ? mean->inputs[0] : HG_NO_VALUE;
+        *axes = (hg_axis_list){hg_shape_elements(&value->shape), value->constant->tensor.data};
+    return axes->count > 0 ? reduce->inputs[0] : HG_NO_VALUE;
+}
+
+/* The value that a mean is taken of. A global pool lists no axes. */
+static hg_value_id averaged(const hg_editor *editor, hg_value_id id, hg_axis_list *axes) {
+    const hg_node *pool = hg_edit_producer(editor, id, "GlobalAveragePool");
+    const hg_value_id x = hg_find_reduced(editor, id, "ReduceMean", axes);
+    return pool ? pool->inputs[0] : x;
 }
 
 /* The same, if those are its axes. */
-static hg_value_id averaged_over(const hg_editor *editor, hg_value_id id, const axis_list *axes) {
-    axis_list own;
+static hg_value_id averaged_over(const hg_editor *editor, hg_value_id id, const hg_axis_list *axes) {
+    hg_axis_list own;
     const hg_value_id x = averaged(editor, id, &own);
     if (x == HG_NO_VALUE || own.count != axes->count) return HG_NO_VALUE;
     return own.count == 0 || memcmp(own.items, axes->items, own.count * sizeof *own.items) == 0 ? x : HG_NO_VALUE;
@@ -51,14 +49,14 @@ static hg_value_id squared(const hg_editor *editor, hg_value_id id) {
 }
 
 /* x, if the value is x - mean(x). */
-static hg_value_id centred(const hg_editor *editor, hg_value_id id, const axis_list *axes) {
+static hg_value_id centred(const hg_editor *editor, hg_value_id id, const hg_axis_list *axes) {
     const hg_node *difference = hg_edit_producer(editor, id, "Sub");
     const bool is_centred = difference && averaged_over(editor, difference->inputs[1], axes) == difference->inputs[0];
     return is_centred ? difference->inputs[0] : HG_NO_VALUE;
 }
 
 /* x, if the value is its variance: the mean square of x - mean(x), or mean(x * x) - mean(x) ** 2. */
-static hg_value_id varying(const hg_editor *editor, hg_value_id id, axis_list *axes) {
+static hg_value_id varying(const hg_editor *editor, hg_value_id id, hg_axis_list *axes) {
     const hg_node *floor = hg_edit_producer(editor, id, "Max");
     if (floor && floor->input_count == 2 && equals(editor, floor->inputs[1], 0)) id = floor->inputs[0];
     const hg_node *difference = hg_edit_producer(editor, id, "Sub");
@@ -95,7 +93,7 @@ static bool read_factor(const hg_editor *editor, hg_value_id id, factor *out) {
 }
 
 static void become_norm(hg_editor *editor, hg_node *node, const char *op, hg_value_id x, const factor *f,
-                        const axis_list *axes) {
+                        const hg_axis_list *axes) {
     hg_edit_become(editor, node, op, (hg_value_id[]){x, f->scale}, f->scale == HG_NO_VALUE ? 1 : 2);
     if (axes->count > 0)
         hg_edit_set_ints(editor, node, "axes", axes->items, axes->count);
@@ -105,7 +103,7 @@ static void become_norm(hg_editor *editor, hg_node *node, const char *op, hg_val
 }
 
 static bool fuse_quotient(hg_editor *editor, hg_node *node, hg_value_id deviation, const factor *f) {
-    axis_list axes;
+    hg_axis_list axes;
     const hg_value_id x = varying(editor, f->variance, &axes);
     if (x != HG_NO_VALUE && centred(editor, deviation, &axes) == x)
         become_norm(editor, node, "Norm", x, f, &axes);
@@ -128,7 +126,7 @@ static bool fuse_spread_out(hg_editor *editor, hg_node *node, hg_value_id scaled
     for (int i = 0; i < 2 && centre && hg_edit_is_static(editor, offset->inputs[0]); i++) {
         const hg_value_id x = product->inputs[i], shared = product->inputs[!i], shift = offset->inputs[0];
         factor f;
-        axis_list axes;
+        hg_axis_list axes;
         if (!read_factor(editor, shared, &f) || varying(editor, f.variance, &axes) != x ||
             averaged_over(editor, beside(centre, shared), &axes) != x)
             continue;

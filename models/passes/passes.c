@@ -52,6 +52,7 @@ static void mark_constants(hg_graph *graph) {
 static void fuse_patterns(hg_editor *editor, hg_node *node) {
     hg_fuse_activation(editor, node);
     hg_fuse_norm(editor, node);
+    hg_fuse_softmax(editor, node);
     hg_fuse_attention(editor, node);
     hg_pad_in_conv(editor, node);
     hg_bias_before_reshape(editor, node);

@@ -4,6 +4,14 @@
 
 #include "models/passes/editor.h"
 
+typedef struct {
+    size_t count;
+    const int64_t *items;
+} hg_axis_list;
+
+/* The input of the reduction `op` that gives the value, if its axes are fixed and it keeps them. */
+hg_value_id hg_find_reduced(const hg_editor *editor, hg_value_id id, const char *op, hg_axis_list *axes);
+
 /* Spells out an operator that has no `lower`. */
 hg_rule hg_expand_runtime_op;
 
@@ -14,6 +22,7 @@ hg_rule hg_simplify;
 hg_rule hg_fuse_activation;
 /* Layer and RMS normalisation, with their scale and shift. */
 hg_rule hg_fuse_norm;
+hg_rule hg_fuse_softmax;
 hg_rule hg_fuse_attention;
 /* Makes a Pad with zeros the padding of the Conv after it. */
 hg_rule hg_pad_in_conv;

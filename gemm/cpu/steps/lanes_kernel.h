@@ -9,7 +9,7 @@
 /* Sums of floats are kept short: rows are cut into spans that are added in double, and columns into bands. */
 enum { ROW_SPAN = 64 * 4 * VF_LANES, COLUMN_BAND = 32 };
 
-typedef enum { TERM_PLAIN, TERM_SQUARE, TERM_EXP, TERM_STORED_EXP, TERM_MAX, TERM_MIN } row_term;
+typedef enum { TERM_PLAIN, TERM_SQUARE, TERM_EXP, TERM_LESSER_EXP, TERM_STORED_EXP, TERM_MAX, TERM_MIN } row_term;
 
 static HG_INLINE float empty_fold(const row_term term) {
     return term == TERM_MAX ? -INFINITY : term == TERM_MIN ? INFINITY : 0;
@@ -19,10 +19,16 @@ static HG_INLINE vf combine(const row_term term, vf total, vf x) {
     return term == TERM_MAX ? vf_max_or_nan(total, x) : term == TERM_MIN ? vf_min_or_nan(total, x) : total + x;
 }
 
+/* The terms of a softmax but for the largest, whose 1 would round the others away from a logarithm of their sum. */
+static HG_INLINE vf lesser_exp(vf lowered) {
+    return vf_select(vf_equal(lowered, vf_zero()), vf_zero(), vf_exp_negative(lowered));
+}
+
 static HG_INLINE vf term_at(const row_term term, const float *x, float centre, float *out, int64_t at, int64_t left) {
     vf value = vf_load_upto(x + at, left);
     if (term == TERM_SQUARE) value = (value - centre) * (value - centre);
     if (term == TERM_EXP || term == TERM_STORED_EXP) value = vf_exp_negative(value - centre);
+    if (term == TERM_LESSER_EXP) value = lesser_exp(value - centre);
     if (term == TERM_STORED_EXP) vf_store_upto(out + at, value, left);
     return left >= VF_LANES ? value : vf_select(vmask_first(left), value, vf_splat(empty_fold(term)));
 }
@@ -150,7 +156,9 @@ static void softmax_rows(const hg_step *step, int64_t first, int64_t end) {
         float *out = (float *)step->out.data + row * length;
         float largest = vf_largest(fold_span(TERM_MAX, x, 0, NULL, 0, length));
         if (step->softmax.is_log) {
-            float log_total = (float)log(sum_row(TERM_EXP, x, largest, NULL, length));
+            double total = sum_row(TERM_EXP, x, largest, NULL, length);
+            float log_total =
+                (float)(total < 1.01 ? log1p(sum_row(TERM_LESSER_EXP, x, largest, NULL, length)) : log(total));
             for (int64_t i = 0; i < length; i += VF_LANES)
                 vf_store_upto(out + i, (vf_load_upto(x + i, length - i) - largest) - log_total, length - i);
         } else {
@@ -165,17 +173,20 @@ static void softmax_columns(const hg_strip *strip, bool is_log) {
     const hg_strip s = *strip;
     int64_t end = s.rows * s.stride;
     for (int64_t i = 0, left = s.columns; left > 0; i += VF_LANES, left -= VF_LANES) {
-        vf largest = vf_splat(-INFINITY), total = vf_zero(), excess = vf_zero();
+        vf largest = vf_splat(-INFINITY), total = vf_zero(), excess = vf_zero(), lesser = vf_zero();
         for (int64_t at = i; at < end; at += s.stride) largest = vf_max(largest, vf_load_upto(s.x + at, left));
         for (int64_t at = i; at < end; at += s.stride) {
             vf lowered = vf_load_upto(s.x + at, left) - largest, weight = vf_exp_negative(lowered);
             vf_store_upto(s.out + at, is_log ? lowered : weight, left);
+            lesser += vf_select(vf_equal(lowered, vf_zero()), vf_zero(), weight);
             /* Kahan's sum. */
             vf term = weight - excess, next = total + term;
             excess = (next - total) - term;
             total = next;
         }
         vf share = is_log ? vf_splat(1) : 1.0f / total, offset = is_log ? vf_log(total) : vf_zero();
+        /* The start of the series of log(1 + x). */
+        if (is_log) offset = vf_select(vf_less(total, vf_splat(1.001f)), lesser - 0.5f * lesser * lesser, offset);
         for (int64_t at = i; at < end; at += s.stride)
             vf_store_upto(s.out + at, vf_load_upto(s.out + at, left) * share - offset, left);
     }
