@@ -81,7 +81,7 @@ static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
 static double real_modulo(double x, double y) {
     double rest = fmod(x, y);
-    return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+    return rest == 0 ? copysign(0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
 }
 
 double hg_reference_real_function(hg_function function, double x, double y) {

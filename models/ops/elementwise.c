@@ -3,18 +3,23 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/bind/chain.h"
+#include "models/ops/compose.h"
+#include "models/ops/functions.h"
 #include "models/ops/op.h"
 
 enum { SWAPPED = 1 << 8 };
 
 static hg_function function_of(const hg_lowering *at) { return (hg_function)(at->node->op->variant & ~SWAPPED); }
 
-static hg_status finish(hg_lowering *at, const hg_chain *chain, hg_type type) {
-    HG_TRY(hg_chain_emit(at, chain, type, &at->out[0]));
+static void keep_rows(hg_lowering *at) {
     at->kept_rows = HG_ALL_INPUTS;
     for (size_t i = 0; i < at->node->input_count; i++)
         if (at->in[i].shape.rank < at->out[0].shape.rank) at->kept_rows &= ~hg_input_bit(i);
+}
+
+static hg_status finish(hg_lowering *at, const hg_chain *chain, hg_type type) {
+    HG_TRY(hg_chain_emit(at, chain, type, &at->out[0]));
+    keep_rows(at);
     return HG_OK;
 }
 
@@ -27,9 +32,24 @@ static hg_status finish_real(hg_lowering *at, const hg_chain *chain) {
     return hg_type_is_float(type) ? finish(at, chain, type) : wrong_type(at, HG_INVALID, "a floating-point type");
 }
 
-/* Integers compute as INT64, which has no room for the upper half of UINT64. */
+/* A map computes integers as INT64, which has no room for the upper half of UINT64. */
+static hg_status emit_ordered(hg_lowering *at, const hg_chain *chain, hg_type type, hg_view *out) {
+    if (hg_view_type(&chain->inputs[0]) != HG_U64) return hg_chain_emit(at, chain, type, out);
+    *out = chain->inputs[0];
+    for (const hg_link *link = chain->links; link < chain->links + chain->link_count; link++) {
+        hg_view y;
+        HG_TRY(hg_new_filled(at, HG_U64, link->scalar, &(hg_shape){0}, &y));
+        if (link->input >= 0) y = chain->inputs[link->input];
+        HG_TRY(hg_emit_integer_function(at, link->function, link->is_swapped ? &y : out, link->is_swapped ? out : &y,
+                                        type, out));
+    }
+    return HG_OK;
+}
+
 static hg_status finish_ordered(hg_lowering *at, const hg_chain *chain, hg_type type) {
-    return hg_view_type(&at->in[0]) == HG_U64 ? wrong_type(at, HG_UNSUPPORTED, "any other") : finish(at, chain, type);
+    HG_TRY(emit_ordered(at, chain, type, &at->out[0]));
+    keep_rows(at);
+    return HG_OK;
 }
 
 static hg_chain start_with(const hg_lowering *at, hg_function function) {
@@ -65,12 +85,22 @@ static hg_status lower_is_inf(hg_lowering *at) {
     return finish(at, &chain, HG_BOOL);
 }
 
+/* GeGLU and SwiGLU multiply the activation by a second input. */
+static hg_status finish_gated(hg_lowering *at, hg_chain *chain) {
+    if (at->in[1].buffer) {
+        HG_TRY(hg_check_same_type(at, &at->in[0], &at->in[1]));
+        HG_TRY(hg_expect_shape(at, 1, &at->in[0].shape));
+        hg_chain_binary(chain, HG_FN_MUL, &at->in[1]);
+    }
+    return finish_real(at, chain);
+}
+
 static hg_status lower_gelu(hg_lowering *at) {
     const char *form = hg_node_text(at->node, "approximate", "none");
     if (strcmp(form, "none") != 0 && strcmp(form, "tanh") != 0)
         return hg_fail(at->err, HG_INVALID, "approximate is \"%s\"; expected \"none\" or \"tanh\"", form);
     hg_chain chain = start_with(at, strcmp(form, "tanh") == 0 ? HG_FN_GELU_TANH : HG_FN_GELU);
-    return finish_real(at, &chain);
+    return finish_gated(at, &chain);
 }
 
 static hg_status lower_swish(hg_lowering *at) {
@@ -83,7 +113,7 @@ static hg_status lower_swish(hg_lowering *at) {
         hg_chain_unary(&chain, HG_FN_SIGMOID);
         hg_chain_binary(&chain, HG_FN_MUL, &at->in[0]);
     }
-    return finish_real(at, &chain);
+    return finish_gated(at, &chain);
 }
 
 static hg_status lower_reciprocal(hg_lowering *at) {
@@ -105,6 +135,58 @@ static hg_status lower_selu(hg_lowering *at) {
     hg_chain_scalar(&chain, HG_FN_ELU, hg_node_float(at->node, "alpha", 1.67326319f));
     hg_chain_scalar(&chain, HG_FN_MUL, hg_node_float(at->node, "gamma", 1.05070102f));
     return finish_real(at, &chain);
+}
+
+/* The exponential part is taken of min(x, 0), where it is zero for the rest. */
+static hg_status lower_celu(hg_lowering *at) {
+    const float alpha = hg_node_float(at->node, "alpha", 1);
+    hg_view positive;
+    HG_TRY(hg_emit_unary(at, HG_FN_RELU, &at->in[0], &positive));
+    hg_chain chain = hg_chain_start(&at->in[0]);
+    hg_chain_scalar(&chain, HG_FN_MIN, 0);
+    hg_chain_scalar(&chain, HG_FN_DIV, alpha);
+    hg_chain_scalar(&chain, alpha > 0 ? HG_FN_ELU : HG_FN_EXP, 1);
+    if (!(alpha > 0)) hg_chain_scalar(&chain, HG_FN_SUB, 1);
+    hg_chain_scalar(&chain, HG_FN_MUL, alpha);
+    hg_chain_binary(&chain, HG_FN_ADD, &positive);
+    return finish_real(at, &chain);
+}
+
+/* Integers are compared with a fraction as reals. */
+static hg_chain start_above(const hg_view *x, double bar) {
+    hg_chain chain = hg_chain_start(x);
+    hg_chain_scalar(&chain, HG_FN_LESS, bar);
+    hg_chain_swap(&chain);
+    chain.needs_f64 = !hg_type_is_float(hg_view_type(x));
+    return chain;
+}
+
+static hg_status lower_binarizer(hg_lowering *at) {
+    const hg_chain chain = start_above(&at->in[0], hg_node_float(at->node, "threshold", 0));
+    return finish(at, &chain, hg_view_type(&at->in[0]));
+}
+
+static hg_status lower_thresholded_relu(hg_lowering *at) {
+    hg_view zero;
+    HG_TRY(hg_new_integer(at, hg_view_type(&at->in[0]), 0, &zero));
+    hg_chain chain = start_above(&at->in[0], hg_node_float(at->node, "alpha", 1));
+    hg_chain_select(&chain, &at->in[0], &zero);
+    return finish_real(at, &chain);
+}
+
+static hg_status lower_shrink(hg_lowering *at) {
+    const hg_type type = hg_view_type(&at->in[0]);
+    const double bar = hg_node_float(at->node, "lambd", 0.5f), bias = hg_node_float(at->node, "bias", 0);
+    hg_view x, moved, *out = &at->out[0];
+    HG_TRY(hg_emit_cast(at, &at->in[0], hg_type_is_float(type) ? type : HG_F64, &x));
+    HG_TRY(hg_new_integer(at, hg_view_type(&x), 0, out));
+    HG_TRY(hg_emit_with_number(at, HG_FN_SUB, &x, bias, &moved));
+    HG_TRY(hg_emit_select(at, start_above(&x, bar), &moved, out, out));
+    hg_chain chain = hg_chain_start(&x);
+    hg_chain_scalar(&chain, HG_FN_LESS, -bar);
+    HG_TRY(hg_emit_with_number(at, HG_FN_ADD, &x, bias, &moved));
+    hg_chain_select(&chain, &moved, out);
+    return finish(at, &chain, type);
 }
 
 static hg_status lower_hard_sigmoid(hg_lowering *at) {
@@ -182,7 +264,8 @@ static hg_status lower_pow(hg_lowering *at) {
         hg_chain_binary(&chain, HG_FN_POW, exponent);
         chain.needs_f64 = !hg_type_is_float(hg_view_type(base)) && hg_type_is_float(hg_view_type(exponent));
     }
-    return finish_ordered(at, &chain, hg_view_type(base));
+    if (hg_view_type(base) == HG_U64) return wrong_type(at, HG_INVALID, "any other");
+    return finish(at, &chain, hg_view_type(base));
 }
 
 /* The variant IDENTITY stands for the mean. */
@@ -192,7 +275,7 @@ static hg_status lower_variadic(hg_lowering *at) {
     for (size_t i = 1; i < at->node->input_count; i++) {
         HG_TRY(hg_check_same_type(at, &at->in[0], &at->in[i]));
         if (i > 1) {
-            HG_TRY(hg_chain_emit(at, &chain, hg_view_type(&at->in[0]), &at->out[0]));
+            HG_TRY(emit_ordered(at, &chain, hg_view_type(&at->in[0]), &at->out[0]));
             chain = hg_chain_start(&at->out[0]);
         }
         hg_chain_binary(&chain, is_mean ? HG_FN_ADD : function_of(at), &at->in[i]);
@@ -233,6 +316,12 @@ static const hg_op ops[] = {
     {"IsInf", {1, 1}, lower_is_inf, .attributes = "detect_negative:i detect_positive:i"},
     {"Gelu", {1, 1}, lower_gelu, .attributes = "approximate:s"},
     {"Swish", {1, 1}, lower_swish, .attributes = "alpha:f"},
+    {"GeGLU", {2, 2}, lower_gelu, .attributes = "approximate:s"},
+    {"SwiGLU", {2, 2}, lower_swish, .attributes = "alpha:f"},
+    {"Celu", {1, 1}, lower_celu, .attributes = "alpha:f"},
+    {"ThresholdedRelu", {1, 1}, lower_thresholded_relu, .attributes = "alpha:f"},
+    {"Shrink", {1, 1}, lower_shrink, .attributes = "bias:f lambd:f"},
+    {"ai.onnx.ml.Binarizer", {1, 1}, lower_binarizer, .attributes = "threshold:f"},
     {"Reciprocal", {1, 1}, .lower = lower_reciprocal},
     {"Elu", {1, 1}, lower_leaky, .attributes = "alpha:f", .variant = HG_FN_ELU},
     {"LeakyRelu", {1, 1}, lower_leaky, .attributes = "alpha:f", .variant = HG_FN_PRELU},

@@ -118,6 +118,7 @@ static hg_status lower_gather_elements(hg_lowering *at) {
     HG_TRY(hg_new_filled(at, HG_I64, 0, &at->in[1].shape, &offsets));
     for (int axis = 0; axis < rank; axis++)
         HG_TRY(add_offsets(at, axis, rank, axis == chosen ? &at->in[1] : NULL, &offsets));
+    if (chosen != 0 && at->in[0].shape.dims[0] == at->in[1].shape.dims[0]) at->kept_rows = HG_ALL_INPUTS;
     return gather_offsets(at, rank, &offsets);
 }
 
@@ -137,13 +138,26 @@ static hg_status lower_gather_nd(hg_lowering *at) {
         indices = hg_view_drop_axes(&indices, 1u << last);
         HG_TRY(add_offsets(at, axis, end, axis < batch_axes ? NULL : &indices, &offsets));
     }
+    if (batch_axes > 0 && at->in[0].shape.dims[0] == tuples->shape.dims[0]) at->kept_rows = HG_ALL_INPUTS;
+    if (batch_axes == 0 && last > 0) at->kept_rows = hg_input_bit(1);
     return gather_offsets(at, end, &offsets);
+}
+
+/* The indices count as one list, and a vector as one row. */
+static hg_status lower_extractor(hg_lowering *at) {
+    hg_view indices;
+    HG_TRY(hg_check_rank(at, 0, 1, HG_MAX_RANK));
+    const hg_view x = at->in[0].shape.rank == 1 ? hg_view_insert_axis(&at->in[0], 0) : at->in[0];
+    HG_TRY(hg_emit_reshape(at, &at->in[1], &(hg_shape){1, {hg_view_elements(&at->in[1])}}, &indices));
+    at->kept_rows = at->in[0].shape.rank > 1;
+    return hg_emit_gather(at, &x, x.shape.rank - 1, &indices, &at->out[0]);
 }
 
 static const hg_op ops[] = {
     {"Gather", {2, 2}, lower_gather, .attributes = "axis:i"},
     {"GatherElements", {2, 2}, lower_gather_elements, .attributes = "axis:i"},
     {"GatherND", {2, 2}, lower_gather_nd, .attributes = "batch_dims:i"},
+    {"ai.onnx.ml.ArrayFeatureExtractor", {2, 2}, .lower = lower_extractor},
 };
 
 const hg_op_family hg_gather_ops = {ops, HG_COUNT(ops), "indexing"};

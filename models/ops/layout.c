@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "models/bind/chain.h"
+#include "models/ops/compose.h"
 #include "models/ops/op.h"
 
 static hg_status lower_identity(hg_lowering *at) {
@@ -12,8 +12,10 @@ static hg_status lower_identity(hg_lowering *at) {
 }
 
 static hg_status lower_dropout(hg_lowering *at) {
+    double ratio = 0;
     if (at->in[2].buffer && hg_view_elements(&at->in[2]) > 0 && hg_view_real(&at->in[2], 0) != 0)
-        return hg_fail(at->err, HG_UNSUPPORTED, "training mode is not supported");
+        HG_TRY(hg_read_number(at, 1, 0.5, &ratio));
+    if (ratio != 0) return hg_fail(at->err, HG_UNSUPPORTED, "training mode is not supported");
     hg_type mask_type = at->node->opset >= 10 ? HG_BOOL : hg_view_type(&at->in[0]);
     if (hg_node_has_output(at->node, 1)) HG_TRY(hg_new_filled(at, mask_type, 1, &at->in[0].shape, &at->out[1]));
     return lower_identity(at);
@@ -187,7 +189,12 @@ static hg_status lower_blocks(hg_lowering *at) {
 
 static const hg_op ops[] = {
     {"Identity", {1, 1}, .lower = lower_identity},
-    {"Dropout", {1, 3}, lower_dropout, "ratio:f seed:i", .bind_inputs = 1 << 2},
+    {"Dropout",
+     {1, 3},
+     lower_dropout,
+     "ratio:f seed:i",
+     .bind_inputs = ~1u,
+     .limits = "training mode with a `ratio` above zero"},
     {"Reshape", {2, 2}, lower_reshape, "allowzero:i", .bind_inputs = 1 << 1, .size_inputs = 1 << 1},
     {"Flatten", {1, 1}, lower_flatten, .attributes = "axis:i"},
     {"Squeeze", {1, 2}, lower_squeeze, "axes:I", .bind_inputs = 1 << 1},

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "models/bind/chain.h"
+#include "models/ops/compose.h"
 #include "models/ops/gather.h"
 #include "models/ops/op.h"
 
@@ -146,10 +146,32 @@ static hg_status lower_pad(hg_lowering *at) {
     return hg_emit_pad(at, out, &fill, before, after, out);
 }
 
+static hg_status lower_center_crop_pad(hg_lowering *at) {
+    int64_t before[HG_MAX_RANK] = {0}, after[HG_MAX_RANK] = {0};
+    hg_view x = at->in[0], zero;
+    hg_int_list axes;
+    hg_shape sizes;
+    HG_TRY(hg_read_axes_or_all(at, "axes", x.shape.rank, &axes));
+    HG_TRY(hg_expect_shape(at, 1, &(hg_shape){1, {axes.count}}));
+    HG_TRY(hg_read_shape(at, 1, "shape", &sizes));
+    HG_TRY(hg_check_shape(at, &sizes));
+    for (int i = 0; i < axes.count; i++) {
+        const int axis = (int)axes.items[i];
+        const int64_t added = sizes.dims[i] - x.shape.dims[axis];
+        if (added < 0) x = hg_view_slice(&x, axis, -added / 2, sizes.dims[i], 1);
+        if (added > 0) before[axis] = added / 2, after[axis] = added - added / 2;
+    }
+    HG_TRY(hg_new_integer(at, hg_view_type(&x), 0, &zero));
+    HG_TRY(hg_emit_pad(at, &x, &zero, before, after, &at->out[0]));
+    at->kept_rows = at->out[0].shape.dims[0] == at->in[0].shape.dims[0];
+    return HG_OK;
+}
+
 static const hg_op ops[] = {
     {"Concat", {1, HG_OP_ANY}, lower_concat, .attributes = "axis:i"},
     {"Tile", {2, 2}, lower_tile, .flags = HG_OP_REPEATS, .bind_inputs = 1 << 1, .size_inputs = 1 << 1},
     {"Pad", {1, 4}, lower_pad, "mode:s pads:I value:f", .bind_inputs = 1 << 1 | 1 << 3},
+    {"CenterCropPad", {2, 2}, lower_center_crop_pad, "axes:I", .bind_inputs = 1 << 1, .size_inputs = 1 << 1},
 };
 
 const hg_op_family hg_splice_ops = {ops, HG_COUNT(ops), "layout"};

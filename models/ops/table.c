@@ -6,10 +6,15 @@ extern const hg_op_family hg_matmul_ops;
 extern const hg_op_family hg_conv_ops;
 extern const hg_op_family hg_attention_ops;
 extern const hg_op_family hg_sequence_ops;
+extern const hg_op_family hg_function_ops;
 extern const hg_op_family hg_norm_ops;
 extern const hg_op_family hg_pool_ops;
+extern const hg_op_family hg_unpool_ops;
 extern const hg_op_family hg_resize_ops;
+extern const hg_op_family hg_grid_ops;
+extern const hg_op_family hg_region_ops;
 extern const hg_op_family hg_reduce_ops;
+extern const hg_op_family hg_running_ops;
 extern const hg_op_family hg_layout_ops;
 extern const hg_op_family hg_splice_ops;
 extern const hg_op_family hg_gather_ops;
@@ -18,6 +23,14 @@ extern const hg_op_family hg_generator_ops;
 extern const hg_op_family hg_control_ops;
 extern const hg_op_family hg_runtime_attention_ops;
 extern const hg_op_family hg_cast_ops;
+extern const hg_op_family hg_random_ops;
+extern const hg_op_family hg_top_k_ops;
+extern const hg_op_family hg_subset_ops;
+extern const hg_op_family hg_suppression_ops;
+extern const hg_op_family hg_loss_ops;
+extern const hg_op_family hg_determinant_ops;
+extern const hg_op_family hg_tree_ops;
+extern const hg_op_family hg_feature_ops;
 extern const hg_op_family hg_runtime_ops;
 
 /* In the manual's order. */
@@ -28,10 +41,15 @@ const hg_op_family *const hg_op_families[] = {
     &hg_attention_ops,
     &hg_sequence_ops,
     &hg_elementwise_ops,
+    &hg_function_ops,
     &hg_norm_ops,
     &hg_pool_ops,
+    &hg_unpool_ops,
     &hg_resize_ops,
+    &hg_grid_ops,
+    &hg_region_ops,
     &hg_reduce_ops,
+    &hg_running_ops,
     &hg_layout_ops,
     &hg_splice_ops,
     &hg_gather_ops,
@@ -40,6 +58,14 @@ const hg_op_family *const hg_op_families[] = {
     &hg_control_ops,
     &hg_runtime_attention_ops,
     &hg_cast_ops,
+    &hg_random_ops,
+    &hg_top_k_ops,
+    &hg_subset_ops,
+    &hg_suppression_ops,
+    &hg_loss_ops,
+    &hg_determinant_ops,
+    &hg_tree_ops,
+    &hg_feature_ops,
     &hg_runtime_ops,
     NULL,
 };

@@ -5,7 +5,7 @@
 
 static double floored_remainder(double x, double y) {
     double rest = fmod(x, y);
-    return (rest < 0 && y > 0) || (rest > 0 && y < 0) ? rest + y : rest;
+    return (rest < 0 && y > 0) || (rest > 0 && y < 0) ? rest + y : copysign(rest, y);
 }
 
 float hg_rare_function(hg_function function, float x, float y) {

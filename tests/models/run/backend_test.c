@@ -110,7 +110,10 @@ static double rounding_of(const hg_tensor *tensor) {
     double largest = 0;
     for (int64_t i = 0; i < hg_shape_elements(&tensor->shape); i++)
         if (isfinite(test_tensor_value(tensor, i))) largest = fmax(largest, fabs(test_tensor_value(tensor, i)));
-    return largest * (tensor->type == HG_F16 ? 0x1p-9 : tensor->type == HG_F32 ? 0x1p-21 : 0);
+    return largest * (tensor->type == HG_F16   ? 0x1p-9
+                      : tensor->type == HG_F32 ? 0x1p-21
+                      : tensor->type == HG_F64 ? 0x1p-50
+                                               : 0);
 }
 
 static hg_status compare(test_case *c, size_t index, const hg_tensor *actual, hg_error *err) {
@@ -149,7 +152,10 @@ static hg_status run_case(test_case *c, const char *scratch, hg_error *err) {
     const size_t firsts[] = {c->input_count, 1, 0};
     for (size_t i = 0; i < HG_COUNT(firsts); i++) {
         save_with_weights(c, firsts[i], path.text);
+        const bool was_imprecise = c->is_imprecise;
         hg_status status = run_model(c, path.text, err);
+        /* With no input left, each node is folded alone before a fusion can save it a rounding. */
+        if (i > 0 && firsts[i] == 0) c->is_imprecise = was_imprecise;
         if (status != HG_OK) return hg_context(err, i == 0 ? status : HG_INVALID, "weights from input %zu", firsts[i]);
     }
     return HG_OK;
@@ -189,10 +195,12 @@ static bool counts(const test_case *c) {
     return is_counted;
 }
 
-/* Later releases of ONNX corrected these: they truncate to BF16, and align corners to a fractional length. */
+/* Later releases of ONNX corrected these: they truncate to BF16, index an unpooled image by another shape than its
+ * own, and align corners to a fractional length. */
 static bool was_corrected(const char *folder) {
     return strncmp(folder, ONNX_TEST_DATA, strlen(ONNX_TEST_DATA)) == 0 &&
-           (strstr(folder, "BFLOAT16") || (strstr(folder, "downsample_scales") && strstr(folder, "align_corners")));
+           (strstr(folder, "BFLOAT16") || strstr(folder, "maxunpool_export_with_output_shape") ||
+            (strstr(folder, "downsample_scales") && strstr(folder, "align_corners")));
 }
 
 static void try_case(tally *t, const char *folder) {
@@ -216,8 +224,7 @@ static void try_case(tally *t, const char *folder) {
 }
 
 static void every_case_passes_or_is_refused(void **state) {
-    /* The set has CumSum only in FP64, so operators_test.c has it instead. */
-    tally *t = &(tally){.scratch = *state, .passed_ops = " CumSum "};
+    tally *t = &(tally){.scratch = *state};
     const char *folder = getenv("HELMGEMM_TEST_ONNX_CASES");
     const char *only = getenv("HELMGEMM_TEST_ONNX_ONLY");
     char pattern[256];

@@ -94,11 +94,11 @@ static void mistakes_are_named(void **state) {
 
 static void what_we_lack_is_named(void **state) {
     static const example examples[] = {
-        {"FP32[2]~1", "odd: y = Hardmax(x)", "node odd: operator Hardmax is not supported"},
-        {"FP32[2]~1", "y = Det(Det(Hardmax(Tan(x))))", "operator Tan is not supported; nor is Hardmax, Det"},
+        {"FP32[2]~1", "odd: y = ImageDecoder(x)", "node odd: operator ImageDecoder is not supported"},
+        {"FP32[2]~1", "y = Odd(Odd(Rare(New(x))))", "operator New is not supported; nor is Rare, Odd"},
         {"FP32[2]~1", "y = Linear(x, x)", "operator Linear is not supported"},
         {"FP32[2]~1", "y = Relu<leak=0.5>(x)", "attribute leak is not supported"},
-        {"FP32[1,1,2]~1", "a, i = MaxPool<kernel_shape=[1]>(x); y = Cast<to=1>(i)", "output 1 is not supported"},
+        {"FP32[2]~1", "a, y = Relu(x)", "output 1 is not supported"},
         {"FP32[2]~1", "y = Cast<to=7>(x)", "declares output y as FP32 but computes INT64"},
         {"FP64[2]~1", "y = Cast<to=1>(MatMul(x, x))", "input 0 is FP64"},
     };

@@ -1,0 +1,31 @@
+/* Putting elements of any type in order. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "gemm/reference.h"
+
+typedef struct {
+    uint64_t key;
+    int64_t index;
+} hg_ranked;
+
+/* Keys rise as the numbers do. The two zeros have one key, and every NaN has the highest. */
+static inline uint64_t hg_real_key(double x) {
+    const double plain = x + 0.0;
+    int64_t bits;
+    memcpy(&bits, &plain, sizeof bits);
+    return isnan(x) ? UINT64_MAX : (uint64_t)(bits ^ (bits >> 63 | INT64_MIN));
+}
+
+static inline uint64_t hg_element_key(const hg_operand *x, int64_t at) {
+    if (x->type == HG_F32) return hg_real_key(((const float *)x->data)[at]);
+    if (hg_type_is_float(x->type)) return hg_real_key(hg_reference_real(x, at));
+    return (uint64_t)(hg_reference_integer(x, at) ^ (x->type == HG_U64 ? 0 : INT64_MIN));
+}
+
+/* By rising key, and stable. `items` has room for twice the count. */
+void hg_ranked_sort(hg_ranked *items, int64_t count);
+/* How many of the sorted items have a lower key. */
+int64_t hg_ranked_search(const hg_ranked *items, int64_t count, uint64_t key);
