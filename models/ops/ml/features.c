@@ -148,7 +148,7 @@ static hg_status read_grams(hg_lowering *at, vectorizer *v, hg_view *tables) {
             const int64_t column = columns.ints[v->grams];
             if (column < 0 || column > INT32_MAX)
                 return hg_fail(at->err, HG_INVALID, "ngram_indexes holds %" PRId64, column);
-            const float weight = v->mode != TF && column < (int64_t)weights.count ? weights.floats[column] : 1;
+            const float weight = v->mode != TF && v->grams < (int64_t)weights.count ? weights.floats[v->grams] : 1;
             ((gram *)tables[GRAMS].buffer->data)[v->grams] = (gram){start, length, column, weight};
             hg_ranked *hashed = &hashes[v->grams];
             for (int64_t i = 0; i < length; i++) hashed->key = extend_hash(hashed->key, pool.ints[start + i]);
