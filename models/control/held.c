@@ -47,6 +47,7 @@ void hg_held_move(hg_held *to, hg_held *from) {
 
 void hg_held_share(hg_held *to, const hg_held *from) {
     hg_held copy = *from;
+    copy.is_answer = false;
     if (copy.storage) copy.storage->references++;
     hg_held_move(to, &copy);
 }

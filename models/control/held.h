@@ -17,6 +17,7 @@ typedef struct {
     uint64_t serial;            /* tensors with one serial and one address have the same elements */
     struct hg_storage *storage; /* NULL for memory that outlasts the run */
     int64_t length;             /* of a sequence */
+    bool is_answer;             /* it is in the request's arena, as one of the outputs */
 } hg_held;
 
 typedef struct {

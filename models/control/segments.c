@@ -112,9 +112,21 @@ static hg_status upload(hg_walker *walker, const hg_slot *slot, hg_value_id id) 
         ->ops->upload(workspace->queues[slot->device], slot->tensor.data, wanted.data, wanted.bytes, walker->err);
 }
 
+static hg_status make_answer(hg_walker *walker, const hg_gift *gift, hg_held *held) {
+    hg_tensor tensor = gift->tensor;
+    tensor.data = hg_arena_bytes(walker->request->arena, hg_tensor_bytes(&tensor), walker->err);
+    if (!tensor.data) return hg_context(walker->err, HG_NO_MEMORY, "output %s", walker->graph->values[gift->id].name);
+    hg_held_borrow(&walker->holder, &tensor, held);
+    held->is_answer = true;
+    return HG_OK;
+}
+
 static hg_status take_gift(hg_walker *walker, const hg_segment *segment, const hg_gift *gift) {
     hg_held *held = &walker->held[gift->id];
     if (gift->kind == HG_GIFT_KNOWN) return hg_held_copy(&walker->holder, &gift->tensor, held, walker->err);
+    if (gift->kind == HG_GIFT_COMPUTED &&
+        (size_t)walker->graph->course->last_uses[gift->id] == walker->graph->node_count)
+        return make_answer(walker, gift, held);
     if (gift->kind == HG_GIFT_COMPUTED)
         return hg_held_tensor(&walker->holder, gift->tensor.type, &gift->tensor.shape, held, walker->err);
     hg_held_share(held, &walker->held[segment->needs[gift->source].id]);

@@ -132,9 +132,9 @@ static hg_status give_output(hg_walker *walker, size_t index) {
     *output = (hg_tensor){held->tensor.type, held->tensor.shape, NULL};
     if (request->wanted && !request->wanted[index]) return HG_OK;
     const size_t bytes = hg_tensor_bytes(output);
-    output->data = hg_arena_bytes(request->arena, bytes, walker->err);
+    output->data = held->is_answer ? held->tensor.data : hg_arena_bytes(request->arena, bytes, walker->err);
     if (!output->data) return hg_context(walker->err, HG_NO_MEMORY, "output %s", graph->outputs[index].name);
-    if (bytes) memcpy(output->data, held->tensor.data, bytes);
+    if (bytes && !held->is_answer) memcpy(output->data, held->tensor.data, bytes);
     return HG_OK;
 }
 

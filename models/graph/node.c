@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+bool hg_node_is_old(const hg_node *node) {
+    return node->opset >= 1 && node->opset < 7 && !strchr(node->operation, '.');
+}
+
 const hg_attribute *hg_node_attribute(const hg_node *node, const char *name) {
     for (size_t i = 0; i < node->attribute_count; i++)
         if (strcmp(node->attributes[i].name, name) == 0) return &node->attributes[i];

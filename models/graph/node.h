@@ -12,6 +12,9 @@ static inline bool hg_node_has_output(const hg_node *node, size_t index) {
     return index < node->output_count && node->outputs[index] != HG_NO_VALUE;
 }
 
+/* Whether it is of ONNX's own domain, in an opset before 7. */
+bool hg_node_is_old(const hg_node *node);
+
 /* NULL if the node has none of that name. */
 const hg_attribute *hg_node_attribute(const hg_node *node, const char *name);
 int64_t hg_node_int(const hg_node *node, const char *name, int64_t fallback);

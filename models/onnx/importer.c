@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 /* Nodes that the reader adds take the newest forms of their operators. */
-enum { ADDED_OPSET = 21, OLDEST_OPSET = 7 };
+enum { ADDED_OPSET = 21 };
 
 hg_status hg_onnx_nest(hg_importer *in) {
     if (++in->nesting <= HG_ONNX_MAX_NESTING) return HG_OK;
@@ -76,12 +76,8 @@ hg_status hg_onnx_read_opsets(hg_importer *in, Onnx__OperatorSetIdProto *const *
     for (size_t i = 0; i < count; i++) {
         const char *domain = hg_onnx_plain_domain(imports[i]->domain);
         int64_t version = imports[i]->version;
-        if (version < 0 || version > INT32_MAX)
+        if (version < !*domain || version > INT32_MAX)
             return hg_fail(in->err, HG_INVALID, "opset_import has the version %" PRId64, version);
-        if (!*domain && version < OLDEST_OPSET)
-            return hg_fail(in->err, HG_UNSUPPORTED,
-                           "opset %" PRId64 " is older than %d; upgrade the model with onnx.version_converter", version,
-                           OLDEST_OPSET);
         entries[out->count++] = (hg_name_entry){domain, (int32_t)version};
     }
     /* Some tools repeat an import, which is harmless while the versions agree. */

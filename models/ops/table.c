@@ -21,6 +21,7 @@ extern const hg_op_family hg_gather_ops;
 extern const hg_op_family hg_scatter_ops;
 extern const hg_op_family hg_generator_ops;
 extern const hg_op_family hg_control_ops;
+extern const hg_op_family hg_old_opset_ops;
 extern const hg_op_family hg_runtime_attention_ops;
 extern const hg_op_family hg_cast_ops;
 extern const hg_op_family hg_random_ops;
@@ -51,6 +52,7 @@ const hg_op_family *const hg_op_families[] = {
     &hg_reduce_ops,
     &hg_running_ops,
     &hg_layout_ops,
+    &hg_old_opset_ops,
     &hg_splice_ops,
     &hg_gather_ops,
     &hg_scatter_ops,
@@ -90,7 +92,7 @@ static char listed_kind(const char *list, const char *name) {
     return 0;
 }
 
-static hg_status check_attribute(const hg_op *op, const hg_attribute *attribute, hg_error *err) {
+static hg_status check_attribute(const hg_node *node, const hg_attribute *attribute, hg_error *err) {
     static const struct {
         char letter;
         const char *words;
@@ -100,7 +102,9 @@ static hg_status check_attribute(const hg_op *op, const hg_attribute *attribute,
         [HG_ATTRIBUTE_FLOATS] = {'F', "a list of floats"}, [HG_ATTRIBUTE_TENSOR] = {'t', "a tensor"},
         [HG_ATTRIBUTE_TEXTS] = {'S', "a list of strings"}, [HG_ATTRIBUTE_OTHER] = {'o', "a type"},
     };
-    char letter = listed_kind(op->attributes, attribute->name);
+    char letter = listed_kind(node->op->attributes, attribute->name);
+    if (!letter && hg_node_is_old(node))
+        letter = listed_kind("axis:i broadcast:i consumed_inputs:I is_test:i output_sequence:i", attribute->name);
     for (hg_attribute_kind kind = 0; kind < HG_COUNT(kinds); kind++) {
         if (kinds[kind].letter != letter) continue;
         if (kind == attribute->kind) return HG_OK;
@@ -117,7 +121,7 @@ hg_status hg_op_check_node(const hg_node *node, hg_error *err) {
     for (size_t i = 0; i < needed; i++)
         if (hg_node_input(node, i) == HG_NO_VALUE) return hg_fail(err, HG_INVALID, "input %zu is missing", i);
     if (node->output_count == 0) return hg_fail(err, HG_INVALID, "it has no output");
-    for (size_t i = 0; i < node->attribute_count; i++) HG_TRY(check_attribute(op, &node->attributes[i], err));
+    for (size_t i = 0; i < node->attribute_count; i++) HG_TRY(check_attribute(node, &node->attributes[i], err));
     return HG_OK;
 }
 

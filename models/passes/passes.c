@@ -49,6 +49,12 @@ static void mark_constants(hg_graph *graph) {
     }
 }
 
+static void spell_out(hg_editor *editor, hg_node *node) {
+    hg_upgrade_old_opset(editor, node);
+    hg_bypass_sequence(editor, node);
+    hg_expand_runtime_op(editor, node);
+}
+
 static void fuse_patterns(hg_editor *editor, hg_node *node) {
     hg_fuse_activation(editor, node);
     hg_fuse_norm(editor, node);
@@ -88,7 +94,7 @@ static size_t number_layers(hg_graph *graph) {
 
 hg_status hg_graph_prepare(hg_graph *graph, size_t *layer_count, hg_error *err) {
     /* The first sweep fuses nothing: it folds constants, so that the rules find scalars. */
-    static hg_rule *const sweeps[] = {hg_expand_runtime_op, hg_simplify, fuse_patterns, fuse_weights, arrange_weights};
+    static hg_rule *const sweeps[] = {spell_out, hg_simplify, fuse_patterns, fuse_weights, arrange_weights};
     mark_constants(graph);
     HG_TRY(hg_graph_tidy(graph, err));
     HG_TRY(find_operators(graph, err));

@@ -15,6 +15,11 @@ hg_value_id hg_find_reduced(const hg_editor *editor, hg_value_id id, const char 
 /* Spells out an operator that has no `lower`. */
 hg_rule hg_expand_runtime_op;
 
+/* Says in later opsets' terms what a node from before opset 7 means. */
+hg_rule hg_upgrade_old_opset;
+/* Reads a tensor itself where a sequence only passes it on. */
+hg_rule hg_bypass_sequence;
+
 /* Drops identities, and casts that change nothing. */
 hg_rule hg_simplify;
 

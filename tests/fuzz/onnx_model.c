@@ -7,7 +7,7 @@
 #include "tests/fuzz/model_file.h"
 #include "tests/support/tensor_text.h"
 
-enum { MAX_INPUT_ELEMENTS = 4096, MAX_LAYERS = 1024 };
+enum { MAX_INPUT_ELEMENTS = 4096, MAX_LAYERS = 1024, MAX_TRIPS = 50 };
 
 /* A free first dimension gets `rows`, and any other 3. NULL if that is too much, or no valid request. */
 static hg_tensor *make_inputs(const hg_model *model, int64_t rows, hg_arena *arena) {
@@ -45,7 +45,8 @@ static void run_requests(const hg_model *model, hg_runner *runner, hg_arena *ans
     hg_arena arena = {0};
     hg_job alone[2], together[2];
     for (int i = 0; i < 2; i++) {
-        alone[i] = together[i] = (hg_job){.inputs = make_inputs(model, i + 1, &arena), .arena = answers};
+        alone[i] = together[i] =
+            (hg_job){.inputs = make_inputs(model, i + 1, &arena), .arena = answers, .max_trips = MAX_TRIPS};
         if (alone[i].inputs) hg_runner_run(runner, (hg_job *[]){&alone[i]}, 1);
         fuzz_require(alone[i].status == HG_OK || *alone[i].error.text, "a failure has a message");
     }

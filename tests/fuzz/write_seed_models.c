@@ -60,6 +60,24 @@ static const char *const seeds[] = {
     IDS "s = Add(" SCORES ", Mul(Sub(1.0, Cast<to=1>(Unsqueeze(attention_mask, [1,2]))), -1e4)); " ATTEND "\n"
         "z = com.microsoft.SkipLayerNormalization(y, Add(x, Gather(FP32[9,8]~1, Range(0, total, 1))), FP32[8]~1)\n"
         "logits = Gemm(Gather<axis=1>(z, 0), FP32[8,2]~1)",
+    TOKENS "y = If<then_branch={a = MatMul(x, FP32[8,3]~1); output a}, else_branch={b = Neg(x); output b}>("
+           "Greater(ReduceSum<keepdims=0>(x), 0.0))",
+    TOKENS "y = If<then_branch={a = Relu(x); output a}, else_branch={b = If<then_branch={output x}, "
+           "else_branch={c = Abs(x); output c}>(BOOL[]{0}); output b}>(Equal(Gather(Shape(x), 1), 3))",
+    TOKENS "h, y = Loop<body={input i; input go; input s; t = Concat<axis=1>(s, MatMul(x, FP32[8,8]~1))\n"
+           "more = Less(i, 2); r = Gather<axis=1>(t, i); output more; output t; output r FP32}>(5, BOOL[]{1}, x)",
+    TOKENS "h, y = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[-1], scan_output_directions=[1], "
+           "body={input s; input e; t = Add(s, e); output t; output t FP32}>(FP32[8]~1, x)",
+    TOKENS "opset 8; input n INT64[N]; h, y = Scan<num_scan_inputs=1, directions=[1], "
+           "body={input s; input e; t = Add(s, e); output t; output e FP32[8]}>(n, x, x)",
+    TOKENS "q = SequenceErase(SequenceInsert(SplitToSequence<axis=2>(x, 3), x, 1), -1)\n"
+           "m = SequenceMap<body={input e; input f; t = Mul(e, f); output t}>(q, Cast<to=1>(SequenceLength(q)))\n"
+           "y = ConcatFromSequence<axis=2>(SequenceInsert(m, SequenceAt(OptionalGetElement(Optional(q)), 0)))",
+    TOKENS "n = ArgMax(Flatten<axis=3>(MatMul(x, FP32[8,2]~1))); y = Tile(x, Concat<axis=0>([1,1], Reshape(n, [1])))",
+    TOKENS
+    "function own.Inner<a=0.5>(p, q) { r = Elu<alpha=@a>(Clip(p, q)); output r; output p }\n"
+    "function own.Outer(p) { r, s = own.Inner<a=@b>(p); t = Add(r, s); output t }; y = own.Outer<b=2.0>(own.Outer(x))",
+    IMAGE "opset 6; y = PRelu(Add<broadcast=1, axis=1>(x, FP32[4,6]~1), FP32[4]~1)",
 };
 
 int main(int argc, char **argv) {

@@ -134,6 +134,20 @@ static void fused_models_in_each_precision(void **state) {
     }
 }
 
+static void a_model_that_is_walked(void **state) {
+    const scratch_path path = scratch_join(*state, "model.onnx");
+    test_onnx_write(path.text, "%s",
+                    "input x FP32[300,4]; function own.F<a=2.0>(p) { q = Elu<alpha=@a>(p); output q }\n"
+                    "q, r = Loop<body={input i; input go; input s; e = MatMul(Gather(x, i), FP32[4,4]~1)\n"
+                    "  f = If<then_branch={g = own.F(e); output g}, else_branch={output e}>(Less(i, 1))\n"
+                    "  t = SequenceInsert(s, f); output go; output t; output f}>(3, _, SequenceEmpty())\n"
+                    "y = Add(ConcatFromSequence<axis=0, new_axis=1>(q), r); output y FP32");
+    hg_arena arena = {0};
+    const hg_tensor input = test_tensor(&arena, 1, "FP32[300,4]~1");
+    assert_true(sweep(&(trial){path.text, &input, HG_PRECISION_F32}) > 100);
+    hg_arena_fini(&arena);
+}
+
 static bool sweep_onnx_case(const char *folder) {
     hg_arena arena = {0};
     hg_error err;
@@ -175,6 +189,7 @@ int main(int argc, char **argv) {
     if (argc != 2) return fputs("usage: test_models_allocation ONNX_TEST_DATA\n", stderr), 2;
     const struct CMUnitTest tests[] = {
         scratch_test(fused_models_in_each_precision),
+        scratch_test(a_model_that_is_walked),
         cmocka_unit_test_prestate(a_case_of_each_operator, argv[1]),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

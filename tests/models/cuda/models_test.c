@@ -4,6 +4,7 @@
 #include "tests/models/cuda/rig.h"
 #include "tests/scratch.h"
 #include "tests/support/checkpoint_writer.h"
+#include "tests/support/onnx_writer.h"
 #include "tests/support/tensor_text.h"
 
 typedef struct {
@@ -218,6 +219,35 @@ static void checkpoints_of_encoders_match_the_cpu(void **state) {
     for (size_t i = 0; i < HG_COUNT(encoders); i++) try_checkpoint(*state, encoders[i], NULL, false);
 }
 
+/* A loop over a large capture, with a branch in it, and then a shape that follows from a layer. */
+static void write_walked(const char *path) {
+    test_onnx_write(
+        path, "%s",
+        "input x FP32[T,1,64]; output y FP32; e = Tanh(MatMul(x, FP32[64,64]~0.2))\n"
+        "h, all = Loop<body={input i; input go; input s; p = Add(MatMul(s, FP32[64,64]~0.1), Gather(e, i))\n"
+        "  t = If<then_branch={a = Tanh(MatMul(p, FP32[64,64]~0.1)); output a}, else_branch={output p}>("
+        "Less(i, 2)); output go; output t; output t}>(4, _, FP32[1,64]{0})\n"
+        "n = Cast<to=7>(Add(Sigmoid(Reshape(MatMul(h, FP32[64,1]~0.01), [1])), 2.0))\n"
+        "y = MatMul(Slice(all, [0], n), FP32[64,8]~0.1)");
+}
+
+static void run_walked(subject *s, const rig_placed *placed, rig_layout layout) {
+    for (int seed = 0; seed < 3; seed++) {
+        const hg_tensor input = test_tensor(&s->arena, seed, "FP32[%d,1,64]~1", seed < 2 ? 20 : 40);
+        compare(s, placed, layout, &input);
+    }
+}
+
+static void walk_matches_the_cpu(void **state) {
+    subject s = write_and_load(*state, write_walked);
+    const rig_layout layouts[] = {rig_whole(RIG_CARD, HG_PRECISION_F32),
+                                  rig_whole(RIG_CARD, HG_PRECISION_F16),
+                                  {{RIG_CPU, RIG_CARD}, 5, HG_PRECISION_F32},
+                                  {{RIG_CARD, RIG_SECOND_CARD}, 5, HG_PRECISION_F32}};
+    try_layouts(&s, run_walked, layouts, HG_COUNT(layouts));
+    unload(&s);
+}
+
 int main(int count, char **words) {
     bench b;
     if (count < 2 || scratch_create(&b.folder) != 0) abort();
@@ -226,6 +256,7 @@ int main(int count, char **words) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(minilm_matches_the_cpu, &b),
         cmocka_unit_test_prestate(resnet_matches_the_cpu, &b),
+        cmocka_unit_test_prestate(walk_matches_the_cpu, &b),
         cmocka_unit_test_prestate(llama_decodes_as_the_cpu_does, &b),
         cmocka_unit_test_prestate(llama_names_a_bad_token_and_goes_on, &b),
         cmocka_unit_test_prestate(checkpoints_of_decoders_match_the_cpu, &b),

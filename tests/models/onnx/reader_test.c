@@ -143,7 +143,7 @@ static void names_what_is_wrong_with_a_graph(void **state) {
         {"input x FP32; output x FP32; output x FP32", HG_INVALID, "output x is listed twice"},
         {"input x; output x FP32", HG_INVALID, "input x: it has no type"},
         {"input x FP32[1,1,1,1,1,1,1,1,1]; output x FP32", HG_UNSUPPORTED, "input x: rank 9"},
-        {"opset 6; input x FP32; output x FP32", HG_UNSUPPORTED, "opset 6 is older than 7"},
+        {"opset 0; input x FP32; output x FP32", HG_INVALID, "opset_import has the version 0"},
         {"y = other.Op(); output y FP32", HG_INVALID, "node y: opset_import lacks its domain, other"},
         {"y = Op<a=1, a=2>(); output y FP32", HG_INVALID, "node y: attribute a is given twice"},
         {"y = Constant<value=1>(); output y FP32", HG_INVALID, "node y: attribute value"},

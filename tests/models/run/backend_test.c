@@ -57,13 +57,10 @@ static Onnx__ModelProto *unpack_model(const test_case *c) {
     return model;
 }
 
-/* Saves the model with an initializer for each input from `first` on. Cases from before opset 7 are relabelled: where
- * an operator changed, it mostly lost an attribute, so they are refused. */
+/* Saves the model with an initializer for each input from `first` on. */
 static void save_with_weights(const test_case *c, size_t first, const char *path) {
     Onnx__ModelProto *model = unpack_model(c);
     Onnx__GraphProto *graph = model->graph;
-    for (size_t i = 0; i < model->n_opset_import; i++)
-        model->opset_import[i]->version = hg_max(model->opset_import[i]->version, 7);
     graph->initializer = realloc(graph->initializer, (graph->n_initializer + MOST_TENSORS) * sizeof(void *));
     for (size_t i = first, bytes; i < c->input_count; i++) {
         char *data = test_file_read(tensor_path(c, "input", i).text, &bytes);
@@ -205,8 +202,6 @@ static bool was_corrected(const char *folder) {
 
 static void try_case(tally *t, const char *folder) {
     static const char *const words[VERDICT_COUNT] = {"passed", "imprecise", "refused", "WRONG"};
-    /* PRelu's slopes broadcast otherwise before opset 7. */
-    if (strstr(folder, "d_multiparam")) return;
     test_case c = {.folder = folder};
     if (was_corrected(folder) || !counts(&c)) return;
     read_tolerances(&c);
