@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "models/bind/chain.h"
+#include "models/ops/compose.h"
 #include "models/ops/op.h"
 
 static hg_status bad_index(hg_lowering *at, int64_t index, int64_t size) {
@@ -87,18 +87,23 @@ static hg_status lower_gather(hg_lowering *at) {
 }
 
 /* Adds to `offsets` those of one axis of the table, whose axes up to `end` are seen as one. Without `indices` they are
- * the positions along that same axis of `offsets`. Indices are looked up, which checks them and wraps negative ones. */
-static hg_status add_offsets(hg_lowering *at, int axis, int end, const hg_view *indices, hg_view *offsets) {
+ * the positions along that same axis of `shape`. Indices are looked up, which checks them and wraps negative ones. */
+static hg_status add_offsets(hg_lowering *at, int axis, int end, const hg_shape *shape, const hg_view *indices,
+                             hg_view *offsets) {
     const hg_shape *table = &at->in[0].shape;
-    int64_t count = indices ? table->dims[axis] : offsets->shape.dims[axis];
+    int64_t count = indices ? table->dims[axis] : shape->dims[axis];
     if (count > table->dims[axis])
         return hg_fail(at->err, HG_INVALID, "indices of shape %s reach past shape %s",
                        hg_shape_format(&at->in[1].shape).text, hg_shape_format(table).text);
     hg_view along;
     HG_TRY(hg_new_range(at, HG_I64, 0, count, hg_shape_product(table, axis + 1, end), &along));
-    if (indices) HG_TRY(hg_emit_gather(at, &along, 0, indices, &along));
-    for (int i = axis + 1; !indices && i < offsets->shape.rank; i++) along = hg_view_insert_axis(&along, 1);
-    return hg_emit_binary(at, HG_FN_ADD, offsets, &along, offsets);
+    if (indices)
+        HG_TRY(hg_emit_gather(at, &along, 0, indices, &along));
+    else
+        along = hg_view_along(&along, axis, shape->rank);
+    if (offsets->buffer) return hg_emit_binary(at, HG_FN_ADD, &along, offsets, offsets);
+    *offsets = along;
+    return HG_OK;
 }
 
 static hg_status gather_offsets(hg_lowering *at, int end, const hg_view *offsets) {
@@ -114,10 +119,12 @@ static hg_status lower_gather_elements(hg_lowering *at) {
     int rank = at->in[0].shape.rank, chosen;
     HG_TRY(hg_check_rank(at, 1, rank, rank));
     HG_TRY(hg_resolve_axis(at, hg_node_int(at->node, "axis", 0), rank, &chosen));
-    hg_view offsets;
-    HG_TRY(hg_new_filled(at, HG_I64, 0, &at->in[1].shape, &offsets));
+    const hg_shape *shape = &at->in[1].shape;
+    hg_view offsets = {0};
+    /* The other axes go first, while their sum is still small. */
     for (int axis = 0; axis < rank; axis++)
-        HG_TRY(add_offsets(at, axis, rank, axis == chosen ? &at->in[1] : NULL, &offsets));
+        if (axis != chosen) HG_TRY(add_offsets(at, axis, rank, shape, NULL, &offsets));
+    HG_TRY(add_offsets(at, chosen, rank, shape, &at->in[1], &offsets));
     if (chosen != 0 && at->in[0].shape.dims[0] == at->in[1].shape.dims[0]) at->kept_rows = HG_ALL_INPUTS;
     return gather_offsets(at, rank, &offsets);
 }
@@ -131,12 +138,11 @@ static hg_status lower_gather_nd(hg_lowering *at) {
         return hg_fail(at->err, HG_INVALID, "indices of shape %s, with batch_dims %" PRId64 ", do not fit shape %s",
                        hg_shape_format(&tuples->shape).text, batch_axes, hg_shape_format(&at->in[0].shape).text);
     int end = (int)(batch_axes + width);
-    hg_view offsets = hg_view_drop_axes(tuples, 1u << last);
-    HG_TRY(hg_new_filled(at, HG_I64, 0, &offsets.shape, &offsets));
+    hg_view offsets = {0};
     for (int axis = 0; axis < end; axis++) {
         hg_view indices = hg_view_slice(tuples, last, hg_max(axis - batch_axes, 0), 1, 1);
         indices = hg_view_drop_axes(&indices, 1u << last);
-        HG_TRY(add_offsets(at, axis, end, axis < batch_axes ? NULL : &indices, &offsets));
+        HG_TRY(add_offsets(at, axis, end, &indices.shape, axis < batch_axes ? NULL : &indices, &offsets));
     }
     if (batch_axes > 0 && at->in[0].shape.dims[0] == tuples->shape.dims[0]) at->kept_rows = HG_ALL_INPUTS;
     if (batch_axes == 0 && last > 0) at->kept_rows = hg_input_bit(1);

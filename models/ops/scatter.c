@@ -51,7 +51,10 @@ static hg_status apply_updates(const hg_step *step, const hg_host_range *range, 
     for (int64_t update = 0, row; update < s.count; update++) {
         HG_TRY(hg_resolve_index(((const int64_t *)step->in[INDICES].data)[update], s.rows, &row, err));
         const int64_t to = row * s.width + first, from = update * s.width + first;
-        if (out->type == HG_F32)
+        /* With a constant count there is no vector loop to set up. */
+        if (out->type == HG_F32 && columns == 1)
+            combine_floats(s.combine, (float *)out->data + to, (const float *)updates->data + from, 1);
+        else if (out->type == HG_F32)
             combine_floats(s.combine, (float *)out->data + to, (const float *)updates->data + from, columns);
         else if (s.combine == HG_FN_IDENTITY)
             memcpy((char *)out->data + to * bytes, (const char *)updates->data + from * bytes, columns * bytes);

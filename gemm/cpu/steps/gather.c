@@ -6,25 +6,35 @@
 
 enum { ROW_COST = 32 };
 
-static int64_t index_at(const hg_step *step, int64_t at) {
-    const hg_operand *indices = &step->in[HG_GATHER_INDICES];
+static int64_t index_at(const hg_operand *indices, int64_t at) {
     return indices->type == HG_I32 ? ((const int32_t *)indices->data)[at] : ((const int64_t *)indices->data)[at];
 }
 
+static HG_INLINE void copy_sized_rows(const hg_step *step, int64_t first, int64_t end, const size_t bytes) {
+    const hg_gather_step g = step->gather;
+    const hg_operand indices = step->in[HG_GATHER_INDICES];
+    const char *slab = (const char *)step->in[HG_GATHER_TABLE].data + first / g.index_count * g.lanes.length * bytes;
+    char *out = (char *)step->out.data + first * bytes;
+    for (int64_t left = end - first, at = first % g.index_count; left > 0; at = 0, slab += g.lanes.length * bytes) {
+        const int64_t stop = hg_min(g.index_count, at + left);
+        for (left -= stop - at; at < stop; at++, out += bytes) {
+            const int64_t index = index_at(&indices, at);
+            memcpy(out, slab + (index + (index < 0 ? g.lanes.length : 0)) * bytes, bytes);
+        }
+    }
+}
+
+/* A row of one element is worth no call. */
 static void copy_rows(const void *context, int64_t first, int64_t end, int thread) {
     (void)thread;
     const hg_step *step = context;
-    const hg_gather_step g = step->gather;
-    size_t bytes = g.lanes.inner * hg_type_bytes(step->out.type), slab_bytes = g.lanes.length * bytes;
-    const char *slab = (const char *)step->in[HG_GATHER_TABLE].data + first / g.index_count * slab_bytes;
-    for (int64_t row = first, at = first % g.index_count; row < end; row++, at++) {
-        if (at == g.index_count) {
-            at = 0;
-            slab += slab_bytes;
-        }
-        int64_t index = index_at(step, at);
-        memcpy((char *)step->out.data + row * bytes, slab + (index + (index < 0 ? g.lanes.length : 0)) * bytes, bytes);
-    }
+    const size_t bytes = step->gather.lanes.inner * hg_type_bytes(step->out.type);
+    if (bytes == sizeof(float))
+        copy_sized_rows(step, first, end, sizeof(float));
+    else if (bytes == sizeof(int64_t))
+        copy_sized_rows(step, first, end, sizeof(int64_t));
+    else
+        copy_sized_rows(step, first, end, bytes);
 }
 
 static void unpack_rows(const void *context, int64_t first, int64_t end, int thread) {
@@ -32,7 +42,7 @@ static void unpack_rows(const void *context, int64_t first, int64_t end, int thr
     const hg_step *step = context;
     const hg_gather_step *g = &step->gather;
     for (int64_t row = first; row < end; row++) {
-        int64_t index = index_at(step, row);
+        int64_t index = index_at(&step->in[HG_GATHER_INDICES], row);
         hg_layer_read_output(g->packed, index + (index < 0 ? g->lanes.length : 0),
                              (float *)step->out.data + row * g->lanes.inner);
     }
@@ -43,7 +53,7 @@ static hg_status run_gather(const hg_cpu *cpu, const hg_step *step, void *state,
     const hg_gather_step *g = &step->gather;
     int64_t least = -g->lanes.length, most = g->lanes.length - 1;
     for (int64_t at = 0; at < g->index_count; at++) {
-        int64_t index = index_at(step, at);
+        int64_t index = index_at(&step->in[HG_GATHER_INDICES], at);
         if (index < least || index > most)
             return hg_fail(err, HG_INVALID, "%s: index %" PRId64 " is outside %" PRId64 " to %" PRId64, step->name,
                            index, least, most);

@@ -7,7 +7,7 @@
 #include "models/ops/op.h"
 #include "models/ops/sampling/filter.h"
 
-enum { MOST_AXES = HG_MAX_RANK - 2, TAP_COST = 16 };
+enum { MOST_AXES = HG_MAX_RANK - 2, TAP_COST = 16, BLOCK = 8 };
 typedef enum { ZEROS, BORDER, REFLECTION } padding;
 
 typedef struct {
@@ -30,7 +30,7 @@ static double reflect(const sampler *s, double x, double size) {
 }
 
 /* Returns the count, which leaves out the taps that read zeros. */
-static inline int find_taps(const sampler *s, int64_t size, float coordinate, tap *taps) {
+static HG_INLINE int find_taps(const sampler *s, int64_t size, float coordinate, tap *taps) {
     const float side = (float)size;
     double x = s->aligns_corners ? (coordinate + 1) / 2 * (side - 1) : ((coordinate + 1) * side - 1) / 2;
     if (s->padding == REFLECTION) x = reflect(s, x, side);
@@ -50,7 +50,7 @@ static inline int find_taps(const sampler *s, int64_t size, float coordinate, ta
 }
 
 /* Every combination of the axes' taps. The grid lists the innermost axis first. */
-static int64_t combine_taps(const sampler *s, const float *place, tap *all) {
+static HG_INLINE int64_t combine_taps(const sampler *s, const float *place, tap *all) {
     int64_t count = 1;
     all[0] = (tap){0, 1};
     for (int axis = 0; axis < s->rank; axis++) {
@@ -66,20 +66,36 @@ static int64_t combine_taps(const sampler *s, const float *place, tap *all) {
     return count;
 }
 
-static hg_status sample_pixels(const hg_step *step, const hg_host_range *range, hg_error *err) {
-    (void)err;
-    sampler s;
-    memcpy(&s, step->host.parameters, sizeof s);
+static HG_INLINE void sum_taps(const float *image, int64_t stride, const tap *taps, int64_t count, float *out,
+                               const int channels) {
+    float sums[BLOCK] = {0};
+    for (int64_t t = 0; t < count; t++)
+        for (int c = 0; c < channels; c++) sums[c] += taps[t].weight * image[taps[t].pixel * stride + c];
+    memcpy(out, sums, channels * sizeof *out);
+}
+
+static HG_INLINE void sample_range(const hg_step *step, const hg_host_range *range, const sampler s) {
     tap *taps = range->scratch;
     for (int64_t pixel = range->first; pixel < range->end; pixel++) {
         const int64_t count = combine_taps(&s, (const float *)step->in[1].data + pixel * s.rank, taps);
         const float *image = (const float *)step->in[0].data + pixel / s.output_pixels * s.input_pixels * s.channels;
-        float *restrict out = (float *)step->out.data + pixel * s.channels;
-        memset(out, 0, s.channels * sizeof *out);
-        for (int64_t t = 0; t < count; t++) {
-            const float *restrict x = image + taps[t].pixel * s.channels, weight = taps[t].weight;
-            for (int64_t c = 0; c < s.channels; c++) out[c] += weight * x[c];
-        }
+        float *out = (float *)step->out.data + pixel * s.channels;
+        int64_t c = 0;
+        for (; c + BLOCK <= s.channels; c += BLOCK) sum_taps(image + c, s.channels, taps, count, out + c, BLOCK);
+        for (; c < s.channels; c++) sum_taps(image + c, s.channels, taps, count, out + c, 1);
+    }
+}
+
+static hg_status sample_pixels(const hg_step *step, const hg_host_range *range, hg_error *err) {
+    (void)err;
+    sampler s;
+    memcpy(&s, step->host.parameters, sizeof s);
+    /* In the usual case the compiler knows the counts of taps. */
+    if (s.rank == 2 && s.filter == HG_LINEAR) {
+        s.rank = 2, s.filter = HG_LINEAR;
+        sample_range(step, range, s);
+    } else {
+        sample_range(step, range, s);
     }
     return HG_OK;
 }

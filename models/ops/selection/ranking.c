@@ -37,6 +37,27 @@ void hg_ranked_sort(hg_ranked *items, int64_t count) {
     if (from != items) memcpy(items, from, count * sizeof *items);
 }
 
+/* Candidates gather until there are 2k. Then the best k stay, and the last of them sets the bar. */
+int64_t hg_rank_best(const hg_contest *contest, int64_t k, hg_ranked *out) {
+    const hg_contest c = *contest;
+    const uint64_t flip = c.wants_largest ? UINT64_MAX : 0;
+    const float *floats = c.x->type == HG_F32 ? c.x->data : NULL;
+    uint64_t bar = c.bar;
+    int64_t count = 0;
+    for (int64_t i = 0, at = c.start; i < c.length; i++, at += c.stride) {
+        const uint64_t key = (floats ? hg_real_key(floats[at]) : hg_element_key(c.x, at)) ^ flip;
+        if (key > bar) continue;
+        out[count++] = (hg_ranked){key, i};
+        if (count < 2 * k) continue;
+        hg_ranked_sort(out, count);
+        count = k;
+        if (out[k - 1].key == 0) break;
+        bar = out[k - 1].key - 1;
+    }
+    hg_ranked_sort(out, count);
+    return hg_min(count, k);
+}
+
 int64_t hg_ranked_search(const hg_ranked *items, int64_t count, uint64_t key) {
     int64_t low = 0;
     for (int64_t high = count; low < high;) {

@@ -20,12 +20,24 @@ static inline uint64_t hg_real_key(double x) {
 }
 
 static inline uint64_t hg_element_key(const hg_operand *x, int64_t at) {
-    if (x->type == HG_F32) return hg_real_key(((const float *)x->data)[at]);
     if (hg_type_is_float(x->type)) return hg_real_key(hg_reference_real(x, at));
     return (uint64_t)(hg_reference_integer(x, at) ^ (x->type == HG_U64 ? 0 : INT64_MIN));
 }
 
 /* By rising key, and stable. `items` has room for twice the count. */
 void hg_ranked_sort(hg_ranked *items, int64_t count);
+
+/* Elements at even distances. With `wants_largest` their keys are complemented, so the best have the lowest. */
+typedef struct {
+    const hg_operand *x;
+    int64_t start, stride, length;
+    bool wants_largest;
+    uint64_t bar; /* higher keys take no part */
+} hg_contest;
+
+/* Sorts the best k, at least one, into `out`, and returns how many there are. It needs room for four times k, or for
+ * twice the length if that is less. Of equal elements the first wins. */
+int64_t hg_rank_best(const hg_contest *contest, int64_t k, hg_ranked *out);
+
 /* How many of the sorted items have a lower key. */
 int64_t hg_ranked_search(const hg_ranked *items, int64_t count, uint64_t key);

@@ -13,10 +13,12 @@ typedef struct {
 } box;
 
 typedef struct {
-    const float *boxes, *scores;
+    const float *boxes;
+    hg_operand scores;
     int64_t classes, count, most_kept;
-    float overlap, least_score;
-    bool is_centred, has_least_score;
+    float overlap;
+    uint64_t bar;
+    bool is_centred;
     hg_ranked *candidates;
     box *kept;
     int64_t *chosen, chosen_count; /* as flat indices into the scores */
@@ -43,22 +45,24 @@ static inline bool suppresses(const box *a, const box *b, float overlap) {
     return smaller(height, width) > 0 && height * width / (a->area + b->area - height * width) > overlap;
 }
 
-/* A row of the scores is one class of one image. */
+/* A row of the scores is one class of one image. Few boxes are often enough, so more are ranked only as needed. */
 static hg_status choose_in_row(suppression *s, int64_t row, hg_error *err) {
-    const float *scores = s->scores + row * s->count;
-    int64_t candidates = 0, kept = 0, comparisons = 0;
-    for (int64_t i = 0; i < s->count; i++)
-        if (scores[i] > s->least_score || !s->has_least_score)
-            s->candidates[candidates++] = (hg_ranked){~hg_real_key(scores[i]), i};
-    hg_ranked_sort(s->candidates, candidates);
-    for (int64_t i = 0; i < candidates && kept < s->most_kept; i++) {
+    const hg_contest contest = {&s->scores, row * s->count, 1, s->count, true, s->bar};
+    int64_t ranked = 0, wanted = 0, kept = 0, comparisons = 0;
+    for (int64_t i = 0; kept < s->most_kept; i++) {
+        if (i == wanted) {
+            wanted = i == 0 ? 2 * s->most_kept : 8 * wanted;
+            ranked = hg_rank_best(&contest, wanted, s->candidates);
+        }
+        if (i == ranked) break;
         const box next = read_box(s, row / s->classes * s->count + s->candidates[i].index);
         int64_t passed = 0;
         while (passed < kept && !suppresses(&s->kept[passed], &next, s->overlap)) passed++;
         comparisons += passed;
         if (comparisons > MOST_COMPARISONS)
-            return hg_fail(err, HG_UNSUPPORTED, "%" PRId64 " boxes of one class take too many comparisons", candidates);
-        if (passed < kept) continue;
+            return hg_fail(err, HG_UNSUPPORTED, "the boxes of one class take over %d comparisons", MOST_COMPARISONS);
+        const bool is_nan = s->candidates[i].key == 0;
+        if (passed < kept || is_nan) continue;
         s->kept[kept++] = next;
         s->chosen[s->chosen_count++] = row * s->count + s->candidates[i].index;
     }
@@ -96,14 +100,13 @@ static hg_status lower_suppression(hg_lowering *at) {
     HG_TRY(hg_known_tensor(at->trace, &at->in[BOXES], HG_F32, &boxes, at->err));
     HG_TRY(hg_known_tensor(at->trace, &at->in[SCORES], HG_F32, &scores, at->err));
     suppression s = {.boxes = boxes.data,
-                     .scores = scores.data,
+                     .scores = {.data = scores.data, .type = HG_F32},
                      .classes = dims[1],
                      .count = dims[2],
                      .most_kept = (int64_t)fmin(fmax(most_kept, 0), (double)dims[2]),
                      .overlap = (float)overlap,
-                     .least_score = (float)least_score,
-                     .is_centred = hg_node_int(at->node, "center_point_box", 0),
-                     .has_least_score = at->in[LEAST_SCORE].buffer};
+                     .bar = at->in[LEAST_SCORE].buffer ? ~hg_real_key(least_score) - !isnan(least_score) : UINT64_MAX,
+                     .is_centred = hg_node_int(at->node, "center_point_box", 0)};
     hg_arena scratch = {.budget = at->trace->arena.budget};
     const hg_status status = choose(at, &s, &scratch);
     hg_arena_fini(&scratch);

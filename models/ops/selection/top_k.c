@@ -1,4 +1,4 @@
-/* TopK. Candidates gather in room for 2k. When that is full the best k stay, and the last of them sets the bar. */
+/* TopK, as the indices and then the values that they name. */
 #include "models/ops/compose.h"
 #include "models/ops/op.h"
 #include "models/ops/selection/ranking.h"
@@ -7,25 +7,8 @@ enum { SCAN_COST = 4, SORT_COST = 200, COPY_COST = 16 };
 
 typedef struct {
     hg_lanes in, out;
-    uint64_t flip; /* all ones if the largest are wanted */
+    bool wants_largest;
 } search;
-
-static void rank_lane(const search *s, const hg_operand *x, int64_t start, hg_ranked *best) {
-    const int64_t k = s->out.length, length = s->in.length, stride = s->in.inner;
-    const uint64_t flip = s->flip;
-    uint64_t bar = UINT64_MAX;
-    int64_t count = 0;
-    for (int64_t i = 0; i < length; i++) {
-        const uint64_t key = hg_element_key(x, start + i * stride) ^ flip;
-        if (key >= bar && count >= k) continue;
-        best[count++] = (hg_ranked){key, i};
-        if (count < 2 * k) continue;
-        hg_ranked_sort(best, count);
-        count = k;
-        bar = best[k - 1].key;
-    }
-    hg_ranked_sort(best, count);
-}
 
 static hg_status find_indices(const hg_step *step, const hg_host_range *range, hg_error *err) {
     (void)err;
@@ -33,7 +16,9 @@ static hg_status find_indices(const hg_step *step, const hg_host_range *range, h
     memcpy(&s, step->host.parameters, sizeof s);
     hg_ranked *best = range->scratch;
     for (int64_t lane = range->first; lane < range->end; lane++) {
-        rank_lane(&s, &step->in[0], hg_lane_start(&s.in, lane), best);
+        const hg_contest contest = {&step->in[0], hg_lane_start(&s.in, lane), s.in.inner, s.in.length, s.wants_largest,
+                                    UINT64_MAX};
+        hg_rank_best(&contest, s.out.length, best);
         int64_t *indices = (int64_t *)step->out.data + hg_lane_start(&s.out, lane);
         for (int64_t i = 0; i < s.out.length; i++) indices[i * s.out.inner] = best[i].index;
     }
@@ -64,7 +49,7 @@ static hg_status lower_top_k(hg_lowering *at) {
         return hg_fail(at->err, HG_INVALID, "k is %g; expected 0 to %" PRId64, k, shape.dims[axis]);
     shape.dims[axis] = (int64_t)k;
     const search s = {hg_lanes_along(&at->in[0].shape, axis), hg_lanes_along(&shape, axis),
-                      hg_node_int(at->node, "largest", 1) ? UINT64_MAX : 0};
+                      hg_node_int(at->node, "largest", 1)};
     hg_host_call call = {find_indices,
                          &s,
                          sizeof s,
