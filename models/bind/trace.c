@@ -155,7 +155,9 @@ static hg_status widen_inputs(hg_lowering *at, hg_view *in) {
         if (!hg_type_is_float(type) || (type == HG_F64 && !takes_f64))
             return hg_fail(at->err, HG_UNSUPPORTED, "input %zu is %s; expected %sFP32, FP16 or BF16", i,
                            hg_type_name(type), takes_f64 ? "FP64, " : "");
+        hg_traced *before = at->trace->last;
         HG_TRY(hg_emit_cast(at, &in[i], wide, &in[i]));
+        HG_TRY(hg_trace_fold(at->trace, before, HG_FOLD_EXACT, at->err));
     }
     return HG_OK;
 }

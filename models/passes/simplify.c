@@ -1,7 +1,6 @@
 /* Takes out the nodes that do nothing, which would hide patterns from the later rules. To know that a cast is one, it
  * follows types through the common operators. */
-#include <string.h>
-
+#include "models/graph/bodies.h"
 #include "models/onnx/types.h"
 #include "models/ops/runtime.h"
 #include "models/passes/rules.h"
@@ -79,7 +78,10 @@ static bool only_passes_on(const hg_node *dropout) {
 
 void hg_simplify(hg_editor *editor, hg_node *node) {
     if (!editor->rule_state) editor->rule_state = start_typings(editor);
-    if (!editor->rule_state || node->op->flags & HG_OP_CONTROL || !hg_node_has_output(node, 0)) return;
+    typing *typings = editor->rule_state;
+    if (!typings || !hg_node_has_output(node, 0)) return;
+    if (hg_node_is(node, HG_OP_CAPTURE)) typings[node->outputs[0]] = typing_of(editor, node->inputs[0]);
+    if (node->op->flags & HG_OP_CONTROL) return;
     hg_edit_become(editor, node, node->op->name, node->inputs, node->input_count);
     if (editor->status != HG_OK) return;
     skip_identities(editor, node);
@@ -91,7 +93,6 @@ void hg_simplify(hg_editor *editor, hg_node *node) {
         /* With a constant for a model, the cast of a constant is one too. */
         node->inputs[1] = hg_edit_constant(editor, (hg_tensor){.type = to.type, .data = &(int64_t){0}});
     }
-    typing *typings = editor->rule_state;
     for (size_t i = 0; i < (hg_node_is(node, "Split") ? node->output_count : 1); i++)
         if (hg_node_has_output(node, i)) typings[node->outputs[i]] = hg_node_is(node, "Identity") ? from : to;
     widen_parameters(editor, node);

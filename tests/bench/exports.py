@@ -20,7 +20,7 @@ def compare(options: argparse.Namespace, export: Export) -> tuple[float, list[fl
     with ExitStack() as stack:
         engines: list[Engine] = [
             stack.enter_context(closing(Server(options.build, export.path, "f32", options.threads))),
-            stack.enter_context(closing(Peer("ONNX Runtime", "f32", export.path, options.threads))),
+            stack.enter_context(closing(Peer("ONNX Runtime", "f32", export.peer_path or export.path, options.threads))),
         ]
         actual, expected = (engine.infer(export.feeds) for engine in engines)
         rounds = [

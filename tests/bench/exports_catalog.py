@@ -1,7 +1,7 @@
 """The files that the exports suite compares: each model, in each way that it was written out."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +9,12 @@ import exports_files as files
 from catalog import made_once
 from errors import Tensors
 from exports_files import MODEL
-from exports_inputs import Requests, as_halves, spoken, t5_steps
+from exports_inputs import Requests, as_halves, spoken, styled, t5_steps
 
 DISTILBERT, DINOV2 = "distilbert/distilbert-base-cased-distilled-squad", "facebook/dinov2-small"
 DETR, T5, MINILM = "facebook/detr-resnet-50", "google-t5/t5-small", "Xenova/all-MiniLM-L6-v2"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+DETECTORS = {"ssdlite": "ssdlite320_mobilenet_v3_large", "faster-rcnn": "fasterrcnn_mobilenet_v3_large_320_fpn"}
 TIMM = {"mobilenet": "mobilenetv3_large_100", "efficientnet": "efficientnet_b0", "convnext": "convnext_tiny"}
 TORCH_WAYS: dict[str, dict[str, object]] = {
     "torchscript": {"dynamo": False},
@@ -28,6 +30,7 @@ class Export:
     way: str
     path: Path
     feeds: list[Tensors]
+    peer_path: Path | None = None  # the file that it was made from, if ONNX Runtime can run this one only on a GPU
 
 
 @dataclass
@@ -45,7 +48,7 @@ class Catalog:
             "session": files.saved_session,
             "f16": partial(files.as_f16, True),
             "f16-ports": partial(files.as_f16, False),
-            **{level: partial(files.optimised_by_optimum, level) for level in ("O1", "O2", "O3")},
+            **{level: partial(files.optimised_by_optimum, level) for level in ("O1", "O2", "O3", "O4")},
         }
         for way in ways:
             feeds = as_halves(source.feeds) if way == "f16-ports" else source.feeds
@@ -59,7 +62,7 @@ class Catalog:
         export = partial(files.with_torch, load, feeds[1], TEXT_AXES, ["start_logits", "end_logits"])
         for way in ("dynamo", "dynamo-raw"):
             yield self.made("distilbert", way, partial(export, TORCH_WAYS[way]), feeds)
-        yield from self.rewritten("distilbert", plain, "O1", "O2", "O3", "session", "f16")
+        yield from self.rewritten("distilbert", plain, "O1", "O2", "O3", "O4", "session", "f16")
 
     def minilm(self) -> Iterator[Export]:
         folder = files.snapshot(MINILM, "*.json", "onnx/model.onnx")
@@ -95,7 +98,19 @@ class Catalog:
         yield Export("decoder", folder / "decoder_model.onnx", prompts)
         yield Export("decoder-with-past", folder / "decoder_with_past_model.onnx", steps)
         yield Export("decoder-merged", folder / "decoder_model_merged.onnx", both)
-        yield self.made("t5", "encoder-session", partial(files.saved_session, folder / "encoder_model.onnx"), texts)
+        encoder = folder / "encoder_model.onnx"
+        yield self.made("t5", "encoder-session", partial(files.saved_session, encoder), texts)
+        fused = self.made("t5", "encoder-fused", partial(files.fused, "t5", False, encoder), texts)
+        yield replace(fused, peer_path=encoder)
+
+    def kokoro(self) -> Iterator[Export]:
+        folder = files.snapshot(KOKORO, "*.json", "onnx/model.onnx")
+        yield Export("published", folder / "onnx" / MODEL, styled(folder))
+
+    def detectors(self) -> Iterator[Export]:
+        feeds = [{"picture": self.requests.plain_photo(*size)} for size in ((320, 320), (240, 360))]
+        for way, name in DETECTORS.items():
+            yield self.made("detectors", way, partial(files.detector, name, self.requests.photos(8, 128, 128), feeds[0]), feeds)
 
     def piper(self) -> Iterator[Export]:
         place = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -125,9 +140,11 @@ MODELS: dict[str, Callable[[Catalog], Iterator[Export]]] = {
     "dinov2": Catalog.dinov2,
     "detr": Catalog.detr,
     "t5": Catalog.t5,
+    "kokoro": Catalog.kokoro,
     "piper": Catalog.piper,
     "mobilenet": lambda catalog: catalog.timm("mobilenet", "dynamo-raw", "session"),
     "efficientnet": lambda catalog: catalog.timm("efficientnet", "dynamo", "f16-ports"),
     "convnext": lambda catalog: catalog.timm("convnext", "dynamo"),
+    "detectors": Catalog.detectors,
     "keras": Catalog.keras,
 }

@@ -35,13 +35,10 @@ def from_transformers(repository: str, kind: str) -> Any:
     return getattr(transformers, kind).from_pretrained(checkpoint(repository)).eval()
 
 
-def from_timm(name: str, photos: Tensors) -> Any:
-    """Fresh weights answer alike to every picture. So each scale is drawn, and batch norms learn from photos."""
-    import timm
+def enliven(model: Any, body: Any, photos: Any) -> Any:
+    """Fresh weights answer alike to every picture. So each scale is drawn, and the body's batch norms learn."""
     import torch
 
-    torch.manual_seed(0)
-    model = timm.create_model(name, pretrained=False)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
@@ -49,8 +46,36 @@ def from_timm(name: str, photos: Tensors) -> Any:
         for key, parameter in model.named_parameters():
             if parameter.ndim == 1:
                 parameter.normal_(0 if key.endswith("bias") else 0.7, 0.1)
-        model.train()(torch.from_numpy(photos["pixel_values"]))
+        body.train()(torch.from_numpy(photos["pixel_values"]))
     return model.eval()
+
+
+def from_timm(name: str, photos: Tensors) -> Any:
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    model = timm.create_model(name, pretrained=False)
+    return enliven(model, model, photos)
+
+
+def detector(name: str, photos: Tensors, example: Tensors, folder: Path) -> None:
+    """With torchvision's own resizing, anchors and suppression of overlaps."""
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(name, weights=None, weights_backbone=None, num_classes=4)
+    folder.mkdir()
+    torch.onnx.export(
+        enliven(model, model.backbone, photos),
+        ([torch.from_numpy(example["picture"])],),
+        folder / MODEL,
+        input_names=["picture"],
+        dynamic_axes={"picture": {1: "height", 2: "width"}},
+        opset_version=17,
+        dynamo=False,
+    )
 
 
 def with_torch(
@@ -101,7 +126,7 @@ def as_f16(keep_io_types: bool, source: Path, folder: Path) -> None:
 def optimised_by_optimum(level: str, source: Path, folder: Path) -> None:
     from optimum.onnxruntime import AutoOptimizationConfig, ORTOptimizer
 
-    config = AutoOptimizationConfig.with_optimization_level(level)
+    config = AutoOptimizationConfig.with_optimization_level(level, for_gpu=level == "O4")
     ORTOptimizer.from_pretrained(source.parent, [source.name]).optimize(config, folder, file_suffix="")
 
 

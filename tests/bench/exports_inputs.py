@@ -29,6 +29,11 @@ class Requests:
         scaled = (pixels / 255 - IMAGENET_MEAN) / IMAGENET_SPREAD
         return {"pixel_values": np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), np.float32)}
 
+    def plain_photo(self, height: int, width: int) -> Array:
+        """From 0 to 1."""
+        scaled = self.photos(1, height, width)["pixel_values"][0].astype(np.float64)
+        return np.ascontiguousarray((scaled.T * IMAGENET_SPREAD + IMAGENET_MEAN).T, np.float32)
+
     def pictures(self) -> list[Tensors]:
         return [self.photos(1, 224, 224), self.photos(3, 168, 252)]
 
@@ -59,6 +64,14 @@ def spoken(voice: Path) -> list[Tensors]:
     rows = [[number for symbol in f"^{'_'.join(['', *text, ''])}$" for number in table[symbol]] for text in PHONEMES]
     scales: Array = np.array([0, 1, 0], np.float32)
     return [{"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales} for row in rows]
+
+
+def styled(folder: Path) -> list[Tensors]:
+    """For Kokoro. A seeded vector stands for a voice."""
+    table = json.loads((folder / "tokenizer.json").read_text("utf-8"))["model"]["vocab"]
+    voice: Tensors = {"style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)}
+    voice["speed"] = np.ones(1, np.float32)
+    return [voice | {"input_ids": np.array([[0, *(table[symbol] for symbol in text), 0]])} for text in PHONEMES]
 
 
 def as_halves(feeds: list[Tensors]) -> list[Tensors]:
