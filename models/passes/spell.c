@@ -100,5 +100,5 @@ void hg_spell_output(hg_editor *editor, const hg_node *node, size_t index, hg_va
 
 void hg_spell_finish(hg_node *node, hg_node draft) {
     draft.outputs = node->outputs;
-    *node = draft;
+    if (draft.op) *node = draft;
 }

@@ -60,6 +60,15 @@ static const char *const seeds[] = {
     IDS "s = Add(" SCORES ", Mul(Sub(1.0, Cast<to=1>(Unsqueeze(attention_mask, [1,2]))), -1e4)); " ATTEND "\n"
         "z = com.microsoft.SkipLayerNormalization(y, Add(x, Gather(FP32[9,8]~1, Range(0, total, 1))), FP32[8]~1)\n"
         "logits = Gemm(Gather<axis=1>(z, 0), FP32[8,2]~1)",
+    IDS "e, n = com.microsoft.EmbedLayerNormalization(input_ids, _, table, table, _, FP32[8]~1, _, attention_mask)\n"
+        "a, p = com.microsoft.Attention<num_heads=2, unidirectional=1>(e, FP32[8,24]~1, FP32[24]~1, n)\n"
+        "b = com.microsoft.RelativePositionBias<max_distance=9>(FP32[8,2]~1, total, total)\n"
+        "logits = com.microsoft.MultiHeadAttention<num_heads=2>(a, Gather(p, 0), x, FP32[24]~1, attention_mask, b)",
+    IMAGE "opset com.microsoft 1; c = com.microsoft.FusedConv<activation='Clip', activation_params=[0.0,6.0]>("
+          "x, FP32[4,4,1,1]~1, _, x); g = com.microsoft.SkipGroupNorm<groups=1>(c, FP32[5]~1, FP32[5]~1, x)\n"
+          "y = com.microsoft.FusedMatMul<transB=1, alpha=0.5>(com.microsoft.NhwcConv(g, FP32[5,1,1,5]~1), x)",
+    TOKENS "h = Cast<to=10>(x); s = MatMul(h, Transpose<perm=[0,2,1]>(h)); p = Softmax(Unsqueeze(Add(s, s), [1]))\n"
+           "y = Cast<to=1>(MatMul(Reshape(p, Shape(s)), h))",
     TOKENS "y = If<then_branch={a = MatMul(x, FP32[8,3]~1); output a}, else_branch={b = Neg(x); output b}>("
            "Greater(ReduceSum<keepdims=0>(x), 0.0))",
     TOKENS "y = If<then_branch={a = Relu(x); output a}, else_branch={b = If<then_branch={output x}, "

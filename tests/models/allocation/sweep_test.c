@@ -116,6 +116,11 @@ static void fused_models_in_each_precision(void **state) {
          "k = Transpose<perm=[0,2,3,1]>(Reshape(Add(MatMul(e, FP32[32,32]~0.2), FP32[32]~1), s));"
          "h = MatMul(MatMul(Softmax(Div(MatMul(q, k), 4.0)), q), Transpose(FP32[64,16]~0.2));"
          "y = Mul(Mul(h, 0.5), Add(Erf(Div(h, 1.4142135)), 1.0))"},
+        {"INT64[1,5]~(0,9)",
+         "opset com.microsoft 1; e, n = com.microsoft.EmbedLayerNormalization(x, _, FP32[9,8]~1, FP32[5,8]~1, _, "
+         "FP32[8]~1, _, x);"
+         "a = com.microsoft.Attention<num_heads=2, unidirectional=1>(e, FP32[8,24]~1, FP32[24]~1, n);"
+         "y = com.microsoft.FusedGemm<activation='Relu'>(Flatten<axis=2>(Cast<to=1>(a)), FP32[8,4]~1)"},
     };
     const hg_precision precisions[] = {HG_PRECISION_F32, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8};
     const scratch_path path = scratch_join(*state, "model.onnx");
