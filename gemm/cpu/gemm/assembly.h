@@ -55,6 +55,8 @@ static HG_INLINE vf multiply_add_words(vf a, vf b, vf sums) {
 
 #else
 
+#include <arm_neon.h>
+
 /* Adds to each lane the two products of its 16-bit halves, each of which must fit 16 bits. */
 static HG_INLINE vf multiply_add_short_words(vf a, vf b, vf sums) {
     vf products;

@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     const hg_chunk *chunk;
     int64_t first_column, end_column;
+    const char *widened; /* its weights, if the plan widens them */
 } strip;
 
 static bool is_winograd(const hg_step *step) {
@@ -53,7 +54,7 @@ static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
     hg_gemm_plan plan;
     hg_error unused;
     if (hg_gemm_plan_describe(cpu, step, &plan, &unused) != HG_OK) return 0;
-    if (step->gemm.packed) return plan.sheet.end_offset;
+    if (step->gemm.packed) return plan.widened_offset + hg_pool_threads(cpu->pool) * plan.widened_bytes;
     return hg_pool_threads(cpu->pool) * thread_panel_floats(&plan) * sizeof(float);
 }
 
@@ -121,12 +122,13 @@ static const char *chunk_weights(const hg_packed_layer *layer, const block *b, i
     return layer->panels + (b->group * layer->padded_outputs + column) * layer->column_bytes + c->first_byte * width;
 }
 
-static void aim_at_columns(const hg_gemm_plan *plan, const block *b, const hg_chunk *c, int64_t column, hg_tile *t) {
+static void aim_at_columns(const hg_gemm_plan *plan, const block *b, const strip *s, int64_t column, hg_tile *t) {
     const hg_packed_layer *layer = plan->layer;
     t->columns = (int)hg_min(layer->kernel->columns, b->end_column - column);
     if (!layer->panels) return;
     int64_t index = b->group * layer->padded_outputs + column;
-    t->weights = chunk_weights(layer, b, column, c);
+    t->weights = s->widened ? s->widened + (column - s->first_column) * s->chunk->words * HG_WORD_BYTES
+                            : chunk_weights(layer, b, column, s->chunk);
     t->bias = layer->bias + index;
     t->column_scales = layer->column_scales + index;
     t->negated_sums = layer->negated_sums + index;
@@ -174,7 +176,7 @@ static void aim_at_next(const hg_gemm_plan *plan, const block *b, const strip *s
 }
 
 static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
-    const hg_kernel *kernel = plan->layer->kernel;
+    const hg_kernel *kernel = s->widened ? plan->widened_kernel : plan->layer->kernel;
     const hg_function activation = plan->step->gemm.activation;
     const bool activates = !t->pauses && hg_activation_needs_pass(activation);
     for (int64_t row = 0; row < b->rows; row += t->rows) {
@@ -183,7 +185,7 @@ static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s,
         t->row_quanta = b->quanta + row;
         t->row_offsets = b->row_offsets ? b->row_offsets + row : NULL;
         for (int64_t column = s->first_column; column < s->end_column; column += kernel->columns) {
-            aim_at_columns(plan, b, s->chunk, column, t);
+            aim_at_columns(plan, b, s, column, t);
             aim_at_next(plan, b, s, row, column, t);
             t->out = b->out + row * t->out_stride + column;
             t->residual = b->residual ? b->residual + row * t->residual_stride + column : NULL;
@@ -207,12 +209,23 @@ static const char *next_weights(const hg_gemm_plan *plan, const block *b, const 
 static void aim_streams(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
     const hg_kernel *kernel = plan->layer->kernel;
     const int64_t width = hg_min(hg_round_up(s->end_column - s->first_column, kernel->lanes), kernel->columns);
-    const char *next = b->rows > HG_TILE_ROWS
-                           ? next_weights(plan, b, s)
-                           : chunk_weights(plan->layer, b, s->first_column, s->chunk) + HG_FETCH_AHEAD_BYTES;
+    t->is_alone = b->rows <= HG_TILE_ROWS;
     t->upcoming[1] = b->activations;
-    hg_streams_aim(t->upcoming, next, hg_divide_up(s->chunk->bytes * width, s->chunk->words),
+    hg_streams_aim(t->upcoming, next_weights(plan, b, s),
+                   t->is_alone ? 0 : hg_divide_up(s->chunk->bytes * width, s->chunk->words),
                    hg_divide_up(b->rows, HG_TILE_ROWS));
+}
+
+/* Once for all of a block's tiles, where each would spend a quarter of its time on it. */
+static const char *widen_strip(const hg_gemm_plan *plan, const block *b, const strip *s, int thread) {
+    const hg_kernel *kernel = plan->layer->kernel;
+    float *wide = (float *)((char *)plan->step->scratch + plan->widened_offset + thread * plan->widened_bytes);
+    for (int64_t column = s->first_column, words = s->chunk->words; column < s->end_column; column += kernel->columns) {
+        const int64_t width = hg_min(kernel->columns, plan->layer->padded_outputs - column), count = words * width;
+        kernel->routines->widen((const uint16_t *)chunk_weights(plan->layer, b, column, s->chunk),
+                                wide + (column - s->first_column) * words, count);
+    }
+    return (const char *)wide;
 }
 
 /* Packs a chunk of a b that comes at run time. */
@@ -241,7 +254,8 @@ static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, flo
     };
     if (!t.pauses) t.row_lanes = row_lanes;
     for (int64_t column = b->first_column; column < b->end_column; column += plan->strip_columns) {
-        const strip s = {c, column, hg_min(column + plan->strip_columns, b->end_column)};
+        strip s = {c, column, hg_min(column + plan->strip_columns, b->end_column), NULL};
+        if (plan->widened_kernel) s.widened = widen_strip(plan, b, &s, thread);
         if (step->gemm.packed)
             aim_streams(plan, b, &s, &t);
         else

@@ -44,6 +44,7 @@ typedef struct {
     int64_t segment_count;
     const char *weights;
     hg_stream upcoming[2]; /* a kernel that reads no more than a line of weights for a word has only the first */
+    bool is_alone;         /* no other tile shares its weights, so it fetches them itself */
     const float *next_out, *next_residual; /* fetched too, with the strides below; either may be NULL */
     int64_t words;                         /* of all the segments, if there is a `next_out` */
     float *out;
@@ -124,6 +125,7 @@ typedef struct hg_wide_sums hg_wide_sums;
 typedef struct {
     /* Copies to rows of `width` floats, a multiple of the lanes, filled out with zeros. */
     void (*gather)(const hg_matrix *from, float *to, int64_t width);
+    void (*widen)(const uint16_t *bf16, float *to, int64_t count); /* whole vectors */
     void (*activate)(hg_function function, float *data, int64_t stride, int64_t rows, int64_t columns);
     hg_range (*measure)(const float *from, int64_t count);
     /* Multiplies a row by `spreads`, and returns its dot product with `means`. */
@@ -195,9 +197,6 @@ const hg_kernel *hg_kernel_widening(const hg_kernel *f32);
 /* A tile does ReLU itself, through `least`. Other activations take a pass over it while it is in L1. */
 static inline float hg_activation_least(hg_function function) { return function == HG_FN_RELU ? 0 : -INFINITY; }
 static inline bool hg_activation_needs_pass(hg_function function) { return function > HG_FN_RELU; }
-
-/* A tile that shares its weights with no other fetches its own, this far ahead. */
-enum { HG_FETCH_AHEAD_BYTES = 3072 };
 
 /* Called for each HG_STREAM_STEP_BYTES of a stream in turn, this fetches all that lies ahead of `at`, up to three pages
  * on. It takes a line from each of four pages at a time, since the hardware follows every page apart and so has more

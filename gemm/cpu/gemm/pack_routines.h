@@ -53,6 +53,10 @@ static void gather(const hg_matrix *matrix, float *to, int64_t width) {
     }
 }
 
+static void widen(const uint16_t *bf16, float *to, int64_t count) {
+    for (int64_t at = 0; at < count; at += VF_LANES) vf_store(to + at, vf_load_bf16(bf16 + at));
+}
+
 static void narrow_bf16(const hg_panel *p) {
     for (int64_t word = 0; word < p->taps * p->block_words; word++) {
         for (int64_t c = 0; c < p->width; c += VF_LANES) {

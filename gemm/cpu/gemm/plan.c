@@ -11,6 +11,8 @@ enum {
     FEWEST_ITEM_CYCLES = 8192,
     ITEMS_PER_THREAD = 6,
     FEWEST_THREAD_TILES = 6,
+    FEWEST_WIDENING_ROWS = 48,
+    FEWEST_AVX2_WIDENING_ROWS = 192, /* its own tiles widen on an idle port */
 };
 
 static int64_t column_words(const hg_packed_layer *layer) { return layer->taps * layer->blocks * layer->block_words; }
@@ -28,10 +30,22 @@ static int64_t items_wanted(const hg_gemm_plan *plan, int64_t threads) {
     return threads == 1 ? 1 : (int64_t)fmin(cycles / FEWEST_ITEM_CYCLES, (double)(threads * ITEMS_PER_THREAD));
 }
 
+static bool stays_in_l2(const hg_gemm_plan *plan, int64_t l2_bytes) {
+    return plan->step->gemm.packed && plan->layer->padded_outputs * plan->layer->column_bytes <= l2_bytes / 4;
+}
+
+static bool pays_to_widen(const hg_gemm_plan *plan, const hg_cpu *cpu) {
+    const hg_kernel *kernel = plan->layer->kernel;
+    const int64_t rows = hg_min(plan->step->gemm.m / hg_pool_threads(cpu->pool),
+                                stays_in_l2(plan, (int64_t)cpu->l2_bytes) ? SHORT_BLOCK_ROWS : HG_MOST_BLOCK_ROWS);
+    return kernel->precision == HG_PRECISION_BF16 && kernel->depth == 1 &&
+           rows >= (kernel->needs == HG_CPU_AVX2 ? FEWEST_AVX2_WIDENING_ROWS : FEWEST_WIDENING_ROWS);
+}
+
 /* Weights that do not stay in L2 come again for each block, so it is then as tall as L2 allows. */
 static int64_t block_rows(const hg_gemm_plan *plan, int64_t l2_bytes) {
     const hg_packed_layer *layer = plan->layer;
-    if (plan->step->gemm.packed && layer->padded_outputs * layer->column_bytes <= l2_bytes / 4) return SHORT_BLOCK_ROWS;
+    if (stays_in_l2(plan, l2_bytes)) return SHORT_BLOCK_ROWS;
     const int64_t row_bytes = hg_min(layer->blocks * plan->input.block_bytes, plan->chunk_words * HG_WORD_BYTES);
     return hg_min(hg_max(l2_bytes / 3 / row_bytes, FEWEST_BLOCK_ROWS), HG_MOST_BLOCK_ROWS);
 }
@@ -41,7 +55,7 @@ static void divide_work(hg_gemm_plan *plan, const hg_cpu *cpu) {
     const hg_packed_layer *layer = plan->layer;
     const int64_t threads = hg_pool_threads(cpu->pool), planes = plane_count(plan), l2_bytes = (int64_t)cpu->l2_bytes;
     const int64_t columns = layer->kernel->columns, panels = hg_divide_up(layer->outputs, columns);
-    const int64_t panel_bytes = layer->column_bytes * columns;
+    const int64_t panel_bytes = layer->column_bytes * columns * (plan->widened_kernel ? 2 : 1);
     plan->chunk_words = hg_divide_up(column_words(layer), hg_divide_up(panel_bytes, l2_bytes / 6));
     plan->tiles = hg_divide_up(gemm->m, HG_TILE_ROWS);
     plan->fetched_bytes = l2_bytes / 4;
@@ -80,8 +94,13 @@ hg_status hg_gemm_plan_describe(const hg_cpu *cpu, const hg_step *step, hg_gemm_
     plan->step = step;
     plan->layer = layer;
     plan->input = hg_input_describe(layer, step, hg_pool_threads(cpu->pool));
+    plan->widened_kernel = NULL;
+    if (pays_to_widen(plan, cpu)) HG_TRY(hg_kernel_find(cpu, HG_PRECISION_F32, &plan->widened_kernel, err));
     divide_work(plan, cpu);
     plan->sheet = hg_sheet_after((int64_t)plan->input.scratch_bytes, layer, layer->groups * step->gemm.m, plan->strips);
+    plan->widened_offset = hg_round_up(plan->sheet.end_offset, HG_LINE_BYTES);
+    plan->widened_bytes =
+        plan->widened_kernel ? hg_round_up(plan->chunk_words * plan->strip_columns * HG_WORD_BYTES, HG_LINE_BYTES) : 0;
     return HG_OK;
 }
 

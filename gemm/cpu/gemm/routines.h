@@ -24,7 +24,7 @@ static void activate(hg_function function, float *data, int64_t stride, int64_t 
 
 #define GEMM_ROUTINES                                                                                                  \
     {                                                                                                                  \
-        .gather = gather, .activate = activate, .measure = measure, .centre = centre,                                  \
+        .gather = gather, .widen = widen, .activate = activate, .measure = measure, .centre = centre,                  \
         .winograd_weights = winograd_weights, .winograd_input = winograd_input, .winograd_output = winograd_output,    \
         .fold = fold, .judge_wholes = judge_wholes, .judge_reals = judge_reals, .add_words = add_words,                \
         .weigh = weigh, .add_column = add_column,                                                                      \

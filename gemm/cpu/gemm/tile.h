@@ -42,6 +42,7 @@ typedef struct {
     const float *next_out, *next_residual;
     uintptr_t next_row_at; /* a row of those is due once the weights are here */
     int64_t row_gap_bytes;
+    uintptr_t next_step_at; /* and a step of a lone tile's own weights once they are here */
 } tile_cursor;
 
 static HG_INLINE vf load_widened_bf16(const char *weights) { return vf_load_bf16((const uint16_t *)weights); }
@@ -73,10 +74,16 @@ static HG_INLINE void fetch_due_rows(const hg_tile *t, tile_cursor *at, const ti
     }
 }
 
+static HG_INLINE void fetch_own_weights(tile_cursor *at) {
+    if ((uintptr_t)at->weights < at->next_step_at) return;
+    hg_fetch_stream(at->weights - ((uintptr_t)at->weights - at->next_step_at) + HG_STREAM_LEAD_BYTES);
+    at->next_step_at += HG_STREAM_STEP_BYTES;
+}
+
 /* After a ReLU there is none. */
 static HG_INLINE bool has_zero_points(const hg_tile *t, const tile_shape shape) {
     int32_t zeros = 0;
-    HG_UNROLL for (int r = 0; r < shape.rows; r++) zeros |= t->row_quanta[r].zero;
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) zeros |= t->row_quanta[r].zero - shape.format.lane_offset;
     return zeros != 0;
 }
 
@@ -91,7 +98,7 @@ static HG_INLINE void begin_tile(const hg_tile *t, tile_sums sums, const tile_sh
         HG_UNROLL for (int r = 0; r < shape.rows; r++) {
             HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
                 sums[r][v] = opaque((vf)((vbits)load_words((const char *)(t->negated_sums + v * VF_LANES)) *
-                                         (uint32_t)t->row_quanta[r].zero));
+                                         (uint32_t)(t->row_quanta[r].zero - shape.format.lane_offset)));
             }
         }
     } else {
@@ -114,31 +121,64 @@ static HG_INLINE int64_t opaque_index(int64_t k) {
     return k;
 }
 
+static HG_INLINE void add_word(const char *const rows[HG_TILE_ROWS], int64_t k, const char *from, tile_sums sums,
+                               const tile_shape shape) {
+    vf weights[TILE_VECTORS];
+    HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+        weights[v] = opaque(shape.format.load(from + v * VF_LANES * shape.format.lane_bytes));
+    }
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        vf activation = spread_word(rows[r] + k);
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
+            sums[r][v] = shape.format.multiply_add(activation, weights[v], sums[r][v]);
+        }
+    }
+}
+
+/* One word of each row, or a vector of them. These and the sums leave a single register for weights. */
+static HG_INLINE void add_words_by_lane(const char *const rows[HG_TILE_ROWS], int64_t k, const char *from,
+                                        tile_sums sums, const tile_shape shape, const int words) {
+    vf activations[HG_TILE_ROWS];
+    HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+        const vf loaded = words == 1 ? spread_word(rows[r] + k) : load_words(rows[r] + k);
+        activations[r] = opaque((vf)((vbits)loaded ^ shape.format.lane_offset * 0x01010101u));
+    }
+    HG_UNROLL for (int lane = 0; lane < words; lane++) {
+        HG_UNROLL for (int v = 0; v < shape.vectors; v++, from += VF_LANES * shape.format.lane_bytes) {
+            const vf weights = shape.format.load(from);
+            HG_UNROLL for (int r = 0; r < shape.rows; r++) {
+                sums[r][v] = shape.format.multiply_add_lane(activations[r], lane, weights, sums[r][v]);
+            }
+        }
+    }
+}
+
 static HG_INLINE void add_words_at(const hg_tile *t, const char *const rows[HG_TILE_ROWS], int64_t k, tile_cursor *at,
                                    tile_sums sums, const tile_shape shape, const int words) {
-    const int64_t vector_bytes = VF_LANES * shape.format.lane_bytes;
-    const bool is_wide = shape.vectors * vector_bytes > HG_LINE_BYTES;
+    const int64_t word_bytes = shape.vectors * VF_LANES * shape.format.lane_bytes;
+    const bool is_wide = word_bytes > HG_LINE_BYTES;
     const int streams = is_wide ? 2 : 1;
     HG_UNROLL for (int word = 0; word < words; word++) {
-        vf weights[TILE_VECTORS];
-        HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
-            weights[v] = opaque(shape.format.load(at->weights + (word * shape.vectors + v) * vector_bytes));
-        }
         HG_UNROLL for (int i = 0; i < streams; i++) {
             if (word % 2 == 0 && (is_wide || word == 0))
                 __builtin_prefetch(at->upcoming[i] + word / 2 * HG_LINE_BYTES, 0, 2);
         }
-        HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-            vf activation = spread_word(rows[r] + k + word * HG_WORD_BYTES);
-            HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
-                sums[r][v] = shape.format.multiply_add(activation, weights[v], sums[r][v]);
-            }
-        }
+        if (shape.format.multiply_add_lane) continue;
+        add_word(rows, k + word * HG_WORD_BYTES, at->weights + word * word_bytes, sums, shape);
         if (words > 1) hold_sums(sums, shape);
     }
-    at->weights += words * shape.vectors * vector_bytes;
+    if (shape.format.multiply_add_lane) add_words_by_lane(rows, k, at->weights, sums, shape, words);
+    at->weights += words * word_bytes;
     HG_UNROLL for (int i = 0; i < streams; i++) at->upcoming[i] += words * t->upcoming[i].step_bytes;
     fetch_due_rows(t, at, shape);
+}
+
+/* A burst fetches too little for a tile that has few fellows. By lane it saves more than that costs. */
+static HG_INLINE bool takes_bursts(const hg_tile *t, const tile_shape shape) {
+    const bool is_wide = shape.vectors * VF_LANES * shape.format.lane_bytes > HG_LINE_BYTES;
+    if (shape.vectors <= TILE_VECTORS / 2 || t->is_alone) return false;
+    if (shape.format.multiply_add_lane) return shape.rows >= W8_ROWS;
+    return shape.rows == HG_TILE_ROWS && t->upcoming[0].step_bytes * BURST_WORDS <= (is_wide ? 2 : 1) * HG_LINE_BYTES;
 }
 
 static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cursor *at, tile_sums sums,
@@ -146,16 +186,17 @@ static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cur
     const char *rows[HG_TILE_ROWS];
     HG_UNROLL for (int r = 0; r < shape.rows; r++) rows[r] = t->row_starts[r];
     int64_t k = segment.offset_bytes, end = k + segment.words * HG_WORD_BYTES;
-    const bool is_wide = shape.vectors * VF_LANES * shape.format.lane_bytes > HG_LINE_BYTES;
     hold_sums(sums, shape);
-    if (shape.rows == HG_TILE_ROWS && shape.vectors > TILE_VECTORS / 2 &&
-        t->upcoming[0].step_bytes * BURST_WORDS <= (is_wide ? 2 : 1) * HG_LINE_BYTES) {
+    if (takes_bursts(t, shape)) {
         for (const int64_t last = end - BURST_WORDS * HG_WORD_BYTES; k <= last;
              k = opaque_index(k + BURST_WORDS * HG_WORD_BYTES))
             add_words_at(t, rows, k, at, sums, shape, BURST_WORDS);
         hold_sums(sums, shape);
     }
-    for (; k != end; k = opaque_index(k + HG_WORD_BYTES)) add_words_at(t, rows, k, at, sums, shape, 1);
+    for (; k != end; k = opaque_index(k + HG_WORD_BYTES)) {
+        fetch_own_weights(at);
+        add_words_at(t, rows, k, at, sums, shape, 1);
+    }
     hold_sums(sums, shape);
 }
 
@@ -169,7 +210,7 @@ static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_curs
         vint is_offset = (vint)spread_word(t->row_starts[r] + quantum_at + offsetof(hg_quantum, zero));
         HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
             vint times_128 = (vint)((vbits)load_words(headers + v * sizeof(vf)) << 16) >> 9;
-            sums[r][v] = (vf)(times_128 & is_offset);
+            sums[r][v] = (vf)(shape.format.lane_offset ? -times_128 & ~is_offset : times_128 & is_offset);
         }
     }
     at->weights += shape.vectors * sizeof(vf);
@@ -240,6 +281,7 @@ static HG_INLINE void compute_tile(const hg_tile *t, const tile_shape shape) {
                       t->next_out,
                       t->next_residual,
                       .next_row_at = t->next_out ? (uintptr_t)t->weights : UINTPTR_MAX,
+                      .next_step_at = t->is_alone ? (uintptr_t)t->weights : UINTPTR_MAX,
                       .row_gap_bytes =
                           t->words * (shape.vectors * VF_LANES * shape.format.lane_bytes / HG_TILE_ROWS + 1)};
     const hg_segment *segment = t->segments, *end = segment + t->segment_count;
@@ -291,7 +333,7 @@ static HG_INLINE void run_w8_tile(const hg_tile *t, const tile_format format) {
         part.row_starts = t->row_starts + first;
         part.out = t->out + first * t->out_stride;
         if (t->residual) part.residual = t->residual + first * t->residual_stride;
-        if (first) part.next_out = NULL;
+        if (first) part.next_out = NULL, part.is_alone = false;
         if (t->row_offsets) part.row_offsets = t->row_offsets + first;
         if (t->row_lanes) part.row_lanes = t->row_lanes + first * VF_LANES;
         run_tile(&part, format);
@@ -307,7 +349,8 @@ static HG_INLINE int64_t spin_tile(int64_t rounds, const tile_format format) {
         for (int word = 0; word < HG_W8_BLOCK / format.depth; word++) {
             HG_UNROLL for (int i = 0; i < CHAINS; i++) {
                 factor = opaque(factor);
-                sums[i] = format.multiply_add(factor, factor, sums[i]);
+                sums[i] = format.multiply_add_lane ? format.multiply_add_lane(factor, 0, factor, sums[i])
+                                                   : format.multiply_add(factor, factor, sums[i]);
             }
         }
     }

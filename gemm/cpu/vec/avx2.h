@@ -23,8 +23,11 @@ static HG_INLINE vf vf_load_first(const float *from, int64_t count) {
 }
 static HG_INLINE void vf_store_first(float *to, vf x, int64_t count) { _mm256_maskstore_ps(to, vmask_first(count), x); }
 
+/* One shuffle, on a port that multiplies nothing. A shift would take a multiplier's turn. */
 static HG_INLINE vf vf_load_bf16(const uint16_t *from) {
-    return (vf)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i_u *)from)), 16);
+    const vbits to_upper_halves = (vbits){0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
+    return (vf)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)from)),
+                                   (__m256i)to_upper_halves);
 }
 static HG_INLINE vf vf_load_f16(const uint16_t *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)from));
