@@ -63,8 +63,10 @@ static const hg_moments *moments_of(const hg_plan *plan, int32_t layer) {
 
 static hg_holding_key layer_key(const hg_engine *engine, int32_t layer, size_t device) {
     const hg_plan *plan = &engine->plan;
-    return (hg_holding_key){engine->devices.devices[device], true, layer, plan->layers[layer].precision,
-                            moments_of(plan, layer) ? plan->calibration->id : 0};
+    const uint64_t calibration_id = moments_of(plan, layer) ? plan->calibration->id : 0;
+    return (hg_holding_key){engine->devices.devices[device], true,
+                            calibration_id ? layer : engine->model->layers[layer].packed_as,
+                            plan->layers[layer].precision, calibration_id};
 }
 
 static hg_status pack_weights(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_holding_key key,
@@ -90,7 +92,7 @@ static hg_status hold_layer(hg_engine *engine, hg_statics *statics, const hg_nod
     hg_status status = *held ? HG_OK : pack_weights(engine, statics, node, key, held, is_declined, err);
     hg_statics_clear(statics);
     if (status != HG_OK) return hg_context(err, status, "layer %s on %s", node->name, key.device->name);
-    engine->resident_bytes[device] += (*held)->bytes;
+    if (key.index == node->layer || engine->held[key.index] != *held) engine->resident_bytes[device] += (*held)->bytes;
     return HG_OK;
 }
 

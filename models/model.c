@@ -4,6 +4,7 @@
 
 #include "models/bind/trace.h"
 #include "models/checkpoint/reader.h"
+#include "models/control/likeness.h"
 #include "models/onnx/reader.h"
 #include "models/ops/sequence.h"
 #include "models/passes/editor.h"
@@ -39,8 +40,9 @@ static hg_status list_layers(hg_model *model, hg_error *err) {
     for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (node->layer < 0) continue;
         int64_t weight_count = node->is_packed ? hg_shape_elements(&graph->values[node->inputs[1]].shape) : 0;
-        model->layers[node->layer] = (hg_layer){node->name, node->operation, weight_count, 0};
+        model->layers[node->layer] = (hg_layer){node->name, node->operation, weight_count, 0, node->layer};
     }
+    if (graph->has_control) HG_TRY(hg_find_like_layers(graph, model->layers, err));
     const hg_graph *sequences = graph->is_sequence_form ? graph : &model->recognised;
     for (size_t n = 0; n < sequences->node_count; n++)
         if (hg_node_is(&sequences->nodes[n], HG_OP_SELF_ATTENTION)) mark_values(model, sequences, &sequences->nodes[n]);

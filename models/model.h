@@ -13,6 +13,7 @@ typedef struct {
     const char *operation;
     int64_t weight_count;  /* 0 when both operands come at run time */
     int64_t value_outputs; /* so many of its last outputs are an attention's values */
+    int32_t packed_as;     /* itself, or an earlier layer with the same weights */
 } hg_layer;
 
 /* `budget`, which may be NULL, is charged for all host memory of the model and of what is made from it. */

@@ -44,6 +44,12 @@ static size_t resident_bytes(const hg_model *model, const hg_node *node) {
     return bytes;
 }
 
+static bool shares_packing(const hg_model *model, const hg_plan *plan, int32_t layer) {
+    const int32_t other = model->layers[layer].packed_as;
+    return other != layer && !plan->calibration && plan->layers[other].device == plan->layers[layer].device &&
+           plan->layers[other].precision == plan->layers[layer].precision;
+}
+
 /* The largest layer is packed first, beside nothing else. Any other's source may stand beside all the rest. */
 hg_engine_size hg_engine_estimate(const hg_model *model, const hg_plan *plan) {
     const hg_graph *graph = &model->graph;
@@ -53,7 +59,7 @@ hg_engine_size hg_engine_estimate(const hg_model *model, const hg_plan *plan) {
         if (node->is_static) continue;
         if (node->layer >= 0) device = plan->layers[node->layer].device;
         if (device == CPU) held += resident_bytes(model, node);
-        if (!node->is_packed) continue;
+        if (!node->is_packed || shares_packing(model, plan, node->layer)) continue;
         const hg_placement prefill = plan->layers[node->layer],
                            decode = hg_plan_placement(plan, HG_PHASE_DECODE, node->layer);
         held += packed_bytes(model, node, prefill);

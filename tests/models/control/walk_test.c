@@ -56,6 +56,27 @@ static void a_body_is_fused_and_bound_once(void **state) {
     subject_close(&s);
 }
 
+static size_t resident_bytes_with(const char *folder, const char *second_bias, double *second_sum) {
+    char text[512];
+    snprintf(text, sizeof text,
+             "input x FP32; input c BOOL; output y FP32; w = FP32[64,256]{0.1}; y = If<"
+             "then_branch={a = Add(MatMul(x, Transpose(w)), 1.0); output a},"
+             "else_branch={b = Add(MatMul(x, Transpose(w)), %s); output b}>(c)",
+             second_bias);
+    subject s;
+    open_text(&s, folder, text);
+    *second_sum = test_tensor_value(subject_run(&s, subject_tensors(&s, 0, "FP32[1,256]{0}; BOOL[]{0}")).outputs, 0);
+    const size_t bytes = hg_engine_resident_bytes(s.engine, 0);
+    subject_close(&s);
+    return bytes;
+}
+
+static void branches_share_the_layers_that_are_alike(void **state) {
+    double alike, unlike;
+    assert_int_equal(2 * resident_bytes_with(*state, "1.0", &alike), resident_bytes_with(*state, "2.0", &unlike));
+    assert_true(alike == 1 && unlike == 2);
+}
+
 static size_t uploaded_bytes;
 static const hg_device_ops *real_ops;
 
@@ -231,6 +252,7 @@ static void profiles_and_costs_count_every_trip(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(a_body_is_fused_and_bound_once),
+        scratch_test(branches_share_the_layers_that_are_alike),
         scratch_test(a_loop_copies_what_it_captures_once_for_each_request),
         scratch_test(a_long_loop_holds_only_its_results),
         scratch_test(layers_are_not_bound_again_for_a_counter),
