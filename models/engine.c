@@ -8,6 +8,7 @@
 #include "models/bind/chain.h"
 #include "models/ops/op.h"
 #include "models/passes/statics.h"
+#include "models/run/given.h"
 #include "models/run/tied.h"
 
 enum { CPU = 0 };
@@ -33,16 +34,23 @@ static hg_status upload(hg_device *device, void *memory, const hg_tensor *tensor
     return status;
 }
 
-static hg_status read_weights(hg_statics *statics, const hg_node *node, bool keeps_halves, hg_weights *out,
+static const hg_node *kept_integers(const hg_statics *statics, const hg_node *node, const hg_device *device) {
+    return device->packs_integers ? hg_given_layer_source(statics->trace.graph, node) : NULL;
+}
+
+static hg_status read_weights(hg_statics *statics, const hg_node *node, const hg_device *device, hg_weights *out,
                               hg_error *err) {
     hg_lowering at = {.trace = &statics->trace, .node = node, .err = err};
     hg_view view;
-    HG_TRY(hg_statics_view(statics, node->inputs[1], &view, err));
-    if (!keeps_halves || hg_view_type(&view) == HG_F64) HG_TRY(hg_emit_cast(&at, &view, HG_F32, &view));
+    const hg_node *scaled = kept_integers(statics, node, device);
+    HG_TRY(scaled ? hg_given_integers(statics, scaled, &view, err)
+                  : hg_statics_view(statics, node->inputs[1], &view, err));
+    if (!device->packs_halves || hg_view_type(&view) == HG_F64) HG_TRY(hg_emit_cast(&at, &view, HG_F32, &view));
     HG_TRY(node->op->describe_weights(&at, &view, out));
     HG_TRY(hg_trace_fold(at.trace, NULL, HG_FOLD_ALL, err));
     out->data = hg_view_address(&view, 0);
     out->type = hg_view_type(&view);
+    if (scaled) HG_TRY(hg_given_scales(statics, node, scaled, out, err));
     if (hg_node_input(node, 2) == HG_NO_VALUE) return HG_OK;
     hg_tensor bias;
     HG_TRY(hg_statics_tensor(statics, node->inputs[2], HG_F32, &bias, err));
@@ -73,9 +81,9 @@ static hg_status pack_weights(hg_engine *engine, hg_statics *statics, const hg_n
                               hg_holding **held, bool *is_declined, hg_error *err) {
     hg_weights weights;
     engine->has_read = true;
-    HG_TRY(read_weights(statics, node, key.device->packs_halves, &weights, err));
+    HG_TRY(read_weights(statics, node, key.device, &weights, err));
     weights.value_outputs = engine->model->layers[node->layer].value_outputs;
-    const hg_moments *moments = weights.moments = moments_of(&engine->plan, node->layer);
+    const hg_moments *moments = weights.moments = weights.given.scales ? NULL : moments_of(&engine->plan, node->layer);
     if (moments && (moments->channels != weights.channels || moments->taps != weights.kernel[0] * weights.kernel[1]))
         return hg_fail(err, HG_INVALID, "the calibration is for a layer of another shape");
     hg_packed *packed = NULL;
@@ -87,7 +95,9 @@ static hg_status pack_weights(hg_engine *engine, hg_statics *statics, const hg_n
 
 static hg_status hold_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, size_t device,
                             hg_holding **held, bool *is_declined, hg_error *err) {
-    const hg_holding_key key = layer_key(engine, node->layer, device);
+    hg_holding_key key = layer_key(engine, node->layer, device);
+    const hg_node *scaled = kept_integers(statics, node, key.device);
+    if (scaled) key.precision = hg_given_precision(node, scaled, key.precision), key.calibration_id = 0;
     *held = hg_holdings_share(engine->model->holdings, key);
     hg_status status = *held ? HG_OK : pack_weights(engine, statics, node, key, held, is_declined, err);
     hg_statics_clear(statics);
@@ -99,7 +109,7 @@ static hg_status hold_layer(hg_engine *engine, hg_statics *statics, const hg_nod
 static hg_status time_team(hg_engine *engine, hg_statics *statics, const hg_node *node, hg_team *team, hg_error *err) {
     hg_weights weights;
     engine->has_read = true;
-    HG_TRY(read_weights(statics, node, true, &weights, err));
+    HG_TRY(read_weights(statics, node, engine->devices.devices[CPU], &weights, err));
     double cpu_threads = 1, threads;
     for (size_t i = 0; i < engine->devices.count; i++) {
         if (!team->packed[i]) continue;
@@ -138,7 +148,8 @@ static hg_status pack_layer(hg_engine *engine, hg_statics *statics, const hg_nod
     if (is_declined) status = hold_layer(engine, statics, node, *device = CPU, held, &is_declined, err);
     HG_TRY(status);
     engine->packed[node->layer] = (*held)->data;
-    const bool has_helpers = *device == CPU && hg_plan_helpers(&engine->plan, HG_PHASE_PREFILL, node->layer);
+    const bool has_helpers = *device == CPU && !engine->packed[node->layer]->keeps_integers &&
+                             hg_plan_helpers(&engine->plan, HG_PHASE_PREFILL, node->layer);
     return has_helpers ? add_helpers(engine, statics, node, err) : HG_OK;
 }
 
@@ -164,6 +175,26 @@ static hg_status try_to_tie(hg_engine *engine, hg_statics *statics, hg_value_id 
     if (!device->ops->supports(device, &lookup)) return HG_OK;
     engine->tied[id] = packed;
     engine->residents[id].device = index;
+    return HG_OK;
+}
+
+/* The CPU holds a table of integers packed, whichever device wants its rows. */
+static hg_status hold_given_table(hg_engine *engine, hg_statics *statics, hg_value_id id, const hg_node *scaled,
+                                  hg_error *err) {
+    const size_t index = engine->model->layer_count + id;
+    const hg_holding_key key = {engine->devices.devices[CPU], .is_layer = true, .index = (int32_t)index};
+    hg_holding **held = &engine->held[index];
+    *held = hg_holdings_share(engine->model->holdings, key);
+    if (!*held) {
+        hg_packed *packed;
+        engine->has_read = true;
+        const hg_status status = hg_given_pack_table(key.device, statics, scaled, &packed, err);
+        hg_statics_clear(statics);
+        HG_TRY(status);
+        HG_TRY(hg_holdings_add(engine->model->holdings, key, packed, packed->bytes, held, err));
+    }
+    engine->tied[id] = (*held)->data;
+    engine->resident_bytes[CPU] += (*held)->bytes;
     return HG_OK;
 }
 
@@ -197,6 +228,9 @@ static hg_status hold_resident(hg_engine *engine, hg_statics *statics, hg_value_
     if (!value->is_static || hg_static_is_known(value) || resident->data || hg_shape_elements(&value->shape) == 0 ||
         engine->tied[id])
         return HG_OK;
+    const hg_node *scaled = hg_given_table_source(engine->model, id);
+    if (scaled && engine->devices.devices[CPU]->packs_integers)
+        return hold_given_table(engine, statics, id, scaled, err);
     HG_TRY(try_to_tie(engine, statics, id, err));
     if (engine->tied[id]) return HG_OK;
     if (engine->devices.devices[index]->only_layers) index = CPU;

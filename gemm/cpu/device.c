@@ -11,6 +11,7 @@
 #include "gemm/cpu/f64/gemm.h"
 #include "gemm/cpu/features.h"
 #include "gemm/cpu/gemm/gemm.h"
+#include "gemm/cpu/gemm/given/layer.h"
 #include "gemm/cpu/gemm/layer.h"
 #include "gemm/cpu/gemm/peak.h"
 #include "gemm/cpu/memory.h"
@@ -39,6 +40,7 @@ static const hg_cpu_executor *executor_of(const hg_device *device, const hg_step
     bool is_integer = precision == HG_PRECISION_INT8 || precision == HG_PRECISION_W8 || precision == HG_PRECISION_W4;
     if (step->kind == HG_STEP_ATTENTION && is_integer) return &hg_cpu_integer_attention;
     if (step->kind == HG_STEP_SELF_ATTENTION && step->in[HG_SELF_CACHE].data) return &hg_cpu_cached_attention;
+    if (step->kind == HG_STEP_GEMM && hg_packed_is_given_layer(step->gemm.packed)) return &hg_cpu_given_gemm;
     if (step->kind == HG_STEP_GEMM && step->out.type == HG_F64) return &hg_cpu_f64_gemm;
     return executors[step->kind];
 }
@@ -110,15 +112,20 @@ static hg_status pack(hg_device *device, const hg_weights *weights, hg_precision
     const hg_kernel *kernel;
     HG_TRY(hg_layer_choose_kernel(&self->cpu, weights, precision, &kernel, err));
     take_turn(&self->turns);
-    hg_status status = weights->type == HG_F64 ? hg_f64_pack(&self->cpu, weights, self->budget, out, err)
-                                               : hg_layer_pack(&self->cpu, kernel, weights, self->budget, out, err);
+    const bool is_given_layer = weights->given.scales && !weights->given.takes_grids;
+    hg_status status = is_given_layer            ? hg_given_pack(&self->cpu, weights, precision, self->budget, out, err)
+                       : weights->type == HG_F64 ? hg_f64_pack(&self->cpu, weights, self->budget, out, err)
+                                                 : hg_layer_pack(&self->cpu, kernel, weights, self->budget, out, err);
     end_turn(&self->turns);
     return status;
 }
 
 static void release_packed(hg_device *device, hg_packed *packed) {
     hg_memory_budget *budget = ((cpu_device *)device)->budget;
-    packed && packed->is_f64 ? hg_f64_release(packed, budget) : hg_layer_release(packed, budget);
+    if (hg_packed_is_given_layer(packed))
+        hg_cpu_release_weights(budget, packed, packed->bytes);
+    else
+        packed && packed->is_f64 ? hg_f64_release(packed, budget) : hg_layer_release(packed, budget);
 }
 
 static hg_status queue_create(hg_device *device, hg_queue **out, hg_error *err) {
@@ -349,7 +356,7 @@ hg_status hg_cpu_open(const hg_cpu_options *options, hg_device **out, hg_error *
     cpu_device *self = malloc(sizeof *self);
     if (!self) return hg_fail(err, HG_NO_MEMORY, "no memory for the CPU device");
     *self = (cpu_device){
-        .base = {.ops = &ops, .name = "cpu", .is_host = true, .packs_halves = true},
+        .base = {.ops = &ops, .name = "cpu", .is_host = true, .packs_halves = true, .packs_integers = true},
         .budget = options->budget,
         .turns = {.lock = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
     };

@@ -2,6 +2,7 @@
 #include "models/bind/fuse_steps.h"
 
 #include "models/bind/widen.h"
+#include "models/ops/quantised/grid.h"
 
 static void count_readers(hg_trace *trace) {
     for (hg_traced *traced = trace->last; traced; traced = traced->previous) {
@@ -34,6 +35,17 @@ static bool is_f32_like(const hg_view *view, const hg_view *model) {
     return hg_view_type(view) == HG_F32 && hg_view_same_layout(view, model);
 }
 
+/* Has a layer that takes grids do the rounding that these links begin with, if they do. */
+static bool fuse_grid(hg_traced *layer, const hg_link *links, int count) {
+    hg_gemm_step *gemm = &layer->step.gemm;
+    const hg_grid grid = hg_links_grid(links, count);
+    if (!hg_grid_rounds(grid) || !hg_grid_rounds(gemm->input_grid)) return false;
+    const bool is_bare =
+        !hg_grid_rounds(gemm->sum_grid) && !layer->in[HG_GEMM_RESIDUAL].buffer && gemm->activation == HG_FN_IDENTITY;
+    *(is_bare ? &gemm->sum_grid : &gemm->output_grid) = grid;
+    return true;
+}
+
 static bool fuse_epilogue(hg_traced *map) {
     hg_traced *layer = private_writer(&map->in[0]);
     if (!layer || (layer->step.kind != HG_STEP_GEMM && layer->step.kind != HG_STEP_DEPTHWISE)) return false;
@@ -45,6 +57,11 @@ static bool fuse_epilogue(hg_traced *map) {
     hg_function *activation = is_gemm ? &fused.step.gemm.activation : &fused.step.depthwise.activation;
     for (const hg_link *link = map->step.map.links; link < map->step.map.links + map->step.map.link_count; link++) {
         hg_view *residual = &fused.in[HG_GEMM_RESIDUAL];
+        if (is_gemm && hg_grid_rounds(fused.step.gemm.output_grid)) return false;
+        if (is_gemm && fuse_grid(&fused, link, map->step.map.link_count - (int)(link - map->step.map.links))) {
+            link += HG_GRID_LINKS - 1;
+            continue;
+        }
         if (*activation != HG_FN_IDENTITY) return false;
         if (link->function <= HG_FN_LAST_ACTIVATION) {
             *activation = link->function;

@@ -6,6 +6,7 @@
 #include "gemm/reference.h"
 #include "models/bind/chain.h"
 #include "models/ops/control.h"
+#include "models/ops/quantised/grid.h"
 #include "models/port_check.h"
 
 hg_status hg_trace_buffer(hg_trace *trace, hg_buffer buffer, const hg_shape *shape, hg_order order, hg_view *out,
@@ -174,7 +175,7 @@ static hg_status lower(hg_lowering *at, hg_view *in, hg_view *values) {
     assert(in[0].buffer || !is_real);
     hg_type type = is_real ? hg_view_type(&in[0]) : HG_F32;
     if (is_real) HG_TRY(widen_inputs(at, in));
-    HG_TRY(node->op->lower(at));
+    HG_TRY(node->is_packed ? hg_lower_packed_layer(at, &in[0]) : node->op->lower(at));
     for (size_t i = 0; i < node->output_count; i++) {
         if (node->outputs[i] == HG_NO_VALUE) continue;
         if (!at->out[i].buffer) return hg_fail(at->err, HG_UNSUPPORTED, "output %zu is not supported", i);

@@ -32,6 +32,13 @@ extern const hg_op_family hg_loss_ops;
 extern const hg_op_family hg_determinant_ops;
 extern const hg_op_family hg_tree_ops;
 extern const hg_op_family hg_feature_ops;
+extern const hg_op_family hg_linear_quantiser_ops;
+extern const hg_op_family hg_grid_ops;
+extern const hg_op_family hg_scaled_ops;
+extern const hg_op_family hg_pack_ops;
+extern const hg_op_family hg_gguf_ops;
+extern const hg_op_family hg_integer_ops;
+extern const hg_op_family hg_quantised_runtime_ops;
 extern const hg_op_family hg_runtime_ops;
 
 /* In the manual's order. */
@@ -68,6 +75,13 @@ const hg_op_family *const hg_op_families[] = {
     &hg_determinant_ops,
     &hg_tree_ops,
     &hg_feature_ops,
+    &hg_linear_quantiser_ops,
+    &hg_grid_ops,
+    &hg_scaled_ops,
+    &hg_pack_ops,
+    &hg_gguf_ops,
+    &hg_integer_ops,
+    &hg_quantised_runtime_ops,
     &hg_runtime_ops,
     NULL,
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "models/control/course.h"
+#include "models/passes/quantised/quantised.h"
 #include "models/passes/rules.h"
 
 static bool is_missing(const hg_graph *graph, const hg_node *node) {
@@ -52,6 +53,7 @@ static void mark_constants(hg_graph *graph) {
 static void spell_out(hg_editor *editor, hg_node *node) {
     hg_upgrade_old_opset(editor, node);
     hg_bypass_sequence(editor, node);
+    hg_spell_quantised_op(editor, node);
     hg_expand_runtime_op(editor, node);
 }
 
@@ -66,6 +68,7 @@ static void fuse_patterns(hg_editor *editor, hg_node *node) {
 
 static void fuse_weights(hg_editor *editor, hg_node *node) {
     hg_find_linear(editor, node);
+    hg_keep_integers(editor, node);
     hg_fold_into_layer(editor, node);
 }
 
@@ -94,7 +97,8 @@ static size_t number_layers(hg_graph *graph) {
 
 hg_status hg_graph_prepare(hg_graph *graph, size_t *layer_count, hg_error *err) {
     /* The first sweep fuses nothing: it folds constants, so that the rules find scalars. */
-    static hg_rule *const sweeps[] = {spell_out, hg_simplify, fuse_patterns, fuse_weights, arrange_weights};
+    static hg_rule *const sweeps[] = {spell_out,     hg_fuse_quantisers, hg_simplify,
+                                      fuse_patterns, fuse_weights,       arrange_weights};
     mark_constants(graph);
     HG_TRY(hg_graph_tidy(graph, err));
     HG_TRY(find_operators(graph, err));

@@ -1,6 +1,7 @@
 /* One wide GEMM reads and quantises its input once. Each sibling becomes a view of its own columns. */
 #include <string.h>
 
+#include "models/passes/quantised/quantised.h"
 #include "models/passes/rules.h"
 
 /* More would keep too many outputs alive at once. */
@@ -36,7 +37,9 @@ static bool can_merge(const hg_editor *editor, const family *f) {
     if (f->count < 2 || f->count > MOST_SIBLINGS) return false;
     const hg_value *first = weights_of(editor, member(editor, f, 0));
     for (size_t i = 1; i < f->count; i++)
-        if (weights_of(editor, member(editor, f, i))->shape.dims[0] != first->shape.dims[0]) return false;
+        if (weights_of(editor, member(editor, f, i))->shape.dims[0] != first->shape.dims[0] ||
+            !hg_scaled_alike(editor->graph, member(editor, f, 0), member(editor, f, i)))
+            return false;
     return true;
 }
 
@@ -82,6 +85,8 @@ static hg_value_id join(hg_editor *editor, const family *f, size_t input) {
                    : keeps_type        ? part
                                        : hg_edit_apply(editor, "CastLike", part, zero);
     }
+    const hg_value_id scaled = keeps_type ? hg_scaled_join(editor, parts, f->count) : HG_NO_VALUE;
+    if (scaled != HG_NO_VALUE) return scaled;
     hg_node concat = hg_edit_draft(editor, "Concat", parts, f->count);
     hg_edit_set_int(editor, &concat, "axis", -1);
     return hg_edit_add(editor, &concat);
@@ -97,6 +102,7 @@ void hg_merge_siblings(hg_editor *editor, hg_node *node) {
         hg_node wide = hg_edit_draft(editor, "Linear", (hg_value_id[]){node->inputs[0], weights, bias}, 3);
         wide.name = merged_name(editor, f);
         wide.operation = node->operation;
+        wide.attributes = node->attributes, wide.attribute_count = node->attribute_count;
         f->merged = hg_edit_add(editor, &wide);
     }
     int64_t first = 0, last_axis = -1;

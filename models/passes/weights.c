@@ -1,4 +1,5 @@
 /* Rules that change a layer's weights. They only add static nodes; the arithmetic waits until weights are packed. */
+#include "models/passes/quantised/quantised.h"
 #include "models/passes/rules.h"
 
 static bool is_static_real(const hg_editor *editor, hg_value_id id) {
@@ -85,7 +86,8 @@ static void scale_layer(hg_editor *editor, layer *l, const char *op, hg_value_id
     hg_value_id shaped = factors;
     if (l->trailing > 0)
         shaped = hg_edit_apply(editor, "Reshape", factors, hg_edit_ints(editor, dims, l->trailing + 2));
-    l->inputs[1] = hg_edit_apply(editor, op, as_f32(editor, l->inputs[1]), shaped);
+    const hg_value_id scaled = hg_scaled_apply(editor, op, l->inputs[1], factors);
+    l->inputs[1] = scaled != HG_NO_VALUE ? scaled : hg_edit_apply(editor, op, as_f32(editor, l->inputs[1]), shaped);
     if (l->inputs[2] != HG_NO_VALUE) l->inputs[2] = hg_edit_apply(editor, op, as_f32(editor, l->inputs[2]), factors);
 }
 

@@ -1,5 +1,7 @@
 /* What an engine would take, from the shapes of its weights alone. */
+#include "models/ops/quantised/scaled.h"
 #include "models/passes/editor.h"
+#include "models/run/given.h"
 #include "models/run/tied.h"
 
 enum { CPU = 0 };
@@ -17,6 +19,8 @@ static size_t value_bytes(const hg_value *value) {
 static size_t packed_bytes(const hg_model *model, const hg_node *node, hg_placement placement) {
     const hg_value *weights = &model->graph.values[node->inputs[1]];
     if (placement.device != CPU) return 0;
+    const hg_node *scaled = hg_given_layer_source(&model->graph, node);
+    if (scaled) return hg_given_bytes(&model->graph, scaled);
     if (placement.precision == HG_PRECISION_F32 && weights->type == HG_BF16) return value_bytes(weights);
     double bytes = (double)hg_shape_elements(&weights->shape) * weight_bytes[placement.precision];
     if (placement.precision == HG_PRECISION_W4)
@@ -27,6 +31,8 @@ static size_t packed_bytes(const hg_model *model, const hg_node *node, hg_placem
 
 /* What is in memory while a layer is packed: its source, and once more if that is put together from parts. */
 static size_t source_bytes(const hg_graph *graph, hg_value_id id) {
+    const hg_node *scaled = hg_scaled_source(graph, id);
+    if (scaled) id = scaled->inputs[HG_SCALED_INTEGERS];
     while (graph->values[id].producer >= 0 && hg_node_is(&graph->nodes[graph->values[id].producer], "Transpose"))
         id = graph->nodes[graph->values[id].producer].inputs[0];
     return value_bytes(&graph->values[id]) * (graph->values[id].constant ? 1 : 2);
@@ -38,7 +44,10 @@ static size_t resident_bytes(const hg_model *model, const hg_node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         if (!hg_op_reads_input(node, i)) continue;
         const hg_value *value = &model->graph.values[node->inputs[i]];
-        if (value->is_static && !hg_static_is_known(value) && hg_tied_layer(model, node->inputs[i]) < 0)
+        const hg_node *scaled = hg_given_table_source(model, node->inputs[i]);
+        if (scaled)
+            bytes += hg_given_bytes(&model->graph, scaled);
+        else if (value->is_static && !hg_static_is_known(value) && hg_tied_layer(model, node->inputs[i]) < 0)
             bytes += value_bytes(value) / value->use_count;
     }
     return bytes;

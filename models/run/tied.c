@@ -1,5 +1,6 @@
 #include "models/run/tied.h"
 
+#include "models/ops/quantised/scaled.h"
 #include "models/passes/editor.h"
 
 static bool is_only_looked_up(const hg_graph *graph, hg_value_id table) {
@@ -38,4 +39,11 @@ int32_t hg_tied_layer(const hg_model *model, hg_value_id table) {
         if (node->is_packed && hg_node_is(node, "Linear") && is_transposed_from(graph, node->inputs[1], table))
             return is_only_looked_up(graph, table) && is_only_looked_up(&model->recognised, table) ? node->layer : -1;
     return -1;
+}
+
+const hg_node *hg_given_table_source(const hg_model *model, hg_value_id table) {
+    const hg_graph *graph = &model->graph;
+    const hg_node *scaled = (size_t)table < graph->value_count ? hg_scaled_source(graph, table) : NULL;
+    const bool is_table = scaled && graph->values[table].shape.rank == 2 && !hg_node_int(scaled, "is_transposed", 0);
+    return is_table && is_only_looked_up(graph, table) && is_only_looked_up(&model->recognised, table) ? scaled : NULL;
 }

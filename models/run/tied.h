@@ -6,3 +6,5 @@
 /* The packed layer whose outputs are the rows of this static value, if nothing else reads it but to look rows up.
  * Otherwise -1. */
 int32_t hg_tied_layer(const hg_model *model, hg_value_id table);
+/* The Scaled that makes a table which is only looked up, or NULL. */
+const hg_node *hg_given_table_source(const hg_model *model, hg_value_id table);

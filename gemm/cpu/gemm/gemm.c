@@ -6,6 +6,7 @@
 #include "gemm/cpu/gemm/blocks/blocks.h"
 #include "gemm/cpu/gemm/check/checksums.h"
 #include "gemm/cpu/gemm/check/spare.h"
+#include "gemm/cpu/gemm/grids.h"
 #include "gemm/cpu/gemm/plan.h"
 #include "gemm/cpu/gemm/winograd.h"
 
@@ -178,7 +179,8 @@ static void aim_at_next(const hg_gemm_plan *plan, const block *b, const strip *s
 static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
     const hg_kernel *kernel = s->widened ? plan->widened_kernel : plan->layer->kernel;
     const hg_function activation = plan->step->gemm.activation;
-    const bool activates = !t->pauses && hg_activation_needs_pass(activation);
+    const bool has_grids = !t->pauses && hg_gemm_rounds_outputs(&plan->step->gemm);
+    const bool activates = !t->pauses && !has_grids && hg_activation_needs_pass(activation);
     for (int64_t row = 0; row < b->rows; row += t->rows) {
         t->rows = tile_rows(b->rows - row);
         t->row_starts = b->starts + row;
@@ -189,7 +191,10 @@ static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s,
             aim_at_next(plan, b, s, row, column, t);
             t->out = b->out + row * t->out_stride + column;
             t->residual = b->residual ? b->residual + row * t->residual_stride + column : NULL;
-            plan->is_spare ? hg_spare_tile(kernel, t) : kernel->tile(t);
+            if (has_grids)
+                hg_tile_on_grids(kernel, &plan->step->gemm, t, plan->is_spare);
+            else
+                plan->is_spare ? hg_spare_tile(kernel, t) : kernel->tile(t);
             if (activates) kernel->routines->activate(activation, t->out, t->out_stride, t->rows, t->columns);
             hg_streams_advance(t->upcoming, s->chunk->words);
         }
@@ -286,6 +291,7 @@ static hg_row_verdict run_plan(const hg_cpu *cpu, hg_gemm_plan *plan, bool is_sp
     const hg_step *step = plan->step;
     if (plan->is_spare != is_spare) plan->is_spare = is_spare; /* or the other threads would lose its cache line */
     hg_sheet_clear_tally(&plan->sheet, step->scratch);
+    if (plan->layer->base.keeps_integers) plan->input.grid = hg_grid_settle(step, cpu->pool);
     if (plan->input.is_staged) hg_input_stage(&plan->input, step->in[HG_GEMM_A].data, step->scratch, cpu->pool);
     if (plan->uses_pool)
         hg_pool_run(cpu->pool, plan->items, run_item, plan);

@@ -73,7 +73,7 @@ static void describe_staged(hg_input *in) {
     }
     in->group_bytes = axis_bytes;
     in->image_bytes = capped_product(layer->groups, in->group_bytes);
-    in->shares_quanta = layer->base.precision == HG_PRECISION_INT8 && layer->taps > 1;
+    in->shares_quanta = layer->base.precision == HG_PRECISION_INT8 && layer->taps > 1 && !layer->base.keeps_integers;
     if (in->shares_quanta)
         in->slices = hg_min(hg_divide_up(in->threads, w->images),
                             hg_divide_up(w->input[0] * w->input[1] * in->pixel_stride, ITEM_VALUES));
@@ -196,7 +196,10 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
         run.count = hg_min(count, hg_divide_up(w->input[1] - x, step));
         run.from_stride = hg_min(step, w->input[1]) * in->pixel_stride;
     }
-    layer->kernel->routines->stage[layer->base.precision](&run);
+    if (layer->base.keeps_integers)
+        layer->kernel->routines->stage_on_grid(&run, in->grid);
+    else
+        layer->kernel->routines->stage[layer->base.precision](&run);
     return run.count;
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     hg_window window;
     int64_t source_stride, pixel_stride; /* of the operand, and of what is staged from: it, or its centred rows */
     bool is_staged;
+    hg_grid grid;       /* of a layer that takes grids, as it is settled for each run */
     bool shares_quanta; /* int8 with several taps has one quantum to an image, and otherwise one to a pixel */
 
     /* Staging holds [image][group][extent 0][extent 1] pixels. An axis that is `unrolled` holds each output's taps

@@ -89,6 +89,7 @@ typedef struct {
     float *column_scales;
     int32_t *negated_sums;
     const hg_compensation *compensation; /* for 8 bits; or NULL */
+    bool is_whole; /* for int8: the weights are bytes already, and their scale is left to the caller */
 } hg_panel;
 
 /* A matrix in memory. Strides count elements. */
@@ -131,6 +132,9 @@ typedef struct {
     /* Multiplies a row by `spreads`, and returns its dot product with `means`. */
     float (*centre)(const float *from, const float *means, const float *spreads, float *to, int64_t count);
     void (*stage[HG_PRECISION_COUNT])(const hg_pixels *pixels);
+    void (*stage_on_grid)(const hg_pixels *pixels, hg_grid grid); /* in int8 */
+    /* Rounds a tile's outputs, adds its residual, raises them to its `least`, and rounds again. */
+    void (*regrid)(const hg_tile *tile, hg_grid before, hg_grid after);
     void (*narrow[HG_PRECISION_COUNT])(const hg_panel *panel); /* none for f32 */
     /* From 9 taps to 36 points, of `tap_floats` each. */
     void (*winograd_weights)(const float *from, float *to, int64_t tap_floats);

@@ -8,6 +8,7 @@
 #include "gemm/cpu/gemm/centring.h"
 #include "gemm/cpu/gemm/check/checksums.h"
 #include "gemm/cpu/memory.h"
+#include "gemm/given.h"
 
 enum {
     INT8_DEEPEST = INT32_MAX / (255 * 127), /* the longest sum that cannot overflow */
@@ -67,6 +68,7 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
 
 hg_status hg_layer_choose_kernel(const hg_cpu *cpu, const hg_weights *weights, hg_precision wanted,
                                  const hg_kernel **out, hg_error *err) {
+    if (weights->given.scales) return hg_kernel_find(cpu, HG_PRECISION_INT8, out, err);
     /* Without a dot product, int8 has to widen its bytes, and the blocks of w8 do not. */
     if (wanted == HG_PRECISION_INT8 && !cpu->keeps_int8 && !(cpu->features & HG_CPU_BYTE_DOT) &&
         hg_blocks_suit(weights))
@@ -101,6 +103,16 @@ static void raise_to(_Atomic float *greatest, float value) {
     while (seen < value && !atomic_compare_exchange_weak(greatest, &seen, value)) continue;
 }
 
+/* As the routines' `gather`, of integers that count from the middle of their range. */
+static void gather_integers(const hg_matrix *from, float *to, int64_t width) {
+    const int middle = hg_integer_middle(from->type);
+    for (int64_t row = 0; row < from->rows; row++, to += width) {
+        const uint8_t *integers = (const uint8_t *)from->data + row * from->row_stride;
+        for (int64_t c = 0; c < width; c++)
+            to[c] = c < from->columns ? (float)(int8_t)(integers[c * from->column_stride] - middle) : 0;
+    }
+}
+
 static void pack_panel(void *context, int64_t item, int thread) {
     pack_job *job = context;
     const hg_packed_layer *layer = job->layer;
@@ -117,7 +129,7 @@ static void pack_panel(void *context, int64_t item, int thread) {
             (const char *)w->data + (source * w->output_stride + tap * w->tap_stride) * hg_type_bytes(w->type);
         hg_matrix slice = {data, layer->channels, columns, w->channel_stride, w->output_stride, w->type};
         float *rows = wide + tap * hg_layer_padded_channels(layer) * width;
-        kernel->routines->gather(&slice, rows, width);
+        (w->given.scales ? gather_integers : kernel->routines->gather)(&slice, rows, width);
         memset(rows + layer->channels * width, 0,
                (hg_layer_padded_channels(layer) - layer->channels) * width * sizeof *rows);
     }
@@ -129,9 +141,10 @@ static void pack_panel(void *context, int64_t item, int thread) {
         raise_to(&job->weight_length,
                  kernel->blocks->narrow(wide, hg_layer_padded_channels(layer), job->compensation, to));
     if (layer->is_blocked || kernel->precision == HG_PRECISION_F32) return;
-    kernel->routines->narrow[kernel->precision](
-        &(hg_panel){wide, width, layer->taps, layer->blocks, layer->block_words, to, kernel->depth, kernel->lane_bytes,
-                    layer->column_scales + index, layer->negated_sums + index, job->compensation});
+    kernel->routines->narrow[kernel->precision](&(hg_panel){
+        wide, width, layer->taps, layer->blocks, layer->block_words, to, kernel->depth, kernel->lane_bytes,
+        layer->column_scales + index, layer->negated_sums + index, job->compensation, .is_whole = w->given.scales});
+    if (w->given.scales) memcpy(layer->column_scales + index, w->given.scales + source, columns * sizeof(float));
 }
 
 static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_weights *weights, hg_arena *scratch,
@@ -181,10 +194,12 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     hg_packed_layer sizes = choose_layout(kernel, weights);
     const int64_t columns = sizes.groups * sizes.padded_outputs, head_bytes = hg_round_up(sizeof sizes, HG_LINE_BYTES);
     const int64_t column_words = sizes.is_blocked ? weights->bias != NULL : 3;
+    sizes.base.keeps_integers = weights->given.scales;
     sizes.base.is_calibrated = weights->moments && sizes.base.precision >= HG_PRECISION_INT8;
     const bool is_equalised = sizes.base.is_calibrated && !weights->is_windowed;
-    sizes.has_means = (is_equalised && weights->outputs >= FEWEST_FREELY_CENTRED_OUTPUTS) ||
-                      (sizes.base.precision != HG_PRECISION_F32 && hg_centring_suits(weights));
+    sizes.has_means =
+        (is_equalised && weights->outputs >= FEWEST_FREELY_CENTRED_OUTPUTS) ||
+        (sizes.base.precision != HG_PRECISION_F32 && !sizes.base.keeps_integers && hg_centring_suits(weights));
     const int64_t centred_channels = is_equalised || sizes.has_means ? hg_round_up(sizes.channels, HG_SPAN) : 0;
     const int64_t used_bytes =
         columns * sizes.column_bytes + (columns * column_words + 2 * centred_channels) * HG_WORD_BYTES;

@@ -93,7 +93,7 @@ static HG_INLINE vint quantise_weights(const hg_panel *p, const float *from, int
         for (int i = 0; i < p->depth; i++, from += p->width) {
             const vf weight = vf_load(from), aim = d->by ? drift_aim(d, weight) : weight;
             /* In this order, a drift that an earlier block made NaN gives a whole number too. */
-            const vf bounded = vf_min(vf_max(aim * inverse, vf_splat(-127)), vf_splat(127));
+            const vf bounded = vf_min(vf_max(aim * inverse, vf_splat(p->is_whole ? -128 : -127)), vf_splat(127));
             const vf steps = vf_select(is_usable, vf_round_small(bounded), vf_zero());
             if (d->by) drift_add(d, vf_fma(steps, scales, -weight));
             vint whole = __builtin_convertvector(steps, vint);
@@ -111,7 +111,7 @@ static HG_INLINE vint quantise_weights(const hg_panel *p, const float *from, int
 static void narrow_int8(const hg_panel *p) {
     const int64_t words = p->taps * p->block_words;
     for (int64_t c = 0; c < p->width; c += VF_LANES) {
-        vf scales = weight_scales(p->from + c, words * p->depth, p->width);
+        vf scales = p->is_whole ? vf_splat(1) : weight_scales(p->from + c, words * p->depth, p->width);
         drift d;
         drift_begin(&d, p->compensation);
         vint negated_sums = quantise_weights(p, p->from + c, words, scales, &d, p->to + c * p->lane_bytes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/cpu/gemm/check/routines.h"
+#include "gemm/cpu/gemm/grid_routines.h"
 #include "gemm/cpu/gemm/pack_routines.h"
 #include "gemm/cpu/gemm/stage_routines.h"
 #include "gemm/cpu/gemm/winograd_routines.h"
@@ -27,7 +28,7 @@ static void activate(hg_function function, float *data, int64_t stride, int64_t 
         .gather = gather, .widen = widen, .activate = activate, .measure = measure, .centre = centre,                  \
         .winograd_weights = winograd_weights, .winograd_input = winograd_input, .winograd_output = winograd_output,    \
         .fold = fold, .judge_wholes = judge_wholes, .judge_reals = judge_reals, .add_words = add_words,                \
-        .weigh = weigh, .add_column = add_column,                                                                      \
+        .weigh = weigh, .add_column = add_column, .stage_on_grid = stage_on_grid, .regrid = regrid,                    \
         .stage = {[HG_PRECISION_F32] = stage_f32,                                                                      \
                   [HG_PRECISION_BF16] = stage_bf16,                                                                    \
                   [HG_PRECISION_INT8] = stage_int8,                                                                    \

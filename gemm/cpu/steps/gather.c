@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "gemm/cpu/gemm/given/layer.h"
 #include "gemm/cpu/gemm/layer.h"
 #include "gemm/cpu/steps/split.h"
 
@@ -43,8 +44,8 @@ static void unpack_rows(const void *context, int64_t first, int64_t end, int thr
     const hg_gather_step *g = &step->gather;
     for (int64_t row = first; row < end; row++) {
         int64_t index = index_at(&step->in[HG_GATHER_INDICES], row);
-        hg_layer_read_output(g->packed, index + (index < 0 ? g->lanes.length : 0),
-                             (float *)step->out.data + row * g->lanes.inner);
+        (hg_packed_is_given_layer(g->packed) ? hg_given_read_output : hg_layer_read_output)(
+            g->packed, index + (index < 0 ? g->lanes.length : 0), (float *)step->out.data + row * g->lanes.inner);
     }
 }
 

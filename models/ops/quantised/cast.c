@@ -125,4 +125,4 @@ static const hg_op ops[] = {
     {"BitCast", {1, 1}, lower_bit_cast, "to:i", .flags = HG_OP_SMALL_TYPES},
 };
 
-const hg_op_family hg_cast_ops = {ops, HG_COUNT(ops), "Types and quantisation"};
+const hg_op_family hg_cast_ops = {ops, HG_COUNT(ops), "types and quantisation"};

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "models/ops/quantised/grid.h"
 #include "models/ops/runtime.h"
 #include "models/passes/sequences/rewrite.h"
 
@@ -347,8 +348,11 @@ hg_status hg_rewrite_tokenwise(hg_rewriter *r, const hg_node *node) {
         {"Gather", rewrite_gather},
         {"Concat", rewrite_concat},
         {"Cast", rewrite_elementwise},
+        {HG_OP_REGRID, rewrite_elementwise},
         {"CastLike", rewrite_elementwise},
     };
+    if (hg_node_grid(node).is_dynamic)
+        return hg_fail(r->err, HG_UNSUPPORTED, "it quantises all the tokens of a run with one scale");
     if (only_reshapes(node)) return rewrite_arrangement(r, node);
     for (size_t i = 0; i < HG_COUNT(ways); i++)
         if (hg_node_is(node, ways[i].op)) return ways[i].rewrite(r, node);

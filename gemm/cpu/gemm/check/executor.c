@@ -9,19 +9,24 @@
 #include "gemm/cpu/gemm/check/checksums.h"
 #include "gemm/cpu/gemm/check/product.h"
 #include "gemm/cpu/gemm/gemm.h"
+#include "gemm/cpu/gemm/given/layer.h"
 #include "gemm/reference.h"
 
 typedef struct {
     const hg_cpu *cpu;
     const hg_packed_layer *layer; /* NULL if the step is checked from its output */
     const hg_gemm_routines *routines;
-    hg_step step; /* without a layer, it lacks the activation */
+    hg_step step; /* a product of run-time operands lacks the activation */
     void *state;
 } checked_step;
 
 static bool is_f64(const hg_step *step) { return step->out.type == HG_F64; }
 
-static const hg_cpu_executor *unchecked(const hg_step *step) { return is_f64(step) ? &hg_cpu_f64_gemm : &hg_cpu_gemm; }
+static bool is_given(const hg_step *step) { return hg_packed_is_given_layer(step->gemm.packed); }
+
+static const hg_cpu_executor *unchecked(const hg_step *step) {
+    return is_given(step) ? &hg_cpu_given_gemm : is_f64(step) ? &hg_cpu_f64_gemm : &hg_cpu_gemm;
+}
 
 static bool supports(const hg_cpu *cpu, const hg_step *step) { return unchecked(step)->supports(cpu, step); }
 
@@ -34,9 +39,9 @@ static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena
     HG_TRY(hg_kernel_find(cpu, HG_PRECISION_F32, &kernel, err));
     checked_step *self = *state = hg_arena_array(arena, 1, sizeof *self, err);
     if (!self) return HG_NO_MEMORY;
-    *self = (checked_step){cpu, is_f64(step) ? NULL : (const hg_packed_layer *)step->gemm.packed, kernel->routines,
-                           *step, NULL};
-    if (!self->layer) self->step.gemm.activation = HG_FN_IDENTITY;
+    *self = (checked_step){cpu, is_f64(step) || is_given(step) ? NULL : (const hg_packed_layer *)step->gemm.packed,
+                           kernel->routines, *step, NULL};
+    if (!self->layer && !is_given(step)) self->step.gemm.activation = HG_FN_IDENTITY;
     return unchecked(step)->prepare(cpu, &self->step, arena, &self->state, err);
 }
 
@@ -44,6 +49,7 @@ static hg_row_verdict attempt(const checked_step *self, bool is_spare) {
     const hg_cpu *cpu = self->cpu;
     const hg_step *step = &self->step;
     if (self->layer) return hg_gemm_attempt(cpu, step, self->state, is_spare);
+    if (is_given(step)) return hg_given_attempt(cpu, step, is_spare);
     hg_error unused;
     hg_status status = HG_OK;
     if (!is_spare)
@@ -58,6 +64,7 @@ static hg_row_verdict attempt(const checked_step *self, bool is_spare) {
 }
 
 static hg_damage mend(const checked_step *self) {
+    if (is_given(&self->step)) return hg_given_mend(self->step.gemm.packed);
     if (!self->layer && self->step.gemm.packed) return hg_f64_mend(self->cpu, &self->step.gemm);
     hg_damage worst = HG_BYTES_INTACT;
     for (const hg_packed_layer *layer = self->layer; layer; layer = layer->values)
