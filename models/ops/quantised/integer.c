@@ -175,7 +175,6 @@ static const hg_op runtime_ops[] = {
     {"com.microsoft.QLinearSigmoid", .inputs = {2, 5}},
     {"com.microsoft.QLinearLeakyRelu", {2, 5}, .attributes = "alpha:f"},
     {"com.microsoft.QLinearSoftmax", {2, 5}, .attributes = "axis:i opset:i"},
-    {"com.microsoft.QLinearReduceMean", {2, 5}, .attributes = "axes:I keepdims:i"},
     {"com.microsoft.QLinearGlobalAveragePool", {5, 5}, .attributes = "channels_last:i", .limits = no_channels_last},
     {"com.microsoft.QLinearAveragePool",
      {2, 5},

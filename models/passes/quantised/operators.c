@@ -199,7 +199,6 @@ void hg_spell_quantised_op(hg_editor *editor, hg_node *node) {
         {"com.microsoft.QLinearSigmoid", "Sigmoid", spell_unary},
         {"com.microsoft.QLinearLeakyRelu", "LeakyRelu", spell_unary},
         {"com.microsoft.QLinearSoftmax", "Softmax", spell_unary},
-        {"com.microsoft.QLinearReduceMean", "ReduceMean", spell_unary},
         {"com.microsoft.QLinearGlobalAveragePool", "GlobalAveragePool", spell_unary},
         {"com.microsoft.QLinearAveragePool", "AveragePool", spell_unary},
         {"com.microsoft.QGemm", "Gemm", spell_gemm},
