@@ -96,8 +96,8 @@ static hg_status pack_weights(hg_engine *engine, hg_statics *statics, const hg_n
 static hg_status hold_layer(hg_engine *engine, hg_statics *statics, const hg_node *node, size_t device,
                             hg_holding **held, bool *is_declined, hg_error *err) {
     hg_holding_key key = layer_key(engine, node->layer, device);
-    const hg_node *scaled = kept_integers(statics, node, key.device);
-    if (scaled) key.precision = hg_given_precision(node, scaled, key.precision), key.calibration_id = 0;
+    if (kept_integers(statics, node, key.device))
+        key.precision = hg_given_precision(statics->trace.graph, node, key.precision), key.calibration_id = 0;
     *held = hg_holdings_share(engine->model->holdings, key);
     hg_status status = *held ? HG_OK : pack_weights(engine, statics, node, key, held, is_declined, err);
     hg_statics_clear(statics);

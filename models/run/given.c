@@ -12,10 +12,11 @@ const hg_node *hg_given_layer_source(const hg_graph *graph, const hg_node *layer
     return is_plain || takes_grids(layer) ? scaled : NULL;
 }
 
-hg_precision hg_given_precision(const hg_node *layer, const hg_node *scaled, hg_precision planned) {
-    const bool rounds_inputs =
-        takes_grids(layer) || hg_node_int(scaled, "is_coarse", 0) || planned >= HG_PRECISION_INT8;
-    return rounds_inputs ? HG_PRECISION_INT8 : HG_PRECISION_F32;
+hg_precision hg_given_precision(const hg_graph *graph, const hg_node *layer, hg_precision planned) {
+    const hg_node *scaled = hg_given_layer_source(graph, layer);
+    if (takes_grids(layer)) return HG_PRECISION_INT8;
+    if (planned < HG_PRECISION_INT8 && !hg_node_int(scaled, "is_coarse", 0)) return HG_PRECISION_F32;
+    return hg_type_bits(hg_scaled_type(graph, scaled)) <= 4 ? HG_PRECISION_W4 : HG_PRECISION_W8;
 }
 
 size_t hg_given_bytes(const hg_graph *graph, const hg_node *scaled) {

@@ -6,8 +6,8 @@
 
 /* The Scaled of a packed layer whose integers such a device can keep, or NULL. */
 const hg_node *hg_given_layer_source(const hg_graph *graph, const hg_node *layer);
-/* What to ask that device for, if a plan wants `planned`. */
-hg_precision hg_given_precision(const hg_node *layer, const hg_node *scaled, hg_precision planned);
+/* What to ask that device for, if a plan wants `planned`: f32 leaves the layer's inputs as they are. */
+hg_precision hg_given_precision(const hg_graph *graph, const hg_node *layer, hg_precision planned);
 /* About what it then holds. */
 size_t hg_given_bytes(const hg_graph *graph, const hg_node *scaled);
 

@@ -17,8 +17,11 @@ struct hg_costs {
 
 static bool is_layer(const hg_workload_step *step) { return step->work.kind <= HG_WORK_LAST_LAYER; }
 
-static hg_precision precision_of(const hg_workload *workload, const hg_workload_step *step, hg_precision asked) {
-    return step->layer >= 0 && workload->layers[step->layer].stays_f32 ? HG_PRECISION_F32 : asked;
+static hg_precision precision_of(const hg_workload *workload, const hg_workload_step *step, hg_placement asked) {
+    if (step->layer < 0) return asked.precision;
+    const hg_workload_layer *layer = &workload->layers[step->layer];
+    if (layer->keeps_integers && asked.device == CPU) return layer->costs_like[asked.precision >= HG_PRECISION_INT8];
+    return layer->stays_f32 ? HG_PRECISION_F32 : asked.precision;
 }
 
 /* The share of a run's weights that have left the caches when it comes round again, were all in this precision. */
@@ -100,7 +103,7 @@ static void price_phase(hg_costs *costs, hg_phase phase, hg_placement placement)
     const double share = fetched_share(table, run, placement.precision);
     for (const hg_workload_step *step = run->steps; step < run->steps + run->step_count; step++) {
         const hg_work work = work_with_share(step, share);
-        add_step(costs, &work, (hg_placement){placement.device, precision_of(workload, step, placement.precision)},
+        add_step(costs, &work, (hg_placement){placement.device, precision_of(workload, step, placement)},
                  run->runs * (double)(1 + step->more_runs),
                  step->layer >= 0 ? layer_at(costs, phase, step->layer, placement) : &unled);
     }
@@ -248,8 +251,7 @@ void hg_costs_correct(hg_cost_table *host, const hg_workload *workload, hg_phase
         if (!report || (step->work.kind <= HG_WORK_PRODUCT && report->operations / (double)(1 + report->more_runs) !=
                                                                   step->work.amounts[HG_AMOUNT_OPERATIONS]))
             break;
-        const hg_precision precision =
-            precision_of(workload, step, placement_of(workload, plan, phase, step->layer).precision);
+        const hg_precision precision = precision_of(workload, step, placement_of(workload, plan, phase, step->layer));
         size_t i = 0;
         while (i < seen_count && !is_like(&seen[i], step, precision)) i++;
         if (report->placement.device != CPU || report->predicted_ns || i == MOST_SHAPES_LEARNT) continue;

@@ -4,6 +4,7 @@
 
 #include "models/bind/fuse_steps.h"
 #include "models/control/walk.h"
+#include "models/run/given.h"
 #include "models/run/tied.h"
 #include "models/runner.h"
 #include "models/text/forward/packed.h"
@@ -16,6 +17,7 @@ typedef struct {
     hg_arena *arena;
     hg_phase phase;
     hg_error *err;
+    const hg_packed *const *packed; /* stands for each layer that takes grids, so that it rounds as on the CPU */
 } describer;
 
 /* The layer that each node is or follows, as the engine places them. */
@@ -34,7 +36,9 @@ static void note_layer(const describer *d, const hg_traced *traced, int32_t laye
     for (const hg_view *in = traced->in; in < traced->in + HG_STEP_INPUTS; in++) {
         if (!in->buffer || in->buffer->role != HG_BUFFER_RESIDENT || hg_tied_layer(d->model, in->buffer->source) >= 0)
             continue;
-        const double bytes = (double)in->buffer->elements * (double)hg_type_bytes(in->buffer->type);
+        const hg_node *scaled = hg_given_table_source(d->model, in->buffer->source);
+        const double bytes = scaled ? (double)hg_given_bytes(&d->model->graph, scaled)
+                                    : (double)in->buffer->elements * (double)hg_type_bytes(in->buffer->type);
         if (bytes > out->table_bytes) out->table_bytes = bytes;
     }
 }
@@ -92,7 +96,7 @@ static hg_status list_steps(const describer *d, hg_trace *trace, size_t input_co
 
 static hg_status trace_run(const describer *d, const hg_graph *graph, const hg_packing *packing,
                            const hg_tensor *inputs, hg_run_size size) {
-    hg_trace trace = {graph, packing, .arena.budget = d->arena->budget};
+    hg_trace trace = {graph, packing, .layers = d->packed, .arena.budget = d->arena->budget};
     hg_status status = hg_trace_graph(&trace, inputs, d->err);
     if (status == HG_OK) hg_trace_fuse(&trace);
     if (status == HG_OK)
@@ -237,16 +241,29 @@ hg_status hg_typical_sizes(const hg_model *model, const hg_typical_request *requ
     return HG_OK;
 }
 
+static void note_precisions(const hg_graph *graph, const hg_node *node, hg_workload_layer *out,
+                            const hg_packed **packed) {
+    static const hg_packed takes_grids = {.precision = HG_PRECISION_INT8, .keeps_integers = true};
+    const hg_node *scaled = node->is_packed ? hg_given_layer_source(graph, node) : NULL;
+    out->stays_f32 = node->stays_f32;
+    out->keeps_integers = scaled;
+    if (!scaled) return;
+    out->costs_like[false] = hg_given_precision(graph, node, HG_PRECISION_F32);
+    out->costs_like[true] = hg_given_precision(graph, node, HG_PRECISION_INT8);
+    if (out->costs_like[true] == HG_PRECISION_INT8) *packed = &takes_grids;
+}
+
 hg_status hg_workload_describe(const hg_model *model, const hg_typical_request *request, hg_arena *arena,
                                hg_workload *out, hg_error *err) {
     *out = (hg_workload){model->layer_count,
                          .layers = hg_arena_array(arena, model->layer_count, sizeof *out->layers, err)};
-    if (!out->layers) return HG_NO_MEMORY;
+    const hg_packed **packed = hg_arena_array(arena, model->layer_count, sizeof *packed, err);
+    if (!out->layers || !packed) return HG_NO_MEMORY;
     for (size_t i = 0; i < model->layer_count; i++) out->layers[i].weight_count = model->layers[i].weight_count;
     for (const hg_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++)
-        if (node->layer >= 0) out->layers[node->layer].stays_f32 = node->stays_f32;
+        if (node->layer >= 0) note_precisions(&model->graph, node, &out->layers[node->layer], &packed[node->layer]);
     out->has_phases = hg_model_has_phases(model);
-    describer d = {model, out, arena, HG_PHASE_PREFILL, err};
+    describer d = {model, out, arena, HG_PHASE_PREFILL, err, packed};
     if (request->inputs && request->engine && model->graph.course) return follow_walk(&d, request);
     if (request->inputs) return trace_run(&d, &model->graph, NULL, request->inputs, (hg_run_size){.runs = 1});
     hg_run_size sizes[HG_PHASE_COUNT];

@@ -48,6 +48,8 @@ typedef struct {
 typedef struct {
     int64_t weight_count;
     bool stays_f32;
+    bool keeps_integers; /* on the CPU. It then costs what these do, under plans of reals and plans of integers */
+    hg_precision costs_like[2];
     bool has_cache;     /* an attention whose keys and values outlast a run */
     double table_bytes; /* the constants that the steps which follow it read */
 } hg_workload_layer;

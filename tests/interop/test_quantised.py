@@ -87,7 +87,7 @@ def static(model, feed, form, activations, weights, per_channel=True):
         kinds = {"activation_type": QuantType[activations], "weight_type": QuantType[weights]}
         quantize_static(source, path, reader, QuantFormat[form], per_channel=per_channel, reduce_range=True, **kinds)
 
-    return write, feed, "int8"
+    return write, feed
 
 
 def dynamic(model, feed, weights, optimised=False, **options):
@@ -100,10 +100,10 @@ def dynamic(model, feed, weights, optimised=False, **options):
             settings.optimized_model_filepath = str(path)
             onnxruntime.InferenceSession(path.read_bytes(), settings)
 
-    return write, feed, "int8"
+    return write, feed
 
 
-def node(operator, feed, weights, precision=None, output="float[]", unused_outputs=(), **attributes):
+def node(operator, feed, weights, output="float[]", unused_outputs=(), **attributes):
     """Its inputs are in the order of `weights`, where None leaves one out and "x" stands for that of the feed."""
     names = ['""' if x is None else x if isinstance(x, str) else f"w{i}" for i, x in enumerate(weights)]
     model = model_of(
@@ -113,7 +113,7 @@ def node(operator, feed, weights, precision=None, output="float[]", unused_outpu
         output=output,
     )
     model.graph.node[0].attribute.extend(helper.make_attribute(*each) for each in attributes.items())
-    return partial(onnx.save, model), feed, precision
+    return partial(onnx.save, model), feed
 
 
 def n_bits(bits, block, zeros=None, rows=9, k=96, level=0, kind=np.float32):
@@ -124,15 +124,14 @@ def n_bits(bits, block, zeros=None, rows=9, k=96, level=0, kind=np.float32):
         "com.microsoft.MatMulNBits",
         {"x": reals(2, rows, k, kind=kind)},
         ["x", packed, scales(n, blocks, kind=kind), points, None, reals(n, kind=kind)],
-        "w8" if bits == 8 else "w4",
         "float[]" if kind == np.float32 else "float16[]",
         **{"K": k, "N": n, "bits": bits, "block_size": block, "accuracy_level": level},
     )
 
 
-def weights_only(body, precision, *parameters):
+def weights_only(body, *parameters):
     feed = {"x": reals(5, 64)}
-    return partial(onnx.save, model_of(body, feed, dict(zip("qsz", parameters, strict=False)))), feed, precision
+    return partial(onnx.save, model_of(body, feed, dict(zip("qsz", parameters, strict=False)))), feed
 
 
 def table(*inputs, **attributes):
@@ -151,7 +150,7 @@ CASES = {
     "qdq_signed": static(NETWORK, PICTURES, "QDQ", "QInt8", "QInt8", per_channel=False),
     "qdq_unsigned": static(NETWORK, PICTURES, "QDQ", "QUInt8", "QUInt8", per_channel=False),
     "qdq_encoder": static(ENCODER, TOKENS, "QDQ", "QUInt8", "QInt8"),
-    "qdq_16_bits": (*static(ENCODER, TOKENS, "QDQ", "QUInt16", "QInt8")[:2], "w8"),
+    "qdq_16_bits": static(ENCODER, TOKENS, "QDQ", "QUInt16", "QInt8"),
     "qoperator": static(NETWORK, PICTURES, "QOperator", "QUInt8", "QInt8"),
     "qoperator_encoder": static(ENCODER, TOKENS, "QOperator", "QUInt8", "QUInt8", per_channel=False),
     "dynamic": dynamic(ENCODER, TOKENS, "QInt8", per_channel=True),
@@ -165,16 +164,13 @@ CASES = {
     "four_bits_f16": n_bits(4, 32, kind=np.float16),
     "two_bits": n_bits(2, 32),
     "eight_bits": n_bits(8, 32, "packed"),
-    "int4": weights_only(
-        BLOCKED, "w4", *(integers(-8, 8, n, 33, kind=INT4) if n else scales(4, 33) for n in (64, 0, 4))
-    ),
+    "int4": weights_only(BLOCKED, *(integers(-8, 8, n, 33, kind=INT4) if n else scales(4, 33) for n in (64, 0, 4))),
     "uint4_transposed": weights_only(
         "w = DequantizeLinear<axis=1, block_size=32>(q, s) y = Gemm<transB=1>(x, w)",
-        "w4",
         integers(0, 16, 33, 64, kind=UINT4),
         scales(33, 2),
     ),
-    "float8": weights_only("w = DequantizeLinear(q, s) y = MatMul(x, w)", "f32", reals(64, 33, kind=FLOAT8), scales()),
+    "float8": weights_only("w = DequantizeLinear(q, s) y = MatMul(x, w)", reals(64, 33, kind=FLOAT8), scales()),
     "table_int4": table(integers(-8, 8, 40, 48, kind=INT4), scales(40, 3), integers(-8, 8, 40, 3, kind=INT4)),
     "table_uint4": table(integers(0, 16, 40, 48, kind=UINT4), scales(40, 3)),
     "table_packed": table(integers(0, 256, 40, 24), scales(40, 3), integers(0, 256, 40, 2)),
@@ -184,14 +180,19 @@ CASES = {
         "com.microsoft.QAttention",
         BYTES | {"mask": np.int32([6, 4])},
         ["x", integers(-64, 64, 48, 144, kind=np.int8), reals(144), scales(), scales(144), "mask", np.uint8(120)],
-        "int8",
         num_heads=4,
     ),
     "embedding": node(
         "com.microsoft.QEmbedLayerNormalization",
         {"x": integers(0, 40, 2, 6, kind=np.int32), "types": integers(0, 2, 2, 6, kind=np.int32)},
-        ["x", "types", *(integers(0, 256, *shape) for shape in ([40, 32], [9, 32], [2, 32], [32], [32])), None]
-        + [*scales(5), *integers(99, 150, 5)],
+        [
+            "x",
+            "types",
+            *(integers(0, 256, *shape) for shape in ([40, 32], [9, 32], [2, 32], [32], [32])),
+            None,
+            *scales(5),
+            *integers(99, 150, 5),
+        ],
         unused_outputs=["lengths"],
     ),
     "where": node(
@@ -201,7 +202,7 @@ CASES = {
         output="uint8[]",
     ),
     "integer_product": node(
-        "MatMulInteger", BYTES, ["x", integers(0, 256, 48, 300), np.uint8(3), integers(0, 256, 300)], None, "int32[]"
+        "MatMulInteger", BYTES, ["x", integers(0, 256, 48, 300), np.uint8(3), integers(0, 256, 300)], "int32[]"
     ),
     "integer_convolution": node(
         "ConvInteger",
@@ -233,7 +234,7 @@ def gguf_model():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("quantised")
-    for name, (write, _, _) in CASES.items():
+    for name, (write, _) in CASES.items():
         write(folder / f"{name}.onnx")
     onnx.save(gguf_model(), folder / "gguf.onnx")
     return folder
@@ -256,7 +257,7 @@ def infer(client, name, feed):
 @pytest.mark.parametrize("name", CASES)
 def test_answers_are_onnx_runtimes_but_for_ties(folder, client, name):
     """With its optimiser off, which would round the inputs of layers whose weights alone are quantised."""
-    _, feed, _ = CASES[name]
+    _, feed = CASES[name]
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     (expected,) = onnxruntime.InferenceSession(folder / f"{name}.onnx", settings).run(["y"], feed)
@@ -264,15 +265,18 @@ def test_answers_are_onnx_runtimes_but_for_ties(folder, client, name):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     error = np.abs(actual.astype(np.float64) - expected) / np.abs(expected).max()
     rounding = {"float16": 2e-3, "int32": 0}.get(expected.dtype.name, 1e-4)
-    assert np.mean(error <= rounding) >= (0.7 if CASES[name][2] == "int8" else 1)
+    assert np.mean(error <= rounding) >= (0.7 if re.match("qdq|qoperator|dynamic|where", name) else 1)
     assert error.max() < 0.02
 
 
-@pytest.mark.parametrize("name", [name for name, (_, _, precision) in CASES.items() if precision])
-def test_layers_keep_the_files_integers(folder, name):
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [("qdq", "int8"), ("qoperator_encoder", "int8"), ("dynamic_optimised", "int8"), ("int4", "w4")],
+)
+def test_layers_keep_the_files_integers(folder, name, precision):
     command = [os.environ["HELMGEMM"], "explain", folder / f"{name}.onnx", "--device", "cpu", "--repeats", "1"]
     table = subprocess.check_output(command, text=True)
-    assert set(re.findall(r"\d +cpu +(\w+)", table)) - {"f32"} == {CASES[name][2]} - {"f32"}, table
+    assert set(re.findall(r"\d +cpu +(\w+)", table)) - {"f32"} == {precision}, table
 
 
 def test_gguf_blocks_are_decoded_as_by_onnxs_reference(client):

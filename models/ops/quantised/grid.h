@@ -7,7 +7,7 @@
 #define HG_OP_REGRID "Regrid"
 
 /* What the attributes grid_scale, grid_low, grid_high and grid_is_dynamic say. On a packed layer they stand for a
- * Regrid of its input. */
+ * Regrid of its input, and on a Gather they say where its table lies. */
 hg_grid hg_node_grid(const hg_node *node);
 
 static inline bool hg_grid_rounds(hg_grid grid) { return grid.scale > 0 || grid.is_dynamic; }

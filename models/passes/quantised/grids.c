@@ -83,6 +83,7 @@ hg_grid hg_find_grid(const hg_editor *editor, hg_value_id id, hg_value_id *sourc
     const hg_node *origin = origin_of(editor, id);
     if (origin && hg_node_is(origin, "DequantizeLinear") && is_unset_or_f32(origin, "output_dtype"))
         return grid_of(editor, origin, HG_F32);
+    if (origin && hg_node_is(origin, "Gather")) return hg_node_grid(origin);
     if (!origin || !hg_node_is(origin, HG_OP_REGRID)) return (hg_grid){0};
     /* A dynamic grid can be found only from what it rounds. A static one that others need is best rounded to once. */
     const hg_grid grid = hg_node_grid(origin);
@@ -158,7 +159,9 @@ static hg_value_id fuse_dequantise(hg_editor *editor, const hg_node *node) {
         return HG_NO_VALUE;
     hg_node on_table = *node;
     on_table.inputs = (hg_value_id[]){origin->inputs[0], node->inputs[HG_QUANTISED_SCALE], zero};
-    return look_up_scaled(editor, *origin, &on_table);
+    hg_node gather = *origin;
+    hg_set_grid(editor, &gather, grid_of(editor, node, hg_edit_value(editor, gather.inputs[0])->type));
+    return look_up_scaled(editor, gather, &on_table);
 }
 
 void hg_fuse_quantisers(hg_editor *editor, hg_node *node) {
