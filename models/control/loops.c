@@ -3,6 +3,8 @@
 
 #include "models/control/parts.h"
 
+enum { MOST_RESERVED_BYTES = 4 << 20 };
+
 typedef struct {
     hg_walker *walker;
     const hg_node *opener, *end;
@@ -12,6 +14,9 @@ typedef struct {
     hg_held *stacks;  /* for Scan's first form: the batch's carried values so far */
     hg_error *err;
 } loop;
+
+/* In opset 8 all has a batch axis, and each row a length of its own, past which its scan outputs are zero. */
+static bool is_batched_scan(const hg_node *node) { return hg_node_control(node) == HG_CONTROL_SCAN && node->opset < 9; }
 
 static void set_parameter(loop *l, size_t index, const hg_held *value) {
     hg_held_share(&l->walker->held[l->opener->outputs[1 + index]], value);
@@ -29,7 +34,7 @@ static hg_status make_trip(loop *l, size_t first, size_t carried) {
     return HG_OK;
 }
 
-/* Makes `item` one of the entries along a new axis. The first to come makes `length` of them, all zero. */
+/* Makes `item` one of the entries along a new axis. The first to come makes `length` of them. */
 static hg_status stack(loop *l, hg_held *whole, const hg_held *item, int64_t wanted_axis, int64_t index,
                        int64_t length) {
     HG_TRY(hg_held_expect(item, HG_HELD_TENSOR, "a scan output", l->err));
@@ -39,7 +44,7 @@ static hg_status stack(loop *l, hg_held *whole, const hg_held *item, int64_t wan
     const hg_shape shape = hg_shape_with_axis(&part->shape, axis, length);
     if (whole->kind == HG_HELD_NOTHING) {
         HG_TRY(hg_held_tensor(&l->walker->holder, part->type, &shape, whole, l->err));
-        memset(all->data, 0, hg_tensor_bytes(all));
+        if (is_batched_scan(l->opener)) memset(all->data, 0, hg_tensor_bytes(all));
     }
     if (all->type != part->type || !hg_shape_equal(&all->shape, &shape))
         return hg_fail(l->err, HG_INVALID, "a scan output is %s%s in one trip, and not in an earlier one",
@@ -65,7 +70,7 @@ static hg_status stack_nothing(loop *l, size_t result, int64_t wanted_axis, int6
     return HG_OK;
 }
 
-/* A Loop does not know its length, so its scan outputs double. */
+/* A Loop may end early, so unless all its trips would take little room, its scan outputs double. */
 static hg_status stack_more(loop *l, size_t result, int64_t trip, int64_t most_trips) {
     hg_held *whole = &l->results[result], grown = {0};
     if (trip > 0 && trip == whole->tensor.shape.dims[0]) {
@@ -75,7 +80,10 @@ static hg_status stack_more(loop *l, size_t result, int64_t trip, int64_t most_t
         hg_tensor_put(&grown.tensor, 0, 0, &whole->tensor);
         hg_held_move(whole, &grown);
     }
-    return stack(l, whole, result_of(l, result), 0, trip, trip > 0 ? whole->tensor.shape.dims[0] : 1);
+    const hg_held *item = result_of(l, result);
+    HG_TRY(hg_held_expect(item, HG_HELD_TENSOR, "a scan output", l->err));
+    const bool is_small = most_trips <= MOST_RESERVED_BYTES / hg_max(hg_tensor_bytes(&item->tensor), 1);
+    return stack(l, whole, item, 0, trip, trip > 0 ? whole->tensor.shape.dims[0] : is_small ? most_trips : 1);
 }
 
 static hg_status goes_on(loop *l, bool *out) {
@@ -137,7 +145,7 @@ static hg_status count_carried(loop *l, size_t *out) {
     for (size_t i = 0; i < HG_COUNT(lists); i++) {
         const hg_attribute *list = hg_node_attribute(l->opener, lists[i]);
         const size_t expected = strstr(lists[i], "output") ? l->result_count - *out : (size_t)scanned;
-        if (list && (i == 0) != (l->opener->opset < 9))
+        if (list && (i == 0) != is_batched_scan(l->opener))
             return hg_fail(l->err, HG_INVALID, "opset %d has no %s", l->opener->opset, lists[i]);
         if (list && list->count != expected)
             return hg_fail(l->err, HG_INVALID, "%s has %zu entries; expected %zu", lists[i], list->count, expected);
@@ -158,7 +166,7 @@ static hg_status measure(loop *l, const hg_held *input, int64_t wanted_axis, int
 
 /* One sequence of `length` trips. They fill scan outputs from `first` on, of `total` entries. */
 static hg_status scan(loop *l, const hg_held *inputs, size_t carried, int64_t length, int64_t first, int64_t total) {
-    const char *directions = l->opener->opset < 9 ? "directions" : "scan_input_directions";
+    const char *directions = is_batched_scan(l->opener) ? "directions" : "scan_input_directions";
     for (int64_t trip = 0; trip < length; trip++) {
         for (size_t i = 0; carried + i + 1 < l->opener->output_count; i++) {
             int axis;
@@ -204,7 +212,6 @@ static hg_status scan_row(loop *l, size_t carried, int64_t row, int64_t rows, in
     return HG_OK;
 }
 
-/* In opset 8 all has a batch axis, and each row a length of its own. */
 static hg_status run_batched_scan(loop *l) {
     size_t carried;
     int64_t rows = -1, longest = -1;
@@ -265,7 +272,7 @@ hg_status hg_walk_loop(hg_walker *walker, const hg_node *opener) {
     const hg_control control = hg_node_control(opener);
     const hg_status status = control == HG_CONTROL_LOOP  ? run_loop(&l)
                              : control == HG_CONTROL_MAP ? run_map(&l)
-                             : opener->opset < 9         ? run_batched_scan(&l)
+                             : is_batched_scan(opener)   ? run_batched_scan(&l)
                                                          : run_scan(&l);
     for (size_t i = 0; status == HG_OK && i < end->output_count; i++)
         hg_walk_give(walker, end, i, &l.results[i + (control == HG_CONTROL_LOOP)]);

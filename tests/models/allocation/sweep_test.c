@@ -182,6 +182,7 @@ static void a_case_of_each_operator(void **state) {
         const char *name = cases.gl_pathv[i] + strlen(prefix.text);
         const size_t length = strcspn(name, "_");
         if (length == strcspn(last, "_") && strncmp(name, last, length) == 0) continue;
+        if (strstr(name, "bernoulli")) continue; /* it never gives the same answer twice */
         if (!sweep_onnx_case(cases.gl_pathv[i])) continue;
         last = name;
         swept++;
