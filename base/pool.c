@@ -193,6 +193,10 @@ static void pause_job(hg_pool *pool) {
     pool->pauser = pauser;
 }
 
+void hg_pool_offer_pause(hg_pool *pool) {
+    if (must_pause(pool)) pause_job(pool);
+}
+
 typedef struct {
     hg_pool_work *work;
     void *context;

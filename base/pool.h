@@ -33,6 +33,8 @@ typedef struct {
 
 /* For the jobs of the caller of the moment, until it gives NULL. */
 void hg_pool_set_pauser(hg_pool *pool, const hg_pool_pauser *pauser);
+/* Pauses now if that is wanted. For long work between jobs. */
+void hg_pool_offer_pause(hg_pool *pool);
 
 /* As many threads as there are items for each begin on an equal share of them, in order, and then help the others. */
 static inline int64_t hg_pool_share_start(int64_t count, int sharers, int thread) {

@@ -265,6 +265,7 @@ hg_status hg_reference_run(const hg_step *step, const hg_weights *weights, hg_er
     case HG_STEP_POOL: slide(step, &step->pool.window, step->pool.channels, pool_element); break;
     case HG_STEP_GATHER: return hg_reference_gather(step, err);
     case HG_STEP_HOST: return step->host.function(step, &(hg_host_range){0, step->host.units, step->scratch}, err);
+    case HG_STEP_RECURRENCE: return hg_reference_recurrence(step, weights, err);
     case HG_STEP_KIND_COUNT: break;
     }
     return HG_OK;

@@ -263,6 +263,43 @@ typedef struct {
     const hg_packed *packed;
 } hg_gather_step;
 
+/* Links as in a map, but that y is the first x if `input` is 0. */
+typedef struct {
+    int link_count;
+    hg_link links[4];
+} hg_gate_function;
+
+typedef enum { HG_RECURRENT_PLAIN, HG_RECURRENT_GRU, HG_RECURRENT_LSTM } hg_recurrent_cell;
+static inline int hg_gate_count(hg_recurrent_cell cell) {
+    return cell == HG_RECURRENT_LSTM ? 4 : cell == HG_RECURRENT_GRU ? 3 : 1;
+}
+
+/* One direction of ONNX's RNN, GRU or LSTM, with its gates and functions in that order. Only the host runs it.
+ * x is the inputs' part of each gate, with strides {moment, row} and gates * size dense columns. The rest is dense.
+ * The weights, [gates * size][size], and the bias come from `packed` if there is one. The bias, the HG_I64 lengths, the
+ * first states and the peepholes are optional. out is [length + 2][rows][size]: each moment's hidden state, or zero
+ * past a row's length; the last hidden state; and an LSTM's last cell. A row of no length has zero for both.
+ * A length outside 0 to `length` is HG_INVALID. */
+enum {
+    HG_RECURRENCE_X,
+    HG_RECURRENCE_WEIGHTS,
+    HG_RECURRENCE_BIAS,
+    HG_RECURRENCE_LENGTHS,
+    HG_RECURRENCE_HIDDEN,
+    HG_RECURRENCE_CELL,
+    HG_RECURRENCE_PEEPHOLES
+};
+typedef struct {
+    hg_recurrent_cell cell;
+    int64_t length, rows, size;
+    const hg_packed *packed;
+    float clip; /* bounds each gate's sum; may be infinite */
+    bool is_reversed;
+    bool couples_gates;  /* an LSTM forgets as much as it takes in */
+    bool resets_product; /* a GRU's reset gate acts after the weights, and not before them */
+    hg_gate_function functions[3];
+} hg_recurrence_step;
+
 /* A plain function, which only the host runs. Its work is `units` parts that write apart from each other, each about
  * as slow as copying `unit_cost` floats, and a run can pause only between two. Operands are dense, and an empty input
  * is absent. The function may read what earlier steps wrote to `out`. */
@@ -292,6 +329,7 @@ typedef enum {
     HG_STEP_POOL,
     HG_STEP_GATHER,
     HG_STEP_HOST,
+    HG_STEP_RECURRENCE,
     HG_STEP_KIND_COUNT
 } hg_step_kind;
 
@@ -313,6 +351,7 @@ struct hg_step {
         hg_pool_step pool;
         hg_gather_step gather;
         hg_host_step host;
+        hg_recurrence_step recurrence;
     };
 };
 

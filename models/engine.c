@@ -279,6 +279,15 @@ static hg_status pack_layers(hg_engine *engine, hg_statics *statics, hg_error *e
     return HG_OK;
 }
 
+static void overrule_plan(hg_engine *engine, const hg_node *layer) {
+    hg_placement *placement = &engine->plan.layers[layer->layer];
+    if (layer->stays_f32) placement->precision = HG_PRECISION_F32;
+    if (!(layer->op->flags & HG_OP_ON_CPU)) return;
+    placement->device = CPU;
+    if (!hg_device_has(engine->devices.devices[CPU], placement->precision)) placement->precision = HG_PRECISION_F32;
+    if (engine->plan.helpers) engine->plan.helpers[layer->layer] = 0;
+}
+
 static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *statics, hg_error *err) {
     const hg_model *model = engine->model;
     hg_arena *arena = &engine->arena;
@@ -292,7 +301,7 @@ static hg_status fill(hg_engine *engine, const hg_plan *plan, hg_statics *static
     engine->held = hg_arena_array(arena, model->layer_count + engine->resident_count, sizeof(hg_holding *), err);
     if (!engine->packed || !engine->shared || !engine->residents || !engine->tied || !engine->held) return HG_NO_MEMORY;
     for (const hg_node *node = model->graph.nodes; node < model->graph.nodes + model->graph.node_count; node++)
-        if (node->stays_f32 && node->layer >= 0) engine->plan.layers[node->layer].precision = HG_PRECISION_F32;
+        if (node->layer >= 0) overrule_plan(engine, node);
     HG_TRY(pack_layers(engine, statics, err));
     for (size_t i = 0; i < model->layer_count; i++)
         if (!engine->packed[i] && engine->devices.devices[engine->plan.layers[i].device]->only_layers)

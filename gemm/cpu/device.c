@@ -32,6 +32,7 @@ static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
     [HG_STEP_POOL] = &hg_cpu_pool,
     [HG_STEP_GATHER] = &hg_cpu_gather,
     [HG_STEP_HOST] = &hg_cpu_host,
+    [HG_STEP_RECURRENCE] = &hg_cpu_recurrence,
 };
 
 static const hg_cpu_executor *executor_of(const hg_device *device, const hg_step *step) {

@@ -30,6 +30,15 @@ hg_status hg_read_shape(hg_lowering *at, int input, const char *name, hg_shape *
     return HG_OK;
 }
 
+hg_status hg_read_one_int(hg_lowering *at, int input, const char *name, int64_t *value) {
+    const hg_view *view = &at->in[input];
+    if (!view->buffer) return HG_OK;
+    if (hg_view_elements(view) != 1 || hg_type_is_float(hg_view_type(view)))
+        return hg_fail(at->err, HG_INVALID, "%s must be one integer", name);
+    *value = hg_view_integer(view, 0);
+    return HG_OK;
+}
+
 hg_status hg_resolve_axis(hg_lowering *at, int64_t axis, int rank, int *out) {
     if (axis < -rank || axis >= rank)
         return hg_fail(at->err, HG_INVALID, "a tensor of rank %d has no axis %" PRId64, rank, axis);
@@ -60,6 +69,12 @@ hg_status hg_check_rank(hg_lowering *at, int input, int least, int most) {
                    : shape->rank < least ? "at least "
                                          : "at most ",
                    shape->rank < least ? least : most);
+}
+
+hg_status hg_check_has_shape(hg_lowering *at, int input, const char *name, hg_shape shape) {
+    if (hg_shape_equal(&at->in[input].shape, &shape)) return HG_OK;
+    return hg_fail(at->err, HG_INVALID, "%s has shape %s; expected %s", name,
+                   hg_shape_format(&at->in[input].shape).text, hg_shape_format(&shape).text);
 }
 
 hg_status hg_check_same_type(hg_lowering *at, const hg_view *a, const hg_view *b) {

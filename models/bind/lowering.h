@@ -29,6 +29,8 @@ typedef struct {
 /* From the known input number `input` if there is one, and otherwise from the attribute. `input` may be -1. */
 HG_MUST_CHECK hg_status hg_read_ints(hg_lowering *at, int input, const char *name, hg_int_list *out);
 HG_MUST_CHECK hg_status hg_read_shape(hg_lowering *at, int input, const char *name, hg_shape *out);
+/* From that known input, if there is one. Otherwise `*value` stays. */
+HG_MUST_CHECK hg_status hg_read_one_int(hg_lowering *at, int input, const char *name, int64_t *value);
 /* A negative axis counts from the end. */
 HG_MUST_CHECK hg_status hg_resolve_axis(hg_lowering *at, int64_t axis, int rank, int *out);
 /* As a bit set. None may repeat. */
@@ -36,6 +38,7 @@ HG_MUST_CHECK hg_status hg_resolve_axes(hg_lowering *at, const hg_int_list *list
 
 HG_MUST_CHECK hg_status hg_check_shape(hg_lowering *at, const hg_shape *shape);
 HG_MUST_CHECK hg_status hg_check_rank(hg_lowering *at, int input, int least, int most);
+HG_MUST_CHECK hg_status hg_check_has_shape(hg_lowering *at, int input, const char *name, hg_shape shape);
 HG_MUST_CHECK hg_status hg_check_same_type(hg_lowering *at, const hg_view *a, const hg_view *b);
 /* Broadcasts, or says why not. */
 HG_MUST_CHECK hg_status hg_broadcast(hg_lowering *at, const hg_view *view, const hg_shape *shape, hg_view *out);

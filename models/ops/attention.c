@@ -3,6 +3,7 @@
 #include "models/ops/attention.h"
 
 #include "models/bind/chain.h"
+#include "models/ops/layers/heads.h"
 #include "models/ops/matmul.h"
 #include "models/ops/op.h"
 #include "models/ops/reduce.h"
@@ -22,10 +23,15 @@ static hg_status apply_factor(hg_lowering *at, const hg_view *factor, hg_view *o
     return HG_OK;
 }
 
+static hg_status multiply(hg_lowering *at, const attention *a, const hg_view *x, const hg_view *y, float alpha,
+                          hg_view *out) {
+    return (a->groups_heads ? hg_emit_heads_product : hg_emit_matmul)(at, x, y, alpha, out);
+}
+
 static hg_status lower_in_parts(hg_lowering *at, const attention *a) {
     hg_view scores, zero;
     unsigned axes;
-    HG_TRY(hg_emit_matmul(at, &a->q, &a->keys, a->scale, &scores));
+    HG_TRY(multiply(at, a, &a->q, &a->keys, a->scale, &scores));
     if (a->mask.buffer) HG_TRY(hg_emit_binary(at, HG_FN_ADD, &scores, &a->mask, &scores));
     HG_TRY(hg_softmax_axes(at, scores.shape.rank, &axes));
     HG_TRY(hg_emit_softmax(at, &scores, axes, false, &scores));
@@ -34,9 +40,9 @@ static hg_status lower_in_parts(hg_lowering *at, const attention *a) {
         hg_chain chain = hg_chain_start(&scores);
         hg_chain_unary(&chain, HG_FN_IS_NAN);
         hg_chain_select(&chain, &zero, &scores);
-        HG_TRY(hg_chain_emit(at, &chain, HG_F32, &scores));
+        HG_TRY(hg_chain_emit(at, &chain, hg_view_type(&scores), &scores));
     }
-    return hg_emit_matmul(at, &scores, &a->v, 1, &at->out[0]);
+    return multiply(at, a, &scores, &a->v, 1, &at->out[0]);
 }
 
 /* {batch, head, row, column}: a tensor of rank 3 has one head. */
@@ -45,7 +51,8 @@ static hg_view with_heads(const hg_view *view) { return view->shape.rank == 3 ? 
 /* Fills in the step, over views that may not have dense rows yet. */
 static bool describe(const attention *a, hg_traced *out) {
     int rank = a->q.shape.rank;
-    if (rank < 3 || rank > 4 || a->keys.shape.rank != rank || a->v.shape.rank != rank) return false;
+    if (hg_view_type(&a->q) != HG_F32 || rank < 3 || rank > 4 || a->keys.shape.rank != rank || a->v.shape.rank != rank)
+        return false;
     hg_view q = with_heads(&a->q), keys = with_heads(&a->keys), v = with_heads(&a->v), mask = {0};
     const int64_t *dims = q.shape.dims, key_heads = keys.shape.dims[1], key_count = keys.shape.dims[3];
     const bool shares_keys = key_heads == 1 || (a->groups_heads && key_heads > 0 && dims[1] % key_heads == 0);
@@ -95,7 +102,7 @@ static const hg_op ops[] = {
      {3, HG_FUSED_INPUTS},
      lower_attention,
      "axis:i scale:f zeroes_nan_rows:i groups_heads:i",
-     .flags = HG_OP_REAL | HG_OP_LAYER | HG_OP_INTERNAL},
+     .flags = HG_OP_REAL | HG_OP_F64 | HG_OP_LAYER | HG_OP_INTERNAL},
 };
 
 const hg_op_family hg_attention_ops = {ops, HG_COUNT(ops), "layers"};

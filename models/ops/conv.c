@@ -38,8 +38,7 @@ static hg_view as_matrix(const hg_view *dense, int64_t channels) {
 }
 
 /* Gives the step its input and output, and emits it. */
-static hg_status emit_windowed(hg_lowering *at, const convolution *conv, hg_traced *step) {
-    const hg_view *x = &at->in[0];
+static hg_status emit_windowed(hg_lowering *at, const convolution *conv, const hg_view *x, hg_traced *step) {
     hg_order order = hg_order_channels_last(x->shape.rank);
     hg_shape shape = hg_slide_output_shape(&conv->slide, x->shape.dims[0], conv->groups * conv->outputs);
     hg_view dense;
@@ -51,15 +50,52 @@ static hg_status emit_windowed(hg_lowering *at, const convolution *conv, hg_trac
     return hg_emit(at, step);
 }
 
-static hg_status lower_packed(hg_lowering *at, const convolution *conv) {
+static hg_status lower_packed(hg_lowering *at, const convolution *conv, const hg_view *x) {
     hg_gemm_step gemm = {.batch = {1, 1},
                          .n = conv->groups * conv->outputs,
                          .k = conv->taps * conv->channels,
                          .groups = conv->groups,
                          .alpha = 1,
                          .is_windowed = true,
-                         .window = hg_slide_window(&conv->slide, at->in[0].shape.dims[0])};
-    return emit_windowed(at, conv, &(hg_traced){.step = {.kind = HG_STEP_GEMM, .gemm = gemm}, .is_packed = true});
+                         .window = hg_slide_window(&conv->slide, x->shape.dims[0])};
+    return emit_windowed(at, conv, x, &(hg_traced){.step = {.kind = HG_STEP_GEMM, .gemm = gemm}, .is_packed = true});
+}
+
+/* A volume is convolved a plane at a time, with the taps of its first axis as further channels. */
+static convolution over_planes(const convolution *conv) {
+    convolution planar = *conv;
+    hg_slide *s = &planar.slide;
+    planar.channels *= s->kernel[0];
+    planar.taps /= s->kernel[0];
+    int64_t *lists[] = {s->kernel, s->stride, s->dilation, s->input, s->output, s->pad_before, s->pad_after};
+    for (size_t i = 0; i < HG_COUNT(lists); i++) memmove(lists[i], lists[i] + 1, 2 * sizeof(int64_t));
+    s->rank = 2;
+    return planar;
+}
+
+static hg_status lower_packed_volume(hg_lowering *at, const convolution *conv) {
+    const hg_slide *s = &conv->slide;
+    const convolution planar = over_planes(conv);
+    const int64_t images = at->in[0].shape.dims[0];
+    const int64_t before[HG_MAX_RANK] = {[2] = s->pad_before[0]}, after[HG_MAX_RANK] = {[2] = s->pad_after[0]};
+    hg_view zero, x, *out = &at->out[0];
+    HG_TRY(hg_new_filled(at, HG_F32, 0, &(hg_shape){0}, &zero));
+    HG_TRY(hg_emit_pad(at, &at->in[0], &zero, before, after, &x));
+    const int64_t *by = x.strides, plane_stride = hg_view_slice(&x, 2, 0, s->output[0], s->stride[0]).strides[2];
+    const int64_t tap_stride = hg_view_slice(&x, 2, 0, s->kernel[0], s->dilation[0]).strides[2];
+    hg_view stacked = {
+        x.buffer,
+        {7, {images, s->output[0], s->input[1], s->input[2], conv->groups, s->kernel[0], conv->channels}},
+        x.offset,
+        {by[0], plane_stride, by[3], by[4], by[1] * conv->channels, tap_stride, by[1]}};
+    HG_TRY(hg_check_shape(at, &stacked.shape));
+    const hg_shape planes = {4, {images * s->output[0], s->input[1], s->input[2], conv->groups * planar.channels}};
+    HG_TRY(hg_emit_reshape(at, &stacked, &planes, &stacked));
+    stacked = hg_view_permute(&stacked, (hg_order){{0, 3, 1, 2}});
+    HG_TRY(lower_packed(at, &planar, &stacked));
+    const hg_shape shape = hg_slide_output_shape(s, images, conv->groups * conv->outputs);
+    *out = hg_view_dense(out->buffer, &shape, hg_order_channels_last(shape.rank));
+    return HG_OK;
 }
 
 static hg_status lower_depthwise(hg_lowering *at, const convolution *conv, const hg_view *weights) {
@@ -69,10 +105,10 @@ static hg_status lower_depthwise(hg_lowering *at, const convolution *conv, const
     HG_TRY(hg_emit_reshape(at, weights, &(hg_shape){2, {conv->groups, conv->taps}}, taps));
     HG_TRY(hg_emit_dense(at, taps, (hg_order){{1, 0}}, taps));
     if (at->in[2].buffer) HG_TRY(hg_emit_dense(at, &at->in[2], hg_order_row_major(), &step.in[HG_DEPTHWISE_BIAS]));
-    return emit_windowed(at, conv, &step);
+    return emit_windowed(at, conv, &at->in[0], &step);
 }
 
-/* For weights that come at run time, and for three dimensions: every window is copied out as a column. */
+/* For weights that come at run time, and for f64: every window is copied out as a column. */
 static hg_status lower_by_columns(hg_lowering *at, const convolution *conv, const hg_view *weights) {
     const hg_slide *slide = &conv->slide;
     int64_t before[HG_MAX_RANK] = {0}, after[HG_MAX_RANK] = {0}, images = at->in[0].shape.dims[0];
@@ -112,8 +148,12 @@ static hg_status convolve(hg_lowering *at, const hg_view *weights) {
         return hg_fail(at->err, HG_INVALID, "the bias has shape %s; expected [%" PRId64 "]",
                        hg_shape_format(&at->in[2].shape).text, weights->shape.dims[0]);
     at->kept_rows = 1;
-    if (at->node->is_packed) return lower_packed(at, &conv);
-    if (conv.slide.rank <= 2 && is_depthwise(conv.groups, &weights->shape)) return lower_depthwise(at, &conv, weights);
+    if (at->node->is_packed) {
+        HG_TRY(hg_emit_f32(at, 0, &(hg_view){0}));
+        return conv.slide.rank > 2 ? lower_packed_volume(at, &conv) : lower_packed(at, &conv, &at->in[0]);
+    }
+    if (conv.slide.rank <= 2 && hg_view_type(weights) == HG_F32 && is_depthwise(conv.groups, &weights->shape))
+        return lower_depthwise(at, &conv, weights);
     return lower_by_columns(at, &conv, weights);
 }
 
@@ -128,13 +168,15 @@ static hg_status lower_channels_last_weights(hg_lowering *at) {
 }
 
 static bool can_pack_conv(const hg_node *node, const hg_shape *weights) {
-    return (weights->rank == 3 || weights->rank == 4) && !is_depthwise(hg_node_int(node, "group", 1), weights);
+    return weights->rank >= 3 && weights->rank <= 5 && !is_depthwise(hg_node_int(node, "group", 1), weights);
 }
 
 static hg_status describe_conv(hg_lowering *at, hg_view *weights, hg_weights *out) {
     convolution conv;
     HG_TRY(read_convolution(at, &weights->shape, &conv));
-    HG_TRY(hg_emit_dense(at, weights, hg_order_row_major(), weights));
+    const bool is_volume = conv.slide.rank > 2;
+    HG_TRY(hg_emit_dense(at, weights, is_volume ? (hg_order){{0, 2, 1, 3, 4}} : hg_order_row_major(), weights));
+    if (is_volume) conv = over_planes(&conv);
     hg_window window = hg_slide_window(&conv.slide, 1);
     *out = (hg_weights){
         .groups = conv.groups,
@@ -158,7 +200,7 @@ static const hg_op ops[] = {
      {2, 3},
      lower_conv,
      attributes,
-     .flags = HG_OP_REAL | HG_OP_LAYER,
+     .flags = HG_OP_REAL | HG_OP_F64 | HG_OP_LAYER,
      .can_pack = can_pack_conv,
      .describe_weights = describe_conv},
     /* A Conv whose weights have their first axis moved last, which is how a depthwise step reads them. */

@@ -16,6 +16,7 @@ enum {
     HG_OP_F64 = 1 << 5,          /* with HG_OP_REAL: if the first input is FP64, it is lowered in that instead */
     HG_OP_RANDOM = 1 << 6,       /* each run draws anew, so its result is never static, known or shared by a batch */
     HG_OP_CONTROL = 1 << 7, /* opens or closes a body, or works on sequences or optionals: see models/ops/control.h */
+    HG_OP_ON_CPU = 1 << 8,  /* a layer that stays on the CPU, whatever a plan says */
 };
 
 typedef struct hg_op {

@@ -7,6 +7,16 @@ extern const hg_op_family hg_conv_ops;
 extern const hg_op_family hg_attention_ops;
 extern const hg_op_family hg_sequence_ops;
 extern const hg_op_family hg_function_ops;
+extern const hg_op_family hg_einsum_ops;
+extern const hg_op_family hg_transposed_ops;
+extern const hg_op_family hg_deformed_ops;
+extern const hg_op_family hg_causal_conv_ops;
+extern const hg_op_family hg_heads_ops;
+extern const hg_op_family hg_linear_attention_ops;
+extern const hg_op_family hg_grouped_ops;
+extern const hg_op_family hg_recurrent_ops;
+extern const hg_op_family hg_fourier_ops;
+extern const hg_op_family hg_signal_table_ops;
 extern const hg_op_family hg_norm_ops;
 extern const hg_op_family hg_pool_ops;
 extern const hg_op_family hg_unpool_ops;
@@ -48,6 +58,16 @@ const hg_op_family *const hg_op_families[] = {
     &hg_conv_ops,
     &hg_attention_ops,
     &hg_sequence_ops,
+    &hg_einsum_ops,
+    &hg_transposed_ops,
+    &hg_deformed_ops,
+    &hg_causal_conv_ops,
+    &hg_heads_ops,
+    &hg_linear_attention_ops,
+    &hg_grouped_ops,
+    &hg_recurrent_ops,
+    &hg_fourier_ops,
+    &hg_signal_table_ops,
     &hg_elementwise_ops,
     &hg_function_ops,
     &hg_norm_ops,
@@ -140,6 +160,6 @@ hg_status hg_op_check_node(const hg_node *node, hg_error *err) {
 }
 
 bool hg_op_reads_input(const hg_node *node, size_t index) {
-    if (node->inputs[index] == HG_NO_VALUE || (node->is_packed && index > 0)) return false;
+    if (node->inputs[index] == HG_NO_VALUE || (node->is_packed && (index == 1 || index == 2))) return false;
     return !(node->op->flags & HG_OP_SHAPE_ONLY && index + 1 == node->input_count);
 }

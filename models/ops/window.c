@@ -6,21 +6,20 @@
 /* Keeps the window's arithmetic, here and in kernels, far from overflow. */
 enum { LARGEST_SETTING = 1 << 20 };
 
-static hg_status check_range(hg_lowering *at, const char *name, int64_t value, int64_t least) {
+hg_status hg_slide_check(hg_lowering *at, const char *name, int64_t value, int64_t least) {
     if (value >= least && value <= LARGEST_SETTING) return HG_OK;
     return hg_fail(at->err, HG_INVALID, "%s holds %" PRId64 "; expected %" PRId64 " to %d", name, value, least,
                    LARGEST_SETTING);
 }
 
-/* The least value is also the default. */
-static hg_status read_list(hg_lowering *at, const char *name, int count, int64_t least, int64_t *out) {
+hg_status hg_slide_read_list(hg_lowering *at, const char *name, int count, int64_t least, int64_t *out) {
     hg_int_list list;
     HG_TRY(hg_read_ints(at, -1, name, &list));
     if (list.count != 0 && list.count != count)
         return hg_fail(at->err, HG_INVALID, "%s has %d entries; expected %d", name, list.count, count);
     for (int i = 0; i < count; i++) {
         out[i] = list.count ? list.items[i] : least;
-        HG_TRY(check_range(at, name, out[i], least));
+        HG_TRY(hg_slide_check(at, name, out[i], least));
     }
     return HG_OK;
 }
@@ -31,24 +30,32 @@ hg_status hg_slide_read(hg_lowering *at, int rank, const int64_t *kernel, hg_sli
     *out = (hg_slide){.rank = rank};
     for (int i = 0; i < rank; i++) {
         out->kernel[i] = kernel[i];
-        HG_TRY(check_range(at, "the kernel's shape", kernel[i], 1));
+        HG_TRY(hg_slide_check(at, "the kernel's shape", kernel[i], 1));
     }
-    HG_TRY(read_list(at, "strides", rank, 1, out->stride));
-    return read_list(at, "dilations", rank, 1, out->dilation);
+    HG_TRY(hg_slide_read_list(at, "strides", rank, 1, out->stride));
+    return hg_slide_read_list(at, "dilations", rank, 1, out->dilation);
 }
 
 static int64_t extent_of(const hg_slide *slide, int axis) {
     return (slide->kernel[axis] - 1) * slide->dilation[axis] + 1;
 }
 
+hg_status hg_slide_read_pads(hg_lowering *at, int rank, hg_auto_pad *mode, int64_t *pads) {
+    const char *name = hg_node_text(at->node, "auto_pad", "NOTSET");
+    *mode = strcmp(name, "SAME_UPPER") == 0   ? HG_PAD_SAME_UPPER
+            : strcmp(name, "SAME_LOWER") == 0 ? HG_PAD_SAME_LOWER
+                                              : HG_PAD_GIVEN;
+    memset(pads, 0, 2 * sizeof *pads * rank);
+    if (strcmp(name, "NOTSET") == 0 || !*name) return hg_slide_read_list(at, "pads", 2 * rank, 0, pads);
+    if (*mode != HG_PAD_GIVEN || strcmp(name, "VALID") == 0) return HG_OK;
+    return hg_fail(at->err, HG_INVALID, "there is no auto_pad \"%s\"", name);
+}
+
 static hg_status read_pads(hg_lowering *at, hg_slide *slide) {
-    const char *mode = hg_node_text(at->node, "auto_pad", "NOTSET");
-    bool is_upper = strcmp(mode, "SAME_UPPER") == 0, is_same = is_upper || strcmp(mode, "SAME_LOWER") == 0;
-    int64_t pads[2 * HG_MAX_WINDOW_RANK] = {0};
-    if (strcmp(mode, "NOTSET") == 0 || !*mode)
-        HG_TRY(read_list(at, "pads", 2 * slide->rank, 0, pads));
-    else if (!is_same && strcmp(mode, "VALID") != 0)
-        return hg_fail(at->err, HG_INVALID, "there is no auto_pad \"%s\"", mode);
+    hg_auto_pad mode;
+    int64_t pads[2 * HG_MAX_WINDOW_RANK];
+    HG_TRY(hg_slide_read_pads(at, slide->rank, &mode, pads));
+    const bool is_upper = mode == HG_PAD_SAME_UPPER, is_same = mode != HG_PAD_GIVEN;
     for (int i = 0; i < slide->rank; i++) {
         int64_t last_start = (hg_divide_up(slide->input[i], slide->stride[i]) - 1) * slide->stride[i];
         int64_t total = hg_max(last_start + extent_of(slide, i) - slide->input[i], 0);

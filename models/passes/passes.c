@@ -54,6 +54,7 @@ static void spell_out(hg_editor *editor, hg_node *node) {
     hg_upgrade_old_opset(editor, node);
     hg_bypass_sequence(editor, node);
     hg_spell_quantised_op(editor, node);
+    hg_expand_layer(editor, node);
     hg_expand_runtime_op(editor, node);
 }
 
@@ -82,8 +83,8 @@ static bool can_pack(const hg_graph *graph, const hg_node *node) {
     if (!node->op->can_pack) return false;
     const hg_value *weights = &graph->values[node->inputs[1]];
     hg_value_id bias = hg_node_input(node, 2);
-    return weights->is_static && hg_type_is_float(weights->type) && node->op->can_pack(node, &weights->shape) &&
-           (bias == HG_NO_VALUE || graph->values[bias].is_static);
+    return weights->is_static && hg_type_is_float(weights->type) && weights->type != HG_F64 &&
+           node->op->can_pack(node, &weights->shape) && (bias == HG_NO_VALUE || graph->values[bias].is_static);
 }
 
 static size_t number_layers(hg_graph *graph) {

@@ -14,6 +14,8 @@ hg_value_id hg_find_reduced(const hg_editor *editor, hg_value_id id, const char 
 
 /* Spells out an operator that has no `lower`. */
 hg_rule hg_expand_runtime_op;
+/* Spells out one that has a GEMM inside, so that each GEMM is a layer. */
+hg_rule hg_expand_layer;
 
 /* Says in later opsets' terms what a node from before opset 7 means. */
 hg_rule hg_upgrade_old_opset;

@@ -7,7 +7,8 @@ enum { CPU = 0 };
 
 static bool bears_gemm(const hg_traced *traced) {
     hg_step_kind kind = traced->step.kind;
-    return kind == HG_STEP_GEMM || kind == HG_STEP_ATTENTION || kind == HG_STEP_SELF_ATTENTION;
+    return kind == HG_STEP_GEMM || kind == HG_STEP_ATTENTION || kind == HG_STEP_SELF_ATTENTION ||
+           kind == HG_STEP_RECURRENCE;
 }
 
 static bool try_precision(const hg_engine *engine, hg_traced *traced, hg_precision precision) {
@@ -20,12 +21,15 @@ static bool try_precision(const hg_engine *engine, hg_traced *traced, hg_precisi
 /* Tries the plan's precision and then wider ones. */
 static bool fit(const hg_engine *engine, hg_traced *traced) {
     if (traced->is_packed && bears_gemm(traced)) {
-        traced->step.gemm.packed = engine->packed[traced->node->layer];
-        return try_precision(engine, traced, traced->step.gemm.packed->precision);
+        const hg_packed *packed = engine->packed[traced->node->layer];
+        hg_step *step = &traced->step;
+        *(step->kind == HG_STEP_RECURRENCE ? &step->recurrence.packed : &step->gemm.packed) = packed;
+        return try_precision(engine, traced, packed->precision);
     }
     hg_precision wanted = bears_gemm(traced) ? engine->plan.layers[traced->node->layer].precision : HG_PRECISION_F32;
     /* An outer product gains nothing by being narrow, and a rotary embedding's would round its positions. */
     if (traced->step.kind == HG_STEP_GEMM && traced->step.gemm.k == 1) wanted = HG_PRECISION_F32;
+    if (hg_view_type(&traced->out) == HG_F64) wanted = HG_PRECISION_F32;
     bool may_narrow = wanted > HG_PRECISION_BF16;
     return try_precision(engine, traced, wanted) || (may_narrow && try_precision(engine, traced, HG_PRECISION_BF16)) ||
            try_precision(engine, traced, HG_PRECISION_F32);

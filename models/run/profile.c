@@ -15,6 +15,7 @@ hg_step_report hg_step_describe(const hg_step *step, size_t device, int64_t sequ
         [HG_STEP_POOL] = "pool",
         [HG_STEP_GATHER] = "gather",
         [HG_STEP_HOST] = "host",
+        [HG_STEP_RECURRENCE] = "recurrence",
     };
     hg_step_report report = {step->name, kinds[step->kind], .placement = {device, step->precision}};
     if (step->kind == HG_STEP_MAP && step->map.link_count == 0) report.kind = "copy";
@@ -26,6 +27,12 @@ hg_step_report hg_step_describe(const hg_step *step, size_t device, int64_t sequ
         report.n = gemm->is_gated ? 2 * gemm->n : gemm->n / gemm->groups;
         report.k = gemm->k;
         report.operations = 2.0 * (double)(report.batch * report.m * report.n) * (double)report.k;
+    } else if (step->kind == HG_STEP_RECURRENCE) {
+        report.batch = step->recurrence.length;
+        report.m = step->recurrence.rows;
+        report.k = step->recurrence.size;
+        report.n = hg_gate_count(step->recurrence.cell) * report.k;
+        report.operations = 2.0 * (double)(report.batch * report.m) * (double)(report.n * report.k);
     } else if (step->kind == HG_STEP_ATTENTION) {
         const hg_attention_step *attention = &step->attention;
         report.batch = attention->batch * attention->heads;

@@ -103,7 +103,8 @@ static void price_phase(hg_costs *costs, hg_phase phase, hg_placement placement)
     const double share = fetched_share(table, run, placement.precision);
     for (const hg_workload_step *step = run->steps; step < run->steps + run->step_count; step++) {
         const hg_work work = work_with_share(step, share);
-        add_step(costs, &work, (hg_placement){placement.device, precision_of(workload, step, placement)},
+        const size_t device = step->layer >= 0 && workload->layers[step->layer].stays_on_cpu ? CPU : placement.device;
+        add_step(costs, &work, (hg_placement){device, precision_of(workload, step, placement)},
                  run->runs * (double)(1 + step->more_runs),
                  step->layer >= 0 ? layer_at(costs, phase, step->layer, placement) : &unled);
     }

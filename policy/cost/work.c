@@ -11,6 +11,7 @@ enum {
     FEWEST_LONG_KEYS = 192,
     PATCH_SIDE = 4,
     TILE_ROWS = 64,
+    FEWEST_BUSY_ROWS = 4,
 };
 
 const char *hg_work_kind_name(hg_work_kind kind) {
@@ -107,6 +108,17 @@ static hg_work of_gemm(const hg_step *step, bool has_half_weights) {
     return work;
 }
 
+/* Each moment reads all the weights, which takes about as long as multiplying a few rows by them. */
+static hg_work of_recurrence(const hg_recurrence_step *r) {
+    const double width = (double)hg_gate_count(r->cell) * (double)r->size, rows = (double)r->length * (double)r->rows;
+    hg_work work = start(HG_WORK_DENSE, rows * (double)r->size, rows * width);
+    set_weights(&work, width * (double)r->size);
+    work.amounts[HG_AMOUNT_OPERATIONS] =
+        2 * (double)r->length * (double)hg_max(r->rows, FEWEST_BUSY_ROWS) * width * (double)r->size;
+    work.amounts[HG_AMOUNT_FUNCTIONS] = rows * width * function_size(HG_FN_TANH);
+    return work;
+}
+
 static void add_scores(hg_work *work, double queries, double keys, double depths) {
     work->amounts[HG_AMOUNT_FUNCTIONS] += queries * keys;
     work->amounts[HG_AMOUNT_OPERATIONS] += 2 * queries * keys * depths;
@@ -175,6 +187,7 @@ hg_work hg_work_of_step(const hg_step *step, hg_step_setting setting) {
     case HG_STEP_GEMM: return of_gemm(step, setting.has_half_weights);
     case HG_STEP_ATTENTION: return of_attention(step);
     case HG_STEP_SELF_ATTENTION: return of_packed_attention(step, setting);
+    case HG_STEP_RECURRENCE: return of_recurrence(&step->recurrence);
     case HG_STEP_MAP: return of_map(step);
     case HG_STEP_DEPTHWISE: return of_window(HG_WORK_DEPTHWISE, &step->depthwise.window, step->depthwise.channels);
     case HG_STEP_POOL: return of_window(HG_WORK_POOL, &step->pool.window, step->pool.channels);

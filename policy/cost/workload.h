@@ -47,7 +47,7 @@ typedef struct {
 
 typedef struct {
     int64_t weight_count;
-    bool stays_f32;
+    bool stays_f32, stays_on_cpu;
     bool keeps_integers; /* on the CPU. It then costs what these do, under plans of reals and plans of integers */
     hg_precision costs_like[2];
     bool has_cache;     /* an attention whose keys and values outlast a run */

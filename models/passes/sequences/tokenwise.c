@@ -247,6 +247,13 @@ static hg_status rewrite_arrangement(hg_rewriter *r, const hg_node *node) {
     return keeps_tokens ? HG_OK : mixes_tokens(r);
 }
 
+/* A token's channels keep their order. */
+static hg_status rewrite_heads(hg_rewriter *r, const hg_node *node) {
+    const int rank = hg_survey_shape(r->survey, node->outputs[0])->rank;
+    if (hg_survey_token_axis(r->survey, node->outputs[0]) != rank - 2) return mixes_tokens(r);
+    return hg_rewrite_tokens(r, node->inputs[0], &r->counterparts[node->outputs[0]]);
+}
+
 /* Evenly spaced entries of one axis. */
 typedef struct {
     int64_t axis, first, count, step;
@@ -343,6 +350,8 @@ hg_status hg_rewrite_tokenwise(hg_rewriter *r, const hg_node *node) {
         {"Transpose", rewrite_arrangement},
         {"TransposeMatrices", rewrite_arrangement},
         {"Expand", rewrite_arrangement},
+        {"SplitHeads", rewrite_heads},
+        {"JoinHeads", rewrite_heads},
         {"Slice", rewrite_parts},
         {"Split", rewrite_parts},
         {"Gather", rewrite_gather},

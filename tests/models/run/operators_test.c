@@ -100,7 +100,6 @@ static void what_we_lack_is_named(void **state) {
         {"FP32[2]~1", "y = Relu<leak=0.5>(x)", "attribute leak is not supported"},
         {"FP32[2]~1", "a, y = Relu(x)", "output 1 is not supported"},
         {"FP32[2]~1", "y = Cast<to=7>(x)", "declares output y as FP32 but computes INT64"},
-        {"FP64[2]~1", "y = Cast<to=1>(MatMul(x, x))", "input 0 is FP64"},
     };
     expect_refusals(*state, examples, HG_COUNT(examples), HG_UNSUPPORTED);
 }

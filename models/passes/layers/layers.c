@@ -1,0 +1,38 @@
+#include "models/passes/layers/layers.h"
+
+#include "models/passes/rules.h"
+
+hg_node hg_spell_layer(hg_editor *editor, const hg_node *node, const char *op, const hg_value_id *inputs,
+                       size_t count) {
+    hg_node draft = hg_edit_draft(editor, op, inputs, count);
+    draft.operation = node->operation;
+    return draft;
+}
+
+hg_node hg_spell_part(hg_editor *editor, const hg_node *node, const char *op, const hg_value_id *inputs, size_t count) {
+    hg_node draft = hg_spell_layer(editor, node, op, inputs, count);
+    draft.attributes = node->attributes;
+    draft.attribute_count = node->attribute_count;
+    return draft;
+}
+
+void hg_expand_layer(hg_editor *editor, hg_node *node) {
+    static const struct {
+        const char *op;
+        hg_rule *spell;
+    } rules[] = {
+        {"Attention", hg_spell_attention},
+        {"ai.onnx.preview.FlexAttention", hg_spell_flex_attention},
+        {"RotaryEmbedding", hg_spell_rotary},
+        {"ConvTranspose", hg_spell_transposed_conv},
+        {"DeformConv", hg_spell_deformed_conv},
+        {"Einsum", hg_spell_einsum},
+        {"RNN", hg_spell_recurrent},
+        {"GRU", hg_spell_recurrent},
+        {"LSTM", hg_spell_recurrent},
+        {"STFT", hg_spell_stft},
+        {"DFT", hg_spell_dft}, /* which an STFT has just become */
+    };
+    for (size_t i = 0; i < HG_COUNT(rules) && editor->status == HG_OK; i++)
+        if (hg_node_is(node, rules[i].op)) rules[i].spell(editor, node);
+}
