@@ -177,7 +177,7 @@ static void aim_at_next(const hg_gemm_plan *plan, const block *b, const strip *s
 }
 
 static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
-    const hg_kernel *kernel = s->widened ? plan->widened_kernel : plan->layer->kernel;
+    const hg_kernel *kernel = plan->layer->kernel;
     const hg_function activation = plan->step->gemm.activation;
     const bool has_grids = !t->pauses && hg_gemm_rounds_outputs(&plan->step->gemm);
     const bool activates = !t->pauses && !has_grids && hg_activation_needs_pass(activation);
@@ -194,7 +194,7 @@ static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s,
             if (has_grids)
                 hg_tile_on_grids(kernel, &plan->step->gemm, t, plan->is_spare);
             else
-                plan->is_spare ? hg_spare_tile(kernel, t) : kernel->tile(t);
+                plan->is_spare ? hg_spare_tile(kernel, t) : (s->widened ? kernel->widened_tile : kernel->tile)(t);
             if (activates) kernel->routines->activate(activation, t->out, t->out_stride, t->rows, t->columns);
             hg_streams_advance(t->upcoming, s->chunk->words);
         }
@@ -260,7 +260,7 @@ static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, flo
     if (!t.pauses) t.row_lanes = row_lanes;
     for (int64_t column = b->first_column; column < b->end_column; column += plan->strip_columns) {
         strip s = {c, column, hg_min(column + plan->strip_columns, b->end_column), NULL};
-        if (plan->widened_kernel) s.widened = widen_strip(plan, b, &s, thread);
+        if (plan->widens && !plan->is_spare) s.widened = widen_strip(plan, b, &s, thread);
         if (step->gemm.packed)
             aim_streams(plan, b, &s, &t);
         else

@@ -168,6 +168,8 @@ typedef struct {
     /* Runs the plain layers that suit it in place of `tile`, and has the `spin`. In w4 there is no other kind. */
     const hg_block_kernel *blocks;
     void (*expect)(const hg_row_check *check);
+    /* Of a bf16 kernel that widens its weights: `tile`, with the same bits, on weights that are f32 already. */
+    void (*widened_tile)(const hg_tile *tile);
 } hg_kernel;
 
 /* Zen 4: rescaling a block of 64 adds an eighth to its multiplications, and one of 32 a quarter. */

@@ -25,4 +25,4 @@ static int64_t f32_spin(int64_t rounds) { return spin_tile(rounds, F32_FORMAT); 
 #define F32_KERNEL(name)                                                                                               \
     { name, HG_PRECISION_F32, FMA_TILES(4), .tile = f32_tile }
 #define BF16_KERNEL(name)                                                                                              \
-    { name, HG_PRECISION_BF16, FMA_TILES(2), .tile = bf16_tile }
+    { name, HG_PRECISION_BF16, FMA_TILES(2), .tile = bf16_tile, .widened_tile = f32_tile }

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "gemm/cpu/gemm/grids.h"
+
 /* Tuned on a Zen 4 and an Ice Lake with tests/bench/gemm. A cycle here is one vector multiply-add. */
 enum {
     SHORT_BLOCK_ROWS = 48,
@@ -38,7 +40,7 @@ static bool pays_to_widen(const hg_gemm_plan *plan, const hg_cpu *cpu) {
     const hg_kernel *kernel = plan->layer->kernel;
     const int64_t rows = hg_min(plan->step->gemm.m / hg_pool_threads(cpu->pool),
                                 stays_in_l2(plan, (int64_t)cpu->l2_bytes) ? SHORT_BLOCK_ROWS : HG_MOST_BLOCK_ROWS);
-    return kernel->precision == HG_PRECISION_BF16 && kernel->depth == 1 &&
+    return kernel->widened_tile && !hg_gemm_rounds_outputs(&plan->step->gemm) &&
            rows >= (kernel->needs == HG_CPU_AVX2 ? FEWEST_AVX2_WIDENING_ROWS : FEWEST_WIDENING_ROWS);
 }
 
@@ -55,7 +57,7 @@ static void divide_work(hg_gemm_plan *plan, const hg_cpu *cpu) {
     const hg_packed_layer *layer = plan->layer;
     const int64_t threads = hg_pool_threads(cpu->pool), planes = plane_count(plan), l2_bytes = (int64_t)cpu->l2_bytes;
     const int64_t columns = layer->kernel->columns, panels = hg_divide_up(layer->outputs, columns);
-    const int64_t panel_bytes = layer->column_bytes * columns * (plan->widened_kernel ? 2 : 1);
+    const int64_t panel_bytes = layer->column_bytes * columns * (plan->widens ? 2 : 1);
     plan->chunk_words = hg_divide_up(column_words(layer), hg_divide_up(panel_bytes, l2_bytes / 6));
     plan->tiles = hg_divide_up(gemm->m, HG_TILE_ROWS);
     plan->fetched_bytes = l2_bytes / 4;
@@ -94,13 +96,12 @@ hg_status hg_gemm_plan_describe(const hg_cpu *cpu, const hg_step *step, hg_gemm_
     plan->step = step;
     plan->layer = layer;
     plan->input = hg_input_describe(layer, step, hg_pool_threads(cpu->pool));
-    plan->widened_kernel = NULL;
-    if (pays_to_widen(plan, cpu)) HG_TRY(hg_kernel_find(cpu, HG_PRECISION_F32, &plan->widened_kernel, err));
+    plan->widens = pays_to_widen(plan, cpu);
     divide_work(plan, cpu);
     plan->sheet = hg_sheet_after((int64_t)plan->input.scratch_bytes, layer, layer->groups * step->gemm.m, plan->strips);
     plan->widened_offset = hg_round_up(plan->sheet.end_offset, HG_LINE_BYTES);
     plan->widened_bytes =
-        plan->widened_kernel ? hg_round_up(plan->chunk_words * plan->strip_columns * HG_WORD_BYTES, HG_LINE_BYTES) : 0;
+        plan->widens ? hg_round_up(plan->chunk_words * plan->strip_columns * HG_WORD_BYTES, HG_LINE_BYTES) : 0;
     return HG_OK;
 }
 

@@ -23,12 +23,11 @@ typedef struct {
     int64_t chunk_words, chunk_count;
     hg_chunk *chunks;
     int64_t tiles, row_blocks, items;
-    int64_t strip_columns, strips, bands; /* of one group */
-    int64_t fetched_bytes;                /* the most of the next block's activations that are fetched ahead */
-    bool uses_pool;                       /* where it can pause; not if that would wake other threads for too little */
-    hg_sheet_place sheet;                 /* has a part for each strip, and the groups' rows one after another */
-    /* With many rows, bf16 that a kernel would widen is widened a strip at a time, for this f32 kernel. Or NULL. */
-    const hg_kernel *widened_kernel;
+    int64_t strip_columns, strips, bands;  /* of one group */
+    int64_t fetched_bytes;                 /* the most of the next block's activations that are fetched ahead */
+    bool uses_pool;                        /* where it can pause; not if that would wake other threads for too little */
+    hg_sheet_place sheet;                  /* has a part for each strip, and the groups' rows one after another */
+    bool widens;                           /* a strip at a time, for the kernel's `widened_tile` */
     int64_t widened_offset, widened_bytes; /* of each thread's strip, after the sheet */
     bool is_spare;
 } hg_gemm_plan;

@@ -16,5 +16,5 @@ static int64_t bf16_spin(int64_t rounds) { return spin_tile(rounds, HALVES_FORMA
 enum { NEEDS = HG_CPU_AVX2 | HG_CPU_AVX512 | HG_CPU_AVX512_VNNI | HG_CPU_AVX512_BF16 };
 
 const hg_kernel hg_bf16_avx512bf16 = {
-    "bf16_avx512bf16", HG_PRECISION_BF16,        NEEDS, VF_LANES,   TILE_COLUMNS, 2, 4, bf16_tile,
-    bf16_spin,         &hg_gemm_routines_avx512, NULL,  bf16_expect};
+    "bf16_avx512bf16",        HG_PRECISION_BF16,    NEEDS, VF_LANES, TILE_COLUMNS, 2, 4, bf16_tile, bf16_spin,
+    &hg_gemm_routines_avx512, .expect = bf16_expect};

@@ -236,30 +236,34 @@ static bool takes_flip(const float *out) {
 }
 
 /* The real tile pauses, and then takes up its sums again over one word of zeros. */
-static void faulty_tile(const hg_tile *t) {
+static void run_faulty(void (*real)(const hg_tile *), const hg_tile *t) {
     static const char zeros[1024];
     static const char *const zero_rows[HG_TILE_ROWS] = {zeros, zeros, zeros, zeros, zeros, zeros};
     if (!t->row_lanes || !takes_flip(t->out)) {
-        faulty.real->tile(t);
+        real(t);
         return;
     }
     hg_tile before = *t, after = *t;
     before.pauses = true, before.row_lanes = NULL;
-    faulty.real->tile(&before);
+    real(&before);
     t->out[0] = hg_bits_float(hg_float_bits(t->out[0]) ^ 1u << faulty.bit);
     after.resumes = true, after.row_starts = zero_rows, after.weights = zeros;
     after.segments = &(hg_segment){0, 1}, after.segment_count = 1;
-    faulty.real->tile(&after);
+    real(&after);
 }
 
-/* A block's sums begin from its `start`. */
+static void faulty_tile(const hg_tile *t) { run_faulty(faulty.real->tile, t); }
+static void faulty_widened_tile(const hg_tile *t) { run_faulty(faulty.real->widened_tile, t); }
+
+/* A block's sums begin from its `start`. Where weights have no zero they do not, and its scale is flipped. */
 static void faulty_block_tile(const hg_block_tile *t) {
     hg_block_tile changed = *t;
     char *copy = NULL;
     if (takes_flip(t->out)) {
         changed.activations = copy =
             memcpy(malloc(t->blocks * t->block_stride_bytes), t->activations, t->blocks * t->block_stride_bytes);
-        copy[faulty.blocks.block + faulty.bit / 8] ^= (char)(1 << faulty.bit % 8);
+        const size_t field = faulty.blocks.zero ? offsetof(hg_block_tail, start) : offsetof(hg_block_tail, scale);
+        copy[faulty.blocks.block + field + faulty.bit / 8] ^= (char)(1 << faulty.bit % 8);
     }
     faulty.real->blocks->tile(&changed);
     free(copy);
@@ -268,6 +272,7 @@ static void faulty_block_tile(const hg_block_tile *t) {
 static uint64_t run_with_flip(subject *s, int bit, bool is_lasting) {
     faulty.kernel = *(faulty.real = s->layer->kernel);
     faulty.kernel.tile = faulty_tile;
+    if (faulty.kernel.widened_tile) faulty.kernel.widened_tile = faulty_widened_tile;
     if (s->layer->is_blocked) {
         faulty.blocks = *faulty.real->blocks;
         faulty.blocks.tile = faulty_block_tile, faulty.kernel.blocks = &faulty.blocks;

@@ -89,6 +89,9 @@ static void every_depth_is_exact(void **state) {
 static void many_blocks_and_strips_are_exact(void **state) {
     bench *b = *state;
     expect_exact(b, with_random_options(b, (trial_shape){.rows = 601, .outputs = 70, .channels = 20}));
+    /* Rows enough for bf16 to be widened once, in several chunks if the cache is cramped. */
+    if (b->kernel->widened_tile && !b->is_emulated)
+        expect_exact(b, with_random_options(b, (trial_shape){.rows = 600, .outputs = 35, .channels = 90}));
     expect_exact(b, with_random_options(b, (trial_shape){.rows = 7, .outputs = 1100, .channels = 130}));
 }
 
