@@ -38,7 +38,7 @@ struct hg_given_kernel {
 };
 
 extern const hg_given_kernel hg_given_avx512vnni, hg_given_avx512, hg_given_avxvnni, hg_given_avx2, hg_given_neondot,
-    hg_given_portable;
+    hg_given_neon, hg_given_portable;
 
 /* Where in its word the integer of a block's channel lies. */
 static inline int hg_given_shift(int64_t channel, bool has_nibbles) {

@@ -14,7 +14,7 @@ static const hg_given_kernel *kernel_for(const hg_cpu *cpu) {
 #ifdef __x86_64__
         &hg_given_avx512vnni, &hg_given_avx512, &hg_given_avxvnni, &hg_given_avx2,
 #else
-        &hg_given_neondot,
+        &hg_given_neondot, &hg_given_neon,
 #endif
         &hg_given_portable};
     const hg_given_kernel *const *kernel = kernels;
