@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "gemm/cpu/steps/depthwise_kernel.h"
 #include "gemm/cpu/steps/kernels.h"
 #include "gemm/cpu/steps/map_kernel.h"
 
@@ -74,6 +75,34 @@ static HG_INLINE void slide_pixels(const window_tile *t, slide_kind kind, const 
         slide_channels(*t, SLIDE_MAX, pixels);
 }
 
+static HG_INLINE void activate_pixels(hg_function activation, float *out, int64_t count) {
+    if (activation == HG_FN_IDENTITY) return;
+    const hg_tile_view sums = {out, 0, 1};
+    link_tile(&(hg_link_tile){activation, 1, count, .out = sums, .x = sums});
+}
+
+static void filter_row(const hg_step *step, int64_t row, int64_t first, int64_t end) {
+    const hg_window *w = &step->depthwise.window;
+    const int64_t channels = step->depthwise.channels;
+    const tap_range down = find_taps(w, 0, row % w->output[0], 0);
+    const int64_t line = row / w->output[0] * w->input[0] + (down.count > 0 ? down.coordinate : 0);
+    filter_tile t = {
+        .line = (const float *)step->in[HG_DEPTHWISE_X].data + line * w->input[1] * channels,
+        .weights = (const float *)step->in[HG_DEPTHWISE_WEIGHTS].data + down.first * w->kernel[1] * channels,
+        .bias = step->in[HG_DEPTHWISE_BIAS].data,
+        .channels = channels,
+        .lines = down.count,
+        .line_stride = w->dilation[0] * w->input[1] * channels,
+    };
+    for (int64_t column = first; column < end; column += FILTER_PIXELS) {
+        t.first_column = column * w->stride[1] - w->pad_before[1];
+        t.pixels = hg_min(FILTER_PIXELS, end - column);
+        t.out = (float *)step->out.data + (row * w->output[1] + column) * channels;
+        filter_pixels(&t, w);
+        activate_pixels(step->depthwise.activation, t.out, t.pixels * channels);
+    }
+}
+
 /* Columns `first` to `end` of an output row, which is counted through all images. */
 static void slide_row(const hg_step *step, int64_t row, int64_t first, int64_t end) {
     const hg_pool_step *pool = step->kind == HG_STEP_POOL ? &step->pool : NULL;
@@ -106,14 +135,14 @@ static void slide_row(const hg_step *step, int64_t row, int64_t first, int64_t e
             slide_pixels(&t, kind, SLIDE_PIXELS);
         else
             slide_pixels(&t, kind, 1);
-        if (pool || step->depthwise.activation == HG_FN_IDENTITY) continue;
-        hg_tile_view sums = {t.out, 0, 1};
-        link_tile(&(hg_link_tile){step->depthwise.activation, 1, pixels * channels, .out = sums, .x = sums});
+        if (!pool) activate_pixels(step->depthwise.activation, t.out, pixels * channels);
     }
 }
 
 static void slide(const hg_step *step, int64_t first, int64_t end) {
     int64_t width = (step->kind == HG_STEP_POOL ? &step->pool.window : &step->depthwise.window)->output[1];
+    const bool is_filter = step->kind == HG_STEP_DEPTHWISE && suits_filter(&step->depthwise);
     for (int64_t row = first / width; row * width < end; row++)
-        slide_row(step, row, hg_max(0, first - row * width), hg_min(width, end - row * width));
+        (is_filter ? filter_row : slide_row)(step, row, hg_max(0, first - row * width),
+                                             hg_min(width, end - row * width));
 }

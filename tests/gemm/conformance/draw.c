@@ -58,7 +58,8 @@ void draw_strides(trial *t, const hg_shape *shape, int64_t *strides) {
 
 /* Half of the windows are the square ones of real networks, which devices have their own kernels for. */
 hg_window draw_window(trial *t, int64_t small_side, int64_t full_side, int64_t pad_after[2]) {
-    static const int64_t usual[][2] = {{1, 1}, {1, 2}, {3, 1}, {3, 1}, {3, 1}, {3, 2}, {3, 2}, {5, 1}, {7, 2}, {2, 2}};
+    static const int64_t usual[][2] = {{1, 1}, {1, 2}, {3, 1}, {3, 1}, {3, 1}, {3, 2},
+                                       {3, 2}, {5, 1}, {5, 2}, {7, 1}, {7, 2}, {2, 2}};
     const int64_t *square = draw_one_in(t, 2) ? usual[draw_between(t, 0, HG_COUNT(usual) - 1)] : NULL;
     bool is_line = !square && draw_one_in(t, 3);
     hg_window w = {.images = draw_between(t, 1, 3)};
