@@ -91,6 +91,9 @@ static void end_turn(turns *t) {
 
 static bool supports(const hg_device *device, const hg_step *step) {
     const hg_cpu_executor *executor = executor_of(device, step);
+    if (step->kind == HG_STEP_GEMM && step->out.data && step->out.data == step->in[HG_GEMM_RESIDUAL].data &&
+        (executor != &hg_cpu_gemm || !hg_gemm_can_overwrite_residual(&((const cpu_device *)device)->cpu, step)))
+        return false;
     return executor && executor->supports(&((const cpu_device *)device)->cpu, step);
 }
 

@@ -107,6 +107,35 @@ static hg_status add_step(scheduler *s, hg_traced *traced) {
     return add_action(s, (hg_action){.step = traced});
 }
 
+/* Whether the step, which is action `number`, is the last to read its residual, and can write its output over it. */
+static bool can_overwrite_residual(const scheduler *s, const hg_traced *traced, size_t number) {
+    const hg_view *residual = &traced->in[HG_GEMM_RESIDUAL], *out = &traced->out;
+    if (traced->step.kind != HG_STEP_GEMM || traced->device != CPU || !residual->buffer ||
+        residual->buffer->role != HG_BUFFER_COMPUTED || residual->buffer == traced->in[HG_GEMM_A].buffer ||
+        residual->offset != out->offset || !hg_view_same_layout(residual, out))
+        return false;
+    const hg_site *from = hg_site_find(residual->buffer, CPU), *to = hg_site_find(out->buffer, CPU);
+    if (from->kind != HG_SITE_WORKSPACE || to->kind != HG_SITE_WORKSPACE || from->last_use != number ||
+        to->first_use != number || from->bytes != to->bytes || out->buffer->writer_count != 1)
+        return false;
+    hg_step step = hg_traced_resolve(traced, NULL);
+    step.out.data = step.in[HG_GEMM_RESIDUAL].data;
+    const hg_device *cpu = s->engine->devices.devices[CPU];
+    return cpu->ops->supports(cpu, &step);
+}
+
+/* A stream of residuals then takes half the cache, and its lines are not read in only to be overwritten. */
+static void overwrite_residuals(const scheduler *s) {
+    size_t number = 1;
+    for (const hg_action *action = s->schedule->actions; action; action = action->next, number++) {
+        if (!action->step || action->shared || !can_overwrite_residual(s, action->step, number)) continue;
+        hg_site *from = hg_site_find(action->step->in[HG_GEMM_RESIDUAL].buffer, CPU);
+        hg_site *to = hg_site_find(action->step->out.buffer, CPU);
+        to->donor = from->donor ? from->donor : from;
+        to->donor->last_use = to->last_use;
+    }
+}
+
 static size_t end_of(const hg_site *site) { return site->offset + hg_round_up(site->bytes, HG_DEVICE_ALIGNMENT); }
 
 /* Takes the lowest gap that is wide enough, which is also the likeliest to be in cache. `alive` is sorted by offset. */
@@ -134,6 +163,8 @@ static hg_status lay_out(hg_schedule *schedule, hg_error *err) {
             size_t *total = &(is_constant ? schedule->constant_bytes : schedule->workspace_bytes)[site->device];
             if (is_constant)
                 site->offset = *total;
+            else if (site->donor)
+                site->offset = site->donor->offset;
             else
                 find_room(&alive[site->device], site);
             if (site->bytes > PTRDIFF_MAX / 8 || end_of(site) > PTRDIFF_MAX / 8)
@@ -153,5 +184,6 @@ hg_status hg_trace_schedule(hg_trace *trace, const hg_engine *engine, hg_schedul
         const hg_buffer *buffer = trace->outputs[i].buffer;
         if (buffer->elements > 0) hg_site_find(buffer, buffer->device)->last_use = SIZE_MAX;
     }
+    overwrite_residuals(&s);
     return lay_out(out, err);
 }

@@ -17,6 +17,7 @@ typedef struct hg_site {
     const hg_buffer *buffer; /* NULL for scratch */
     size_t device, bytes, offset;
     size_t first_use, last_use; /* inputs arrive at 0, and the actions count from 1 */
+    struct hg_site *donor;      /* an earlier site whose memory it takes over, or NULL */
     struct hg_site *next, *next_of_buffer, *next_alive;
 } hg_site;
 

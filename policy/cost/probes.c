@@ -80,17 +80,17 @@ typedef struct {
 } filter;
 
 static filter filter_of(const request *r) {
-    static const filter stems[HG_PROBE_SHAPES] = {{3, 96, {8, 8}, 8}, {3, 64, {7, 7}, 2}, {1, 256, {1, 10}, 5},
-                                                  {3, 32, {3, 3}, 2}, {4, 64, {5, 5}, 1}, {1, 16, {3, 3}, 1}};
+    static const filter stems[HG_PROBE_SHAPES] = {{3, 96, {8, 8}, 8}, {3, 64, {7, 7}, 2}, {3, 256, {16, 16}, 16},
+                                                  {3, 32, {5, 5}, 2}, {4, 64, {5, 5}, 1}, {3, 16, {7, 7}, 1}};
     const int64_t square = multiple_of(sqrt(weights_of(r) / 9), 16), line = multiple_of(sqrt(weights_of(r) / 3), 16);
     const int64_t deep = hg_max(channels_of(r), 128);
     switch (r->kind) {
     case HG_WORK_POINTWISE: return (filter){deep, multiple_of(weights_of(r) / (double)deep, 32), {1, 1}, 1};
-    case HG_WORK_SHALLOW_CONV: return (filter){64 >> r->shape / 3, 256 >> r->shape % 3, {1, 1}, 1};
+    case HG_WORK_SHALLOW_CONV: return (filter){48 >> r->shape / 3, 256 >> r->shape % 3, {1, 1}, 1};
     case HG_WORK_STEM_CONV: return stems[r->shape];
-    case HG_WORK_SQUARE_CONV: return (filter){hg_min(square, 256), hg_min(square, 256), {3, 3}, 1};
+    case HG_WORK_SQUARE_CONV: return (filter){hg_min(square, 240), hg_min(square, 240), {3, 3}, 1};
     case HG_WORK_SIGNAL_CONV: return (filter){hg_max(line, 32), line, {1, 3}, 1 + r->shape % 2};
-    default: return (filter){square, square, {3, 3}, square > 256 && r->shape % 2 == 0 ? 1 : 2};
+    default: return (filter){square, square, {3, 3}, square > 512 && r->shape % 2 == 0 ? 1 : 2};
     }
 }
 

@@ -5,7 +5,7 @@
 /* The first five are where the CPU changes its method; see docs/precisions.md. */
 enum {
     FEWEST_DEEP_CHANNELS = 8,
-    DEEPEST_SHALLOW = 64,
+    SHALLOW_DEPTH = 64,
     FEWEST_SQUARE_CHANNELS = 16,
     MOST_SQUARE_FILTERS = 256 * 256,
     FEWEST_LONG_KEYS = 192,
@@ -72,8 +72,9 @@ static int64_t taps(const hg_window *w) { return w->kernel[0] * w->kernel[1]; }
 static hg_work_kind conv_kind(const hg_gemm_step *gemm) {
     const hg_window *w = &gemm->window;
     const int64_t channels = gemm->k / taps(w);
-    if (channels < FEWEST_DEEP_CHANNELS) return HG_WORK_STEM_CONV;
-    if (gemm->k <= DEEPEST_SHALLOW) return HG_WORK_SHALLOW_CONV;
+    if (gemm->k < SHALLOW_DEPTH) return HG_WORK_SHALLOW_CONV;
+    if (channels < FEWEST_DEEP_CHANNELS)
+        return channels >= 3 && w->kernel[0] > 1 && w->kernel[1] > 1 ? HG_WORK_STEM_CONV : HG_WORK_SHALLOW_CONV;
     if (taps(w) == 1) return HG_WORK_POINTWISE;
     if (w->kernel[0] == 1 || w->kernel[1] == 1) return HG_WORK_SIGNAL_CONV;
     bool is_square = gemm->groups == 1 && hg_min(channels, gemm->n) >= FEWEST_SQUARE_CHANNELS &&

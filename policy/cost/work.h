@@ -9,7 +9,7 @@ typedef enum {
     HG_WORK_DENSE_HALVES, /* its weights are bf16 values, which f32 may hold in 16 bits */
     HG_WORK_POINTWISE,    /* a convolution with one tap */
     HG_WORK_SHALLOW_CONV, /* one with few products to a sum */
-    HG_WORK_STEM_CONV,    /* one with few channels */
+    HG_WORK_STEM_CONV,    /* a wide window over a picture's few channels */
     HG_WORK_SQUARE_CONV,  /* 3 x 3, of the sizes that suit Winograd's method */
     HG_WORK_SIGNAL_CONV,  /* one that slides along one axis */
     HG_WORK_CONV,

@@ -28,7 +28,7 @@ typedef struct {
 } strip;
 
 static bool is_winograd(const hg_step *step) {
-    return step->gemm.packed && ((const hg_packed_layer *)step->gemm.packed)->is_winograd;
+    return step->gemm.packed && ((const hg_packed_layer *)step->gemm.packed)->patch_side;
 }
 
 static bool is_blocked(const hg_step *step) {
@@ -42,6 +42,15 @@ static bool supports(const hg_cpu *cpu, const hg_step *step) {
     if (step->gemm.is_gated && !(is_blocked(step) && hg_blocks_can_gate((const hg_packed_layer *)step->gemm.packed)))
         return false;
     return step->out.type == HG_F32 && (step->gemm.packed || step->precision == HG_PRECISION_F32);
+}
+
+bool hg_gemm_can_overwrite_residual(const hg_cpu *cpu, const hg_step *step) {
+    const hg_packed_layer *layer = (const hg_packed_layer *)step->gemm.packed;
+    if (!layer || layer->is_blocked || layer->base.keeps_integers) return false;
+    hg_gemm_plan plan;
+    hg_error unused;
+    return layer->patch_side || (layer->taps == 1 && hg_gemm_plan_describe(cpu, step, &plan, &unused) == HG_OK &&
+                                 plan.chunk_words == layer->blocks * layer->block_words);
 }
 
 /* Without a packed b, each thread packs the chunk that it is about to use. */
@@ -173,7 +182,8 @@ static void aim_at_next(const hg_gemm_plan *plan, const block *b, const strip *s
         if (b->first_row + row == plan->step->gemm.m) row = 0;
     }
     t->next_out = b->out + row * t->out_stride + column;
-    t->next_residual = b->residual && !t->pauses ? b->residual + row * t->residual_stride + column : NULL;
+    const bool reads_apart = b->residual && b->residual != b->out && !t->pauses;
+    t->next_residual = reads_apart ? b->residual + row * t->residual_stride + column : NULL;
 }
 
 static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
@@ -216,7 +226,7 @@ static void aim_streams(const hg_gemm_plan *plan, const block *b, const strip *s
     const int64_t width = hg_min(hg_round_up(s->end_column - s->first_column, kernel->lanes), kernel->columns);
     t->is_alone = b->rows <= HG_TILE_ROWS;
     t->upcoming[1] = b->activations;
-    hg_streams_aim(t->upcoming, next_weights(plan, b, s),
+    hg_streams_aim(t->upcoming, next_weights(plan, b, s), s->chunk->bytes * (s->end_column - s->first_column),
                    t->is_alone ? 0 : hg_divide_up(s->chunk->bytes * width, s->chunk->words),
                    hg_divide_up(b->rows, HG_TILE_ROWS));
 }

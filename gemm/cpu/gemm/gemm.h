@@ -8,5 +8,9 @@
  * loops stand in for the kernel. */
 hg_row_verdict hg_gemm_attempt(const hg_cpu *cpu, const hg_step *step, void *state, bool is_spare);
 
+/* Whether hg_cpu_gemm reads each residual before it first writes that output. Then the two may be one operand, which
+ * only the CPU device allows. */
+bool hg_gemm_can_overwrite_residual(const hg_cpu *cpu, const hg_step *step);
+
 /* Stands for hg_cpu_gemm and hg_cpu_f64_gemm on a CPU that has `checks`. */
 extern const hg_cpu_executor hg_cpu_checked_gemm;

@@ -104,12 +104,13 @@ static inline float hg_real_at(const void *data, hg_type type, int64_t at) {
     return type == HG_F16 ? hg_f16_widen(((const uint16_t *)data)[at]) : hg_bf16_widen(((const uint16_t *)data)[at]);
 }
 
-enum { HG_PATCH_OUTPUTS = 4, HG_PATCH_SIDE = 6, HG_PATCH_POINTS = 36 };
+/* A Winograd patch has `side` x `side` points, and two outputs fewer each way. */
+enum { HG_SMALL_PATCH_SIDE = 4, HG_PATCH_SIDE = 6, HG_PATCH_POINTS = 36 };
 
 /* A Winograd patch's sums, on their way to `size` output pixels. The rest is as in a tile; strides are a pixel's. */
 typedef struct {
     const float *sums;
-    int64_t sums_stride, channels, size[2], image_width;
+    int64_t side, sums_stride, channels, size[2], image_width;
     float least;
     const float *bias, *residual;
     int64_t residual_stride;
@@ -136,10 +137,10 @@ typedef struct {
     /* Rounds a tile's outputs, adds its residual, raises them to its `least`, and rounds again. */
     void (*regrid)(const hg_tile *tile, hg_grid before, hg_grid after);
     void (*narrow[HG_PRECISION_COUNT])(const hg_panel *panel); /* none for f32 */
-    /* From 9 taps to 36 points, of `tap_floats` each. */
-    void (*winograd_weights)(const float *from, float *to, int64_t tap_floats);
+    /* From 9 taps to the points, of `tap_floats` each. */
+    void (*winograd_weights)(int side, const float *from, float *to, int64_t tap_floats);
     /* From a patch's pixels to its points, which lie `stride` apart and are filled out to whole vectors. */
-    void (*winograd_input)(const float *const pixels[HG_PATCH_POINTS], int64_t channels, float *to, int64_t stride);
+    void (*winograd_input)(int side, const float *const *pixels, int64_t channels, float *to, int64_t stride);
     void (*winograd_output)(const hg_patch *patch);
 
     /* Stores the sum of each of the first `count` rows' lanes, and clears those of a whole tile. */
@@ -221,10 +222,14 @@ static inline int64_t hg_fetch_step_bytes(int64_t word_bytes, int64_t tiles) {
     return hg_min(hg_divide_up(word_bytes, tiles), 2 * HG_LINE_BYTES);
 }
 
-/* Aims the first stream so, and the second too if one is not enough. */
-static inline void hg_streams_aim(hg_stream streams[2], const char *weights, int64_t word_bytes, int64_t tiles) {
+/* Aims the first stream at `bytes` of weights so. If the kernel has a second that is idle or needed, each takes a half:
+ * the hardware then follows two pages, and has more requests under way. */
+static inline void hg_streams_aim(hg_stream streams[2], const char *weights, int64_t bytes, int64_t word_bytes,
+                                  int64_t tiles) {
     streams[0] = (hg_stream){weights, hg_fetch_step_bytes(word_bytes, tiles)};
-    if (streams[0].step_bytes > HG_LINE_BYTES) streams[1] = (hg_stream){weights + HG_LINE_BYTES, streams[0].step_bytes};
+    if (word_bytes <= HG_LINE_BYTES || (streams[1].step_bytes && streams[0].step_bytes <= HG_LINE_BYTES / 2)) return;
+    if (tiles > 1) streams[0].step_bytes = hg_divide_up(streams[0].step_bytes, 2);
+    streams[1] = (hg_stream){weights + (tiles > 1 ? bytes / 2 : HG_LINE_BYTES), streams[0].step_bytes};
 }
 
 static inline void hg_streams_advance(hg_stream streams[2], int64_t words) {

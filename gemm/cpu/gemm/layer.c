@@ -13,12 +13,14 @@
 enum {
     INT8_DEEPEST = INT32_MAX / (255 * 127), /* the longest sum that cannot overflow */
     FEWEST_NARROW_CHANNELS = 8,
-    DEEPEST_SHALLOW = 64,
+    PICTURE_CHANNELS = 3,
+    SHALLOW_DEPTH = 64,
     FEWEST_FREELY_CENTRED_OUTPUTS = 8192, /* beside so many, one more pass over the inputs is nothing */
-    /* Below this, Winograd's transforms cost what it saves; above it, four times the weights cost more to hold and
-       read. */
+    /* Below this, Winograd's transforms cost what they save. Large patches have four times the weights and small ones
+       16/9, and past their limits reading those takes longer than the multiplications would. */
     FEWEST_WINOGRAD_CHANNELS = 16,
-    MOST_WINOGRAD_FILTERS = 256 * 256,
+    WIDE_FILTERS = 256 * 256,
+    MOST_WINOGRAD_FILTERS = 512 * 512,
 };
 
 typedef struct {
@@ -54,13 +56,17 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
      * fortieth of the weights, and make a fifth of w4's error. */
     if (wanted == HG_PRECISION_W4 && (!hg_blocks_suit(weights) || weights->value_outputs == weights->outputs))
         wanted = HG_PRECISION_W8;
-    /* Such a layer reads pixels or samples: it is cheap, would half fill its words, and every later one feels it. */
-    if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS) return HG_PRECISION_F32;
-    int64_t depth = weights->channels * weights->kernel[0] * weights->kernel[1];
-    /* Such a convolution waits on memory, so 8 bits gain nothing, and it has few products to average its errors over.
-     * The four in ResNet-50 make seven eighths of its int8 error. */
-    bool is_shallow = weights->is_windowed && depth <= DEEPEST_SHALLOW;
-    if (is_shallow && (wanted == HG_PRECISION_INT8 || wanted == HG_PRECISION_W8)) return HG_PRECISION_BF16;
+    const int64_t depth = weights->channels * weights->kernel[0] * weights->kernel[1];
+    /* Such a layer reads pixels or samples: it would half fill its words, and every later one feels it. But a picture's
+     * values were bytes to begin with, and a wide window over them takes long. */
+    const bool suits_bytes = wanted == HG_PRECISION_INT8 && weights->kernel[0] > 1 && weights->kernel[1] > 1 &&
+                             weights->channels >= PICTURE_CHANNELS && depth >= SHALLOW_DEPTH;
+    if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS && !suits_bytes) return HG_PRECISION_F32;
+    /* Such a convolution waits on memory, so 8 bits gain little, and it has few products to average its errors over. At
+     * just this depth int8 halves its time, and w8 does not. */
+    if (weights->is_windowed &&
+        (wanted == HG_PRECISION_INT8 ? depth < SHALLOW_DEPTH : wanted == HG_PRECISION_W8 && depth <= SHALLOW_DEPTH))
+        return HG_PRECISION_BF16;
     /* A recording's loudness changes along it, and one scale for all of it wipes out the quiet parts. */
     bool slides_along_signal = (weights->kernel[0] > 1) != (weights->kernel[1] > 1);
     return wanted == HG_PRECISION_INT8 && (slides_along_signal || depth > INT8_DEEPEST) ? HG_PRECISION_W8 : wanted;
@@ -76,12 +82,17 @@ hg_status hg_layer_choose_kernel(const hg_cpu *cpu, const hg_weights *weights, h
     return hg_kernel_find(cpu, hg_layer_precision(weights, wanted), out, err);
 }
 
-static bool suits_winograd(const hg_weights *w, const hg_kernel *kernel) {
+/* Zero if the layer does not suit Winograd's method. */
+static int choose_patch_side(const hg_weights *w, const hg_kernel *kernel) {
     for (int axis = 0; axis < 2; axis++)
-        if (w->kernel[axis] != 3 || w->stride[axis] != 1 || w->dilation[axis] != 1) return false;
-    return kernel->precision == HG_PRECISION_F32 && w->groups == 1 &&
-           hg_min(w->channels, w->outputs) >= FEWEST_WINOGRAD_CHANNELS &&
-           w->channels * w->outputs <= MOST_WINOGRAD_FILTERS;
+        if (w->kernel[axis] != 3 || w->stride[axis] != 1 || w->dilation[axis] != 1) return 0;
+    const int64_t filters = w->channels * w->outputs;
+    if (kernel->precision != HG_PRECISION_F32 || w->groups > 1 ||
+        hg_min(w->channels, w->outputs) < FEWEST_WINOGRAD_CHANNELS || filters > MOST_WINOGRAD_FILTERS)
+        return 0;
+    /* Narrower vectors multiply more slowly, and so can wait for more weights. */
+    const bool is_light = filters < WIDE_FILTERS || (filters == WIDE_FILTERS && kernel->lanes < HG_MOST_LANES);
+    return is_light ? HG_PATCH_SIDE : HG_SMALL_PATCH_SIDE;
 }
 
 /* Whether a plain GEMM's weights lose nothing as bf16, as is so of most checkpoints. */
@@ -136,7 +147,8 @@ static void pack_panel(void *context, int64_t item, int thread) {
     for (int64_t c = 0; layer->bias && c < width; c++)
         layer->bias[index + c] = w->bias && c < columns ? w->bias[source + c] : 0;
     if (layer->means) hg_centring_apply(layer->means, layer->spreads, wide, layer->channels, columns, width);
-    if (layer->is_winograd) kernel->routines->winograd_weights(wide, (float *)to, layer->channels * width);
+    if (layer->patch_side)
+        kernel->routines->winograd_weights(layer->patch_side, wide, (float *)to, layer->channels * width);
     if (layer->is_blocked)
         raise_to(&job->weight_length,
                  kernel->blocks->narrow(wide, hg_layer_padded_channels(layer), job->compensation, to));
@@ -168,7 +180,7 @@ static hg_status fill_layer(const hg_cpu *cpu, hg_packed_layer *layer, const hg_
     }
     int64_t panels = layer->groups * job.panels_per_group;
     size_t wide_bytes = (panels == 1 ? 1 : hg_pool_threads(cpu->pool)) * job.wide_floats * sizeof(float);
-    if (kernel->precision != HG_PRECISION_F32 || layer->is_winograd)
+    if (kernel->precision != HG_PRECISION_F32 || layer->patch_side)
         HG_TRY(hg_cpu_allocate(budget, wide_bytes, (void **)&job.wide, err));
     hg_pool_run(cpu->pool, panels, pack_panel, &job);
     layer->weight_length = job.weight_length;
@@ -183,8 +195,8 @@ static hg_packed_layer choose_layout(const hg_kernel *kernel, const hg_weights *
     if (precision == HG_PRECISION_F32 && fits_bf16(w)) kernel = hg_kernel_widening(kernel);
     hg_packed_layer sizes = hg_layer_describe(kernel, w->groups, w->outputs, w->channels, w->kernel[0] * w->kernel[1]);
     sizes.base.precision = precision;
-    sizes.is_winograd = suits_winograd(w, kernel);
-    if (sizes.is_winograd) sizes.column_bytes = HG_PATCH_POINTS * hg_segment_bytes(kernel, sizes.block_words);
+    sizes.patch_side = choose_patch_side(w, kernel);
+    if (sizes.patch_side) sizes.column_bytes = hg_layer_points(&sizes) * hg_segment_bytes(kernel, sizes.block_words);
     return sizes;
 }
 

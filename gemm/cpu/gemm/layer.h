@@ -20,7 +20,7 @@ typedef struct hg_packed_layer {
     int64_t blocks, block_words;             /* how one tap's channels are cut; only w8 has several blocks */
     int64_t padded_outputs;                  /* a multiple of the kernel's lanes */
     int64_t column_bytes;
-    bool is_winograd;    /* the panels hold 36 transformed points in place of 9 taps */
+    int patch_side;      /* if above zero, the panels hold a Winograd patch's points in place of 9 taps */
     bool is_blocked;     /* the panels are the kernel's `blocks`', and there is no bias unless the weights have one */
     float weight_length; /* of a blocked layer's longest half block, in steps */
 
@@ -73,6 +73,11 @@ static inline hg_rounded_weight hg_layer_weight(const hg_packed_layer *layer, in
     hg_rounded_weight weight;
     hg_layer_weights(layer, column, 1, tap, channel, &weight);
     return weight;
+}
+
+/* The products that a Winograd layer sums apart; 1 for any other. */
+static inline int64_t hg_layer_points(const hg_packed_layer *layer) {
+    return layer->patch_side ? layer->patch_side * layer->patch_side : 1;
 }
 
 /* Of one tap. */

@@ -4,6 +4,8 @@
 #include "gemm/cpu/gemm/kernel.h"
 #include "gemm/cpu/gemm/words.h"
 
+enum { AHEAD_FLOATS = 1024, PICTURE_CHANNELS = 4 /* with the one that fills the word */ };
+
 /* Up to a vector of the `left` values that remain, which may be none. */
 static HG_INLINE vf load_rest(const float *from, int64_t left) {
     return left > 0 ? vf_load_upto(from, left) : vf_zero();
@@ -129,6 +131,16 @@ static HG_INLINE vbits quantise(vf x, vf inverse, vf shifted_zero) {
 static HG_INLINE void quantise_span(span s, const float *upcoming, vf inverse, vf zero, char *to, int64_t padded,
                                     const int64_t value_bytes) {
     int64_t c = 0;
+#ifdef VF_HAS_BYTE_STORE
+    for (; value_bytes == 1 && c + 4 * VF_LANES <= s.count; c += 4 * VF_LANES) {
+        vbits steps[4];
+        HG_UNROLL for (int i = 0; i < 4; i++) {
+            __builtin_prefetch(upcoming + c + i * VF_LANES, 0, 2);
+            steps[i] = (vbits)vf_fma(vf_load(s.from + c + i * VF_LANES), inverse, zero) - (vbits)vf_splat(HG_ROUNDER);
+        }
+        vf_store_bytes(to + c, steps);
+    }
+#endif
     for (; c + VF_LANES <= s.count; c += VF_LANES) {
         __builtin_prefetch(upcoming + c, 0, 2);
         store_narrowed(to + c * value_bytes, quantise(vf_load(s.from + c), inverse, zero), value_bytes, VF_LANES);
@@ -138,7 +150,36 @@ static HG_INLINE void quantise_span(span s, const float *upcoming, vf inverse, v
                        hg_min(VF_LANES, padded - c));
 }
 
+/* int8 pixels that share a range. */
+static HG_INLINE void stage_alike(const hg_pixels *pixels, const int64_t value_bytes) {
+    const hg_pixels p = *pixels;
+    const int64_t padded = p.block_words * p.depth;
+    const lane_quanta q = choose_quanta(
+        (lane_ranges){vf_splat(p.range->low), vf_splat(p.range->high), vf_splat(p.range->high * 0)}, false);
+    const hg_quantum quantum = {q.scale[0], (int32_t)(((vbits)q.shifted_zero)[0] & 0xff)};
+    for (int64_t i = 0; i < p.count; i++) p.quanta[i] = quantum;
+    if (p.from_stride == padded && p.channels == padded) {
+        const span all = {p.from, p.count * padded};
+        quantise_span(all, p.from + hg_min(all.count, AHEAD_FLOATS), q.inverse, q.shifted_zero, p.to, all.count,
+                      value_bytes);
+        return;
+    }
+    for (int64_t i = 0; i < p.count; i++) {
+        const span pixel = {p.from + i * p.from_stride, p.channels};
+        char *to = p.to + i * padded * value_bytes;
+        if (padded == PICTURE_CHANNELS)
+            store_narrowed(to, quantise(vf_load_first(pixel.from, pixel.count), q.inverse, q.shifted_zero), value_bytes,
+                           PICTURE_CHANNELS);
+        else
+            quantise_span(pixel, pixel.from + p.from_stride, q.inverse, q.shifted_zero, to, padded, value_bytes);
+    }
+}
+
 static HG_INLINE void stage_quantised(const hg_pixels *pixels, const bool is_w8, const int64_t value_bytes) {
+    if (!is_w8 && pixels->range) {
+        stage_alike(pixels, value_bytes);
+        return;
+    }
     const hg_pixels p = *pixels;
     const int64_t padded = p.block_words * p.depth, total = p.count * p.blocks;
     span spans[VF_LANES] = {{0}};
@@ -149,10 +190,7 @@ static HG_INLINE void stage_quantised(const hg_pixels *pixels, const bool is_w8,
             spans[i] = (span){p.from + pixel * p.from_stride + channel, hg_min(padded, p.channels - channel)};
             if ((channel += padded) >= p.channels) channel = 0, pixel++;
         }
-        lane_ranges ranges =
-            p.range ? (lane_ranges){vf_splat(p.range->low), vf_splat(p.range->high), vf_splat(p.range->high * 0)}
-                    : range_of_each(spans, count);
-        lane_quanta q = choose_quanta(ranges, is_w8);
+        lane_quanta q = choose_quanta(range_of_each(spans, count), is_w8);
         for (int i = 0; i < count; i++) {
             const float *upcoming = p.upcoming ? p.upcoming + (spans[i].from - p.from) : spans[i].from + count * padded;
             quantise_span(spans[i], upcoming, vf_splat(q.inverse[i]), vf_splat(q.shifted_zero[i]), to, padded,

@@ -120,7 +120,7 @@ static void the_cpu_runs_every_kind_and_tells_its_formats(void **state) {
     expect_format(HG_WORK_SQUARE_CONV, HG_PRECISION_F32, HG_PRECISION_F32, 16);
     expect_format(HG_WORK_CONV, HG_PRECISION_W4, HG_PRECISION_W8, 1.05);
     expect_format(HG_WORK_SIGNAL_CONV, HG_PRECISION_INT8, HG_PRECISION_W8, 1.05);
-    expect_format(HG_WORK_STEM_CONV, HG_PRECISION_INT8, HG_PRECISION_F32, 4);
+    expect_format(HG_WORK_STEM_CONV, HG_PRECISION_W8, HG_PRECISION_F32, 4);
     expect_format(HG_WORK_CACHED_ATTENTION, HG_PRECISION_W4, HG_PRECISION_BF16, 2);
 
     const hg_hardware_key key = table.key;

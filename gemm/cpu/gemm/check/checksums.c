@@ -10,7 +10,9 @@
 enum { ITEM_CHANNELS = 64, WIDEST_PANEL = 4 * HG_MOST_LANES, MOST_FETCHED_BYTES = 2048 };
 
 static bool is_whole(const hg_packed_layer *layer) { return layer->base.precision == HG_PRECISION_INT8; }
-static int64_t taps_of(const hg_packed_layer *layer) { return layer->is_winograd ? HG_PATCH_POINTS : layer->taps; }
+static int64_t taps_of(const hg_packed_layer *layer) {
+    return layer->patch_side ? hg_layer_points(layer) : layer->taps;
+}
 /* The values that one word of the planes stands for. */
 static int depth_of(const hg_packed_layer *layer) { return layer->is_blocked ? 1 : layer->kernel->depth; }
 static int planes_of(const hg_packed_layer *layer) { return is_whole(layer) ? HG_WHOLE_PLANES : 2 * depth_of(layer); }
@@ -131,7 +133,7 @@ static hg_threshold choose_threshold(const hg_packed_layer *layer) {
         }
     }
     /* Winograd's points are summed apart, and so are like more columns. */
-    const int64_t points = layer->is_winograd ? HG_PATCH_POINTS : 1;
+    const int64_t points = hg_layer_points(layer);
     hg_threshold threshold = hg_threshold_f32(
         FLT_EPSILON / 2, taps_of(layer) * hg_layer_padded_channels(layer) / points, layer->outputs * points, magnitude);
     /* A blocked kernel's sums lack their column's scale, and so overflow sooner. */

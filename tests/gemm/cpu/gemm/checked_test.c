@@ -92,14 +92,13 @@ static void expect_recomputed(const subject *s, bool is_by_spare) {
 
 /* The greatest of any row's, for inputs of at most 1. A quarter more allows for the rounding of the operands. */
 static double stated_threshold(const subject *s, bool is_lasting) {
-    const double points = s->layer->is_winograd ? HG_PATCH_POINTS : 1;
-    const double k =
-        (double)(s->layer->is_winograd ? s->layer->channels : s->t.step.gemm.k) + 64 * s->layer->is_blocked;
+    const double points = (double)hg_layer_points(s->layer);
+    const double k = (double)(s->layer->patch_side ? s->layer->channels : s->t.step.gemm.k) + 64 * s->layer->is_blocked;
     const double n = points * (double)s->layer->outputs;
     double size = 0;
     for (int64_t i = 0; i < s->t.weight_values.count; i++) size += fabsf(s->t.weight_values.data[i]);
     /* Winograd has four times the weights, and its transforms magnify a point's error on its way to an output. */
-    if (s->layer->is_winograd) size *= 100;
+    if (s->layer->patch_side) size *= 100;
     return 1.25 * FLT_EPSILON / 2 * size * (is_lasting ? 2 * k + n + 32 : 8 + sqrt(k) / 2 + 2 * sqrt(k / n));
 }
 

@@ -144,6 +144,17 @@ static void dense_3x3_convolutions_are_close(void **state) {
     }
 }
 
+static void wide_3x3_convolutions_are_close_in_small_patches(void **state) {
+    bench *b = *state;
+    const hg_window window = {2, {3, b->is_emulated ? 1 : 6}, .kernel = {3, 3}, .pad_before = {1, 1}};
+    trial t;
+    trial_init(&t, with_random_options(b, (trial_shape){.window = window, .outputs = 261, .channels = 253}));
+    fill_random(b, &t);
+    trial_run(&t, &b->cramped, b->kernel);
+    expect_error_below(&t, tolerance(b->kernel));
+    trial_fini(&t);
+}
+
 static void padding_that_no_tap_reads_costs_nothing(void **state) {
     const int64_t far = 1 << 30;
     hg_window sparse = {1, {3, 3}, .kernel = {2, 2}, .stride = {far, far}, .pad_before = {far, far}};
@@ -256,7 +267,7 @@ static void expect_same_in_company(bench *b, trial_shape shape, int64_t copies) 
     trial_init(&alone, shape);
     fill_random(b, &alone);
     trial_run(&alone, &b->cpu, b->kernel);
-    expect_error_below(&alone, tolerance(b->kernel));
+    expect_error_below(&alone, 1.5 * tolerance(b->kernel)); /* so few outputs err unevenly */
     *(shape.rows ? &shape.rows : &shape.window.images) = copies;
     trial_init(&crowd, shape);
     memcpy(crowd.weight_values.data, alone.weight_values.data, alone.weight_values.count * sizeof(float));
@@ -327,8 +338,11 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
         {false, 66311, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W4},
         {false, 66312, 1, 1, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8,
          HG_PRECISION_W4}, /* x 255 x 127 passes 2^31 */
-        {true, 3, 7, 7, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32},
-        {true, 64, 1, 1, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16},
+        {true, 3, 7, 7, HG_PRECISION_F32, HG_PRECISION_INT8, HG_PRECISION_F32, HG_PRECISION_F32},
+        {true, 3, 3, 3, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32},
+        {true, 1, 1, 251, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32},
+        {true, 63, 1, 1, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16},
+        {true, 64, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_BF16, HG_PRECISION_BF16},
         {true, 128, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W8},
         {true, 64, 3, 3, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W8},
         {true, 512, 1, 3, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8, HG_PRECISION_W8},
@@ -388,6 +402,7 @@ static int test_tiles(bench *b) {
         cmocka_unit_test_prestate(images_depend_on_neither_neighbours_nor_threads, b),
     };
     const struct CMUnitTest f32_tests[] = {
+        cmocka_unit_test_prestate(wide_3x3_convolutions_are_close_in_small_patches, b),
         cmocka_unit_test_prestate(run_time_b_is_exact_in_both_layouts, b),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
