@@ -37,9 +37,6 @@ static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
 
 static const hg_cpu_executor *executor_of(const hg_device *device, const hg_step *step) {
     if (step->kind == HG_STEP_GEMM && device->checks) return &hg_cpu_checked_gemm;
-    const hg_precision precision = step->precision;
-    bool is_integer = precision == HG_PRECISION_INT8 || precision == HG_PRECISION_W8 || precision == HG_PRECISION_W4;
-    if (step->kind == HG_STEP_ATTENTION && is_integer) return &hg_cpu_integer_attention;
     if (step->kind == HG_STEP_SELF_ATTENTION && step->in[HG_SELF_CACHE].data) return &hg_cpu_cached_attention;
     if (step->kind == HG_STEP_GEMM && hg_packed_is_given_layer(step->gemm.packed)) return &hg_cpu_given_gemm;
     if (step->kind == HG_STEP_GEMM && step->out.type == HG_F64) return &hg_cpu_f64_gemm;

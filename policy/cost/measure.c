@@ -93,9 +93,9 @@ static series *add_series(survey *s, hg_work_kind kind, hg_precision precision) 
     return s->all = added;
 }
 
-/* Attention has one way for all integer formats, and with a cache, one for all that are narrow. */
+/* Attention has one way for w8 and w4, and with a cache, one for all that are narrow. */
 static hg_precision stand_in(const hg_device *device, hg_work_kind kind, hg_precision precision) {
-    const hg_precision same = kind == HG_WORK_CACHED_ATTENTION ? HG_PRECISION_BF16 : HG_PRECISION_INT8;
+    const hg_precision same = kind == HG_WORK_CACHED_ATTENTION ? HG_PRECISION_BF16 : HG_PRECISION_W8;
     const bool is_alike = kind == HG_WORK_CACHED_ATTENTION ? precision != HG_PRECISION_F32
                                                            : kind > HG_WORK_LAST_PACKED && precision > same;
     return is_alike && hg_device_has(device, same) ? same : precision;

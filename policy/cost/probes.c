@@ -156,13 +156,14 @@ static hg_probe attention(const request *r) {
     const double scores = r->reach.operations / 4 / (double)width;
     const bool is_long = r->kind == HG_WORK_LONG_ATTENTION;
     const double most_keys = fmin(r->reach.elements / (double)width, MOST_KEYS);
-    const int64_t keys = is_long ? size_between(r, FEWEST_LONG_KEYS, most_keys) : size_between(r, 8, sqrt(scores));
+    const int64_t keys = is_long ? size_between(r, FEWEST_LONG_KEYS, most_keys)
+                                 : size_between(r, 8, fmin(sqrt(scores), FEWEST_LONG_KEYS - 1));
     /* Long attention is mostly among many queries, so it is given the time for those. */
     const int64_t queries = hg_min(multiple_of((is_long ? 2 : 1) * scores / (double)keys, 1), keys >> r->shape % 2);
     const hg_operand rows = reals(0, h.depth, width, 1);
     hg_step step = {HG_STEP_ATTENTION, .in = {rows, rows, rows}, .out = rows,
                     .attention = {1, h.heads, h.heads, queries, keys, h.depth, h.depth, .scale = 0.125f}};
-    if (!is_long && (keys >= FEWEST_LONG_KEYS || r->shape % 2 == 0)) step.in[HG_ATTENTION_MASK] = reals(0, 0, 0, 1);
+    if (r->shape % 3 == 2) step.in[HG_ATTENTION_MASK] = reals(0, 0, 0, 1);
     return (hg_probe){step, .input_elements = queries * width, .most_elements = keys * width};
 }
 

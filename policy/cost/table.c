@@ -9,7 +9,7 @@
 #include "policy/cost/rates.h"
 
 /* Raise it when kernels change their speed, or work.c its amounts: tables of another version are not found. */
-enum { KERNEL_VERSION = 1 };
+enum { KERNEL_VERSION = 2 };
 
 /* Shapes whose amounts differ by this much, as a sum of squared logarithms, share a third of a correction. */
 static const double spot_reach = 0.25, same_spot = 0.01;

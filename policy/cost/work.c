@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-/* The first five are where the CPU changes its method; see docs/precisions.md. */
+/* The first four are where the CPU changes its method; see docs/precisions.md. From the fifth on, attention spends
+ * more time on its products than on fetching and packing. */
 enum {
     FEWEST_DEEP_CHANNELS = 8,
     SHALLOW_DEPTH = 64,
@@ -127,8 +128,7 @@ static void add_scores(hg_work *work, double queries, double keys, double depths
 
 static hg_work of_attention(const hg_step *step) {
     const hg_attention_step *a = &step->attention;
-    const bool is_long = a->keys >= FEWEST_LONG_KEYS && !step->in[HG_ATTENTION_MASK].data && !a->zeroes_nan_rows &&
-                         a->depth == a->value_depth;
+    const bool is_long = a->keys >= FEWEST_LONG_KEYS;
     const double queries = (double)(a->batch * a->heads) * (double)a->queries;
     const double depths = (double)(a->depth + a->value_depth);
     hg_work work = start(is_long ? HG_WORK_LONG_ATTENTION : HG_WORK_ATTENTION,

@@ -16,7 +16,7 @@ typedef enum {
     HG_WORK_LAST_PACKED = HG_WORK_CONV,
     HG_WORK_PRODUCT, /* of two run-time operands */
     HG_WORK_ATTENTION,
-    HG_WORK_LONG_ATTENTION, /* with many keys and no mask */
+    HG_WORK_LONG_ATTENTION, /* with many keys */
     HG_WORK_CACHED_ATTENTION,
     HG_WORK_LAST_LAYER = HG_WORK_CACHED_ATTENTION,
     HG_WORK_DEPTHWISE,

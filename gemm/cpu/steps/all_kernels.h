@@ -1,9 +1,7 @@
 /* Every kernel, and the members of their table. Include one instruction set's vectors first. */
 #pragma once
 
-#include "gemm/cpu/steps/f32_words.h"
-
-#include "gemm/cpu/steps/attention_kernel.h"
+#include "gemm/cpu/steps/attention/few.h"
 #include "gemm/cpu/steps/lanes_kernel.h"
 #include "gemm/cpu/steps/map_kernel.h"
 #include "gemm/cpu/steps/window_kernel.h"

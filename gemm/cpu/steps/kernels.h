@@ -24,39 +24,9 @@ typedef struct {
     int64_t rows, columns, stride;
 } hg_strip;
 
-enum { HG_KEY_BLOCK = 256, HG_QUERY_TILE = 6, HG_QUERY_LIMIT = 43 * HG_QUERY_TILE, HG_WIDEST_VECTOR = 16 };
+enum { HG_WIDEST_VECTOR = 16 };
 
-typedef struct {
-    const float *q, *mask;
-    float *out;
-    int64_t keys; /* how many of the first it sees */
-    float largest, total;
-} hg_query;
-
-typedef struct {
-    const float *data;
-    int64_t stride;
-} hg_key_rows;
-
-/* Where the task that a thread will probably run next has its rows. `keys` may be NULL. */
-typedef struct {
-    const float *keys, *values;
-    int64_t query_distance;
-} hg_next_task;
-
-/* Queries that share their keys and values. The four buffers are the thread's own, and aligned. */
-typedef struct {
-    hg_query *queries;
-    int64_t count, depth, value_depth, mask_step;
-    hg_key_rows keys, values;
-    hg_next_task next;
-    float scale;
-    bool zeroes_nan_rows;
-    float *scaled_queries; /* [count][depth] */
-    float *sums;           /* [count][value_depth in whole vectors] */
-    float *packed_keys;    /* a block of them, transposed in panels */
-    float *packed_values;  /* [block][value_depth in whole vectors] */
-} hg_attention_task;
+typedef struct hg_attention_task hg_attention_task;
 
 typedef struct {
     void (*link)(const hg_link_tile *tile);
@@ -84,9 +54,6 @@ typedef struct {
 
 extern const hg_step_kernels hg_step_kernels_portable, hg_step_kernels_avx2, hg_step_kernels_avx512,
     hg_step_kernels_neon;
-
-/* `attend` with its products in bf16. Needs HG_CPU_AVX512_BF16. */
-void hg_attend_bf16(const hg_attention_task *task);
 
 static inline const hg_step_kernels *hg_step_kernels_for(const hg_cpu *cpu) {
 #ifdef __x86_64__

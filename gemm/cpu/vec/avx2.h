@@ -50,6 +50,15 @@ static HG_INLINE vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
 static HG_INLINE vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
 static HG_INLINE vf vf_scale(vf x, vf n) { return x * (vf)((vbits)(n + (0x1.8p23f + 127)) << 23); }
 
+/* As in avx512.h. */
+#define VF_HAS_BYTE_STORE
+static HG_INLINE void vf_store_bytes(void *to, const vbits x[4]) {
+    const vbits order = {0, 4, 1, 5, 2, 6, 3, 7};
+    const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32((__m256i)x[0], (__m256i)x[1]),
+                                              _mm256_packs_epi32((__m256i)x[2], (__m256i)x[3]));
+    _mm256_storeu_si256((__m256i_u *)to, _mm256_permutevar8x32_epi32(bytes, (__m256i)order));
+}
+
 static HG_INLINE float vf_sum(vf x) {
     x += _mm256_permute2f128_ps(x, x, 1);
     x += _mm256_permute_ps(x, 0x4e);

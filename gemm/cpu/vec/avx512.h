@@ -53,6 +53,22 @@ static HG_INLINE vf vf_lookup(const float table[16], vbits index) {
     return _mm512_permutexvar_ps((__m512i)index, vf_load(table));
 }
 
+/* What x exceeds its floor by; and y times two to that floor, or zero where x is below `least`. */
+#define VF_HAS_FRACTION
+static HG_INLINE vf vf_fraction(vf x) { return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+static HG_INLINE vf vf_scale_from(vf y, vf x, vf least) {
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, least, _CMP_NLT_UQ), y, x);
+}
+
+/* The signed lanes of four vectors in turn, each clamped to an unsigned byte. */
+#define VF_HAS_BYTE_STORE
+static HG_INLINE void vf_store_bytes(void *to, const vbits x[4]) {
+    const vbits order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    const __m512i bytes = _mm512_packus_epi16(_mm512_packs_epi32((__m512i)x[0], (__m512i)x[1]),
+                                              _mm512_packs_epi32((__m512i)x[2], (__m512i)x[3]));
+    _mm512_storeu_si512(to, _mm512_permutexvar_epi32((__m512i)order, bytes));
+}
+
 static HG_INLINE float vf_sum(vf x) { return _mm512_reduce_add_ps(x); }
 static HG_INLINE float vf_largest(vf x) { return _mm512_reduce_max_ps(x); }
 

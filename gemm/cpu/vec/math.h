@@ -82,25 +82,46 @@ static HG_INLINE vf vf_exp2_normal(vf x) {
     return vf_scale(vf_polynomial(x - n, terms, HG_COUNT(terms)), n);
 }
 
-/* The normal distribution's mass above x, for x from zero up, within 2e-7. */
+/* most * 2^x for x up to zero, and exactly `most` there. It is zero where that changes no sum and its products would be
+ * subnormal. Polynomials of degree 2, 3 and 5 are within 3e-3, 1e-4 and 2e-7 of it. */
+static HG_INLINE vf vf_weight(vf x, const float most, const int degree) {
+    static const float terms[][6] = {
+        [2] = {1, 0.660233972f, 0.339766028f},
+        [3] = {1, 0.695424349f, 0.226307682f, 0.0782679696f},
+        [5] = {1, 0.693151312f, 0.240164445f, 0.0557999315f, 0.00901700468f, 0.00186714217f}};
+    const vf least = vf_splat(-90);
+#ifdef VF_HAS_FRACTION
+    const vf fraction = vf_fraction(x);
+#else
+    const vf kept = vf_max(least, x), whole = vf_round_small(kept - 0.5f), fraction = kept - whole;
+#endif
+    vf sum = vf_splat(most * terms[degree][degree]);
+    HG_UNROLL for (int i = degree - 1; i >= 0; i--) sum = vf_fma(sum, fraction, vf_splat(most * terms[degree][i]));
+#ifdef VF_HAS_FRACTION
+    return vf_scale_from(sum, x, least);
+#else
+    return vf_select(vf_less(x, least), vf_zero(), vf_scale(sum, whole));
+#endif
+}
+
+/* The normal distribution's mass from zero up to x, within 2e-7. */
 #ifdef VF_HAS_LOOKUP
-static HG_INLINE vf vf_normal_tail(vf x) {
+static HG_INLINE vf vf_normal_mass(vf x) {
     /* Column i is the polynomial for those x that are nearest to i / 2.625. */
     static const _Alignas(64) float terms[5][16] = {
-        {0.5f, 0.499958158f, 0.499538541f, 0.50581336f, 0.542423368f, 0.614328384f, 0.66644305f, 0.625735164f,
-         0.483656406f, 0.303441703f, 0.154699653f, 0.0644709468f, 0.0221135672f, 0.00628249254f, 0.00148657721f, 0},
-        {-0.39894101f, -0.398293942f, -0.395083427f, -0.419827014f, -0.528200924f, -0.696606934f, -0.798443317f,
-         -0.734760225f, -0.536445737f, -0.313268691f, -0.148033246f, -0.0572086237f, -0.0182409342f, -0.0048328978f,
-         -0.00107012969f, 0},
-        {-5.31738624e-05f, -0.00389567716f, -0.013245617f, 0.0234775897f, 0.14425227f, 0.29253009f, 0.367247105f,
-         0.329887956f, 0.225993291f, 0.12227685f, 0.0534041226f, 0.0191046111f, 0.00565627823f, 0.00139657687f,
-         0.000289239513f, 0},
-        {0.0672728717f, 0.0779241547f, 0.0901864916f, 0.0658623651f, 0.00580260577f, -0.0523666032f, -0.076759994f,
-         -0.0670195445f, -0.0428073555f, -0.021370098f, -0.00860424899f, -0.00284479302f, -0.000781293842f,
-         -0.000179654147f, -3.47858477e-05f, 0},
-        {-0.00471033668f, -0.0166442785f, -0.0227409359f, -0.0166711323f, -0.00542541128f, 0.00315300515f,
-         0.00614285888f, 0.00519054616f, 0.00307271187f, 0.00140996522f, 0.000522152288f, 0.000159328891f,
-         4.05543069e-05f, 8.67940798e-06f, 1.5705541e-06f, 0},
+        {0, 4.1842e-05f, 0.000461459f, -0.00581336f, -0.042423368f, -0.114328384f, -0.16644305f, -0.125735164f,
+         0.016343594f, 0.196558297f, 0.345300347f, 0.435529053f, 0.477886433f, 0.493717507f, 0.498513423f, 0.5f},
+        {0.39894101f, 0.398293942f, 0.395083427f, 0.419827014f, 0.528200924f, 0.696606934f, 0.798443317f, 0.734760225f,
+         0.536445737f, 0.313268691f, 0.148033246f, 0.0572086237f, 0.0182409342f, 0.0048328978f, 0.00107012969f, 0},
+        {5.31738624e-05f, 0.00389567716f, 0.013245617f, -0.0234775897f, -0.14425227f, -0.29253009f, -0.367247105f,
+         -0.329887956f, -0.225993291f, -0.12227685f, -0.0534041226f, -0.0191046111f, -0.00565627823f, -0.00139657687f,
+         -0.000289239513f, 0},
+        {-0.0672728717f, -0.0779241547f, -0.0901864916f, -0.0658623651f, -0.00580260577f, 0.0523666032f, 0.076759994f,
+         0.0670195445f, 0.0428073555f, 0.021370098f, 0.00860424899f, 0.00284479302f, 0.000781293842f, 0.000179654147f,
+         3.47858477e-05f, 0},
+        {0.00471033668f, 0.0166442785f, 0.0227409359f, 0.0166711323f, 0.00542541128f, -0.00315300515f, -0.00614285888f,
+         -0.00519054616f, -0.00307271187f, -0.00140996522f, -0.000522152288f, -0.000159328891f, -4.05543069e-05f,
+         -8.67940798e-06f, -1.5705541e-06f, 0},
     };
     x = vf_min(vf_splat(15 / 2.625f), x);
     vbits piece = (vbits)vf_fma(x, vf_splat(2.625f), vf_splat(0x1.8p23f));
@@ -109,7 +130,7 @@ static HG_INLINE vf vf_normal_tail(vf x) {
     return sum;
 }
 #else
-static HG_INLINE vf vf_normal_tail(vf x) {
+static HG_INLINE vf vf_normal_mass(vf x) {
     static const float log_terms[] = {-1,
                                       -1.15110731f,
                                       -0.459182888f,
@@ -119,8 +140,7 @@ static HG_INLINE vf vf_normal_tail(vf x) {
                                       -0.000117372838f,
                                       2.3587294e-05f,
                                       -1.4300964e-06f};
-    vf tail = vf_exp2_normal(vf_polynomial(vf_min(vf_splat(6), x), log_terms, HG_COUNT(log_terms)));
-    return vf_select(vf_less(vf_splat(6), x), vf_zero(), tail);
+    return 0.5f - vf_exp2_normal(vf_polynomial(vf_min(vf_splat(6), x), log_terms, HG_COUNT(log_terms)));
 }
 #endif
 
@@ -128,7 +148,7 @@ static HG_INLINE vf vf_erf(vf x) {
     static const float terms[] = {1.12837911f,   -0.376122206f,  0.112789989f,    -0.026662318f,
                                   0.0048250421f, -0.0004822638f, -2.66000952e-05f};
     vf size = vf_abs(x), near = size * vf_polynomial(x * x, terms, HG_COUNT(terms));
-    vf far = vf_fma(vf_normal_tail(size * 1.41421356f), vf_splat(-2), vf_splat(1));
+    vf far = vf_normal_mass(size * 1.41421356f) * 2.0f;
     return vf_with_sign(vf_select(vf_less(size, vf_splat(1)), near, far), x);
 }
 
@@ -151,10 +171,7 @@ static HG_INLINE vf vf_sigmoid(vf x) {
 }
 
 /* Within a few ulp of x, which is as near as x * (1 + erf) / 2 comes in f32. */
-static HG_INLINE vf vf_gelu(vf x) {
-    vf tail = vf_normal_tail(vf_abs(x));
-    return x * vf_select(vf_less(x, vf_zero()), tail, 1.0f - tail);
-}
+static HG_INLINE vf vf_gelu(vf x) { return vf_fma(vf_abs(x), vf_normal_mass(vf_abs(x)), x * 0.5f); }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */
 static HG_INLINE vf vf_gelu_tanh(vf x) {

@@ -24,7 +24,7 @@ conformance_test(avx2 conformance --isa avx2 --seed 2)
 conformance_test(avx512 conformance --isa avx512 --seed 3 --size ${size})
 # These have only a few kernels of their own.
 conformance_test(avx_vnni conformance --isa avx_vnni --seed 6 --size ${size} --kind gemm,attention,self_attention)
-conformance_test(avx512_vnni conformance --isa avx512_vnni --seed 4 --size ${size} --kind gemm)
+conformance_test(avx512_vnni conformance --isa avx512_vnni --seed 4 --size ${size} --kind gemm,attention,packed_attention)
 conformance_test(avx512_bf16 conformance --isa avx512_bf16 --seed 5 --size ${size} --kind gemm,attention,self_attention)
 
 # The AVX-512 kernels of all steps but GEMM over plain C versions of their instructions, so that any CPU tests them.

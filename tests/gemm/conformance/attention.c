@@ -110,6 +110,8 @@ void case_attention(trial *t) {
     int64_t first = draw_between(t, 0, a->queries - 1);
     part.attention.batch = 1;
     part.attention.queries = draw_one_in(t, 2) ? 1 : draw_between(t, 1, a->queries - first);
+    /* A device may leave a few queries to a wider precision. */
+    if (!t->device->ops->supports(t->device, &part)) first = 0, part.attention.queries = a->queries;
     for (int which = 0; which < TRIAL_OPERANDS; which++) {
         const int64_t *strides = trial_operand(&part, which)->strides;
         bool has_queries = which != HG_ATTENTION_K && which != HG_ATTENTION_V;

@@ -77,7 +77,9 @@ static void run_group(const options *o, const group *g, const trial *blank, tall
     bool is_optional = g->may_lack_precision && blank->precision != HG_PRECISION_F32;
     tally own = {0};
     uint64_t start_ns = hg_now_ns();
-    for (int number = 0; number < (o->is_small ? g->small_count : g->full_count); number++) {
+    /* The three integer precisions share their attention's code, and so its cases. */
+    const bool is_small = o->is_small || (is_optional && blank->precision >= HG_PRECISION_INT8);
+    for (int number = 0; number < (is_small ? g->small_count : g->full_count); number++) {
         if (o->only_case >= 0 && number != o->only_case) continue;
         trial t = *blank;
         t.number = number;

@@ -164,7 +164,8 @@ static bool supports(const hg_cpu *cpu, const hg_step *step) {
     hg_step uncached = *step;
     uncached.in[HG_SELF_CACHE].data = NULL;
     hg_type type = step->in[HG_SELF_CACHE].type;
-    return (type == HG_F32 || type == HG_F16) && hg_cpu_packed_attention.supports(cpu, &uncached);
+    return (type == HG_F32 || type == HG_F16) && step->precision < HG_PRECISION_INT8 &&
+           hg_cpu_packed_attention.supports(cpu, &uncached);
 }
 
 const hg_cpu_executor hg_cpu_cached_attention = {supports, scratch_bytes, hg_cpu_no_state, run};

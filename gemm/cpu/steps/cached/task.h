@@ -9,7 +9,7 @@
 
 #include "gemm/cpu/steps/kernels.h"
 
-enum { HG_CACHE_BLOCK = 128 };
+enum { HG_CACHE_BLOCK = 128, HG_QUERY_TILE = 6 };
 
 /* Some neighbouring rows of one sequence, with the query heads of one key head, against some blocks. */
 typedef struct hg_cached_task {

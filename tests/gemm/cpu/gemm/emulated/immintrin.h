@@ -29,6 +29,7 @@ typedef simde__mmask16 __mmask16;
 #define _mm512_cvtph_ps emulate_widen_f16
 #define _mm512_maskz_loadu_ps emulate_masked_load
 #define _mm512_mask_storeu_ps emulate_masked_store
+#define _mm512_reduce_ps(x, rounding) emulate_fraction(x)
 #define _mm512_reduce_add_ps emulate_sum
 #define _mm512_reduce_max_ps emulate_largest
 #define _mm512_shuffle_f32x4 emulate_shuffle_quarters
@@ -87,6 +88,11 @@ static inline void emulate_masked_store(float *to, __mmask16 mask, __m512 x) {
 static inline __m512 emulate_fma(__m512 a, __m512 b, __m512 c) {
     for (int i = 0; i < 16; i++) c[i] = fmaf(a[i], b[i], c[i]);
     return c;
+}
+
+static inline __m512 emulate_fraction(__m512 x) {
+    for (int i = 0; i < 16; i++) x[i] -= floorf(x[i]);
+    return x;
 }
 
 static inline float emulate_sum(__m512 x) {
