@@ -5,6 +5,7 @@
 
 #include "models/bind/fuse_steps.h"
 #include "models/bind/rows_apart.h"
+#include "models/bind/unread_rows.h"
 #include "models/run/parts.h"
 #include "models/run/placement.h"
 
@@ -122,6 +123,7 @@ static hg_status bind_into(hg_binding_cache *cache, size_t index, hg_trace *trac
     hg_schedule schedule;
     HG_TRY(hg_trace_graph(trace, inputs, err));
     hg_trace_fuse(trace);
+    HG_TRY(hg_trace_skip_unread_rows(trace, err));
     HG_TRY(hg_trace_place(trace, engine, err));
     HG_TRY(hg_trace_schedule(trace, engine, &schedule, err));
     HG_TRY(hg_cache_check_could_fit(cache, &schedule, err));

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "models/bind/fuse_steps.h"
+#include "models/bind/unread_rows.h"
 #include "models/control/walk.h"
 #include "models/run/given.h"
 #include "models/run/tied.h"
@@ -100,6 +101,7 @@ static hg_status trace_run(const describer *d, const hg_graph *graph, const hg_p
     hg_trace trace = {graph, packing, .layers = d->packed, .arena.budget = d->arena->budget};
     hg_status status = hg_trace_graph(&trace, inputs, d->err);
     if (status == HG_OK) hg_trace_fuse(&trace);
+    if (status == HG_OK) status = hg_trace_skip_unread_rows(&trace, d->err);
     if (status == HG_OK)
         status = list_steps(d, &trace, hg_input_count(graph, packing), size, &d->workload->phases[d->phase]);
     hg_arena_fini(&trace.arena);

@@ -63,6 +63,8 @@ static void graphs_that_keep_rows_apart_are_batched(void **state) {
         {",4,8", "y, _ = CausalConvWithState(x, FP32[4,1,3]~1)"},
         {",4,64", "y = GRU<layout=1, direction='bidirectional'>(x, FP32[2,192,64]~0.2, FP32[2,192,64]~0.2)"},
         {",64,1", "y = STFT(x, 8, HannWindow(16))"},
+        {",9,16", "h = MatMul(Softmax(MatMul(x, Transpose<perm=[0,2,1]>(x))), x); "
+                  "y = Gather<axis=1>(LayerNormalization(MatMul(h, FP32[16,16]~1), FP32[16]~1), 2)"},
         {",4,8", ROWS_OF_X "y = Resize<mode='cubic'>(x, _, _, Concat<axis=0>(n, [7,5]))"},
     };
     static const hg_precision precisions[] = {HG_PRECISION_F32, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8};
