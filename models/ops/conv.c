@@ -4,6 +4,7 @@
 
 #include "models/bind/chain.h"
 #include "models/ops/matmul.h"
+#include "models/ops/normalised_conv.h"
 #include "models/ops/op.h"
 #include "models/ops/splice.h"
 #include "models/ops/window.h"
@@ -203,6 +204,7 @@ static const hg_op ops[] = {
      .flags = HG_OP_REAL | HG_OP_F64 | HG_OP_LAYER,
      .can_pack = can_pack_conv,
      .describe_weights = describe_conv},
+    {"NormalisedConv", {4, 4}, hg_lower_normalised_conv, .flags = HG_OP_REAL | HG_OP_LAYER | HG_OP_INTERNAL},
     /* A Conv whose weights have their first axis moved last, which is how a depthwise step reads them. */
     {"DepthwiseConv", {2, 3}, lower_channels_last_weights, attributes, .flags = HG_OP_REAL | HG_OP_INTERNAL},
 };

@@ -70,6 +70,7 @@ static void fuse_patterns(hg_editor *editor, hg_node *node) {
 static void fuse_weights(hg_editor *editor, hg_node *node) {
     hg_find_linear(editor, node);
     hg_keep_integers(editor, node);
+    hg_fuse_normalised_conv(editor, node);
     hg_fold_into_layer(editor, node);
 }
 

@@ -38,6 +38,8 @@ hg_rule hg_bias_before_reshape;
 
 /* Makes a Linear of a product with static weights. */
 hg_rule hg_find_linear;
+/* Makes one layer of a shallow 1-D convolution and the norm of each of its channels. */
+hg_rule hg_fuse_normalised_conv;
 /* Moves a static bias, scale or batch norm into the weights of the Linear or Conv before it. */
 hg_rule hg_fold_into_layer;
 

@@ -63,19 +63,22 @@ void hg_find_linear(hg_editor *editor, hg_node *node) {
 /* A Linear or a Conv with static weights, on its way to new ones. */
 typedef struct {
     hg_node node;
-    hg_value_id inputs[3];
+    hg_value_id inputs[4]; /* only a NormalisedConv has the last */
     int64_t channels;
     int trailing; /* how many axes of its output follow the channels' */
 } layer;
 
 static bool find_layer(const hg_editor *editor, hg_value_id id, layer *out) {
     const hg_node *node = hg_edit_sole_producer(editor, id, NULL);
-    bool is_conv = node && hg_node_is(node, "Conv");
+    bool is_conv = node && (hg_node_is(node, "Conv") || hg_node_is(node, "NormalisedConv"));
     if (!(is_conv || (node && hg_node_is(node, "Linear"))) || !is_static_real(editor, node->inputs[1])) return false;
     const hg_shape *weights = &hg_edit_value(editor, node->inputs[1])->shape;
     if (is_conv && weights->rank < 3) return false;
     hg_value_id bias = hg_node_input(node, 2);
-    *out = (layer){*node, {node->inputs[0], node->inputs[1], bias}, weights->dims[!is_conv], weights->rank - 2};
+    *out = (layer){*node,
+                   {node->inputs[0], node->inputs[1], bias, hg_node_input(node, 3)},
+                   weights->dims[!is_conv],
+                   weights->rank - 2};
     return bias == HG_NO_VALUE || (is_static_real(editor, bias) && hg_shape_equal(&hg_edit_value(editor, bias)->shape,
                                                                                   &(hg_shape){1, {out->channels}}));
 }
@@ -101,7 +104,7 @@ static void become_layer(hg_editor *editor, hg_node *node, layer *l) {
     l->node.outputs = node->outputs;
     l->node.output_count = node->output_count;
     *node = l->node;
-    hg_edit_become(editor, node, node->op->name, l->inputs, 3);
+    hg_edit_become(editor, node, node->op->name, l->inputs, hg_max((int64_t)node->input_count, 3));
 }
 
 static void fold_batch_norm(hg_editor *editor, hg_node *node) {

@@ -212,6 +212,27 @@ static void halves_are_rounded_only_at_the_ends(void **state) {
     check_all(*state, examples, HG_COUNT(examples));
 }
 
+#define SIGNAL "x FP32[2,2,90]~(1,3)"
+#define STEM "h = Conv<strides=[2], pads=[1,2], dilations=[2]>(x, FP32[48,2,3]~1, FP32[48]~1); "
+#define CHANNEL_NORM "InstanceNormalization<epsilon=0.1>(h, FP32[48]~2, FP32[48]~1)"
+#define IN_RESHAPES(sizes, groups)                                                                                     \
+    "g = InstanceNormalization(Reshape(h, " sizes "), FP32[" groups "]~2, FP32[" groups "]~1); "                       \
+    "y = Relu(Add(Mul(Reshape(g, Shape(h)), FP32[48,1]~2), FP32[48,1]~1))"
+#define FOLDED "copy copy copy copy copy host gemm copy"
+
+static void a_shallow_convolution_takes_in_its_norm(void **state) {
+    static const example examples[] = {
+        {SIGNAL, STEM "y = " CHANNEL_NORM, FOLDED},
+        {SIGNAL, STEM IN_RESHAPES("[0,48,-1]", "48"), FOLDED},
+        {SIGNAL, "opset 21; " STEM "y = GroupNormalization<num_groups=48>(h, FP32[48]~2, FP32[48]~1)", FOLDED},
+        {"x FP32[1,1,5]~1", "h = Conv(x, FP32[48,1,5]~1); y = " CHANNEL_NORM, "copy copy host gemm"},
+        {SIGNAL, STEM IN_RESHAPES("[0,24,-1]", "24"), NULL},
+        {SIGNAL, "opset 21; " STEM "y = GroupNormalization<num_groups=24>(h, FP32[48]~2, FP32[48]~1)", NULL},
+        {SIGNAL, STEM "y = Add(h, " CHANNEL_NORM ")", "copy conv norm map"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
 static void shapes_cost_no_steps(void **state) {
     static const example examples[] = {
         {ROWS, "s = Shape(Exp(x)); y = Relu(Reshape(x, Concat<axis=0>(Unsqueeze(Gather(s, 0), [0]), [-1])))", "map"},
@@ -230,6 +251,7 @@ int main(void) {
         scratch_test(siblings_share_a_gemm),
         scratch_test(norms_are_one_step),
         scratch_test(attention_is_one_step),
+        scratch_test(a_shallow_convolution_takes_in_its_norm),
         scratch_test(shapes_cost_no_steps),
         scratch_test(idle_nodes_hide_nothing),
         scratch_test(tensorflows_spellings_fuse),
