@@ -108,7 +108,7 @@ static hg_status unload(const layer_job *job, int64_t index, hg_error *err) {
         .quanta = r.rows.notes->quanta,
         .scales = layer->scales + r.band_index * HG_BAND_COLUMNS,
         .bias = layer->bias + (r.rows.group * layer->bands + r.band) * HG_BAND_COLUMNS,
-        .offsets = layer->cpu.means ? r.rows.notes->offsets : NULL,
+        .offsets = layer->cpu.has_means ? r.rows.notes->offsets : NULL,
         .residual = element(&step->in[HG_GEMM_RESIDUAL], r.rows.first, column),
         .negated_sums = layer->negated_sums + r.band_index * HG_BAND_COLUMNS,
         .least = hg_activation_least(step->gemm.activation),

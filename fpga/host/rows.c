@@ -83,7 +83,7 @@ static void write_gathered_row(const hg_row_source *source, const hg_row_range *
     const char *data = in->is_staged ? source->step->scratch : source->step->in[HG_GEMM_A].data, *start;
     hg_quantum *quantum = &range->notes->quanta[row];
     hg_input_locate(in, data, range->group, range->first + row, 1, &start, quantum);
-    if (layer->cpu.means)
+    if (layer->cpu.has_means)
         range->notes->offsets[row] = ((const float *)(data + in->products_offset))[range->first + row];
     const int64_t value_bytes = HG_WORD_BYTES / layer->cpu.kernel->depth, width = in->window.kernel[1];
     for (int64_t depth = 0, segment = range->pass; depth < layer->depth; segment++) {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "models/ops/normalised_conv.h"
+#include "models/ops/quantised/grid.h"
 #include "models/passes/rules.h"
 
 /* With fewer outputs for each weight of one, measuring the windows costs more than measuring the outputs. */
@@ -18,7 +19,9 @@ static bool is_vector_of(const hg_editor *editor, hg_value_id id, int64_t length
 
 /* Or 0 if it does not suit. */
 static int64_t count_outputs(const hg_editor *editor, const hg_node *conv) {
-    if (!conv || hg_node_int(conv, "group", 1) != 1 || !is_static_f32(editor, conv->inputs[1], 3)) return 0;
+    if (!conv || hg_node_int(conv, "group", 1) != 1 || hg_grid_rounds(hg_node_grid(conv)) ||
+        !is_static_f32(editor, conv->inputs[1], 3))
+        return 0;
     const int64_t *dims = hg_edit_value(editor, conv->inputs[1])->shape.dims, depth = dims[1] * dims[2];
     const hg_value_id bias = hg_node_input(conv, 2);
     const bool suits = depth > 0 && depth <= HG_DEEPEST_NORMALISED && dims[0] >= FEWEST_OUTPUTS_FOR_A_WEIGHT * depth;

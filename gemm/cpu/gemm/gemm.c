@@ -123,7 +123,8 @@ static void locate_block(const hg_gemm_plan *plan, int64_t item, int thread, blo
     else
         hg_input_locate(input, input->is_staged ? step->scratch : (const char *)a, b->group, b->first_row, b->rows,
                         b->starts, b->quanta);
-    b->row_offsets = layer->means ? (const float *)((char *)step->scratch + input->products_offset) + staged_row : NULL;
+    b->row_offsets =
+        layer->has_means ? (const float *)((char *)step->scratch + input->products_offset) + staged_row : NULL;
     b->activations = next_activations(plan, b);
 }
 

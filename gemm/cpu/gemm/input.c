@@ -3,7 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-enum { ITEM_VALUES = 8192 };
+#include "gemm/cpu/gemm/windows.h"
+
+enum { ITEM_VALUES = 8192, FEWEST_ITEM_PIXELS = 12 };
 
 /* Beyond any memory, and far enough below the limit that sums of a few such sizes cannot overflow. */
 static const int64_t too_many_bytes = (int64_t)1 << 56;
@@ -18,7 +20,10 @@ typedef struct {
     const float *upcoming; /* or NULL */
 } stage_job;
 
-static int64_t item_pixels(const hg_packed_layer *layer) { return hg_divide_up(ITEM_VALUES, layer->channels); }
+/* The first and the last of a run of long rows are read at a worse pace. */
+static int64_t item_pixels(const hg_packed_layer *layer) {
+    return hg_max(hg_divide_up(ITEM_VALUES, layer->channels), layer->has_means ? 1 : FEWEST_ITEM_PIXELS);
+}
 
 static int64_t capped_product(int64_t a, int64_t b) {
     int64_t product;
@@ -46,6 +51,18 @@ static void describe_in_place(hg_input *in) {
     in->image_bytes = w->input[0] * axis_bytes[0];
 }
 
+/* The rounding of bytes applies a layer's spreads by itself. */
+static bool needs_centring(const hg_packed_layer *layer) {
+    return layer->means && (layer->has_means || layer->base.precision != HG_PRECISION_INT8 || layer->kernel->depth < 4);
+}
+
+/* Each thread's, for centred rows or for one window. */
+static int64_t room_floats(const hg_input *in) {
+    const hg_packed_layer *layer = in->layer;
+    if (in->is_by_window) return layer->taps * hg_layer_padded_channels(layer);
+    return needs_centring(layer) ? item_pixels(layer) * layer->channels : 0;
+}
+
 static void lay_out_scratch(hg_input *in, int64_t staged_bytes) {
     const hg_packed_layer *layer = in->layer;
     const int64_t pixels = staged_bytes / in->pixel_bytes,
@@ -54,8 +71,7 @@ static void lay_out_scratch(hg_input *in, int64_t staged_bytes) {
     in->ranges_offset = in->quanta_offset + quanta * sizeof(hg_quantum);
     in->zeros_offset = in->ranges_offset + in->window.images * in->slices * sizeof(hg_range);
     in->centred_offset = hg_round_up(in->zeros_offset + layer->channels * sizeof(float), HG_LINE_BYTES);
-    const int64_t centred_rows = layer->means ? in->threads * item_pixels(layer) : 0;
-    in->products_offset = in->centred_offset + centred_rows * layer->channels * sizeof(float);
+    in->products_offset = in->centred_offset + in->threads * room_floats(in) * sizeof(float);
     in->held_offset = hg_round_up(in->products_offset + (layer->means ? pixels : 0) * sizeof(float), HG_LINE_BYTES);
     in->scratch_bytes = in->held_offset + (in->thread_pixels ? in->threads : 0) * HG_LINE_BYTES;
 }
@@ -80,6 +96,17 @@ static void describe_staged(hg_input *in) {
     lay_out_scratch(in, capped_product(w->images, in->image_bytes));
 }
 
+static void describe_by_window(hg_input *in) {
+    const hg_window *w = &in->window;
+    in->tap_bytes[1] = in->block_bytes;
+    in->tap_bytes[0] = w->kernel[1] * in->block_bytes;
+    in->pixel_bytes = in->output_bytes[1] = in->layer->taps * in->block_bytes;
+    in->output_bytes[0] = capped_product(w->output[1], in->pixel_bytes);
+    in->group_bytes = in->image_bytes = capped_product(w->output[0], in->output_bytes[0]);
+    memcpy(in->extent, w->output, sizeof in->extent);
+    lay_out_scratch(in, capped_product(w->images, in->image_bytes));
+}
+
 hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, int threads) {
     const hg_gemm_step *gemm = &step->gemm;
     const hg_window one_line = {.images = 1,
@@ -96,10 +123,14 @@ hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, in
         .block_bytes = layer->block_words * HG_WORD_BYTES,
     };
     if (layer->base.precision == HG_PRECISION_W8) in.block_bytes += sizeof(hg_quantum);
-    in.pixel_stride = layer->means ? layer->channels : in.source_stride;
+    in.pixel_stride = needs_centring(layer) ? layer->channels : in.source_stride;
     in.is_staged =
         layer->means || layer->kernel->depth > 1 || touches_padding(&in.window, 0) || touches_padding(&in.window, 1);
-    if (in.is_staged)
+    in.is_by_window = layer->base.precision == HG_PRECISION_INT8 && !layer->base.keeps_integers && layer->groups == 1 &&
+                      hg_slides_along_signal(in.window.kernel) && layer->taps <= HG_LONGEST_STAGED_WINDOW;
+    if (in.is_by_window)
+        describe_by_window(&in);
+    else if (in.is_staged)
         describe_staged(&in);
     else
         describe_in_place(&in);
@@ -107,7 +138,7 @@ hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, in
 }
 
 bool hg_input_can_stage_apart(const hg_input *input) {
-    return input->is_staged && input->layer->taps == 1 && input->layer->groups == 1;
+    return input->is_by_window || (input->is_staged && input->layer->taps == 1 && input->layer->groups == 1);
 }
 
 void hg_input_stage_apart(hg_input *input, int64_t thread_pixels) {
@@ -115,11 +146,15 @@ void hg_input_stage_apart(hg_input *input, int64_t thread_pixels) {
     lay_out_scratch(input, capped_product(input->threads * input->thread_pixels, input->pixel_bytes));
 }
 
+static float *room_of(const stage_job *job, int thread) {
+    return (float *)(job->scratch + job->input->centred_offset) + thread * room_floats(job->input);
+}
+
 /* Makes the thread's own centred copy of these rows the job's source. */
 static void centre_rows(stage_job *job, int64_t first, int64_t end, int thread) {
     const hg_input *in = job->input;
     const hg_packed_layer *layer = in->layer;
-    float *rows = (float *)(job->scratch + in->centred_offset) + thread * job->item_pixels * layer->channels;
+    float *rows = room_of(job, thread);
     float *products = (float *)(job->scratch + in->products_offset);
     for (int64_t row = first; row < end; row++)
         products[row - job->scratch_pixel] =
@@ -164,6 +199,24 @@ static int64_t source_coordinate(const hg_input *in, int axis, int64_t staged) {
            w->pad_before[axis];
 }
 
+/* As if they were all padding. */
+static hg_pixels run_from(const stage_job *job, int64_t pixel, int64_t count) {
+    const hg_input *in = job->input;
+    const hg_packed_layer *layer = in->layer;
+    return (hg_pixels){
+        .from = (const float *)(job->scratch + in->zeros_offset),
+        .count = count,
+        .channels = layer->channels,
+        .to = job->scratch + (pixel - job->scratch_pixel) * in->pixel_bytes,
+        .depth = layer->kernel->depth,
+        .blocks = layer->blocks,
+        .block_words = layer->block_words,
+        .quanta = (hg_quantum *)(job->scratch + in->quanta_offset) + (pixel - job->scratch_pixel),
+        .upcoming = job->upcoming,
+        .spreads = needs_centring(layer) ? NULL : layer->spreads,
+    };
+}
+
 /* Stages up to `limit` pixels from `pixel` that are evenly spaced in the source, or all padding. Returns how many. */
 static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
     const hg_input *in = job->input;
@@ -178,18 +231,8 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
         step = w->dilation[1];
         count = hg_min(count, w->kernel[1] - along % w->kernel[1]);
     }
-    hg_pixels run = {
-        .from = (const float *)(job->scratch + in->zeros_offset),
-        .count = x < 0 ? hg_min(count, hg_divide_up(-x, step)) : count,
-        .channels = layer->channels,
-        .to = job->scratch + (pixel - job->scratch_pixel) * in->pixel_bytes,
-        .depth = layer->kernel->depth,
-        .blocks = layer->blocks,
-        .block_words = layer->block_words,
-        .quanta = (hg_quantum *)(job->scratch + in->quanta_offset) + (pixel - job->scratch_pixel),
-        .range = in->shares_quanta ? image_range(job, image) : NULL,
-        .upcoming = job->upcoming,
-    };
+    hg_pixels run = run_from(job, pixel, x < 0 ? hg_min(count, hg_divide_up(-x, step)) : count);
+    if (in->shares_quanta) run.range = image_range(job, image);
     if (y >= 0 && y < w->input[0] && x >= 0 && x < w->input[1]) {
         run.from = job->source + ((image * w->input[0] + y) * w->input[1] + x - job->source_pixel) * in->pixel_stride +
                    plane % layer->groups * layer->channels;
@@ -205,8 +248,12 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
 
 /* A centred layer's may be no more than an item's. */
 static void stage_pixels(stage_job job, int64_t pixel, int64_t end, int thread) {
-    if (job.input->layer->means) centre_rows(&job, pixel, end, thread);
-    while (pixel < end) pixel += stage_run(&job, pixel, end - pixel);
+    const hg_input *in = job.input;
+    if (needs_centring(in->layer)) centre_rows(&job, pixel, end, thread);
+    if (in->is_by_window)
+        hg_windows_stage(in, job.source, room_of(&job, thread), pixel, run_from(&job, pixel, end - pixel));
+    else
+        while (pixel < end) pixel += stage_run(&job, pixel, end - pixel);
 }
 
 static void stage_item(void *context, int64_t item, int thread) {
@@ -224,7 +271,7 @@ int64_t hg_input_take(const hg_input *input, const float *source, char *scratch,
     const int64_t slot = thread * input->thread_pixels, end = first + count;
     const stage_job job = {input, source, scratch, .item_pixels = item_pixels(input->layer),
                            .scratch_pixel = first - slot};
-    const int64_t piece = input->layer->means ? job.item_pixels : count;
+    const int64_t piece = needs_centring(input->layer) ? job.item_pixels : count;
     int64_t *held = held_pixel(input, scratch, thread);
     for (int64_t pixel = first; *held != first && pixel < end; pixel += piece)
         stage_pixels(job, pixel, hg_min(pixel + piece, end), thread);

@@ -15,6 +15,7 @@ typedef struct {
     bool is_staged;
     hg_grid grid;       /* of a layer that takes grids, as it is settled for each run */
     bool shares_quanta; /* int8 with several taps has one quantum to an image, and otherwise one to a pixel */
+    bool is_by_window;  /* or else each output's whole window is staged as one pixel, and so has a quantum of its own */
 
     /* Staging holds [image][group][extent 0][extent 1] pixels. An axis that is `unrolled` holds each output's taps
      * one after another, which skips the pixels that no tap reads. */

@@ -78,6 +78,7 @@ typedef struct {
     hg_quantum *quanta;    /* where int8 puts each pixel's */
     const hg_range *range; /* what int8's must cover; NULL: the pixel alone */
     const float *upcoming; /* as many floats again, for 8 bits to fetch on the way; NULL for what follows `from` */
+    const float *spreads;  /* or NULL. Only int8 with four values to a word and no `range` multiplies by them first */
 } hg_pixels;
 
 /* A panel as f32 [taps][blocks][block_words * depth][width], on its way into a kernel's layout. */

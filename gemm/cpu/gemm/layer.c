@@ -15,6 +15,7 @@ enum {
     FEWEST_NARROW_CHANNELS = 8,
     PICTURE_CHANNELS = 3,
     SHALLOW_DEPTH = 64,
+    FEWEST_WINDOW_OUTPUTS = 64,
     FEWEST_FREELY_CENTRED_OUTPUTS = 8192, /* beside so many, one more pass over the inputs is nothing */
     /* Below this, Winograd's transforms cost what they save. Large patches have four times the weights and small ones
        16/9, and past their limits reading those takes longer than the multiplications would. */
@@ -67,9 +68,12 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
     if (weights->is_windowed &&
         (wanted == HG_PRECISION_INT8 ? depth < SHALLOW_DEPTH : wanted == HG_PRECISION_W8 && depth <= SHALLOW_DEPTH))
         return HG_PRECISION_BF16;
-    /* A recording's loudness changes along it, and one scale for all of it wipes out the quiet parts. */
-    bool slides_along_signal = (weights->kernel[0] > 1) != (weights->kernel[1] > 1);
-    return wanted == HG_PRECISION_INT8 && (slides_along_signal || depth > INT8_DEEPEST) ? HG_PRECISION_W8 : wanted;
+    /* A recording's loudness changes along it, and one scale for all of it wipes out the quiet parts. So each short
+     * window has its own, which takes enough outputs to repay. A long one spans loud and quiet parts anyway. */
+    const bool lacks_scales = hg_slides_along_signal(weights->kernel) &&
+                              depth <= HG_LONGEST_STAGED_WINDOW * weights->channels &&
+                              (weights->groups > 1 || weights->outputs < FEWEST_WINDOW_OUTPUTS);
+    return wanted == HG_PRECISION_INT8 && (lacks_scales || depth > INT8_DEEPEST) ? HG_PRECISION_W8 : wanted;
 }
 
 hg_status hg_layer_choose_kernel(const hg_cpu *cpu, const hg_weights *weights, hg_precision wanted,

@@ -41,6 +41,10 @@ typedef struct hg_packed_layer {
 hg_packed_layer hg_layer_describe(const hg_kernel *kernel, int64_t groups, int64_t outputs, int64_t channels,
                                   int64_t taps);
 
+/* In int8, a convolution along a signal rounds each window apart, unless that has more taps than this. */
+enum { HG_LONGEST_STAGED_WINDOW = 31 };
+static inline bool hg_slides_along_signal(const int64_t kernel[2]) { return (kernel[0] > 1) != (kernel[1] > 1); }
+
 /* `wanted`, or a wider precision if this layer cannot take it. */
 hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted);
 

@@ -48,7 +48,8 @@ static bool pays_to_widen(const hg_gemm_plan *plan, const hg_cpu *cpu) {
 static int64_t block_rows(const hg_gemm_plan *plan, int64_t l2_bytes) {
     const hg_packed_layer *layer = plan->layer;
     if (stays_in_l2(plan, l2_bytes)) return SHORT_BLOCK_ROWS;
-    const int64_t row_bytes = hg_min(layer->blocks * plan->input.block_bytes, plan->chunk_words * HG_WORD_BYTES);
+    const int64_t taps = plan->input.is_by_window ? layer->taps : 1;
+    const int64_t row_bytes = hg_min(taps * layer->blocks * plan->input.block_bytes, plan->chunk_words * HG_WORD_BYTES);
     return hg_min(hg_max(l2_bytes / 3 / row_bytes, FEWEST_BLOCK_ROWS), HG_MOST_BLOCK_ROWS);
 }
 

@@ -4,13 +4,20 @@
 #include "gemm/cpu/gemm/check/routines.h"
 #include "gemm/cpu/gemm/grid_routines.h"
 #include "gemm/cpu/gemm/pack_routines.h"
-#include "gemm/cpu/gemm/stage_routines.h"
+#include "gemm/cpu/gemm/row_routines.h"
 #include "gemm/cpu/gemm/winograd_routines.h"
 
 static HG_INLINE void activate_rows(hg_function function, float *data, int64_t stride, int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; row++, data += stride)
-        for (int64_t c = 0; c < columns; c += VF_LANES)
-            vf_store_upto(data + c, vf_activate(function, vf_load_upto(data + c, columns - c)), columns - c);
+    enum { TOGETHER = 2 };
+    for (int64_t row = 0; row < rows; row++, data += stride) {
+        float *at = data, *end = data + columns;
+        for (; end - at >= TOGETHER * VF_LANES; at += TOGETHER * VF_LANES) {
+            vf x[TOGETHER];
+            HG_UNROLL for (int i = 0; i < TOGETHER; i++) x[i] = vf_activate(function, vf_load(at + i * VF_LANES));
+            HG_UNROLL for (int i = 0; i < TOGETHER; i++) vf_store(at + i * VF_LANES, x[i]);
+        }
+        for (; at < end; at += VF_LANES) vf_store_upto(at, vf_activate(function, vf_load_upto(at, end - at)), end - at);
+    }
 }
 
 /* Those that follow the widest layers have a loop of their own. */

@@ -204,8 +204,4 @@ static HG_INLINE void stage_quantised(const hg_pixels *pixels, const bool is_w8,
     }
 }
 
-static void stage_int8(const hg_pixels *p) {
-    p->depth == 4 ? stage_quantised(p, false, 1) : stage_quantised(p, false, 2);
-}
-
 static void stage_w8(const hg_pixels *p) { p->depth == 4 ? stage_quantised(p, true, 1) : stage_quantised(p, true, 2); }

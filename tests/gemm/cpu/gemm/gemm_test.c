@@ -86,6 +86,12 @@ static void every_depth_is_exact(void **state) {
             b, with_random_options(b, (trial_shape){.rows = pick(b, 1, 13), .outputs = pick(b, 1, 70), .channels = k}));
 }
 
+static void long_rows_are_exact(void **state) {
+    bench own = *(bench *)*state, *b = &own;
+    for (int64_t k = 250; k < 330; k += 13)
+        expect_exact(b, with_random_options(b, (trial_shape){.rows = pick(b, 1, 40), .outputs = 5, .channels = k}));
+}
+
 static void many_blocks_and_strips_are_exact(void **state) {
     bench *b = *state;
     expect_exact(b, with_random_options(b, (trial_shape){.rows = 601, .outputs = 70, .channels = 20}));
@@ -122,6 +128,26 @@ static void convolutions_of_real_models_are_exact(void **state) {
         {.window = {2, {9, 9}, .kernel = {1, 1}, .stride = {2, 2}}, .outputs = 16, .channels = 128},
     };
     for (size_t i = 0; i < HG_COUNT(shapes); i++) expect_exact(*state, with_random_options(*state, shapes[i]));
+}
+
+/* Each stretch of the signal is a thousand times as loud as the one before, and is judged by itself. */
+static void quiet_parts_of_a_signal_keep_their_precision(void **state) {
+    enum { STRETCH = 30, OUTPUTS = 64 };
+    bench own = *(bench *)*state, *b = &own;
+    for (int64_t channels = 70; channels <= 72; channels += 2) {
+        trial t;
+        const hg_window window = {2, {1, 3 * STRETCH}, .kernel = {1, 3}, .stride = {1, 2}, .pad_before = {0, 1}};
+        trial_init(&t, (trial_shape){.window = window, .outputs = OUTPUTS, .channels = channels});
+        fill_random(b, &t);
+        for (int64_t i = 0; i < t.input.count; i++) t.input.data[i] *= powf(1e3f, (float)(i / channels / STRETCH % 3));
+        trial_run(&t, &b->cramped, b->kernel);
+        trial_error(&t);
+        for (int64_t i = 0; i < t.out.count; i++) {
+            const double loudness = pow(1e3, (double)(i / OUTPUTS / (STRETCH / 2) % 3));
+            assert_true(fabsf(t.out.data[i] - t.expected.data[i]) < 4 * tolerance(b->kernel) * loudness);
+        }
+        trial_fini(&t);
+    }
 }
 
 /* In f32 these go by Winograd's method, which is not exact on whole numbers. */
@@ -393,9 +419,11 @@ static int test_tiles(bench *b) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_tile_size_is_exact, b),
         cmocka_unit_test_prestate(every_depth_is_exact, b),
+        cmocka_unit_test_prestate(long_rows_are_exact, b),
         cmocka_unit_test_prestate(many_blocks_and_strips_are_exact, b),
         cmocka_unit_test_prestate(random_convolutions_are_exact, b),
         cmocka_unit_test_prestate(convolutions_of_real_models_are_exact, b),
+        cmocka_unit_test_prestate(quiet_parts_of_a_signal_keep_their_precision, b),
         cmocka_unit_test_prestate(dense_3x3_convolutions_are_close, b),
         cmocka_unit_test_prestate(padding_that_no_tap_reads_costs_nothing, b),
         cmocka_unit_test_prestate(extreme_bytes_do_not_saturate, b),
