@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from fnmatch import fnmatch
 
 from engines import Engine, Peer, Server
-from errors import worst_relative_l2
+from errors import first_output, worst_relative_l2
 from exports_catalog import MODELS, Catalog, Export
 from exports_inputs import Requests
 from options import describe_machine, suite_parser, verdict
@@ -23,6 +23,8 @@ def compare(options: argparse.Namespace, export: Export) -> tuple[float, list[fl
             stack.enter_context(closing(Peer("ONNX Runtime", "f32", export.peer_path or export.path, options.threads))),
         ]
         actual, expected = (engine.infer(export.feeds) for engine in engines)
+        if not all(first_output(outputs).std() > 0 for outputs in expected):
+            raise SystemExit("the peer's answer is all one number, so agreeing would show nothing")
         rounds = [
             [engine.time(export.feeds[0], options.seconds).compute_seconds for engine in engines]
             for _ in range(options.rounds)

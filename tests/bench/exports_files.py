@@ -60,12 +60,13 @@ def from_timm(name: str, photos: Tensors) -> Any:
 
 
 def detector(name: str, photos: Tensors, example: Tensors, folder: Path) -> None:
-    """With torchvision's own resizing, anchors and suppression of overlaps."""
+    """With its own resizing, anchors and suppression. It keeps few boxes, since rounding may swap close scores."""
     import torch
     import torchvision
 
     torch.manual_seed(0)
-    model = torchvision.models.get_model(name, weights=None, weights_backbone=None, num_classes=4)
+    few = {"box_detections_per_img" if "rcnn" in name else "detections_per_img": 20}
+    model = torchvision.models.get_model(name, weights=None, weights_backbone=None, num_classes=4, **few)
     folder.mkdir()
     torch.onnx.export(
         enliven(model, model.backbone, photos),
