@@ -3,13 +3,14 @@
 #include "models/bind/chain.h"
 #include "models/ops/matmul.h"
 
-enum { MOST_STEPS = 12 };
+enum { MOST_STEPS = 12, MOST_MASKS = 3 };
 
 typedef struct {
     int64_t queries, keys;
     bool has_softmax;
     double scale;
-    const hg_view *mask;
+    int mask_count;
+    const hg_traced *masks[MOST_MASKS]; /* the maps that apply them, from the last */
     const hg_traced *product;
 } lineage;
 
@@ -34,18 +35,41 @@ static bool has_matrices(const hg_shape *shape, const lineage *l) {
     return shape->rank >= 3 && shape->dims[shape->rank - 2] == l->queries && shape->dims[shape->rank - 1] == l->keys;
 }
 
-/* Going back, a mask comes after the softmax and before any factor. */
-static bool pass_map(const hg_traced *map, lineage *l) {
+/* The same numbers, with each axis that only repeats them cut to one entry. */
+static hg_view without_repeats(const hg_view *view) {
+    hg_view result = *view;
+    for (int axis = 0; axis < result.shape.rank; axis++)
+        if (result.strides[axis] == 0) result.shape.dims[axis] = 1;
+    return result;
+}
+
+/* Whether it is one number, so low that adding a score to it changes nothing. */
+static bool swallows_scores(const hg_view *view) {
+    return hg_view_is_known(view) && view->buffer->elements == 1 && hg_view_real(view, 0) <= -1e30;
+}
+
+/* Which input of a map that adds a mask, or chooses by one, is the scores. -1 for any other map. */
+static int masked_input(const hg_traced *map) {
     const hg_link *link = &map->step.map.links[0];
-    if (map->step.map.link_count == 0) return true;
-    if (map->step.map.link_count > 1 || !l->has_softmax || link->is_swapped) return false;
+    if (link->function != HG_FN_SELECT) return link->function == HG_FN_ADD ? 0 : -1;
+    return swallows_scores(&map->in[1]) ? 2 : swallows_scores(&map->in[2]) ? 1 : -1;
+}
+
+/* Gives the scores as they came into the map, or NULL. Going back, masks come after the softmax and before factors. */
+static const hg_view *pass_map(const hg_traced *map, lineage *l) {
+    const hg_link *link = &map->step.map.links[0];
+    if (map->step.map.link_count == 0) return map->in;
+    if (map->step.map.link_count > 1 || !l->has_softmax || link->is_swapped) return NULL;
     if (link->input < 0) {
         l->scale *= link->function == HG_FN_MUL ? link->scalar : 1 / link->scalar;
-        return link->function == HG_FN_MUL || link->function == HG_FN_DIV;
+        return link->function == HG_FN_MUL || link->function == HG_FN_DIV ? map->in : NULL;
     }
-    if (link->function != HG_FN_ADD || l->mask || l->scale != 1 || !has_matrices(&map->out.shape, l)) return false;
-    l->mask = &map->in[link->input];
-    return true;
+    const int input = masked_input(map);
+    if (input < 0 || l->mask_count == MOST_MASKS || l->scale != 1 || !has_matrices(&map->out.shape, l) ||
+        (l->mask_count > 0 && !hg_shape_equal(&map->out.shape, &l->masks[0]->out.shape)))
+        return NULL;
+    l->masks[l->mask_count++] = map;
+    return &map->in[input];
 }
 
 static bool pass_softmax(const hg_softmax_step *softmax, lineage *l) {
@@ -56,10 +80,10 @@ static bool pass_softmax(const hg_softmax_step *softmax, lineage *l) {
 
 static bool find_lineage(const hg_view *weights, lineage *l) {
     const hg_traced *step = plain_writer(weights);
-    for (int i = 0; step && step->step.kind != HG_STEP_GEMM; i++, step = plain_writer(&step->in[0])) {
-        const bool passes = step->step.kind == HG_STEP_SOFTMAX ? pass_softmax(&step->step.softmax, l)
-                                                               : step->step.kind == HG_STEP_MAP && pass_map(step, l);
-        if (!passes || i == MOST_STEPS) return false;
+    for (int i = 0; step && step->step.kind != HG_STEP_GEMM; i++) {
+        const bool is_softmax = step->step.kind == HG_STEP_SOFTMAX && pass_softmax(&step->step.softmax, l);
+        const hg_view *scores = is_softmax ? step->in : step->step.kind == HG_STEP_MAP ? pass_map(step, l) : NULL;
+        step = scores && i < MOST_STEPS ? plain_writer(scores) : NULL;
     }
     l->product = step;
     return step && l->has_softmax && !step->is_packed && step->step.gemm.m == l->queries &&
@@ -85,6 +109,26 @@ static hg_status arrange(hg_lowering *at, const hg_view *x, const hg_attention_s
     return hg_emit_reshape(at, out, &(hg_shape){4, {step->batch, step->heads, last[0], last[1]}}, out);
 }
 
+/* What the masks make of scores that are all zero. */
+static hg_status join_masks(hg_lowering *at, const lineage *l, hg_view *out) {
+    HG_TRY(hg_new_filled(at, HG_F32, 0, &(hg_shape){0}, out));
+    for (int i = l->mask_count; i-- > 0;) {
+        const hg_traced *map = l->masks[i];
+        hg_view in[] = {without_repeats(&map->in[0]), without_repeats(&map->in[1]), without_repeats(&map->in[2])};
+        in[masked_input(map)] = *out;
+        if (map->in[2].buffer) {
+            hg_chain chain = hg_chain_start(&in[0]);
+            hg_chain_select(&chain, &in[1], &in[2]);
+            HG_TRY(hg_chain_emit(at, &chain, HG_F32, out));
+        } else if (i + 1 < l->mask_count) {
+            HG_TRY(hg_emit_binary(at, HG_FN_ADD, &in[0], &in[1], out));
+        } else {
+            HG_TRY(hg_emit_cast(at, &in[1], HG_F32, out));
+        }
+    }
+    return hg_broadcast(at, out, &l->masks[0]->out.shape, out);
+}
+
 hg_status hg_emit_late_attention(hg_lowering *at) {
     const hg_view *weights = &at->in[0];
     hg_view values = at->in[1];
@@ -101,7 +145,7 @@ hg_status hg_emit_late_attention(hg_lowering *at) {
         return HG_OK;
 
     /* A mask usually repeats over the heads, so its axes are the ones to keep. */
-    const hg_shape *axes = l.mask ? &l.mask->shape : &weights->shape;
+    const hg_shape *axes = l.mask_count > 0 ? &l.masks[0]->out.shape : &weights->shape;
     const hg_gemm_step *gemm = &l.product->step.gemm;
     const int64_t heads = axes->dims[axes->rank - 3];
     const hg_attention_step step = {.batch = hg_shape_product(axes, 0, axes->rank - 3),
@@ -118,7 +162,9 @@ hg_status hg_emit_late_attention(hg_lowering *at) {
         HG_TRY(arrange(at, &fused.in[i], &step, &fused.in[i]));
         HG_TRY(hg_emit_rows(at, &fused.in[i], &fused.in[i]));
     }
-    if (l.mask) HG_TRY(arrange(at, l.mask, &step, &fused.in[HG_ATTENTION_MASK]));
+    hg_view *mask = &fused.in[HG_ATTENTION_MASK];
+    if (l.mask_count > 0) HG_TRY(join_masks(at, &l, mask));
+    if (l.mask_count > 0) HG_TRY(arrange(at, mask, &step, mask));
     const hg_shape shape = {4, {step.batch, heads, step.queries, step.value_depth}};
     const hg_order order = hg_shape_equal(&shape, &result) ? (hg_order){{0, 2, 1, 3}} : hg_order_row_major();
     HG_TRY(hg_new_view(at, HG_F32, &shape, order, &fused.out));
