@@ -28,10 +28,11 @@ def static(form: str, source: Path, feeds: list[Tensors], out: Path) -> None:
 
 
 def four_bits(accuracy_level: int, source: Path, _: list[Tensors], out: Path) -> None:
+    import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     quantiser = MatMulNBitsQuantizer(
-        str(source),
+        onnx.version_converter.convert_version(onnx.load(source), 21),
         block_size=32,
         is_symmetric=True,
         accuracy_level=accuracy_level,
