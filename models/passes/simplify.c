@@ -76,6 +76,20 @@ static bool only_passes_on(const hg_node *dropout) {
     return hg_node_input(dropout, 2) == HG_NO_VALUE && !hg_node_has_output(dropout, 1);
 }
 
+/* ONNX's version converter spells a Softmax from before opset 13 as one along the rows of a flattened copy. */
+static void restore_softmax(hg_editor *editor, hg_node *node) {
+    const hg_node *softmax =
+        hg_node_is(node, "Reshape") ? hg_edit_sole_producer(editor, node->inputs[0], "Softmax") : NULL;
+    const hg_node *flatten = softmax ? hg_edit_producer(editor, softmax->inputs[0], "Flatten") : NULL;
+    const hg_node *shape = flatten ? hg_edit_producer(editor, hg_node_input(node, 1), "Shape") : NULL;
+    const int64_t axis = softmax ? hg_node_int(softmax, "axis", 1) : 0;
+    if (!shape || shape->inputs[0] != flatten->inputs[0] || shape->attribute_count > 0 || (axis != 1 && axis != -1))
+        return;
+    node->name = softmax->name, node->operation = softmax->operation, node->opset = 12;
+    hg_edit_set_int(editor, node, "axis", hg_node_int(flatten, "axis", 1));
+    hg_edit_become(editor, node, "Softmax", flatten->inputs, 1);
+}
+
 void hg_simplify(hg_editor *editor, hg_node *node) {
     if (!editor->rule_state) editor->rule_state = start_typings(editor);
     typing *typings = editor->rule_state;
@@ -85,6 +99,7 @@ void hg_simplify(hg_editor *editor, hg_node *node) {
     hg_edit_become(editor, node, node->op->name, node->inputs, node->input_count);
     if (editor->status != HG_OK) return;
     skip_identities(editor, node);
+    restore_softmax(editor, node);
     const typing from = typing_of(editor, hg_node_input(node, 0)), to = infer(editor, node);
     const bool is_cast = to.is_known && (hg_node_is(node, "Cast") || hg_node_is(node, "CastLike"));
     if ((is_cast && from.is_known && from.type == to.type) || (hg_node_is(node, "Dropout") && only_passes_on(node))) {

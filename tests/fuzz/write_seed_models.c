@@ -40,6 +40,15 @@ static const char *const seeds[] = {
     TOKENS "y = Reshape(x, Concat<axis=0>(Slice(Shape(x), [0], [1]), [-1], Unsqueeze(Gather(Shape(x), 2), [0])))",
     TOKENS "y = Mul(Expand(CumSum(ReduceSum(x, [2]), 1), Shape(x)), ConstantOfShape<value=FP32[1]{2}>(Shape(x)))",
     TOKENS "y = LogSoftmax(Trilu(MatMul(x, Transpose<perm=[0,2,1]>(x)), 1))",
+    IMAGE
+    "q = QLinearConv<pads=[1,1,1,1]>(QuantizeLinear(x, 0.1), 0.1, UINT8[]{0}, UINT8[32,4,3,3]~(0,256), FP32[32]~1,"
+    " UINT8[32]~(0,256), 0.5, UINT8[]{9}, INT32[32]~9); y = DequantizeLinear(Flatten(q), 0.5, UINT8[]{9})",
+    TOKENS "q, s, z = DynamicQuantizeLinear(x); y = Mul(Cast<to=1>(MatMulInteger(q, INT8[8,130]~9, z)), Mul(s, 0.1))",
+    TOKENS "opset com.microsoft 1\n"
+           "y = com.microsoft.MatMulNBits<K=8, N=130, block_size=16>(x, UINT8[130,1,8]{7}, FP32[130]~1, UINT8[130]{3})",
+    "opset com.microsoft 1; input i INT64[N,L]; output y FP32\n"
+    "y = com.microsoft.GatherBlockQuantized<block_size=16>(UINT8[40,16]{7}, i, FP32[40,2]~1)",
+    TOKENS "y = DequantizePacked<format='gguf:q4_k', shape=[256]>(Pack<bits=3>(Unpack<bits=3>(UINT8[144]{5}, 384)))",
     "input c FP32[3,4]; output y FP32; y = Gemm(FP32[3,6]~1, FP32[6,4]~1, c)",
     IMAGE "y = Concat<axis=2>(Resize<mode='linear'>(x, _, [1.0,1,2,2]), Resize(x, _, [1.0,1,0.5,2]))",
     "input i INT64[N,L]; output y INT64; y = ArgMax<axis=2>(Gather(FP32[5,4]~1, i))",

@@ -129,6 +129,11 @@ def n_bits(bits, block, zeros=None, rows=9, k=96, level=0, kind=np.float32):
     )
 
 
+def bitsandbytes(kind):
+    inputs = ["x", integers(0, 256, 25 * 37 // 2 + 1), scales(15)]
+    return node("com.microsoft.MatMulBnb4", {"x": reals(3, 37)}, inputs, K=37, N=25, block_size=64, quant_type=kind)
+
+
 def weights_only(body, *parameters):
     feed = {"x": reals(5, 64)}
     return partial(onnx.save, model_of(body, feed, dict(zip("qsz", parameters, strict=False)))), feed
@@ -170,6 +175,8 @@ CASES = {
         integers(0, 16, 33, 64, kind=UINT4),
         scales(33, 2),
     ),
+    "fp4": bitsandbytes(0),
+    "nf4": bitsandbytes(1),
     "float8": weights_only("w = DequantizeLinear(q, s) y = MatMul(x, w)", reals(64, 33, kind=FLOAT8), scales()),
     "table_int4": table(integers(-8, 8, 40, 48, kind=INT4), scales(40, 3), integers(-8, 8, 40, 3, kind=INT4)),
     "table_uint4": table(integers(0, 16, 40, 48, kind=UINT4), scales(40, 3)),

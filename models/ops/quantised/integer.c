@@ -191,6 +191,7 @@ static const hg_op runtime_ops[] = {
      {3, 6},
      .attributes = "K:i N:i accuracy_level:i bits:i block_size:i weight_prepacked:i",
      .limits = "`g_idx`, prepacked weights, weights that come at run time"},
+    {"com.microsoft.MatMulBnb4", {3, 3}, .attributes = "K:i N:i block_size:i quant_type:i training_mode:i transB:i"},
     {"com.microsoft.GatherBlockQuantized",
      {3, 4},
      .attributes = "bits:i block_size:i gather_axis:i quantize_axis:i",

@@ -214,6 +214,8 @@ void hg_spell_quantised_op(hg_editor *editor, hg_node *node) {
         hg_spell_packed_matmul(editor, node);
     else if (hg_node_is(node, "com.microsoft.GatherBlockQuantized"))
         hg_spell_packed_gather(editor, node);
+    else if (hg_node_is(node, "com.microsoft.MatMulBnb4"))
+        hg_spell_levelled_matmul(editor, node);
     for (size_t i = 0; i < HG_COUNT(ways) && editor->status == HG_OK; i++)
         if (hg_node_is(node, ways[i].name)) ways[i].spell(editor, node, ways[i].on_reals);
 }

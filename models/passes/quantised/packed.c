@@ -83,3 +83,46 @@ void hg_spell_packed_gather(hg_editor *editor, hg_node *node) {
     hg_edit_set_int(editor, node, "axis", hg_node_int(node, "gather_axis", 0));
     hg_edit_become(editor, node, "Gather", (hg_value_id[]){hg_edit_add(editor, &reals), node->inputs[INDICES]}, 2);
 }
+
+/* What each byte stands for, [256, 2]: its high nibble comes first. */
+static hg_value_id pairs_of_levels(hg_editor *editor, bool is_normal) {
+    static const float float_levels[] = {0, 1 / 192.0f, 2 / 3.0f, 1, 1 / 3.0f, 0.5f, 1 / 6.0f, 0.25f};
+    static const float normal_levels[] = {
+        -1,         -0.6961928f, -0.52507305f, -0.39491749f, -0.28444138f, -0.18477343f, -0.09105004f, 0,
+        0.0795803f, 0.1609302f,  0.2461123f,   0.33791524f,  0.44070983f,  0.562617f,    0.72295684f,  1};
+    float pairs[256][2];
+    for (int byte = 0; byte < 256; byte++) {
+        for (int half = 0; half < 2; half++) {
+            const int code = half ? byte % 16 : byte / 16;
+            pairs[byte][half] = is_normal ? normal_levels[code] : float_levels[code % 8] * (code < 8 ? 1.0f : -1.0f);
+        }
+    }
+    return hg_edit_constant(editor, (hg_tensor){HG_F32, {2, {256, 2}}, pairs});
+}
+
+/* The levels of bitsandbytes are uneven, and its blocks run on from row to row, so these weights become reals. */
+void hg_spell_levelled_matmul(hg_editor *editor, hg_node *node) {
+    enum { A, B, SCALES };
+    const hg_shape shape = {2, {hg_node_int(node, "N", 0), hg_node_int(node, "K", 0)}};
+    const int64_t count = hg_shape_elements(&shape), block = hg_node_int(node, "block_size", 0);
+    const int64_t kind = hg_node_int(node, "quant_type", 0);
+    check_blocks(editor, node, 4, block);
+    if (count <= 0 || (kind != 0 && kind != 1))
+        hg_spell_refuse(editor, node, HG_INVALID, "K and N must be above zero, and quant_type must be 0 or 1");
+    if (editor->status != HG_OK) return;
+    const int64_t blocks = hg_divide_up(count, block), bytes = hg_divide_up(count, 2);
+    hg_value_id weights = hg_spell_reshape(editor, node->inputs[B], (hg_shape){1, {bytes}});
+    weights =
+        hg_edit_apply(editor, "Pad", weights, hg_edit_ints(editor, (int64_t[]){0, blocks * block / 2 - bytes}, 2));
+    weights = hg_edit_apply(editor, "CastLike", weights,
+                            hg_edit_constant(editor, (hg_tensor){.type = HG_I32, .data = &(int32_t){0}}));
+    weights = hg_edit_apply(editor, "Gather", pairs_of_levels(editor, kind), weights);
+    weights =
+        hg_edit_apply(editor, "Mul", hg_spell_reshape(editor, weights, (hg_shape){2, {blocks, block}}),
+                      hg_spell_reshape(editor, hg_spell_f32(editor, node->inputs[SCALES]), (hg_shape){2, {blocks, 1}}));
+    weights = hg_spell_slice(editor, hg_spell_reshape(editor, weights, (hg_shape){1, {-1}}), 0, 0, count);
+    weights = hg_spell_reshape(editor, weights, shape);
+    if (hg_node_int(node, "transB", 1)) weights = hg_spell_unary(editor, "Transpose", weights);
+    hg_edit_become(editor, node, "MatMul", (hg_value_id[]){node->inputs[A], weights}, 2);
+    node->attribute_count = 0;
+}

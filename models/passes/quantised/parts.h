@@ -9,7 +9,7 @@
 /* The inputs of QuantizeLinear and DequantizeLinear. */
 enum { HG_QUANTISED_X, HG_QUANTISED_SCALE, HG_QUANTISED_ZERO };
 
-hg_rule hg_spell_packed_matmul, hg_spell_packed_gather;
+hg_rule hg_spell_packed_matmul, hg_spell_packed_gather, hg_spell_levelled_matmul;
 
 hg_value_id hg_spell_f32(hg_editor *editor, hg_value_id x);
 

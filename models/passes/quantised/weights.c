@@ -148,7 +148,7 @@ static void move_zeros_out(hg_editor *editor, hg_node *node, hg_scaled s) {
         terms[0] = hg_edit_apply(editor, "Add", terms[0], terms[1]);
         terms[1] = hg_spell_reshape(editor, bias, along_outputs);
     }
-    hg_spell_finish(node, hg_edit_draft(editor, "Add", terms, 2));
+    hg_edit_become(editor, node, "Add", terms, 2);
 }
 
 void hg_keep_integers(hg_editor *editor, hg_node *node) {

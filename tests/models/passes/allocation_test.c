@@ -37,7 +37,7 @@ static void a_recognised_decoder(void **state) {
 }
 
 static void a_decoder_that_uses_its_own_inputs(void **state) {
-    sweep(*state, &(export_text){"ALiBi", EMBED ALIBI, .layer_count = 1});
+    sweep(*state, &(export_text){"ALiBi", EMBED ALIBI, .layer = QUANTISED, .layer_count = 1});
 }
 
 int main(void) {

@@ -83,6 +83,7 @@ static void decoders_are_recognised(void **state) {
           "$turned = Add(Mul($n, cos), Mul(Concat<axis=3>(Neg(Slice($n, [4], [8], [3])), Slice($n, [0], [4], "
           "[3])), sin))"}},
         {{"learned positions", LEARNED("Add(position_ids, 2)") CAUSAL}, .max_positions = 64},
+        {{"quantised", .layer = QUANTISED}},
         {{"a window", EMBED WINDOW(9)}, .window = 9},
         {{"a window that no short prompt shows", EMBED WINDOW(5000)}, .window = 5000},
         {{"a table for a mask",
@@ -162,6 +163,13 @@ static void encoders_are_packed_or_run_in_turn(void **state) {
         {{"rotary", EMBED PADDING ANGLES(FREQUENCIES) BOTH_HALVES, ROTATE_HALF, ENCODER}},
         {{"relative positions", EMBED "mask = Mul(Abs(Cast<to=1>(behind)), -0.1)", ENCODER}, .reason = "adds a bias"},
         {{"a band", EMBED HIDE("Greater(Abs(behind), 64)"), ENCODER}, .reason = "nor a sliding window"},
+        {{"a softmax from the version converter", EMBED PADDING,
+          .weigh = "m# = Add(scores#, mask); weights# = Reshape(Softmax(Flatten<axis=3>(m#)), Shape(m#))", ENCODER}},
+        {{"quantised", "x0 = DequantizeLinear(Gather(INT8[50,32]~99, input_ids), 0.01);" PADDING, .layer = QUANTISED,
+          ENCODER}},
+        {{"dynamically quantised", EMBED PADDING,
+          .layer = "done# = com.microsoft.DynamicQuantizeMatMul(sum#, INT8[32,32]~99, 0.003)", ENCODER},
+         .reason = "with one scale"},
         {{"causal", ENCODER}, .reason = "is causal"},
     };
     check_all(*state, HG_SEQUENCES_ENCODER, examples, HG_COUNT(examples));

@@ -17,6 +17,13 @@
 #define TABLES(rows)                                                                                                   \
     "all = Mul(Unsqueeze(Range(0.0, " #rows ".0, 1.0), [1]), " FREQUENCIES "); cosines = Cos(all); sines = Sin(all);"
 
+/* One layer with a static grid and zero points, and one of four bits. */
+#define QUANTISED                                                                                                      \
+    "i# = DequantizeLinear(QuantizeLinear(sum#, 4.0), 4.0);"                                                           \
+    "h# = MatMul(i#, DequantizeLinear(UINT8[32,48]~(0,256), 0.001, UINT8[]{99}));"                                     \
+    "done# = Add(sum#, com.microsoft.MatMulNBits<K=48, N=32, block_size=16>(h#, UINT8[32,3,8]~(0,256), "               \
+    "FP32[96]~0.01))"
+
 #define LENGTHS "lengths = Cast<to=6>(Sub(ReduceSum<keepdims=0>(attention_mask, [1]), 1));"
 #define GROUPED(attributes, inputs)                                                                                    \
     "mixed#, present.#.key, present.#.value = com.microsoft.GroupQueryAttention<num_heads=4, "                         \
