@@ -183,6 +183,10 @@ static const hg_op runtime_ops[] = {
     {"com.microsoft.QGemm", {6, 9}, .attributes = "alpha:f transA:i transB:i"},
     {"com.microsoft.DynamicQuantizeMatMul", .inputs = {3, 5}},
     {"com.microsoft.MatMulIntegerToFloat", .inputs = {4, 7}},
+    {"com.microsoft.DynamicQuantizeLSTM",
+     {3, 12},
+     .attributes =
+         "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i input_forget:i"},
     {"com.microsoft.QAttention",
      {5, 9},
      .attributes = "do_rotary:i mask_filter_value:f num_heads:i past_present_share_buffer:i scale:f unidirectional:i"},

@@ -146,6 +146,24 @@ static void spell_embedding(hg_editor *editor, hg_node *node, const char *op) {
     hg_edit_become(editor, node, op, inputs, HG_COUNT(inputs));
 }
 
+/* Its weights are [directions, inputs, gates], with a scale to a direction or to a gate. Its inputs stay unrounded. */
+static void spell_lstm(hg_editor *editor, hg_node *node, const char *op) {
+    enum { WEIGHTS = 1, RECURRENT, SCALES = 8 };
+    hg_value_id inputs[SCALES];
+    for (size_t i = 0; i < SCALES; i++) inputs[i] = hg_node_input(node, i);
+    for (size_t i = WEIGHTS; i <= RECURRENT; i++) {
+        hg_value_id parameters[2];
+        for (size_t is_zero = 0; is_zero < 2; is_zero++) {
+            const hg_value_id given = hg_node_input(node, SCALES + 2 * (i - WEIGHTS) + is_zero);
+            if (given == HG_NO_VALUE) hg_spell_refuse(editor, node, HG_INVALID, "an input is missing");
+            parameters[is_zero] = hg_spell_reshape(editor, given, (hg_shape){3, {0, 1, -1}});
+        }
+        const hg_value_id reals = dequantised(editor, node, inputs[i], parameters[0], parameters[1], -1);
+        inputs[i] = hg_spell_permute(editor, reals, (int64_t[]){0, 2, 1}, 3);
+    }
+    hg_edit_become(editor, node, op, inputs, SCALES);
+}
+
 static void rename_op(hg_editor *editor, hg_node *node, const char *op) {
     hg_edit_become(editor, node, op, node->inputs, node->input_count);
 }
@@ -204,6 +222,7 @@ void hg_spell_quantised_op(hg_editor *editor, hg_node *node) {
         {"com.microsoft.QGemm", "Gemm", spell_gemm},
         {"com.microsoft.DynamicQuantizeMatMul", "MatMul", spell_dynamic_matmul},
         {"com.microsoft.MatMulIntegerToFloat", "MatMul", spell_matmul_to_float},
+        {"com.microsoft.DynamicQuantizeLSTM", "LSTM", spell_lstm},
         {"com.microsoft.QAttention", "com.microsoft.Attention", spell_attention},
         {"com.microsoft.QEmbedLayerNormalization", "com.microsoft.EmbedLayerNormalization", spell_embedding},
     };
