@@ -153,7 +153,7 @@ hg_status hg_walk_collection(hg_walker *walker, const hg_node *node) {
         operation *run;
         hg_held_kind first; /* HG_HELD_NOTHING for any */
     } operations[HG_CONTROL_COUNT] = {
-        [HG_CONTROL_EMPTY] = {make_empty},
+        [HG_CONTROL_EMPTY] = {.run = make_empty},
         [HG_CONTROL_CONSTRUCT] = {construct, HG_HELD_TENSOR},
         [HG_CONTROL_INSERT] = {insert, HG_HELD_SEQUENCE},
         [HG_CONTROL_ERASE] = {erase, HG_HELD_SEQUENCE},
@@ -161,9 +161,9 @@ hg_status hg_walk_collection(hg_walker *walker, const hg_node *node) {
         [HG_CONTROL_LENGTH] = {count, HG_HELD_SEQUENCE},
         [HG_CONTROL_SPLIT] = {split, HG_HELD_TENSOR},
         [HG_CONTROL_CONCAT] = {concat, HG_HELD_SEQUENCE},
-        [HG_CONTROL_OPTIONAL] = {wrap},
-        [HG_CONTROL_HAS_ELEMENT] = {has_element},
-        [HG_CONTROL_GET_ELEMENT] = {wrap},
+        [HG_CONTROL_OPTIONAL] = {.run = wrap},
+        [HG_CONTROL_HAS_ELEMENT] = {.run = has_element},
+        [HG_CONTROL_GET_ELEMENT] = {.run = wrap},
     };
     const hg_control control = hg_node_control(node);
     const hg_held *first = hg_walk_input(walker, node, 0);

@@ -30,7 +30,7 @@ struct hg_walker {
     /* Of the run under way: */
     hg_walk_request *request;
     int64_t trips;
-    bool has_stepped;  /* on the CPU, since the last trip began */
+    bool has_stepped;  /* since the last trip began */
     uint64_t since_ns; /* when the walk last took over from the devices */
     hg_error *err;
 };

@@ -160,7 +160,7 @@ static hg_status run_segment(hg_walker *walker, const hg_segment *segment) {
     workspace->last_device = CPU;
     for (size_t i = 0; i < segment->gift_count; i++) HG_TRY(take_gift(walker, segment, &segment->gifts[i]));
     if (binding->stage_count == 0) return HG_OK;
-    for (size_t i = 0; i < binding->stage_count; i++) walker->has_stepped |= binding->stages[i].device == CPU;
+    walker->has_stepped = true;
     hg_walk_stop_clock(walker);
     const hg_status status =
         hg_workspace_finish(workspace, start_stages(walker, segment), walker->request->busy_ns, walker->err);

@@ -5,7 +5,7 @@
 #include "models/port_check.h"
 #include "models/run/parts.h"
 
-enum { CPU = 0 };
+enum { CPU = 0, TRIPS_TO_A_PULSE = 256 };
 
 static hg_status make_tables(hg_walker *walker, hg_error *err) {
     hg_arena *arena = &walker->arena;
@@ -58,7 +58,7 @@ static hg_status compile_pulse(hg_walker *walker, hg_device *cpu, hg_queue **que
     float *pair = hg_arena_array(&walker->arena, 2, sizeof *pair, walker->err);
     if (!pair) return HG_NO_MEMORY;
     walker->pulse_step = (hg_step){HG_STEP_MAP, .name = "a loop's trip", .in = {{pair, HG_F32, {1}}},
-                                   .out = {pair + 1, HG_F32, {1}}, .map = {{1, {1}}, HG_F32}};
+                                   .out = {pair + 1, HG_F32, {1}}, .map = {{1, {1}}, .domain = HG_F32}};
     if (!*queue) HG_TRY(cpu->ops->queue_create(cpu, queue, walker->err));
     return cpu->ops->compile(*queue, &walker->pulse_step, 1, &walker->pulse, walker->err);
 }
@@ -69,7 +69,8 @@ hg_status hg_walk_begin_trip(hg_walker *walker) {
                        walker->request->max_trips);
     const bool has_stepped = walker->has_stepped;
     walker->has_stepped = false;
-    if (has_stepped) return HG_OK;
+    /* A card's loop should seldom wait for a turn at the CPU. */
+    if (has_stepped && walker->trips % TRIPS_TO_A_PULSE != 0) return HG_OK;
     hg_workspace *workspace = &walker->cache->workspace;
     hg_device *cpu = hg_workspace_use(workspace, CPU);
     if (!walker->pulse) HG_TRY(compile_pulse(walker, cpu, &workspace->queues[CPU]));

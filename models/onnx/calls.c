@@ -95,7 +95,9 @@ hg_status hg_onnx_import_call(hg_importer *in, const hg_onnx_node *call, const O
     hg_onnx_scope scope = {.opsets = &opsets, .depth = in->depth, .function = function, .call = call};
     size_t name_count = function->n_input;
     for (size_t n = 0; n < function->n_node; n++) name_count += function->node[n]->n_output;
-    HG_TRY(hg_onnx_spend(in, &scope, 1 + name_count + function->n_opset_import));
+    /* Its names are compared anew at each call, however long they are. */
+    const size_t text_items = protobuf_c_message_get_packed_size(&function->base) / HG_ONNX_ITEM_BYTES;
+    HG_TRY(hg_onnx_spend(in, &scope, 1 + name_count + function->n_opset_import + text_items));
     HG_TRY(hg_onnx_read_opsets(in, function->opset_import, function->n_opset_import, &opsets));
     HG_TRY(hg_name_table_init(&scope.values, name_count, &in->scratch, in->err));
     for (size_t i = 0; i < function->n_input; i++)

@@ -6,7 +6,7 @@
 #include "models/onnx/names.h"
 #include "models/onnx/tensors.h"
 
-enum { HG_ONNX_MAX_NESTING = 64 };
+enum { HG_ONNX_MAX_NESTING = 64, HG_ONNX_ITEM_BYTES = 256 };
 
 typedef struct hg_onnx_scope hg_onnx_scope;
 

@@ -27,6 +27,7 @@ static hg_status import_subgraph(hg_importer *in, subgraph graph, hg_value_id *i
     hg_onnx_scope scope = *graph.owner;
     scope.outer = graph.owner;
     scope.depth = in->depth;
+    HG_TRY(hg_onnx_spend(in, &scope, protobuf_c_message_get_packed_size(&graph.proto->base) / HG_ONNX_ITEM_BYTES));
     const hg_status status = hg_onnx_define_graph(in, &scope, graph.proto, inputs, &input_count, true);
     if (status != HG_OK) return hg_context(in->err, status, "%s", graph.name);
     if (graph.proto->n_output != result_count)
