@@ -66,6 +66,13 @@ static void graphs_that_keep_rows_apart_are_batched(void **state) {
         {",9,16", "h = MatMul(Softmax(MatMul(x, Transpose<perm=[0,2,1]>(x))), x); "
                   "y = Gather<axis=1>(LayerNormalization(MatMul(h, FP32[16,16]~1), FP32[16]~1), 2)"},
         {",4,8", ROWS_OF_X "y = Resize<mode='cubic'>(x, _, _, Concat<axis=0>(n, [7,5]))"},
+        {",40,8", ROWS_OF_X "opset 19; y = Resize<mode='linear', antialias=1>(x, _, _, Concat<axis=0>(n, [3,1]))"},
+        {",4,8",
+         "v, i = TopK(x, [3]); y = ScatterElements<axis=2, reduction='add'>(x, i, GatherElements<axis=2>(x, i))"},
+        {",3,4,2", "y = LRN<size=3>(GridSample(x, x))"},
+        {",2,3", ROWS_OF_X "opset 20; y = AffineGrid(x, Concat<axis=0>(n, [1,3,2]))"},
+        {",2,4,4,4", "y = Det(LpPool<kernel_shape=[2,2,2]>(Atan(x)))"},
+        {",4,8", "opset 29; y = Hardmax(LpNormalization(LogCumSumExp<axis=1>(CumProd(x, 2))))"},
     };
     static const hg_precision precisions[] = {HG_PRECISION_F32, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8};
     for (size_t i = 0; i < HG_COUNT(examples); i++)
@@ -87,6 +94,14 @@ static void graphs_that_mix_rows_run_in_turn(void **state) {
         {",4", "y = Einsum<equation='ai,bi->ai'>(x, x)"},
         {",4,2", "y = DFT<axis=0>(x)"},
         {",4,2", "y = RNN(x, FP32[1,3,2]~1, FP32[1,3,3]~1)"},
+        {",4", "y = TopK<axis=0>(x, Slice(Shape(x), [0], [1]))"},
+        {",4", "y = ScatterElements(x, INT64[1,4]{0}, FP32[1,4]~1)"},
+        {",4", "y = Add(x, EyeLike(x))"},
+        {",4", "y = Add(x, RandomNormalLike<seed=1.0>(x))"},
+        {",4", "y = Add(x, RandomNormal<seed=1.0, shape=[4]>())"},
+        {",1,4", "v, i = MaxPool<kernel_shape=[2]>(x); y = Cast<to=1>(i)"},
+        {",2,2,2", "y = MeanVarianceNormalization(x)"},
+        {",1", "y = BatchNormalization<training_mode=1>(x, [1.0], [0.0], [0.0], [1.0])"},
         {",4", "y = Resize<mode='linear'>(x, _, [2.0,1])"},
         {",4", "y = Slice(Pad(x, [1,0,0,0]), [0], [-1])"},
         {",4", "y = LayerNormalization<axis=0>(x, 2.0)"},

@@ -109,6 +109,18 @@ static void norms_are_one_step(void **state) {
 
 #define HEADS "q FP32[2,3,5,8]~1; k FP32[2,3,8,7]~1; v FP32[2,3,7,4]~1"
 
+#define LOWERED "d = Sub(x, ReduceMax<axes=[1]>(x)); e = Exp(d); "
+
+static void a_softmax_is_one_step(void **state) {
+    static const example examples[] = {
+        {ROWS, LOWERED "y = Div(e, ReduceSum(e, [1]))", "softmax"},
+        {ROWS, "opset 11; " LOWERED "y = Sub(d, Log(ReduceSum<axes=[1]>(e)))", "softmax"},
+        {ROWS, LOWERED "y = Div(e, ReduceSum(e, [2]))", "reduce map reduce map"},
+        {ROWS, LOWERED "y = Sub(x, Log(ReduceSum(e, [1])))", "reduce map reduce map map"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
 static void attention_is_one_step(void **state) {
     static const example examples[] = {
         {HEADS, "y = MatMul(Softmax(Div(MatMul(q, k), 2.8)), v)", "copy attention copy"},
@@ -259,6 +271,7 @@ int main(void) {
         scratch_test(constants_fold_into_weights),
         scratch_test(siblings_share_a_gemm),
         scratch_test(norms_are_one_step),
+        scratch_test(a_softmax_is_one_step),
         scratch_test(attention_is_one_step),
         scratch_test(a_shallow_convolution_takes_in_its_norm),
         scratch_test(shapes_cost_no_steps),

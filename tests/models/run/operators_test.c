@@ -1,5 +1,7 @@
 /* What ONNX's test set leaves out: newer operators, edges, and the words of errors. Expected values are worked out
  * from the operators' definitions. */
+#include <math.h>
+
 #include "tests/models/run/subject.h"
 #include "tests/support/tensor_text.h"
 
@@ -15,6 +17,12 @@ static hg_job run(subject *s, const char *folder, const example *e, const char *
     return status == HG_OK ? subject_run(s, subject_tensors(s, 0, e->input))
                            : (hg_job){.status = status, .error = s->err};
 }
+
+/* One branch: a row whose first feature is at most 0 scores 1 for target 0, and any other 2 for target 1. */
+#define STUMP(more)                                                                                                    \
+    "opset ai.onnx.ml 5; y = ai.onnx.ml.TreeEnsemble<n_targets=2, tree_roots=[0], nodes_modes=UINT8[1]{0}, "           \
+    "nodes_splits=FP32[1]{0}, nodes_featureids=[0], nodes_truenodeids=[0], nodes_falseleafs=[1], "                     \
+    "nodes_falsenodeids=[1], leaf_targetids=[0,1], leaf_weights=FP32[2]{1,2}, " more ">(x)"
 
 static void answers_follow_the_definitions(void **state) {
     static const example examples[] = {
@@ -38,6 +46,19 @@ static void answers_follow_the_definitions(void **state) {
         {"FP32[3]{1,2,3}", "y = CumSum<reverse=1>(x, -1)", "FP32[3]{6,5,3}"},
         {"FP32[4]{1,2,3,4}", "y = Resize<mode='linear', coordinate_transformation_mode='align_corners'>(x, _, [0.6])",
          "FP32[2]{1,4}"},
+        {"FP32[2,1]{0,1}", STUMP("nodes_trueleafs=[1], post_transform=1"),
+         "FP32[2,2]{0.73105858,0.26894142,0.11920292,0.88079708}"},
+        {"FP32[2,1]{0,1}", STUMP("nodes_trueleafs=[1], post_transform=2"), "FP32[2,2]{0.73105858,0.5,0.5,0.88079708}"},
+        {"FP32[2]{0,-20}", "y = Slice(LogSoftmax(x), [0], [1])", "FP32[1]{-2.0611536e-9}"},
+        {"FP32[2,2]{0,0,-20,-20}", "y = Slice(LogSoftmax<axis=0>(x), [0], [1])", "FP32[1,2]{-2.0611536e-9}"},
+        {"FP32[2]{-4,4}", "y = Sign(Reciprocal(Mod(x, [2.0,-2])))", "FP32[2]{1,-1}"},
+        {"FP32[4]{1,nan,inf,2}", "v, y = TopK(x, [3])", "INT64[3]{1,2,3}"},
+        {"FP32[3]{1,2,3}", "y = BatchNormalization<epsilon=0.0>(x, [6.0], [1.0], [2.0], [4.0])", "FP32[3]{-2,1,4}"},
+        {"FP32[1,4]{1,2,3,4}", "y = LRN<size=2, alpha=2.0, beta=1.0, bias=0.0>(x)",
+         "FP32[1,4]{0.2,0.15384615,0.12,0.25}"},
+        {"INT8[2,0]~1", "y = ReduceMax<axes=[1], keepdims=0>(x)", "INT8[2]{-128}"},
+        {"FP32[1,2,1,2]{1e30,0,nan,0}", "y = Add(GridSample(FP32[1,1,2,2]{7}, x), 1.0)", "FP32[1,1,2,1]{1}"},
+        {"FP32[1,4]{-1e30,0,1e30,inf}", "y = Add(RoiAlign(FP32[1,1,2,2]{7}, x, [0]), 1.0)", "FP32[1,1,1,1]{1}"},
         {"INT64[5]{1,2,3,4,5}", "opset 18; a, y = Split<num_outputs=2>(x)", "INT64[2]{4,5}"},
         {"INT64[3]{1,2,3}", "y = Slice(x, [-1], [-9223372036854775807], [0], [-9223372036854775807])", "INT64[1]{3}"},
         {"INT64[1]{1073741825}", "y = Sub(Mul(x, x), 1152921506754330624)", "INT64[1]{1}"},
@@ -81,6 +102,22 @@ static void mistakes_are_named(void **state) {
         {"FP32[2,3]~1", "y = Expand(x, [2,4])", "does not broadcast to [2,4]"},
         {"FP32[2,3]~1", "y = Expand(x, [1099511627776,1099511627776,2,3])", "no tensor can have shape"},
         {"FP32[2,3]~1", "a, y = Split<axis=1>(x, [1,1])", "do not add up to axis 1 of [2,3]"},
+        {"INT64[1,2]{1,-4}", "put: y = ScatterND(FP32[2,3]~1, x, [1.0])", "put: index -4 is outside an axis of 3"},
+        {"INT64[1]{2}", "y = ScatterElements(FP32[2]~1, x, [1.0])", "index 2 is outside an axis of 2"},
+        {"INT64[1,4]{0}", "y = ScatterElements(FP32[2,3]~1, x, FP32[1,4]~1)", "[1,4] reach past shape [2,3]"},
+        {"INT64[1]{2}", "opset 24; y = TensorScatter(FP32[1,3,1]~1, FP32[1,2,1]~1, x)", "do not fit a cache of 3"},
+        {"INT64[1]{3}", "y = ReverseSequence(FP32[2,1]~1, x)", "length is 3; expected 0 to 2"},
+        {"INT64[1,1,1]{2}", "y = MaxUnpool<kernel_shape=[2]>(FP32[1,1,1]~1, x)", "index 2 is outside an axis of 2"},
+        {"INT64[1]{-1}", "y = NegativeLogLikelihoodLoss(FP32[1,3]~1, x)", "label -1 is outside 3 classes"},
+        {"INT64[1]{1}", "y = RoiAlign(FP32[1,1,2,2]~1, FP32[1,4]~1, x)", "a region is in image 1 of 1"},
+        {"FP32[2,3]~1", "y = TopK(x, [4])", "k is 4; expected 0 to 3"},
+        {"FP32[2,3]~1", "y = Compress(x, BOOL[7]{1})", "index 6"},
+        {"FP32[2,3]~1", "y = Det(x)", "has shape [2,3]; expected [3,3]"},
+        {"FP32[1,1,2,2]~1", "y = GridSample(x, FP32[2,1,1,2]~1)", "has shape [2,1,1,2]; expected [1,1,1,2]"},
+        {"FP32[1,4,5]~1", "opset 18; y = Col2Im(x, [3,3], [2,2])", "has shape [1,4,5]; expected [1,4,4]"},
+        {"FP32[1,2,4]~1", "y = Cast<to=1>(NonMaxSuppression(x, FP32[1,1,3]~1))", "expected [1,3,4]"},
+        {"FP32[1,1]{0}", STUMP("nodes_trueleafs=[0]"), "tree 0 has a cycle"},
+        {"FP32[1,1]{0}", STUMP("nodes_trueleafs=[1,1]"), "nodes_trueleafs has 2 entries; expected 1"},
         {"FP32[2,3]~1", "y = Gather(x, 2)", "index 2 is outside a table of 2"},
         {"FP32[2,3]~1", "fc: y = MatMul(x, FP32[4,5]~1)",
          "node fc (MatMul): the input has shape [2,3], but the weights expect 4"},
@@ -104,8 +141,42 @@ static void what_we_lack_is_named(void **state) {
     expect_refusals(*state, examples, HG_COUNT(examples), HG_UNSUPPORTED);
 }
 
+/* The mean and the variance of two runs' draws, and whether the second repeats the first. */
+static void expect_draws(const char *folder, const char *body, double mean, double variance, bool repeats) {
+    subject s;
+    const hg_job first = run(&s, folder, &(example){"FP32[1,20001]{0.3}", body, NULL}, "FP32");
+    expect_ok(first.status, &first.error);
+    const hg_job second = subject_run(&s, subject_tensors(&s, 0, "FP32[1,20001]{0.3}"));
+    expect_ok(second.status, &second.error);
+    const int64_t count = hg_shape_elements(&first.outputs->shape);
+    double sum = 0, squares = 0, neighbours = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const double x = test_tensor_value(first.outputs, i) - mean;
+        sum += x / (double)count;
+        squares += x * x / (double)count;
+        neighbours += x * (test_tensor_value(first.outputs, (i + 1) % count) - mean) / (double)count;
+    }
+    /* Eight standard errors, or more. */
+    if (fabs(sum) > 0.06 * sqrt(variance) || fabs(squares - variance) > 0.1 * variance ||
+        fabs(neighbours) > 0.06 * variance)
+        fail_msg("the mean is off by %g, the variance is %g and the covariance %g: %s", sum, squares, neighbours, body);
+    assert_int_equal(test_tensor_error(first.outputs, second.outputs) == 0, repeats);
+    subject_close(&s);
+}
+
+static void draws_are_fresh_unless_seeded(void **state) {
+    expect_draws(*state, "y = RandomNormalLike<mean=5.0, scale=2.0>(x)", 5, 4, false);
+    expect_draws(*state, "y = RandomNormal<shape=[20001], seed=3.0>()", 0, 1, true);
+    expect_draws(*state, "y = RandomUniform<shape=[20001], low=-1.0, high=5.0>()", 2, 3, false);
+    expect_draws(*state, "y = Cast<to=1>(RandomUniformLike<dtype=10>(FP32[20001]~1))", 0.5, 1.0 / 12, false);
+    expect_draws(*state, "y = Bernoulli(x)", 0.3, 0.21, false);
+    expect_draws(*state, "y = Cast<to=1>(Multinomial<sample_size=20001>(Log(FP32[1,4]{3,0,1,0})))", 0.5, 0.75, false);
+    expect_draws(*state, "u = RandomUniform<shape=[40000]>(); y = Compress(u, Less(u, 0.5))", 0.25, 1.0 / 48, false);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(answers_follow_the_definitions), scratch_test(mistakes_are_named),
-                                       scratch_test(what_we_lack_is_named)};
+                                       scratch_test(what_we_lack_is_named),
+                                       scratch_test(draws_are_fresh_unless_seeded)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
