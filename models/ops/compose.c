@@ -35,13 +35,7 @@ hg_status hg_read_number(hg_lowering *at, int input, double fallback, double *ou
     return HG_OK;
 }
 
-hg_status hg_expect_shape(hg_lowering *at, int input, const hg_shape *shape) {
-    if (hg_shape_equal(&at->in[input].shape, shape)) return HG_OK;
-    return hg_fail(at->err, HG_INVALID, "input %d has shape %s; expected %s", input,
-                   hg_shape_format(&at->in[input].shape).text, hg_shape_format(shape).text);
-}
-
-hg_status hg_expect_real(hg_lowering *at, int input) {
+hg_status hg_check_real(hg_lowering *at, int input) {
     const hg_type type = hg_view_type(&at->in[input]);
     if (hg_type_is_float(type)) return HG_OK;
     return hg_fail(at->err, HG_INVALID, "input %d is %s; expected a floating-point type", input, hg_type_name(type));

@@ -16,8 +16,7 @@ HG_MUST_CHECK hg_status hg_read_dtype(hg_lowering *at, hg_type fallback, hg_type
 /* The one element of a known input. */
 HG_MUST_CHECK hg_status hg_read_number(hg_lowering *at, int input, double fallback, double *out);
 
-HG_MUST_CHECK hg_status hg_expect_shape(hg_lowering *at, int input, const hg_shape *shape);
-HG_MUST_CHECK hg_status hg_expect_real(hg_lowering *at, int input);
+HG_MUST_CHECK hg_status hg_check_real(hg_lowering *at, int input);
 /* An input of INT32 or INT64, as INT64. */
 HG_MUST_CHECK hg_status hg_emit_indices(hg_lowering *at, int input, hg_view *out);
 

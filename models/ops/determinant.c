@@ -44,12 +44,12 @@ static hg_status find_determinants(const hg_step *step, const hg_host_range *ran
 }
 
 static hg_status lower_determinant(hg_lowering *at) {
-    HG_TRY(hg_expect_real(at, 0));
+    HG_TRY(hg_check_real(at, 0));
     HG_TRY(hg_check_rank(at, 0, 2, HG_MAX_RANK));
     hg_shape shape = at->in[0].shape;
     const int64_t side = shape.dims[shape.rank - 1];
     shape.dims[shape.rank - 2] = side;
-    HG_TRY(hg_expect_shape(at, 0, &shape));
+    HG_TRY(hg_check_has_shape(at, 0, "the input", shape));
     if (side > LARGEST_SIDE)
         return hg_fail(at->err, HG_UNSUPPORTED, "a matrix has %" PRId64 " rows; the limit is %d", side, LARGEST_SIDE);
     shape.rank -= 2;

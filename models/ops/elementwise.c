@@ -89,7 +89,7 @@ static hg_status lower_is_inf(hg_lowering *at) {
 static hg_status finish_gated(hg_lowering *at, hg_chain *chain) {
     if (at->in[1].buffer) {
         HG_TRY(hg_check_same_type(at, &at->in[0], &at->in[1]));
-        HG_TRY(hg_expect_shape(at, 1, &at->in[0].shape));
+        HG_TRY(hg_check_has_shape(at, 1, "B", at->in[0].shape));
         hg_chain_binary(chain, HG_FN_MUL, &at->in[1]);
     }
     return finish_real(at, chain);

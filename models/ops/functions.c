@@ -33,7 +33,7 @@ static hg_status emit_real(hg_lowering *at, int64_t function, const hg_view *x, 
 hg_status hg_emit_log1p(hg_lowering *at, const hg_view *x, hg_view *out) { return emit_real(at, LOG1P, x, out); }
 
 static hg_status lower_real(hg_lowering *at) {
-    HG_TRY(hg_expect_real(at, 0));
+    HG_TRY(hg_check_real(at, 0));
     at->kept_rows = HG_ALL_INPUTS;
     return emit_real(at, at->node->op->variant, &at->in[0], &at->out[0]);
 }

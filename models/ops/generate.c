@@ -104,7 +104,7 @@ static hg_status lower_one_hot(hg_lowering *at) {
     HG_TRY(hg_resolve_axis(at, hg_node_int(at->node, "axis", -1), rank, &axis));
     HG_TRY(hg_read_number(at, 1, 0, &depth));
     if (!(depth >= 0 && depth < 0x1p48)) return hg_fail(at->err, HG_INVALID, "depth is %g; expected a count", depth);
-    HG_TRY(hg_expect_shape(at, 2, &(hg_shape){1, {2}}));
+    HG_TRY(hg_check_has_shape(at, 2, "values", (hg_shape){1, {2}}));
     hg_view indices, places;
     HG_TRY(hg_emit_cast(at, &at->in[0], HG_I64, &indices));
     if (at->node->opset >= 11) {

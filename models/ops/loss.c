@@ -52,11 +52,12 @@ static hg_status reduce_losses(hg_lowering *at, hg_view both, hg_view *out) {
 static hg_status lower_loss(hg_lowering *at) {
     const hg_view *scores = &at->in[SCORES];
     const hg_type type = hg_view_type(scores), wide = type == HG_F64 ? type : HG_F32;
-    HG_TRY(hg_expect_real(at, SCORES));
+    HG_TRY(hg_check_real(at, SCORES));
     HG_TRY(hg_check_rank(at, SCORES, 2, HG_MAX_RANK));
     const hg_view one_class = hg_view_drop_axes(scores, 1 << 1);
-    HG_TRY(hg_expect_shape(at, LABELS, &one_class.shape));
-    if (at->in[WEIGHTS].buffer) HG_TRY(hg_expect_shape(at, WEIGHTS, &(hg_shape){1, {scores->shape.dims[1]}}));
+    HG_TRY(hg_check_has_shape(at, LABELS, "the input of labels", one_class.shape));
+    if (at->in[WEIGHTS].buffer)
+        HG_TRY(hg_check_has_shape(at, WEIGHTS, "the input of weights", (hg_shape){1, {scores->shape.dims[1]}}));
     const labelling l = {hg_lanes_along(&scores->shape, 1), hg_node_attribute(at->node, "ignore_index"),
                          hg_node_int(at->node, "ignore_index", 0)};
     hg_host_call call = {weigh_labels, &l,

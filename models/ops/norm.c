@@ -175,7 +175,7 @@ static hg_status lower_batch_norm(hg_lowering *at) {
     const bool is_spatial = hg_node_int(at->node, "spatial", 1);
     if (trains && !is_spatial) return hg_fail(at->err, HG_UNSUPPORTED, "training without spatial is not supported");
     hg_view parameters[] = {at->in[1], at->in[2], at->in[3], at->in[4]}, x, factor;
-    for (int i = 0; i < 5; i++) HG_TRY(hg_expect_real(at, i));
+    for (int i = 0; i < 5; i++) HG_TRY(hg_check_real(at, i));
     HG_TRY(hg_check_rank(at, 0, 1, HG_MAX_RANK));
     HG_TRY(hg_emit_cast(at, &at->in[0], wide, &x));
     if (x.shape.rank == 1) x = hg_view_insert_axis(&x, 1);

@@ -73,7 +73,7 @@ static hg_status lower_bernoulli(hg_lowering *at) {
     const hg_view *chances = &at->in[0];
     hg_type type;
     hg_view drawn;
-    HG_TRY(hg_expect_real(at, 0));
+    HG_TRY(hg_check_real(at, 0));
     HG_TRY(hg_read_dtype(at, hg_view_type(chances), &type));
     HG_TRY(emit_noise(at, UNIFORM, HG_F64, &chances->shape, &drawn));
     hg_chain chain = hg_chain_start(&drawn);
@@ -103,7 +103,7 @@ static hg_status pick_classes(const hg_step *step, const hg_host_range *range, h
 
 static hg_status lower_multinomial(hg_lowering *at) {
     hg_type type;
-    HG_TRY(hg_expect_real(at, 0));
+    HG_TRY(hg_check_real(at, 0));
     HG_TRY(hg_check_rank(at, 0, 2, 2));
     HG_TRY(hg_read_dtype(at, HG_I32, &type));
     const hg_shape shape = {2, {at->in[0].shape.dims[0], hg_node_int(at->node, "sample_size", 1)}};

@@ -53,11 +53,10 @@ static hg_status emit_running(hg_lowering *at, int axis, hg_view *view) {
 }
 
 static hg_status lower_cumulative(hg_lowering *at) {
-    hg_int_list list;
+    int64_t named = 0;
     int axis;
-    HG_TRY(hg_read_ints(at, 1, "axis", &list));
-    if (list.count != 1) return hg_fail(at->err, HG_INVALID, "axis has %d entries; expected 1", list.count);
-    HG_TRY(hg_resolve_axis(at, list.items[0], at->in[0].shape.rank, &axis));
+    HG_TRY(hg_read_one_int(at, 1, "axis", &named));
+    HG_TRY(hg_resolve_axis(at, named, at->in[0].shape.rank, &axis));
     const int64_t dim = at->in[0].shape.dims[axis], step = hg_node_int(at->node, "reverse", 0) ? -1 : 1;
     int64_t before[HG_MAX_RANK] = {0};
     before[axis] = dim > 0 && hg_node_int(at->node, "exclusive", 0);
@@ -71,7 +70,7 @@ static hg_status lower_cumulative(hg_lowering *at) {
 
 static hg_status lower_log_sum_exp(hg_lowering *at) {
     int axis;
-    HG_TRY(hg_expect_real(at, 0));
+    HG_TRY(hg_check_real(at, 0));
     HG_TRY(hg_resolve_axis(at, hg_node_int(at->node, "axis", 0), at->in[0].shape.rank, &axis));
     at->out[0] = at->in[0];
     return emit_running(at, axis, &at->out[0]);

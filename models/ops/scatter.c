@@ -176,7 +176,7 @@ static hg_status lower_scatter_elements(hg_lowering *at) {
     const int rank = p.data.rank;
     HG_TRY(hg_resolve_axis(at, hg_node_int(at->node, "axis", 0), rank, &p.axis));
     HG_TRY(hg_check_rank(at, INDICES, rank, rank));
-    HG_TRY(hg_expect_shape(at, UPDATES, &p.indices));
+    HG_TRY(hg_check_has_shape(at, UPDATES, "updates", p.indices));
     for (int axis = 0; axis < rank; axis++)
         if (axis != p.axis && p.indices.dims[axis] > p.data.dims[axis])
             return hg_fail(at->err, HG_INVALID, "indices of shape %s reach past shape %s",
@@ -221,11 +221,11 @@ static hg_status lower_tensor_scatter(hg_lowering *at) {
     if (axis == 0) return hg_fail(at->err, HG_INVALID, "axis 0 is the batch's");
     HG_TRY(hg_check_same_type(at, cache, update));
     shape.dims[axis] = hg_min(update->shape.dims[axis], shape.dims[axis]);
-    HG_TRY(hg_expect_shape(at, 1, &shape));
+    HG_TRY(hg_check_has_shape(at, 1, "update", shape));
     const cache_places p = {hg_shape_product(&shape, 1, axis), cache->shape.dims[axis], shape.dims[axis], mode == 1};
     hg_host_call call = {find_in_cache, &p, sizeof p, shape.dims[0] * p.sequences, .unit_cost = INDEX_COST * p.count};
     if (at->in[2].buffer) {
-        HG_TRY(hg_expect_shape(at, 2, &(hg_shape){1, {shape.dims[0]}}));
+        HG_TRY(hg_check_has_shape(at, 2, "write_indices", (hg_shape){1, {shape.dims[0]}}));
         HG_TRY(hg_emit_indices(at, 2, &call.in[0]));
     }
     hg_view rows;
@@ -264,7 +264,7 @@ static hg_status lower_reverse_sequence(hg_lowering *at) {
     const reversal r = {x->shape.dims[batch_axis], x->shape.dims[time_axis], batch_axis == 0};
     hg_host_call call = {find_reversed, &r, sizeof r, r.batch, .unit_cost = INDEX_COST * r.length};
     hg_view rows;
-    HG_TRY(hg_expect_shape(at, 1, &(hg_shape){1, {r.batch}}));
+    HG_TRY(hg_check_has_shape(at, 1, "sequence_lens", (hg_shape){1, {r.batch}}));
     HG_TRY(hg_emit_indices(at, 1, &call.in[0]));
     HG_TRY(hg_emit_host(at, &call, HG_I64, &(hg_shape){2, {r.batch, r.length}}, &rows));
     at->kept_rows = r.is_batch_first ? HG_ALL_INPUTS : 0;

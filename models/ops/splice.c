@@ -152,7 +152,7 @@ static hg_status lower_center_crop_pad(hg_lowering *at) {
     hg_int_list axes;
     hg_shape sizes;
     HG_TRY(hg_read_axes_or_all(at, "axes", x.shape.rank, &axes));
-    HG_TRY(hg_expect_shape(at, 1, &(hg_shape){1, {axes.count}}));
+    HG_TRY(hg_check_has_shape(at, 1, "shape", (hg_shape){1, {axes.count}}));
     HG_TRY(hg_read_shape(at, 1, "shape", &sizes));
     HG_TRY(hg_check_shape(at, &sizes));
     for (int i = 0; i < axes.count; i++) {

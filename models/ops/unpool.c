@@ -29,7 +29,7 @@ static hg_status lower_max_unpool(hg_lowering *at) {
     hg_shape shape;
     hg_view zeros, indices;
     HG_TRY(at->in[2].buffer ? hg_read_shape(at, 2, "output_shape", &shape) : unpooled_shape(at, &shape));
-    HG_TRY(hg_expect_shape(at, 1, &x->shape));
+    HG_TRY(hg_check_has_shape(at, 1, "I", x->shape));
     HG_TRY(hg_emit_indices(at, 1, &indices));
     HG_TRY(hg_new_filled(at, hg_view_type(x), 0, &shape, &zeros));
     return hg_emit_scatter(at, &zeros, &indices, x, HG_FN_IDENTITY, &at->out[0]);
@@ -57,7 +57,7 @@ static hg_status read_blocks(hg_lowering *at, hg_slide *slide, hg_shape *image) 
     HG_TRY(hg_read_ints(at, 1, "image_shape", &sizes));
     HG_TRY(hg_read_ints(at, 2, "block_shape", &block));
     HG_TRY(hg_slide_read(at, block.count, block.items, slide));
-    HG_TRY(hg_expect_shape(at, 1, &(hg_shape){1, {block.count}}));
+    HG_TRY(hg_check_has_shape(at, 1, "image_shape", (hg_shape){1, {block.count}}));
     *image = (hg_shape){2 + sizes.count, {1, 1}};
     memcpy(image->dims + 2, sizes.items, sizes.count * sizeof *sizes.items);
     HG_TRY(hg_check_shape(at, image));
@@ -76,7 +76,7 @@ static hg_status lower_col2im(hg_lowering *at) {
     for (int i = 0; i < slide.rank; i++) table.dims[0] *= slide.kernel[i];
     const int64_t pixels = hg_shape_elements(&image), batch = x->shape.dims[0];
     const int64_t channels = x->shape.dims[1] / table.dims[0];
-    HG_TRY(hg_expect_shape(at, 0, &(hg_shape){3, {batch, channels * table.dims[0], table.dims[1]}}));
+    HG_TRY(hg_check_has_shape(at, 0, "the input", (hg_shape){3, {batch, channels * table.dims[0], table.dims[1]}}));
     hg_view indices, columns, sums;
     HG_TRY(hg_new_known(at, HG_I64, &table, &indices));
     find_pixels(&slide, &table, pixels, indices.buffer->data);

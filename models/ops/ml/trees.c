@@ -152,7 +152,7 @@ static hg_status read_forest(hg_lowering *at, const forest *f, hg_view *tables) 
 static hg_status lower_ensemble(hg_lowering *at) {
     const hg_node *node = at->node;
     const hg_view *x = &at->in[0];
-    HG_TRY(hg_expect_real(at, 0));
+    HG_TRY(hg_check_real(at, 0));
     HG_TRY(hg_check_rank(at, 0, 2, 2));
     const int64_t transform = hg_node_int(node, "post_transform", NO_TRANSFORM);
     const forest f = {x->shape.dims[1], hg_node_int(node, "n_targets", 1), length_of(node, "tree_roots"),

@@ -115,7 +115,7 @@ static hg_status read_sampler(hg_lowering *at, sampler *out) {
     memcpy(out->sizes, image->dims + 2, sizeof out->sizes);
     grid.dims[0] = image->dims[0];
     grid.dims[grid.rank - 1] = out->rank;
-    HG_TRY(hg_expect_shape(at, 1, &grid));
+    HG_TRY(hg_check_has_shape(at, 1, "grid", grid));
     if (out->input_pixels == 0) return hg_fail(at->err, HG_INVALID, "the image has no pixels");
     HG_TRY(hg_read_choice(at, "mode", filters, HG_LINEAR, &out->filter));
     out->filter %= 3;
@@ -128,7 +128,7 @@ static hg_status lower_grid_sample(hg_lowering *at) {
         return hg_fail(at->err, HG_UNSUPPORTED, "sampling %s is not supported", hg_type_name(type));
     sampler s;
     HG_TRY(read_sampler(at, &s));
-    HG_TRY(hg_expect_real(at, 1));
+    HG_TRY(hg_check_real(at, 1));
     hg_shape shape = at->in[0].shape;
     memcpy(shape.dims + 2, at->in[1].shape.dims + 1, s.rank * sizeof *shape.dims);
     const int64_t taps = INT64_C(1) << (s.filter * s.rank);
@@ -159,7 +159,7 @@ static hg_status lower_affine_grid(hg_lowering *at) {
     HG_TRY(hg_check_shape(at, &size));
     const int axes = size.rank - 2;
     if (axes != 2 && axes != 3) return hg_fail(at->err, HG_INVALID, "size has %d entries; expected 4 or 5", size.rank);
-    HG_TRY(hg_expect_shape(at, 0, &(hg_shape){3, {size.dims[0], axes, axes + 1}}));
+    HG_TRY(hg_check_has_shape(at, 0, "theta", (hg_shape){3, {size.dims[0], axes, axes + 1}}));
     const bool aligns_corners = hg_node_int(at->node, "align_corners", 0);
     at->out[0] = matrix_column(matrices, axes, axes);
     for (int axis = 0; axis < axes; axis++) {

@@ -141,9 +141,9 @@ static hg_status emit_bins(hg_lowering *at, pooler p, hg_host_call call, int64_t
     const int64_t *dims = at->in[IMAGES].shape.dims, regions = at->in[REGIONS].shape.dims[0];
     const hg_type type = hg_view_type(&at->in[IMAGES]);
     if (type == HG_F64) return hg_fail(at->err, HG_UNSUPPORTED, "pooling regions of FP64 is not supported");
-    HG_TRY(hg_expect_real(at, IMAGES));
+    HG_TRY(hg_check_real(at, IMAGES));
     HG_TRY(hg_check_rank(at, IMAGES, 4, 4));
-    HG_TRY(hg_expect_shape(at, REGIONS, &(hg_shape){2, {regions, numbers}}));
+    HG_TRY(hg_check_has_shape(at, REGIONS, "rois", (hg_shape){2, {regions, numbers}}));
     if (dims[2] == 0 || dims[3] == 0) return hg_fail(at->err, HG_INVALID, "the image has no pixels");
     const hg_shape shape = {4, {regions, dims[1], p.bins[0], p.bins[1]}};
     HG_TRY(hg_check_shape(at, &shape));
@@ -173,7 +173,7 @@ static hg_status lower_align(hg_lowering *at) {
         return hg_fail(at->err, HG_UNSUPPORTED, "sampling_ratio is %" PRId64 "; the limit is %d", p.samples,
                        MOST_SAMPLES);
     hg_host_call call = {.function = align_bins};
-    HG_TRY(hg_expect_shape(at, IMAGE_INDICES, &(hg_shape){1, {at->in[REGIONS].shape.dims[0]}}));
+    HG_TRY(hg_check_has_shape(at, IMAGE_INDICES, "batch_indices", (hg_shape){1, {at->in[REGIONS].shape.dims[0]}}));
     HG_TRY(hg_emit_indices(at, IMAGE_INDICES, &call.in[IMAGE_INDICES]));
     return emit_bins(at, p, call, 4);
 }

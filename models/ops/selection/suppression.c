@@ -91,7 +91,7 @@ static hg_status lower_suppression(hg_lowering *at) {
     double most_kept, overlap, least_score;
     hg_tensor boxes, scores;
     HG_TRY(hg_check_rank(at, SCORES, 3, 3));
-    HG_TRY(hg_expect_shape(at, BOXES, &(hg_shape){3, {dims[0], dims[2], 4}}));
+    HG_TRY(hg_check_has_shape(at, BOXES, "boxes", (hg_shape){3, {dims[0], dims[2], 4}}));
     HG_TRY(hg_read_number(at, MOST_KEPT, 0, &most_kept));
     HG_TRY(hg_read_number(at, OVERLAP, 0, &overlap));
     HG_TRY(hg_read_number(at, LEAST_SCORE, 0, &least_score));
