@@ -21,7 +21,7 @@ extern const hg_op_family hg_norm_ops;
 extern const hg_op_family hg_pool_ops;
 extern const hg_op_family hg_unpool_ops;
 extern const hg_op_family hg_resize_ops;
-extern const hg_op_family hg_grid_ops;
+extern const hg_op_family hg_grid_sample_ops;
 extern const hg_op_family hg_region_ops;
 extern const hg_op_family hg_reduce_ops;
 extern const hg_op_family hg_running_ops;
@@ -74,7 +74,7 @@ const hg_op_family *const hg_op_families[] = {
     &hg_pool_ops,
     &hg_unpool_ops,
     &hg_resize_ops,
-    &hg_grid_ops,
+    &hg_grid_sample_ops,
     &hg_region_ops,
     &hg_reduce_ops,
     &hg_running_ops,

@@ -191,4 +191,4 @@ static const hg_op ops[] = {
      .size_inputs = 1 << 1},
 };
 
-const hg_op_family hg_grid_ops = {ops, HG_COUNT(ops), "sampling"};
+const hg_op_family hg_grid_sample_ops = {ops, HG_COUNT(ops), "sampling"};
