@@ -97,6 +97,18 @@ static size_t number_layers(hg_graph *graph) {
     return (size_t)count;
 }
 
+/* A rule that spells a node out writes the outputs that its operator has, and a file may name more. */
+static hg_status check_all_written(hg_graph *graph, hg_error *err) {
+    enum { NOBODY = -1, THE_REQUEST = -2 };
+    for (size_t i = 0; i < graph->input_count; i++) graph->values[graph->input_values[i]].producer = THE_REQUEST;
+    for (hg_value *value = graph->values; value < graph->values + graph->value_count; value++) {
+        if (value->use_count > 0 && value->producer == NOBODY && !value->constant)
+            return hg_fail(err, HG_UNSUPPORTED, "%.300s is an output that its operator does not give", value->name);
+        if (value->producer == THE_REQUEST) value->producer = NOBODY;
+    }
+    return HG_OK;
+}
+
 hg_status hg_graph_prepare(hg_graph *graph, size_t *layer_count, hg_error *err) {
     /* The first sweep fuses nothing: it folds constants, so that the rules find scalars. */
     static hg_rule *const sweeps[] = {spell_out,     hg_fuse_quantisers, hg_simplify,
@@ -104,7 +116,10 @@ hg_status hg_graph_prepare(hg_graph *graph, size_t *layer_count, hg_error *err) 
     mark_constants(graph);
     HG_TRY(hg_graph_tidy(graph, err));
     HG_TRY(find_operators(graph, err));
-    for (size_t i = 0; i < HG_COUNT(sweeps); i++) HG_TRY(hg_graph_rewrite(graph, sweeps[i], err));
+    for (size_t i = 0; i < HG_COUNT(sweeps); i++) {
+        HG_TRY(hg_graph_rewrite(graph, sweeps[i], err));
+        HG_TRY(check_all_written(graph, err));
+    }
     *layer_count = number_layers(graph);
     return hg_graph_find_course(graph, err);
 }

@@ -250,6 +250,7 @@ static void faults_are_named(void **state) {
 static void what_we_lack_is_named(void **state) {
     static const example examples[] = {
         {ROWS, "y = " IF(IS_POSITIVE, "Neg(x)", "Unheard(x)"), "operator Unheard is not supported"},
+        {ROWS, "opset com.microsoft 1; h, y = com.microsoft.GroupNorm<groups=1>(x, x, x)", "y is an output that its"},
         {ROWS, "y = EndBody(x, x)", "operator EndBody is not supported"},
         {ROWS, "y = Capture(x, x)", "operator Capture is not supported"},
         {ROWS, "z, y = " LOOP(DOUBLING "; output s") "(0, _, x)", "does not declare a scan output's type"},
