@@ -61,6 +61,7 @@ static hg_status lower_rotary(hg_lowering *at) {
         HG_TRY(hg_emit_copy_into(at, &rows, &half));
     }
     HG_TRY(hg_emit_turned(at, &x, &turns, out));
+    at->kept_rows = hg_input_bit(HG_TABLE_X) | (at->in[HG_TABLE_POSITIONS].shape.rank == 2) << HG_TABLE_POSITIONS;
     if (at->in[HG_TABLE_X].shape.rank == 4) *out = hg_view_permute(out, heads_first);
     HG_TRY(hg_emit_reshape(at, out, &at->in[HG_TABLE_X].shape, out));
     return hg_emit_cast(at, out, hg_view_type(&at->in[HG_TABLE_X]), out);

@@ -19,6 +19,7 @@ endfunction()
 
 hg_fuzzer(onnx_reader SOURCES onnx_reader.c LINKS hg_test_support)
 hg_fuzzer(onnx_model SOURCES onnx_model.c mutator.c LINKS hg_models hg_cpu hg_test_support)
+hg_fuzzer(equation SOURCES equation.c LINKS hg_models)
 hg_fuzzer(checkpoint SOURCES checkpoint.c LINKS hg_models hg_test_support)
 hg_fuzzer(http_request SOURCES http_request.c LINKS hg_http)
 hg_fuzzer(multipart SOURCES multipart.c LINKS hg_http)

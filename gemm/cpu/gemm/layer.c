@@ -309,6 +309,20 @@ static float packed_weight(const hg_packed_layer *layer, int64_t output, int64_t
     return (float)weight.steps * weight.scale;
 }
 
+bool hg_layer_cut(const hg_packed *packed, int64_t first, hg_packed_layer parts[2]) {
+    const hg_packed_layer *layer = (const hg_packed_layer *)packed;
+    if (layer->is_blocked || layer->checksums.planes || first % layer->kernel->columns != 0) return false;
+    parts[0] = parts[1] = *layer;
+    parts[0].outputs = parts[0].padded_outputs = first;
+    parts[1].outputs -= first;
+    parts[1].padded_outputs -= first;
+    parts[1].panels += first * layer->column_bytes;
+    parts[1].bias += first;
+    parts[1].column_scales += first;
+    parts[1].negated_sums += first;
+    return true;
+}
+
 void hg_layer_read_output(const hg_packed *packed, int64_t output, float *to) {
     const hg_packed_layer *layer = (const hg_packed_layer *)packed;
     if (output >= layer->outputs) output -= layer->outputs, layer = layer->values;

@@ -57,6 +57,10 @@ HG_MUST_CHECK hg_status hg_layer_pack(const hg_cpu *cpu, const hg_kernel *kernel
                                       hg_memory_budget *budget, hg_packed **out, hg_error *err);
 void hg_layer_release(hg_packed *packed, hg_memory_budget *budget);
 
+/* Two plain layers over the same memory, with the outputs before `first` and those from it on. False if the panels do
+ * not part there, or something spans all outputs. */
+bool hg_layer_cut(const hg_packed *packed, int64_t first, hg_packed_layer parts[2]);
+
 /* One output's weights, as they were rounded, from a layer that is not windowed. Safe from any thread. */
 void hg_layer_read_output(const hg_packed *packed, int64_t output, float *to);
 

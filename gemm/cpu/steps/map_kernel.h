@@ -111,6 +111,8 @@ static int64_t link_common(const hg_link_tile *tile) {
     case HG_FN_GELU_TANH: return link_whole_vectors(tile, HG_FN_GELU_TANH);
     case HG_FN_SILU: return link_whole_vectors(tile, HG_FN_SILU);
     case HG_FN_HARD_SWISH: return link_whole_vectors(tile, HG_FN_HARD_SWISH);
+    case HG_FN_SIGMOID: return link_whole_vectors(tile, HG_FN_SIGMOID);
+    case HG_FN_TANH: return link_whole_vectors(tile, HG_FN_TANH);
     case HG_FN_ADD: return link_whole_vectors(tile, HG_FN_ADD);
     case HG_FN_SUB: return link_whole_vectors(tile, HG_FN_SUB);
     case HG_FN_MUL: return link_whole_vectors(tile, HG_FN_MUL);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "gemm/cpu/gemm/gemm.h"
+#include "gemm/cpu/gemm/layer.h"
 #include "gemm/cpu/steps/kernels.h"
 #include "gemm/cpu/steps/split.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     float *hidden, *cell;    /* [rows][size]. A GRU's cell is its hidden state times the reset gate */
     float *sums, *gates;     /* [rows][width]: before and after their functions */
     product recall, refresh; /* of the hidden state, and of such a cell */
+    hg_packed_layer parts[2];
     int64_t moment;
 } recurrence;
 
@@ -192,9 +194,20 @@ static size_t gate_bytes(const hg_recurrence_step *r) {
     return hg_round_up(r->rows * width_of(r) * (int64_t)sizeof(float), HG_DEVICE_ALIGNMENT);
 }
 
+/* Gives each of a GRU's two products just the weights that it needs, if they can be had apart. */
+static bool divide_weights(const hg_recurrence_step *r, hg_packed_layer parts[2], hg_step *recall, hg_step *refresh) {
+    if (!refreshes(r) || !r->packed || !hg_layer_cut(r->packed, PROPOSAL * r->size, parts)) return false;
+    recall->gemm.packed = &parts[0].base, recall->gemm.n = parts[0].outputs;
+    refresh->gemm.packed = &parts[1].base, refresh->gemm.n = parts[1].outputs;
+    return true;
+}
+
 static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
-    const hg_step gemm = product_of(step, step->out.data, step->out.data);
-    return 2 * gate_bytes(&step->recurrence) + multiplier(cpu)->scratch_bytes(cpu, &gemm);
+    hg_step recall = product_of(step, step->out.data, step->out.data), refresh = recall;
+    hg_packed_layer parts[2];
+    divide_weights(&step->recurrence, parts, &recall, &refresh);
+    return 2 * gate_bytes(&step->recurrence) +
+           hg_max(multiplier(cpu)->scratch_bytes(cpu, &recall), multiplier(cpu)->scratch_bytes(cpu, &refresh));
 }
 
 static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err) {
@@ -208,6 +221,8 @@ static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena
     all->recall.step = product_of(step, all->hidden, all->sums);
     all->refresh.step = product_of(step, all->cell, all->sums);
     all->recall.step.scratch = all->refresh.step.scratch = gates + gate_bytes(r);
+    if (divide_weights(r, all->parts, &all->recall.step, &all->refresh.step))
+        all->refresh.step.out.data = all->sums + PROPOSAL * r->size;
     HG_TRY(multiplier(cpu)->prepare(cpu, &all->recall.step, arena, &all->recall.state, err));
     return refreshes(r) ? multiplier(cpu)->prepare(cpu, &all->refresh.step, arena, &all->refresh.state, err) : HG_OK;
 }

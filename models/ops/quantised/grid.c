@@ -84,7 +84,7 @@ hg_status hg_lower_packed_layer(hg_lowering *at, hg_view *input) {
     const hg_traced *before = trace->last;
     HG_TRY(at->node->op->lower(at));
     for (hg_traced *traced = trace->last; is_taken && traced != before; traced = traced->previous)
-        if (traced->is_packed) traced->step.gemm.input_grid = grid;
+        if (traced->is_packed && traced->step.kind == HG_STEP_GEMM) traced->step.gemm.input_grid = grid;
     if (grid.is_dynamic) at->kept_rows = 0;
     return HG_OK;
 }

@@ -1,7 +1,7 @@
 /* An STFT is a DFT of its frames. A short DFT between real and complex numbers becomes a layer. */
 #include "models/passes/layers/layers.h"
 
-/* Past this the FFT is faster. */
+/* About where the FFT catches up: see tests/bench/layers.py. */
 enum { LONGEST_DENSE = 1024 };
 
 void hg_spell_stft(hg_editor *editor, hg_node *node) {

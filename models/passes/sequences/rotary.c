@@ -43,8 +43,8 @@ static bool has_token_axis(const hg_rewriter *r, hg_value_id id) {
 
 /* Whether it only moves, adds or negates channels, by bounds that have no tokens. */
 static bool is_linear(const hg_rewriter *r, const hg_node *node) {
-    static const char *const ops[] = {"Add",   "Sub",     "Concat",  "Neg",     "Cast",      "Identity", "Slice",
-                                      "Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"};
+    static const char *const ops[] = {"Add",   "Sub",     "Concat",  "Neg",     "Cast",      "Identity",  "Slice",
+                                      "Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "SplitHeads"};
     enum { JOINING_OPS = 3 };
     size_t op = 0;
     while (op < HG_COUNT(ops) && !hg_node_is(node, ops[op])) op++;

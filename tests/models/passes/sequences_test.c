@@ -110,6 +110,14 @@ static void decoders_are_recognised(void **state) {
                             "Concat<axis=2>(q#, k#, v#), _, _")},
          .max_positions = 64,
          .window = 12},
+        {{"ONNX's own operators", EMBED TABLES(64),
+          .attend =
+              STANDARD(", left_window_size=40", "RotaryEmbedding<num_heads=4>(q#, cosines, sines, position_ids),"
+                                                "RotaryEmbedding<num_heads=2>(k#, cosines, sines, position_ids), v#")},
+         .max_positions = 64,
+         .window = 41},
+        {{"ONNX's own, with a far window", EMBED, .attend = STANDARD(", left_window_size=4999", "q#, k#, v#")},
+         .window = 5000},
     };
     check_all(*state, HG_SEQUENCES_DECODER, examples, HG_COUNT(examples));
 }

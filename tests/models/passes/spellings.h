@@ -29,3 +29,7 @@
     "mixed#, present.#.key, present.#.value = com.microsoft.GroupQueryAttention<num_heads=4, "                         \
     "kv_num_heads=2" attributes ">(" inputs                                                                            \
     ", past_key_values.#.key, past_key_values.#.value, lengths, Cast<to=6>(total), cosines, sines)"
+
+#define STANDARD(attributes, inputs)                                                                                   \
+    "mixed#, present.#.key, present.#.value = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1" attributes         \
+    ">(" inputs ", _, past_key_values.#.key, past_key_values.#.value)"

@@ -62,6 +62,7 @@ static void graphs_that_keep_rows_apart_are_batched(void **state) {
         {",4,8", "y, _ = LinearAttention<q_num_heads=2, kv_num_heads=2, update_rule='linear'>(x, x, x)"},
         {",4,8", "y, _ = CausalConvWithState(x, FP32[4,1,3]~1)"},
         {",4,64", "y = GRU<layout=1, direction='bidirectional'>(x, FP32[2,192,64]~0.2, FP32[2,192,64]~0.2)"},
+        {",2,8", "y = RotaryEmbedding<num_heads=2>(x, FP32[5,2]~1, FP32[5,2]~1, INT64[1,2]{3,4})"},
         {",64,1", "y = STFT(x, 8, HannWindow(16))"},
         {",9,16", "h = MatMul(Softmax(MatMul(x, Transpose<perm=[0,2,1]>(x))), x); "
                   "y = Gather<axis=1>(LayerNormalization(MatMul(h, FP32[16,16]~1), FP32[16]~1), 2)"},
