@@ -20,19 +20,25 @@ void hg_expand_layer(hg_editor *editor, hg_node *node) {
     static const struct {
         const char *op;
         hg_rule *spell;
+        size_t most_outputs;
     } rules[] = {
-        {"Attention", hg_spell_attention},
-        {"ai.onnx.preview.FlexAttention", hg_spell_flex_attention},
-        {"RotaryEmbedding", hg_spell_rotary},
-        {"ConvTranspose", hg_spell_transposed_conv},
-        {"DeformConv", hg_spell_deformed_conv},
-        {"Einsum", hg_spell_einsum},
-        {"RNN", hg_spell_recurrent},
-        {"GRU", hg_spell_recurrent},
-        {"LSTM", hg_spell_recurrent},
-        {"STFT", hg_spell_stft},
-        {"DFT", hg_spell_dft}, /* which an STFT has just become */
+        {"Attention", hg_spell_attention, 4},
+        {"ai.onnx.preview.FlexAttention", hg_spell_flex_attention, 1},
+        {"RotaryEmbedding", hg_spell_rotary, 1},
+        {"ConvTranspose", hg_spell_transposed_conv, 1},
+        {"DeformConv", hg_spell_deformed_conv, 1},
+        {"Einsum", hg_spell_einsum, 1},
+        {"RNN", hg_spell_recurrent, 2},
+        {"GRU", hg_spell_recurrent, 2},
+        {"LSTM", hg_spell_recurrent, 3},
+        {"STFT", hg_spell_stft, 1},
+        {"DFT", hg_spell_dft, 1}, /* which an STFT has just become */
     };
-    for (size_t i = 0; i < HG_COUNT(rules) && editor->status == HG_OK; i++)
-        if (hg_node_is(node, rules[i].op)) rules[i].spell(editor, node);
+    for (size_t i = 0; i < HG_COUNT(rules) && editor->status == HG_OK; i++) {
+        if (!hg_node_is(node, rules[i].op)) continue;
+        if (node->output_count > rules[i].most_outputs)
+            hg_spell_refuse(editor, node, HG_INVALID, "it has too many outputs");
+        else
+            rules[i].spell(editor, node);
+    }
 }

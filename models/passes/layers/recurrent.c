@@ -67,8 +67,6 @@ void hg_spell_recurrent(hg_editor *editor, hg_node *node) {
     const bool is_reversed = strcmp(direction, "reverse") == 0, is_both = strcmp(direction, "bidirectional") == 0;
     if (!is_reversed && !is_both && strcmp(direction, "forward") != 0)
         hg_spell_refuse(editor, node, HG_INVALID, "direction must be forward, reverse or bidirectional");
-    if (node->output_count > MOST_OUTPUTS - (node->op->variant != HG_RECURRENT_LSTM))
-        hg_spell_refuse(editor, node, HG_INVALID, "it has too many outputs");
     const hg_value_id sums = project(editor, node);
     if (is_both)
         spell_both_directions(editor, node, sums);

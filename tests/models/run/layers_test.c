@@ -138,6 +138,7 @@ static void mistakes_are_named(void **state) {
         {"FP32[1,2,3,3]~1", "y = DeformConv<offset_group=0>(x, FP32[1,2,2,2]~1, x)", "do not fit group, offset_group"},
         {"FP32[1,2,3]~1", "y, _ = CausalConvWithState(x, FP32[2,1,3]~1, _, x)", "past_state has shape [1,2,3]"},
         {"FP32[1,2,3]~1", "y = CausalConvWithState<dilation=0>(x, FP32[2,1,3]~1)", "dilation holds 0"},
+        {"FP32[2,3]~1", "_, y = Einsum<equation='ij,ij'>(x, x)", "too many outputs"},
         {"FP32[2,3]~1", "y = Einsum<equation='ij'>(x, x)", "no term for input 1"},
         {"FP32[2,3]~1", "y = Einsum<equation='ij,jk->ik'>(x)", "should end before \",jk->ik\""},
         {"FP32[2,3]~1", "y = Einsum<equation='i..j'>(x)", "should end before \"..j\""},
