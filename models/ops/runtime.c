@@ -67,7 +67,7 @@ static hg_status lower_rotary(hg_lowering *at) {
     return hg_emit_cast(at, out, hg_view_type(&at->in[HG_TABLE_X]), out);
 }
 
-static hg_status lower_scaled(hg_lowering *at) {
+static hg_status lower_times_factor(hg_lowering *at) {
     hg_chain chain = hg_chain_start(&at->in[0]);
     hg_chain_scalar(&chain, HG_FN_MUL, hg_node_float(at->node, "factor", 1));
     at->kept_rows = 1;
@@ -116,7 +116,7 @@ static const hg_op ops[] = {
      .limits = "the activations `ScaledTanh`, `ParametricSoftplus` and `ThresholdedRelu`"},
     {"com.microsoft.FusedConv", {2, 4}, .attributes = CONV_ATTRIBUTES " activation:s activation_params:F"},
     {"com.microsoft.NhwcConv", {2, 3}, .attributes = CONV_ATTRIBUTES, .limits = "other than two axes"},
-    {HG_OP_SCALED, {1, 1}, lower_scaled, "factor:f", .flags = HG_OP_REAL | HG_OP_INTERNAL},
+    {HG_OP_TIMES_FACTOR, {1, 1}, lower_times_factor, "factor:f", .flags = HG_OP_REAL | HG_OP_INTERNAL},
     {HG_OP_TRANSPOSE_BATCH, {1, 1}, lower_transposed_batch, .flags = HG_OP_INTERNAL},
 };
 

@@ -14,7 +14,7 @@
 enum { HG_MASK_QUERY_COUNT, HG_MASK_PAST_COUNT, HG_MASK_PADDING, HG_MASK_KEYS, HG_MASK_INPUTS };
 
 /* x times the attribute `factor`, whatever real type x has. */
-#define HG_OP_SCALED "Scaled"
+#define HG_OP_TIMES_FACTOR "TimesFactor"
 
 /* Moves the first axis to be the last but one. */
 #define HG_OP_TRANSPOSE_BATCH "TransposeBatch"

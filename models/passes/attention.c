@@ -22,7 +22,7 @@ static const hg_node *find_scores(const hg_editor *editor, hg_value_id id, doubl
     for (int i = 0; i < MOST_FACTORS; i++) {
         const hg_node *node = hg_edit_sole_producer(editor, id, NULL);
         if (!node || hg_node_is(node, "MatMul")) return node;
-        if (hg_node_is(node, HG_OP_SCALED)) {
+        if (hg_node_is(node, HG_OP_TIMES_FACTOR)) {
             *scale *= hg_node_float(node, "factor", 1);
             id = node->inputs[0];
             continue;

@@ -69,7 +69,7 @@ def worst_relative_l2(expected: list[Tensors], actual: list[Tensors]) -> float:
                 return float("inf")
             exact = tensor.astype(np.float64)
             distance = np.linalg.norm(got[name].astype(np.float64) - exact)
-            distances.append(distance / np.linalg.norm(exact) if distance else 0)
+            distances.append(float(distance / np.linalg.norm(exact)) if distance else 0.0)
     return float(np.max(distances))
 
 

@@ -9,11 +9,10 @@ import exports_files as files
 from catalog import made_once
 from errors import Tensors
 from exports_files import MODEL
-from exports_inputs import Requests, as_halves, spoken, styled, t5_steps
+from exports_inputs import Requests, as_halves, spoken, t5_steps
 
 DISTILBERT, DINOV2 = "distilbert/distilbert-base-cased-distilled-squad", "facebook/dinov2-small"
 DETR, T5, MINILM = "facebook/detr-resnet-50", "google-t5/t5-small", "Xenova/all-MiniLM-L6-v2"
-KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 DETECTORS = {"ssdlite": "ssdlite320_mobilenet_v3_large", "faster-rcnn": "fasterrcnn_mobilenet_v3_large_320_fpn"}
 TIMM = {"mobilenet": "mobilenetv3_large_100", "efficientnet": "efficientnet_b0", "convnext": "convnext_tiny"}
 TORCH_WAYS: dict[str, dict[str, object]] = {
@@ -103,14 +102,12 @@ class Catalog:
         fused = self.made("t5", "encoder-fused", partial(files.fused, "t5", False, encoder), texts)
         yield replace(fused, peer_path=encoder)
 
-    def kokoro(self) -> Iterator[Export]:
-        folder = files.snapshot(KOKORO, "*.json", "onnx/model.onnx")
-        yield Export("published", folder / "onnx" / MODEL, styled(folder))
-
     def detectors(self) -> Iterator[Export]:
         feeds = [{"picture": self.requests.plain_photo(*size)} for size in ((320, 320), (240, 360))]
         for way, name in DETECTORS.items():
-            yield self.made("detectors", way, partial(files.detector, name, self.requests.photos(8, 128, 128), feeds[0]), feeds)
+            yield self.made(
+                "detectors", way, partial(files.detector, name, self.requests.photos(8, 128, 128), feeds[0]), feeds
+            )
 
     def piper(self) -> Iterator[Export]:
         place = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -140,7 +137,6 @@ MODELS: dict[str, Callable[[Catalog], Iterator[Export]]] = {
     "dinov2": Catalog.dinov2,
     "detr": Catalog.detr,
     "t5": Catalog.t5,
-    "kokoro": Catalog.kokoro,
     "piper": Catalog.piper,
     "mobilenet": lambda catalog: catalog.timm("mobilenet", "dynamo-raw", "session"),
     "efficientnet": lambda catalog: catalog.timm("efficientnet", "dynamo", "f16-ports"),

@@ -66,14 +66,6 @@ def spoken(voice: Path) -> list[Tensors]:
     return [{"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales} for row in rows]
 
 
-def styled(folder: Path) -> list[Tensors]:
-    """For Kokoro. A seeded vector stands for a voice."""
-    table = json.loads((folder / "tokenizer.json").read_text("utf-8"))["model"]["vocab"]
-    voice: Tensors = {"style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)}
-    voice["speed"] = np.ones(1, np.float32)
-    return [voice | {"input_ids": np.array([[0, *(table[symbol] for symbol in text), 0]])} for text in PHONEMES]
-
-
 def as_halves(feeds: list[Tensors]) -> list[Tensors]:
     return [{name: x.astype(np.float16) if x.dtype == np.float32 else x for name, x in feed.items()} for feed in feeds]
 

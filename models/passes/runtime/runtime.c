@@ -2,6 +2,7 @@
  * Here are its layers and activations. */
 #include "models/passes/runtime/runtime.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "models/ops/runtime.h"
@@ -53,7 +54,7 @@ static void expand_matmul(hg_editor *editor, hg_node *node) {
     }
     hg_node result = hg_edit_draft(editor, "MatMul", operands, 2);
     if (alpha != 1 && !hg_edit_is_static(editor, operands[1])) {
-        result = hg_edit_draft(editor, HG_OP_SCALED, (hg_value_id[]){hg_edit_add(editor, &result)}, 1);
+        result = hg_edit_draft(editor, HG_OP_TIMES_FACTOR, (hg_value_id[]){hg_edit_add(editor, &result)}, 1);
         hg_edit_set_float(editor, &result, "factor", alpha);
     }
     hg_spell_finish(node, result);
@@ -84,8 +85,9 @@ static void become_activation(hg_editor *editor, hg_node *node, hg_value_id x) {
         if (strcmp(name, activations[a].op) != 0) continue;
         hg_node draft = hg_edit_draft(editor, activations[a].op, &x, 1);
         for (size_t i = 0; i < 2 && activations[a].parameters[i]; i++) {
-            char own[32] = "activation_";
-            const hg_attribute *named = hg_node_attribute(node, strcat(own, activations[a].parameters[i]));
+            char own[32];
+            snprintf(own, sizeof own, "activation_%s", activations[a].parameters[i]);
+            const hg_attribute *named = hg_node_attribute(node, own);
             const float *value = named ? named->floats : listed && i < listed->count ? listed->floats + i : NULL;
             if (value) hg_edit_set_float(editor, &draft, activations[a].parameters[i], *value);
         }

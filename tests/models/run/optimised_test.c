@@ -1,5 +1,6 @@
 /* Files that ONNX Runtime optimised. tests/interop compares their operators with its own; here are what it cannot see:
  * the steps that they take, their batches, their recognition, and the words of errors. */
+#include "models/ops/op.h"
 #include "models/text/forward.h"
 #include "tests/models/run/subject.h"
 #include "tests/support/tensor_text.h"
@@ -98,8 +99,16 @@ static void faults_are_named(void **state) {
     }
 }
 
+/* The passes name their own operators, and would get another family's of the same name. */
+static void no_two_operators_share_a_name(void **state) {
+    (void)state;
+    for (const hg_op_family *const *family = hg_op_families; *family; family++)
+        for (const hg_op *op = (*family)->ops; op < (*family)->ops + (*family)->count; op++)
+            if (hg_op_find(op->name) != op) fail_msg("there are two of %s", op->name);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(encoders_are_fused_batched_and_recognised),
-                                       scratch_test(faults_are_named)};
+                                       scratch_test(faults_are_named), cmocka_unit_test(no_two_operators_share_a_name)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
