@@ -40,7 +40,8 @@ static hg_status lower_causal_conv(hg_lowering *at) {
     const int64_t kept = (slide.kernel[0] - 1) * slide.dilation[0];
     slide.input[0] = kept + x->dims[2];
     slide.output[0] = x->dims[2];
-    hg_traced conv = {.step = {HG_STEP_DEPTHWISE, .depthwise = {hg_slide_window(&slide, x->dims[0]), x->dims[1]}}};
+    hg_traced conv = {
+        .step = {HG_STEP_DEPTHWISE, .depthwise = {hg_slide_window(&slide, x->dims[0]), .channels = x->dims[1]}}};
     hg_view *joined = &conv.in[HG_DEPTHWISE_X];
     HG_TRY(read_activation(at, &conv.step.depthwise.activation));
     HG_TRY(join_past(at, kept, joined));
