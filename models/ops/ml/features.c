@@ -42,7 +42,7 @@ static hg_status read_labels(hg_lowering *at, int64_t count, hg_view *out) {
     const hg_operand to = {.data = out->buffer->data, .type = values.type},
                      from = {.data = given.data, .type = given.type};
     const bool is_given = hg_shape_elements(&given.shape) > 0;
-    if (count > 0) memcpy(to.data, values.data, hg_tensor_bytes(&values));
+    if (values.data) memcpy(to.data, values.data, hg_tensor_bytes(&values));
     if (is_real)
         hg_reference_set_real(&to, count, is_given ? hg_reference_real(&from, 0) : -0.0);
     else
@@ -127,8 +127,10 @@ static hg_status vectorize_rows(const hg_step *step, const hg_host_range *range,
 }
 
 static hg_attribute list_of(const hg_node *node, const char *name) {
+    static const int64_t no_ints[1];
+    static const float no_floats[1];
     const hg_attribute *list = hg_node_attribute(node, name);
-    return list ? *list : (hg_attribute){0};
+    return list ? *list : (hg_attribute){.ints = no_ints, .floats = no_floats};
 }
 
 static hg_status read_grams(hg_lowering *at, vectorizer *v, hg_view *tables) {
