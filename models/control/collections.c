@@ -1,4 +1,5 @@
 /* The operators on sequences and optionals. Each fills `out`, which its caller releases on failure. */
+#include <assert.h>
 #include <inttypes.h>
 
 #include "models/control/parts.h"
@@ -166,6 +167,7 @@ hg_status hg_walk_collection(hg_walker *walker, const hg_node *node) {
         [HG_CONTROL_GET_ELEMENT] = {.run = wrap},
     };
     const hg_control control = hg_node_control(node);
+    assert(operations[control].run);
     const hg_held *first = hg_walk_input(walker, node, 0);
     if (!first) first = &nothing;
     if (node->output_count > 1) return hg_fail(walker->err, HG_INVALID, "it has more than one output");

@@ -122,8 +122,9 @@ const hg_held *hg_held_item(const hg_held *sequence, int64_t index) { return &it
 
 static void push(hg_held *sequence, const hg_held *item) {
     hg_held *slot = &items_of(sequence->storage)[sequence->length++];
-    *slot = (hg_held){0};
-    hg_held_share(slot, item);
+    *slot = *item;
+    slot->is_answer = false;
+    if (item->storage) item->storage->references++;
     sequence->storage->item_count++;
 }
 
@@ -133,13 +134,15 @@ hg_status hg_held_append(hg_holder *holder, hg_held *sequence, const hg_held *it
         return hg_fail(err, HG_INVALID, "a sequence of %s cannot take %s", hg_type_name(sequence->tensor.type),
                        hg_type_name(item->tensor.type));
     const storage *list = sequence->storage;
-    if (!list || list->item_count != sequence->length || list->bytes == sequence->length * sizeof *item) {
-        hg_held own = {HG_HELD_SEQUENCE, .tensor = sequence->tensor};
-        HG_TRY(create_storage(holder, (2 * sequence->length + 4) * sizeof *item, &own.storage, err));
-        for (int64_t i = 0; list && i < sequence->length; i++) push(&own, hg_held_item(sequence, i));
-        hg_held_move(sequence, &own);
+    if (list && list->item_count == sequence->length && list->bytes > sequence->length * sizeof *item) {
+        push(sequence, item);
+        return HG_OK;
     }
-    push(sequence, item);
+    hg_held own = {HG_HELD_SEQUENCE, .tensor = sequence->tensor};
+    HG_TRY(create_storage(holder, (2 * sequence->length + 4) * sizeof *item, &own.storage, err));
+    for (int64_t i = 0; list && i < sequence->length; i++) push(&own, hg_held_item(sequence, i));
+    push(&own, item);
+    hg_held_move(sequence, &own);
     return HG_OK;
 }
 

@@ -145,7 +145,7 @@ static hg_status keep_elements(tracer *t, hg_tensor *tensor, const void *element
     const size_t bytes = hg_tensor_bytes(tensor);
     tensor->data = hg_arena_bytes(&t->segment->arena, bytes, t->err);
     if (!tensor->data) return HG_NO_MEMORY;
-    if (bytes) memcpy(tensor->data, elements, bytes);
+    if (bytes && elements) memcpy(tensor->data, elements, bytes);
     return HG_OK;
 }
 

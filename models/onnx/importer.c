@@ -23,7 +23,7 @@ hg_status hg_onnx_keep_text(hg_importer *in, const char *text, const char **out)
 static void *regrown(hg_importer *in, hg_arena *arena, const void *items, size_t count, size_t capacity,
                      size_t item_bytes) {
     void *grown = hg_arena_array(arena, capacity, item_bytes, in->err);
-    return grown && count ? memcpy(grown, items, count * item_bytes) : grown;
+    return grown && items ? memcpy(grown, items, count * item_bytes) : grown;
 }
 
 hg_status hg_onnx_reserve(hg_importer *in, size_t values, size_t nodes) {

@@ -1,5 +1,6 @@
 #include "policy/cost/workload.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "models/bind/fuse_steps.h"
@@ -137,7 +138,9 @@ static hg_status note_segment(void *context, const hg_segment *segment, hg_trace
 }
 
 static hg_status count_segment(void *context, const hg_segment *segment, hg_workspace *workspace, hg_error *err) {
-    (*find_leg(context, segment->route))->steps.runs++;
+    leg *noted = *find_leg(context, segment->route);
+    assert(noted);
+    noted->steps.runs++;
     return hg_binding_start(&segment->binding, workspace, (uint64_t[HG_MAX_DEVICES]){0}, err);
 }
 

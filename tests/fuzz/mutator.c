@@ -313,12 +313,26 @@ static void mutate_graph(mutation *m) {
     } while (!below(m, 3));
 }
 
+/* Half the time, one of the bodies in the graph, and so on. */
+static void enter_a_body(mutation *m) {
+    Onnx__GraphProto *body = NULL;
+    for (size_t n = 0, seen = 0; n < m->graph->n_node; n++)
+        for (size_t i = 0; i < m->graph->node[n]->n_attribute; i++) {
+            Onnx__GraphProto *each = m->graph->node[n]->attribute[i]->g;
+            if (each && each->n_node && each->n_output && below(m, ++seen) == 0) body = each;
+        }
+    if (!body || below(m, 2)) return;
+    m->graph = body;
+    enter_a_body(m);
+}
+
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t bytes, size_t capacity, unsigned seed) {
     mutation m = {.seed = seed};
     ProtobufCAllocator allocator = {.alloc = allocate, .free = leave_to_arena, .allocator_data = &m};
     m.model = below(&m, 50) ? onnx__model_proto__unpack(&allocator, bytes, data) : NULL;
     m.graph = m.model ? m.model->graph : NULL;
     if (m.graph && m.graph->n_node && m.graph->n_output) {
+        enter_a_body(&m);
         mutate_graph(&m);
         if (onnx__model_proto__get_packed_size(m.model) <= capacity) bytes = onnx__model_proto__pack(m.model, data);
     } else {
