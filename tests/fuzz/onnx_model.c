@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "gemm/cpu/device.h"
+#include "models/ops/op.h"
+#include "models/run/parts.h"
 #include "models/runner.h"
 #include "tests/fuzz/model_file.h"
 #include "tests/support/tensor_text.h"
@@ -26,8 +28,14 @@ static hg_tensor *make_inputs(const hg_model *model, int64_t rows, hg_arena *are
     return inputs && hg_model_check_inputs(model, inputs, &err) == HG_OK ? inputs : NULL;
 }
 
+static bool draws_at_random(const hg_graph *graph) {
+    for (size_t n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n].op->flags & HG_OP_RANDOM) return true;
+    return false;
+}
+
 static void require_same(const hg_model *model, const hg_job *a, const hg_job *b) {
-    if (a->status == HG_NO_MEMORY || b->status == HG_NO_MEMORY) return;
+    if (a->status == HG_NO_MEMORY || b->status == HG_NO_MEMORY || draws_at_random(&model->graph)) return;
     fuzz_require(a->status == b->status, "a request fails alone if and only if it does beside another");
     size_t count;
     hg_model_outputs(model, &count);
