@@ -74,6 +74,17 @@ static HG_INLINE vf multiply_add_long_words(int16x4_t a, int16x4_t b, vf sums) {
     return sums;
 }
 
+/* words[lane] * x + sums, with no instruction spent on spreading the lane. */
+static HG_INLINE vf multiply_add_lane_floats(vf words, const int lane, vf x, vf sums) {
+    switch (lane) {
+    case 0: __asm__ volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sums) : "w"(x), "w"(words)); break;
+    case 1: __asm__ volatile("fmla %0.4s, %1.4s, %2.s[1]" : "+w"(sums) : "w"(x), "w"(words)); break;
+    case 2: __asm__ volatile("fmla %0.4s, %1.4s, %2.s[2]" : "+w"(sums) : "w"(x), "w"(words)); break;
+    default: __asm__ volatile("fmla %0.4s, %1.4s, %2.s[3]" : "+w"(sums) : "w"(x), "w"(words)); break;
+    }
+    return sums;
+}
+
 /* Adds to each lane the four products of its signed bytes with those of one lane of `words`. Needs `sdot`. */
 static HG_INLINE vf multiply_add_lane_bytes(vf words, const int lane, vf bytes, vf sums) {
     switch (lane) {

@@ -2,14 +2,19 @@
  *   vf load_byte_pairs(const char *weights)                     two signed bytes to a lane, each widened to 16 bits
  *   vf multiply_add_pairs(vf activation, vf weights, vf sums)   both products added to the lane's 32 bits
  *   NEEDS, ROUTINES                                             as for byte_tiles.h
+ *   FMA_BY_LANE                                                 the formats' `multiply_add_lane`, if there is one
  * Multiplying bytes directly would saturate at 16 bits. bf16 weights are widened, and meet f32 activations. */
 #pragma once
 
 #include "gemm/cpu/gemm/check/expect.h"
 #include "gemm/cpu/gemm/tile.h"
 
-#define F32_FORMAT ((tile_format){HG_PRECISION_F32, 1, 4, load_words, .multiply_add = vf_fma})
-#define BF16_FORMAT ((tile_format){HG_PRECISION_BF16, 1, 2, load_widened_bf16, .multiply_add = vf_fma})
+#ifndef FMA_BY_LANE
+#define FMA_BY_LANE NULL
+#endif
+
+#define F32_FORMAT ((tile_format){HG_PRECISION_F32, 1, 4, load_words, vf_fma, .multiply_add_lane = FMA_BY_LANE})
+#define BF16_FORMAT ((tile_format){HG_PRECISION_BF16, 1, 2, load_widened_bf16, vf_fma, .multiply_add_lane = FMA_BY_LANE})
 #define BYTES_FORMAT(precision) ((tile_format){precision, 2, 2, load_byte_pairs, .multiply_add = multiply_add_pairs})
 enum { BYTES_DEPTH = 2 };
 

@@ -9,6 +9,7 @@ static HG_INLINE vf multiply_add_pairs(vf activation, vf weights, vf sums) {
     return multiply_add_short_words(activation, weights, sums);
 }
 
+#define FMA_BY_LANE multiply_add_lane_floats
 #define NEEDS HG_CPU_NEON
 #define ROUTINES hg_gemm_routines_neon
 

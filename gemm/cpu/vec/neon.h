@@ -62,6 +62,13 @@ static HG_INLINE vf vf_min(vf a, vf b) { return vf_select(vf_less(a, b), a, b); 
 static HG_INLINE vf vf_max(vf a, vf b) { return vf_select(vf_less(b, a), a, b); }
 static HG_INLINE vf vf_scale(vf x, vf n) { return x * (vf)((vbits)(n + (0x1.8p23f + 127)) << 23); }
 
+#define VF_HAS_BYTE_STORE
+static HG_INLINE void vf_store_bytes(void *to, const vbits x[4]) {
+    const int16x8_t low = vqmovn_high_s32(vqmovn_s32((int32x4_t)x[0]), (int32x4_t)x[1]);
+    const int16x8_t high = vqmovn_high_s32(vqmovn_s32((int32x4_t)x[2]), (int32x4_t)x[3]);
+    vst1q_u8(to, vqmovun_high_s16(vqmovun_s16(low), high));
+}
+
 static HG_INLINE float vf_sum(vf x) { return vaddvq_f32(x); }
 static HG_INLINE float vf_largest(vf x) { return vmaxnmvq_f32(x); }
 

@@ -42,5 +42,5 @@ struct hg_attention_task {
 typedef void hg_attend(const hg_attention_task *task);
 
 /* With products in bf16, in 8 bits, and in 16-bit fixed point. The one in f32 is among the hg_step_kernels. */
-hg_attend hg_attend_bf16_avx512bf16, hg_attend_bytes_avx512vnni;
-hg_attend hg_attend_pairs_avx512vnni, hg_attend_pairs_avx512, hg_attend_pairs_avx2;
+hg_attend hg_attend_bf16_avx512bf16, hg_attend_bytes_avx512vnni, hg_attend_bytes_avxvnni;
+hg_attend hg_attend_pairs_avx512vnni, hg_attend_pairs_avx512, hg_attend_pairs_avxvnni, hg_attend_pairs_avx2;

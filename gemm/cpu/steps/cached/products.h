@@ -57,8 +57,8 @@ static HG_INLINE void score_keys(block_tile *tile, const tile_form form, uint64_
     const float *keys[WIDE_VECTORS], *queries = tile->queries;
     tile_sums sums;
     HG_UNROLL for (int v = 0; v < form.vectors; v++) {
-        const uint64_t page = key / HG_PAGE_TOKENS + v * VF_LANES / HG_PAGE_TOKENS;
-        keys[v] = tile->shares[page] + tile->pages.keys + key % HG_PAGE_TOKENS + v * VF_LANES % HG_PAGE_TOKENS;
+        const uint64_t first = key + v * VF_LANES;
+        keys[v] = tile->shares[first / HG_PAGE_TOKENS] + tile->pages.keys + first % HG_PAGE_TOKENS;
         HG_UNROLL for (int r = 0; r < form.rows; r++) sums[r][v] = vf_zero();
     }
     for (int64_t i = 0, words = tile->pages.depth_words, stride = tile->part_floats; i < words; i++) {

@@ -1,0 +1,13 @@
+#include "gemm/cpu/vec/avx2.h"
+
+#include "gemm/cpu/gemm/assembly.h"
+
+enum { WORD_ELEMENTS = 2, PANEL_VECTORS = 3 };
+
+static HG_INLINE vf add_word_products(vf a, vf b, vf sums) { return multiply_add_words(a, b, sums); }
+
+#include "gemm/cpu/steps/attention/fixed_words.h"
+
+#include "gemm/cpu/steps/attention/panels.h"
+
+void hg_attend_pairs_avxvnni(const hg_attention_task *task) { attend_in_panels(task); }
