@@ -27,8 +27,9 @@ conformance_test(avx_vnni conformance --isa avx_vnni --seed 6 --size ${size} --k
 conformance_test(avx512_vnni conformance --isa avx512_vnni --seed 4 --size ${size} --kind gemm,attention,packed_attention)
 conformance_test(avx512_bf16 conformance --isa avx512_bf16 --seed 5 --size ${size} --kind gemm,attention,self_attention)
 
-# The AVX-512 kernels of all steps but GEMM over plain C versions of their instructions, so that any CPU tests them.
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/gemm/cpu/steps/*_avx512*.c)
+# The AVX-512 and AVX-VNNI kernels of all steps but GEMM over plain C versions of their instructions.
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/gemm/cpu/steps/*_avx512*.c
+     ${CMAKE_SOURCE_DIR}/gemm/cpu/steps/*_avxvnni.c)
 add_library(emulated_steps OBJECT ${kernel_sources})
 target_include_directories(emulated_steps BEFORE PRIVATE ../cpu/gemm/emulated)
 target_compile_options(emulated_steps PRIVATE -Wno-psabi -O1)
@@ -39,3 +40,5 @@ target_link_options(conformance_emulated PRIVATE LINKER:--wrap=hg_cpu_detect)
 conformance_test(emulated conformance_emulated --size small
                  --kind depthwise,pool,attention,self_attention,norm,softmax,reduce,map)
 conformance_test(emulated_without_vnni conformance_emulated --isa avx512 --size small --kind cached_attention,hidden_tokens)
+conformance_test(emulated_avx_vnni conformance_emulated --isa avx_vnni --size small --kind attention,hidden_tokens
+                 --precision f32,int8,w8)

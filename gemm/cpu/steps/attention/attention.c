@@ -32,7 +32,8 @@ static hg_attend *kernel_for(const hg_cpu *cpu, hg_precision precision) {
     if (features & HG_CPU_AVX512_VNNI)
         return precision == HG_PRECISION_INT8 ? hg_attend_bytes_avx512vnni : hg_attend_pairs_avx512vnni;
     if (features & HG_CPU_AVX512) return hg_attend_pairs_avx512;
-    if (features & HG_CPU_AVX_VNNI) return precision == HG_PRECISION_INT8 ? hg_attend_bytes_avxvnni : hg_attend_pairs_avxvnni;
+    if (features & HG_CPU_AVX_VNNI)
+        return precision == HG_PRECISION_INT8 ? hg_attend_bytes_avxvnni : hg_attend_pairs_avxvnni;
     if (features & HG_CPU_AVX2) return hg_attend_pairs_avx2;
 #endif
     return NULL;

@@ -1,5 +1,6 @@
 /* Every kernel in the table against the reference. With --emulated the program is linked to emulated kernels, and tests
- * those that this CPU lacks or HELMGEMM_MAX_ISA rules out. */
+ * those that this CPU lacks or HELMGEMM_MAX_ISA rules out. `--brief TEXT` is for an emulated CPU: fewer cases, on the
+ * kernels whose names hold that text. */
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
@@ -96,7 +97,7 @@ static void many_blocks_and_strips_are_exact(void **state) {
     bench *b = *state;
     expect_exact(b, with_random_options(b, (trial_shape){.rows = 601, .outputs = 70, .channels = 20}));
     /* Rows enough for bf16 to be widened once, in several chunks if the cache is cramped. */
-    if (b->kernel->widened_tile && !b->is_emulated)
+    if (b->kernel->widened_tile)
         expect_exact(b, with_random_options(b, (trial_shape){.rows = 600, .outputs = 35, .channels = 90}));
     expect_exact(b, with_random_options(b, (trial_shape){.rows = 7, .outputs = 1100, .channels = 130}));
 }
@@ -465,8 +466,9 @@ int main(int argc, char **argv) {
     hg_error err;
     hg_cpu real;
     expect_ok(hg_cpu_detect(NULL, &real, &err), &err);
-    bench b = {
-        .cpu = real, .cramped = real, .is_emulated = argc > 1 && !strcmp(argv[1], "--emulated"), .seed = {1, 2, 3}};
+    const bool has_stand_ins = argc > 1 && !strcmp(argv[1], "--emulated");
+    const char *only = argc > 2 && !strcmp(argv[1], "--brief") ? argv[2] : NULL;
+    bench b = {.cpu = real, .cramped = real, .is_emulated = has_stand_ins || only, .seed = {1, 2, 3}};
     b.cramped.l2_bytes = 8 << 10;
     expect_ok(hg_pool_create(1, &b.cpu.pool, &err), &err);
     expect_ok(hg_pool_create(3, &b.cramped.pool, &err), &err);
@@ -476,7 +478,8 @@ int main(int argc, char **argv) {
     for (const hg_kernel *const *each = hg_kernels; *each; each++) {
         /* One kernel is always emulated, so that the emulation itself stays in order. */
         bool needs_emulation = !hg_kernel_fits(*each, &real);
-        if (b.is_emulated ? needs_emulation || each == hg_kernels : !needs_emulation)
+        if (only && !strstr((*each)->name, only)) continue;
+        if (has_stand_ins ? needs_emulation || each == hg_kernels : !needs_emulation)
             failures += test_kernel(&b, *each);
     }
     hg_pool_destroy(b.cpu.pool);
