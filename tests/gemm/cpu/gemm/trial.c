@@ -16,7 +16,7 @@ floats floats_create(int64_t count) {
     int64_t bytes = usable_bytes(count);
     char *mapped = mmap(NULL, bytes + 2 * getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_true(mapped != MAP_FAILED);
-    assert_int_equal(mprotect(mapped + getpagesize(), bytes, PROT_READ | PROT_WRITE), 0);
+    if (bytes) assert_int_equal(mprotect(mapped + getpagesize(), bytes, PROT_READ | PROT_WRITE), 0);
     return (floats){(float *)(mapped + getpagesize() + bytes) - count, count};
 }
 
