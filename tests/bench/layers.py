@@ -26,8 +26,9 @@ class Graph:
         self.constants: list[TensorProto] = []
 
     def constant(self, array: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(array), f"w{len(self.constants)}"))
-        return self.constants[-1].name
+        name = f"w{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(array), name))
+        return name
 
     def weights(self, *shape: int) -> str:
         return self.constant(self.random.standard_normal(shape, np.float32) / 32)
