@@ -13,7 +13,7 @@
 #define NBITS "com.microsoft.MatMulNBits"
 #define DYNAMIC(weights, zero)                                                                                         \
     "q, s, z = DynamicQuantizeLinear(x); y = Mul(Cast<to=1>(MatMulInteger(q, " weights ", z, " zero ")), Mul(s, "      \
-                                                                                                    "0.25))"
+    "0.25))"
 
 static void fused_graphs_round_as_the_file_does(void **state) {
     static const struct {
@@ -32,6 +32,10 @@ static void fused_graphs_round_as_the_file_does(void **state) {
          "opset 21; y = MatMul(x, DequantizeLinear<axis=0, block_size=16>(UINT8[48,40]~(0,256), FP32[3,40]~1))",
          "gemm"},
         {"[7,48]", "y = MatMul(x, DequantizeLinear<axis=0>(INT8[48,40]~(-128,128), FP32[48]~1))", "gemm"},
+        {"[2,1,400]",
+         "c = Conv<strides=[5]>(" INPUT ", DequantizeLinear(INT8[128,1,10]~99, 0.25));"
+         "y = InstanceNormalization(c, FP32[128]~1, FP32[128]~1)",
+         NULL},
         {"[2,16,5,5]",
          "c = Conv<pads=[1,1,1,1]>(" INPUT ", " FILTERS "); r = Relu(Add(" REGRID(
              "c", "0.0625",
