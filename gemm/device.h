@@ -72,6 +72,7 @@ struct hg_device {
     bool packs_integers;     /* and those that have `given` scales */
     bool only_layers;        /* it runs packed GEMMs alone, on operands in host memory, and only when it is named */
     size_t memory_bytes;     /* free when it was opened */
+    size_t cache_bytes;      /* of the CPU: its threads' own caches together */
     hg_meter *meter;
     hg_checks *checks;          /* if it is set, before anything is packed, the device checks its GEMMs */
     bool is_remote;             /* another server does its work */

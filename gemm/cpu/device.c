@@ -318,6 +318,7 @@ static hg_status start(cpu_device *self, const hg_cpu_options *options, hg_error
     self->cpu.keeps_int8 = options->keeps_int8;
     HG_TRY(hg_pool_create(options->threads, &self->cpu.pool, err));
     int threads = hg_pool_threads(self->cpu.pool);
+    self->base.cache_bytes = threads * self->cpu.l2_bytes;
     unsigned features_used = 0;
     for (const hg_kernel *const *each = hg_kernels; *each; each++) {
         if (!hg_kernel_fits(*each, &self->cpu)) continue;

@@ -14,6 +14,7 @@ typedef struct hg_traced {
     hg_view in[HG_STEP_INPUTS], out;
     const hg_node *node;
     bool is_packed, is_dead;
+    int slice_steps;         /* if above zero, it does for more images what the step so many before it did */
     size_t device;           /* the schedule's */
     struct hg_site *scratch; /* likewise */
     struct hg_traced *previous, *next;

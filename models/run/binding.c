@@ -93,6 +93,7 @@ static hg_status find_tally(const binder *b, const hg_traced *traced, size_t dev
     int32_t layer = traced->node && (report.is_layer || step->kind == HG_STEP_DEPTHWISE) ? traced->node->layer : -1;
     out->line = hg_tally_find(b->engine->tally, layer, device, layer < 0 ? HG_PRECISION_F32 : step->precision);
     out->operations = (uint64_t)report.operations;
+    out->slice_steps = traced->slice_steps;
     return out->line ? HG_OK : hg_fail(b->err, HG_NO_MEMORY, "out of memory for a layer's tally");
 }
 

@@ -26,6 +26,7 @@ static inline hg_device *hg_workspace_use(hg_workspace *workspace, size_t device
 typedef struct {
     hg_tally_line *line;
     uint64_t operations;
+    int slice_steps; /* as in the trace */
 } hg_step_tally;
 
 /* A run of steps on one device; one step that is split, with a tally for each part; or else a transfer between that

@@ -1,6 +1,7 @@
 #include "models/run/placement.h"
 
 #include "models/bind/fuse_steps.h"
+#include "models/bind/slices.h"
 #include "models/run/parts.h"
 
 enum { CPU = 0 };
@@ -106,9 +107,14 @@ static bool takes_gate(const void *context, hg_traced *traced) {
     return !engine->shared[traced->node->layer] && fit(engine, traced);
 }
 
+static bool is_all_on_cpu(const void *context, hg_traced *traced) {
+    const hg_engine *engine = context;
+    return traced->device == CPU && !(traced->is_packed && bears_gemm(traced) && engine->shared[traced->node->layer]);
+}
+
 hg_status hg_trace_place(hg_trace *trace, const hg_engine *engine, hg_error *err) {
     HG_TRY(place_steps(trace, engine, err));
     hg_trace_fuse_gates(trace, takes_gate, engine);
     narrow_buffers(trace, engine);
-    return HG_OK;
+    return hg_trace_slice(trace, engine->devices.devices[CPU]->cache_bytes, is_all_on_cpu, engine, err);
 }

@@ -97,6 +97,24 @@ static hg_status time_steps(const hg_binding *binding, hg_workspace *workspace, 
     return hg_workspace_finish(workspace, HG_OK, busy_ns, err);
 }
 
+/* A step that runs once for each slice of a batch is reported as one. Returns how many reports are left. */
+static size_t join_slices(const hg_binding *binding, hg_step_report *reports) {
+    size_t count = 0, slice_step = 0;
+    const hg_step_report *report = reports;
+    for (const hg_stage *stage = binding->stages; stage < binding->stages + binding->stage_count; stage++) {
+        for (size_t i = 0; i < report_count(stage); i++, report++) {
+            const size_t slice_steps = stage->program ? stage->tallies[i].slice_steps : 0;
+            if (slice_steps == 0) {
+                reports[count++] = *report, slice_step = 0;
+                continue;
+            }
+            hg_step_report *whole = &reports[count - slice_steps + slice_step++ % slice_steps];
+            whole->m += report->m, whole->operations += report->operations, whole->time_ns += report->time_ns;
+        }
+    }
+    return count;
+}
+
 hg_status hg_profile_binding(const hg_profiled_run *run, hg_arena *arena, hg_step_report **reports, size_t *count,
                              hg_error *err) {
     *reports = describe_all(run->binding, run->sequence_tokens, arena, count, err);
@@ -106,5 +124,6 @@ hg_status hg_profile_binding(const hg_profiled_run *run, hg_arena *arena, hg_ste
         HG_TRY(hg_binding_upload(run->binding, run->workspace, run->inputs, err));
         HG_TRY(time_steps(run->binding, run->workspace, *reports, step_ns, err));
     }
+    *count = join_slices(run->binding, *reports);
     return HG_OK;
 }

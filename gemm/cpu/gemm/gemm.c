@@ -192,13 +192,14 @@ static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s,
     const hg_function activation = plan->step->gemm.activation;
     const bool has_grids = !t->pauses && hg_gemm_rounds_outputs(&plan->step->gemm);
     const bool activates = !t->pauses && !has_grids && hg_activation_needs_pass(activation);
+    const bool has_panels = s->end_column - s->first_column > kernel->columns;
     for (int64_t row = 0; row < b->rows; row += t->rows) {
         t->rows = tile_rows(b->rows - row);
         t->row_starts = b->starts + row;
         t->row_quanta = b->quanta + row;
         t->row_offsets = b->row_offsets ? b->row_offsets + row : NULL;
         for (int64_t column = s->first_column; column < s->end_column; column += kernel->columns) {
-            aim_at_columns(plan, b, s, column, t);
+            if (row == 0 || has_panels) aim_at_columns(plan, b, s, column, t);
             aim_at_next(plan, b, s, row, column, t);
             t->out = b->out + row * t->out_stride + column;
             t->residual = b->residual ? b->residual + row * t->residual_stride + column : NULL;

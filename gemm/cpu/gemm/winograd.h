@@ -6,7 +6,7 @@
 
 #include "gemm/cpu/gemm/layer.h"
 
-/* Only for a step whose layer `is_winograd`. */
+/* Only for a step whose layer has a `patch_side`. */
 size_t hg_winograd_scratch_bytes(const hg_cpu *cpu, const hg_step *step);
 /* As hg_gemm_attempt. A checked row is all 36 points of a patch. */
 hg_row_verdict hg_winograd_run(const hg_cpu *cpu, const hg_step *step, bool is_spare);

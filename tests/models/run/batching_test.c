@@ -158,11 +158,57 @@ static void only_a_free_first_axis_may_differ(void **state) {
     subject_close(&s);
 }
 
+/* Gives the memory that the run holds. */
+static size_t run_with_cache(subject *s, const hg_tensor *inputs, size_t cache_bytes, const hg_tensor **output,
+                             const char **steps) {
+    hg_runner_trim(s->runner);
+    s->devices.devices[0]->cache_bytes = cache_bytes;
+    const hg_job job = subject_run(s, inputs);
+    expect_ok(job.status, &job.error);
+    *output = job.outputs, *steps = subject_steps(s, inputs);
+    return hg_memory_used_bytes(&s->budget);
+}
+
+#define BLOCK                                                                                                          \
+    "a = Relu(Conv(x, FP32[64,8,1,1]~1)); b = Conv<group=64, pads=[1,1,1,1]>(a, FP32[64,1,3,3]~1);"                    \
+    "c = Relu(Add(a, Conv(Mul(b, Sigmoid(GlobalAveragePool(b))), FP32[64,64,1,1]~0.1))); "
+#define POOL(x) "y = MaxPool<kernel_shape=[4,4], strides=[4,4]>(" x ")"
+
+static void slices_of_a_batch_give_its_bits_in_less_memory(void **state) {
+    static const struct {
+        const char *body;
+        bool saves_memory;
+    } cases[] = {
+        {BLOCK POOL("c"), true},
+        {BLOCK POOL("Conv<pads=[1,1,1,1]>(Concat<axis=1>(c, x), FP32[16,72,3,3]~0.1)"), true},
+        {BLOCK "r = LayerNormalization(Transpose<perm=[0,2,3,1]>(c), FP32[64]~1); y = MatMul(r, FP32[64,4]~1)", true},
+        /* In these, images meet. */
+        {BLOCK POOL("Add(c, Slice(c, [-1], [-99], [0], [-1]))"), false},
+        {BLOCK POOL("Add(a, Slice(c, [6], [7], [0]))"), false},
+        {BLOCK POOL("Sub(c, ReduceMean<axes=[0]>(b))"), false},
+    };
+    for (size_t i = 0; i < 2 * HG_COUNT(cases); i++) {
+        char text[1024];
+        snprintf(text, sizeof text, "input x FP32; %s; output y FP32", cases[i / 2].body);
+        subject s;
+        expect_ok(subject_open_text(&s, *state, text, i % 2 ? HG_PRECISION_INT8 : HG_PRECISION_F32), &s.err);
+        const hg_tensor *inputs = subject_tensors(&s, i, "FP32[7,8,32,32]~1"), *whole, *sliced;
+        const char *whole_steps, *sliced_steps;
+        const size_t whole_bytes = run_with_cache(&s, inputs, (size_t)1 << 40, &whole, &whole_steps);
+        const size_t sliced_bytes = run_with_cache(&s, inputs, i % 2 ? 1 : 1600000, &sliced, &sliced_steps);
+        expect_same_bits(sliced, whole, text);
+        assert_string_equal(sliced_steps, whole_steps);
+        if (cases[i / 2].saves_memory) assert_in_range(sliced_bytes, 0, whole_bytes * 3 / 4);
+        subject_close(&s);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(graphs_that_keep_rows_apart_are_batched),
         scratch_test(graphs_that_mix_rows_run_in_turn),
         scratch_test(rows_that_line_up_with_another_axis_run_in_turn),
+        scratch_test(slices_of_a_batch_give_its_bits_in_less_memory),
         scratch_test(a_bad_index_fails_only_its_own_job),
         scratch_test(only_a_free_first_axis_may_differ),
     };

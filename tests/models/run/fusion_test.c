@@ -264,10 +264,26 @@ static void shapes_cost_no_steps(void **state) {
     check_all(*state, examples, HG_COUNT(examples));
 }
 
+#define NEXT "g = Add(h, MatMul(Relu(MatMul(h, FP32[40,24]~0.3)), FP32[24,40]~0.3)); "
+
+static void residuals_are_overwritten_only_when_nothing_needs_them(void **state) {
+    static const example examples[] = {
+        {ROWS, LINEAR NEXT "y = Add(g, MatMul(Relu(MatMul(g, FP32[40,8]~0.3)), FP32[8,40]~0.3))", NULL},
+        {ROWS, LINEAR NEXT "y = Mul(g, h)", NULL},
+        {ROWS, LINEAR NEXT "y = Neg(g); output y FP32; output h FP32", NULL},
+        {"x FP32[9,48]~2", "h = MatMul(x, FP32[48,130]~0.3); y = Add(h, MatMul(h, FP32[130,130]~0.1))", NULL},
+        /* So deep a layer keeps its sums so far in its output. */
+        {"x FP32[2,9000]~1", "h = MatMul(x, FP32[9000,17]~0.01); y = Add(h, MatMul(Neg(x), FP32[9000,17]~0.02))", NULL},
+        {IMAGE, CONV "y = Add(h, Conv<pads=[1,1,1,1]>(Neg(h), FP32[16,16,3,3]~0.1))", NULL},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(activations_end_the_gemm),
         scratch_test(residuals_end_the_gemm),
+        scratch_test(residuals_are_overwritten_only_when_nothing_needs_them),
         scratch_test(constants_fold_into_weights),
         scratch_test(siblings_share_a_gemm),
         scratch_test(norms_are_one_step),
