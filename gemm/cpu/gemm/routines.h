@@ -26,6 +26,8 @@ static void activate(hg_function function, float *data, int64_t stride, int64_t 
     case HG_FN_GELU: activate_rows(HG_FN_GELU, data, stride, rows, columns); break;
     case HG_FN_GELU_TANH: activate_rows(HG_FN_GELU_TANH, data, stride, rows, columns); break;
     case HG_FN_SILU: activate_rows(HG_FN_SILU, data, stride, rows, columns); break;
+    case HG_FN_RELU6: activate_rows(HG_FN_RELU6, data, stride, rows, columns); break;
+    case HG_FN_HARD_SWISH: activate_rows(HG_FN_HARD_SWISH, data, stride, rows, columns); break;
     default: activate_rows(function, data, stride, rows, columns); break;
     }
 }
