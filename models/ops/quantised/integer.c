@@ -5,6 +5,7 @@
 
 #include "models/bind/chain.h"
 #include "models/bind/host.h"
+#include "models/ops/matmul.h"
 #include "models/ops/op.h"
 #include "models/ops/window.h"
 
@@ -28,66 +29,13 @@ static hg_status emit_centred(hg_lowering *at, int input, int later, hg_view *ou
     return hg_chain_emit_into(at, &chain, out);
 }
 
-typedef struct {
-    int64_t m, n, k, columns_at_once;
-} product;
-
-/* A unit is some columns of a row. Sums wrap. */
-static hg_status multiply_rows(const hg_step *step, const hg_host_range *range, hg_error *err) {
-    (void)err;
-    product p;
-    memcpy(&p, step->host.parameters, sizeof p);
-    const int64_t parts = hg_divide_up(p.n, p.columns_at_once);
-    for (int64_t unit = range->first; unit < range->end; unit++) {
-        const int64_t row = unit / parts, first = unit % parts * p.columns_at_once;
-        const int64_t count = hg_min(p.columns_at_once, p.n - first);
-        const int16_t *a = (const int16_t *)step->in[0].data + row * p.k;
-        const int16_t *b = (const int16_t *)step->in[1].data + row / p.m * p.k * p.n + first;
-        uint32_t *sums = memset((uint32_t *)step->out.data + row * p.n + first, 0, count * sizeof *sums);
-        for (int64_t i = 0; i < p.k; i++, b += p.n)
-            for (int64_t column = 0; column < count; column++) sums[column] += (uint32_t)(a[i] * b[column]);
-    }
-    return HG_OK;
-}
-
-static hg_shape matrices_in(hg_shape batch, int64_t rows, int64_t columns) {
-    batch.dims[batch.rank++] = rows;
-    batch.dims[batch.rank++] = columns;
-    return batch;
-}
-
-static hg_status multiply_matrices(hg_lowering *at, const hg_view *a, const hg_view *b, hg_view *out) {
-    hg_shape batch = a->shape, b_batch = b->shape;
-    batch.rank -= 2, b_batch.rank -= 2;
-    product p = {a->shape.dims[batch.rank], b->shape.dims[b_batch.rank + 1], a->shape.dims[batch.rank + 1], 256};
-    if (p.k != b->shape.dims[b_batch.rank] || !hg_shape_broadcast(&batch, &b_batch))
-        return hg_fail(at->err, HG_INVALID, "shapes %s and %s cannot be multiplied", hg_shape_format(&a->shape).text,
-                       hg_shape_format(&b->shape).text);
-    const hg_shape shape = matrices_in(batch, p.m, p.n), left = matrices_in(batch, p.m, p.k),
-                   right = b_batch.rank ? matrices_in(batch, p.k, p.n) : b->shape;
-    HG_TRY(hg_check_shape(at, &shape));
-    if (p.k == 0) return hg_new_filled(at, HG_I32, 0, &shape, out);
-    const int64_t rows = hg_shape_product(&shape, 0, shape.rank - 1);
-    if (b_batch.rank == 0) p.m = rows;
-    hg_host_call call = {multiply_rows, &p, sizeof p, .units = rows * hg_divide_up(p.n, p.columns_at_once),
-                         .unit_cost = p.k * hg_min(p.n, p.columns_at_once)};
-    HG_TRY(hg_broadcast(at, a, &left, &call.in[0]));
-    HG_TRY(hg_broadcast(at, b, &right, &call.in[1]));
-    return hg_emit_host(at, &call, HG_I32, &shape, out);
-}
-
 static hg_status lower_matmul_integer(hg_lowering *at) {
     hg_view a, b, *out = &at->out[0];
-    for (int i = 0; i < 2; i++) HG_TRY(hg_check_rank(at, i, 1, HG_MAX_RANK));
     HG_TRY(emit_centred(at, 0, 1, &a));
     HG_TRY(emit_centred(at, 1, 0, &b));
     at->kept_rows = a.shape.rank >= 2 && a.shape.rank >= b.shape.rank;
-    const bool is_row = a.shape.rank == 1, is_column = b.shape.rank == 1;
-    if (is_row) a = hg_view_insert_axis(&a, 0);
-    if (is_column) b = hg_view_insert_axis(&b, 1);
-    HG_TRY(multiply_matrices(at, &a, &b, out));
-    *out = hg_view_drop_axes(out, ((unsigned)is_row | (unsigned)is_column << 1) << (out->shape.rank - 2));
-    return HG_OK;
+    HG_TRY(hg_emit_matmul(at, &a, &b, 1, out));
+    return hg_emit_cast(at, out, HG_I32, out);
 }
 
 typedef struct {
@@ -155,7 +103,7 @@ static const char conv_attributes[] = "auto_pad:s dilations:I group:i kernel_sha
 
 /* Those with no `lower` are spelt out by models/passes/quantised/. */
 static const hg_op ops[] = {
-    {"MatMulInteger", {2, 4}, .lower = lower_matmul_integer},
+    {"MatMulInteger", {2, 4}, lower_matmul_integer, .flags = HG_OP_LAYER},
     {"ConvInteger", {2, 4}, lower_conv_integer, .attributes = conv_attributes},
     {"QLinearMatMul", .inputs = {8, 8}},
     {"QLinearConv", {8, 9}, .attributes = conv_attributes},
