@@ -173,14 +173,14 @@ static HG_INLINE void add_words_at(const hg_tile *t, const char *const rows[HG_T
     fetch_due_rows(t, at, shape);
 }
 
-/* A burst fetches too little for a tile that has few fellows. By lane it saves more than that costs; and
- * otherwise, with four lanes, nothing. */
+/* A burst fetches too little for a tile that has few fellows, but by lane it saves more than that costs. Otherwise it
+ * gains nothing on four lanes. */
 static HG_INLINE bool takes_bursts(const hg_tile *t, const tile_shape shape) {
-    const bool is_wide = shape.vectors * VF_LANES * shape.format.lane_bytes > HG_LINE_BYTES;
     if (shape.vectors <= TILE_VECTORS / 2 || t->is_alone) return false;
     if (shape.format.multiply_add_lane) return shape.rows >= W8_ROWS;
-    return VF_LANES > 4 && shape.rows == HG_TILE_ROWS &&
-           t->upcoming[0].step_bytes * BURST_WORDS <= (is_wide ? 2 : 1) * HG_LINE_BYTES;
+    if (VF_LANES == 4 || shape.rows < HG_TILE_ROWS) return false;
+    const bool is_wide = shape.vectors * VF_LANES * shape.format.lane_bytes > HG_LINE_BYTES;
+    return t->upcoming[0].step_bytes * BURST_WORDS <= (is_wide ? 2 : 1) * HG_LINE_BYTES;
 }
 
 static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cursor *at, tile_sums sums,
