@@ -118,7 +118,7 @@ static bool mask_square(const query_panel *p, int64_t query, int64_t key, vf *sc
 
 /* Gives the largest of a vector of queries' scores, which was `top` before the mask. */
 static vf mask_scores(query_panel *p, int64_t v, int64_t vectors, vf top) {
-    bool is_changed = false;
+    bool is_changed = p->keys % PANEL_TILE_ROWS != 0; /* the last tile may have scored keys that are hidden */
     for (int64_t key = 0; key < p->keys; key += VF_LANES)
         is_changed |= mask_square(p, p->first_query + v * VF_LANES, key, p->scores + key * vectors + v, vectors);
     if (!is_changed) return top;

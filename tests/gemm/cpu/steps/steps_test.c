@@ -130,6 +130,21 @@ static void hidden_keys_after_the_last_change_no_bit(void **state) {
     test_free(qkv);
 }
 
+/* Early queries see three keys, which are alike, and late ones also a fourth, whose score is far above theirs. */
+static void a_key_that_only_others_see_drowns_nothing(void **state) {
+    enum { QUERIES = 200, KEYS = 4 };
+    float q[QUERIES], k[KEYS] = {0, 0, 0, 1000}, v[KEYS] = {1, 2, 6, 50}, mask[QUERIES][KEYS] = {{0}}, out[QUERIES];
+    for (int i = 0; i < QUERIES; i++) q[i] = 1, mask[i][KEYS - 1] = i < QUERIES / 2 ? -INFINITY : 0;
+    run(*state, (hg_step){.kind = HG_STEP_ATTENTION,
+                          .in = {{q, HG_F32, {0, 0, 1, 1}},
+                                 {k, HG_F32, {0, 0, 1, 1}},
+                                 {v, HG_F32, {0, 0, 1, 1}},
+                                 {mask, HG_F32, {0, 0, KEYS, 1}}},
+                          .out = {out, HG_F32, {0, 0, 1, 1}},
+                          .attention = {1, 1, 1, QUERIES, KEYS, 1, 1, 1, false}});
+    for (int i = 0; i < QUERIES; i++) assert_true(fabsf(out[i] - (i < QUERIES / 2 ? 3.0f : 50.0f)) < 1e-5f);
+}
+
 static void attention_scratch_does_not_grow_with_the_sequence(void **state) {
     const hg_device *device = *state;
     const hg_step step = {.kind = HG_STEP_ATTENTION, .attention = {8, 12, 12, 50000, 50000, 64, 64, 0.125f, false}};
@@ -199,6 +214,7 @@ int main(void) {
             cmocka_unit_test_prestate(a_chain_has_the_bits_of_its_links, device),
             cmocka_unit_test_prestate(a_large_integer_is_rounded_once, device),
             cmocka_unit_test_prestate(hidden_keys_after_the_last_change_no_bit, device),
+            cmocka_unit_test_prestate(a_key_that_only_others_see_drowns_nothing, device),
             cmocka_unit_test_prestate(attention_scratch_does_not_grow_with_the_sequence, device),
         };
         failures += cmocka_run_group_tests_name(instruction_sets[i], tests, NULL, NULL);
