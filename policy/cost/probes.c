@@ -3,6 +3,7 @@
 #include <math.h>
 
 enum { ROW_LENGTH = 256, SWEEP_LENGTH = 1024, FEWEST_LONG_KEYS = 192, MOST_KEYS = 2048 };
+enum { FEWEST_QUERIES = 8 }; /* the CPU leaves a very few to f32, which would hide its narrow attention */
 
 static char present;
 
@@ -89,7 +90,7 @@ static filter filter_of(const request *r) {
     case HG_WORK_SHALLOW_CONV: return (filter){48 >> r->shape / 3, 256 >> r->shape % 3, {1, 1}, 1};
     case HG_WORK_STEM_CONV: return stems[r->shape];
     case HG_WORK_SQUARE_CONV: return (filter){hg_min(square, 240), hg_min(square, 240), {3, 3}, 1};
-    case HG_WORK_SIGNAL_CONV: return (filter){hg_max(line, 32), line, {1, 3}, 1 + r->shape % 2};
+    case HG_WORK_SIGNAL_CONV: return (filter){hg_max(line, 32), hg_max(line, 64), {1, 3}, 1 + r->shape % 2};
     default: return (filter){square, square, {3, 3}, square > 512 && r->shape % 2 == 0 ? 1 : 2};
     }
 }
@@ -157,9 +158,10 @@ static hg_probe attention(const request *r) {
     const bool is_long = r->kind == HG_WORK_LONG_ATTENTION;
     const double most_keys = fmin(r->reach.elements / (double)width, MOST_KEYS);
     const int64_t keys = is_long ? size_between(r, FEWEST_LONG_KEYS, most_keys)
-                                 : size_between(r, 8, fmin(sqrt(scores), FEWEST_LONG_KEYS - 1));
+                                 : size_between(r, 2 * FEWEST_QUERIES, fmin(sqrt(scores), FEWEST_LONG_KEYS - 1));
     /* Long attention is mostly among many queries, so it is given the time for those. */
-    const int64_t queries = hg_min(multiple_of((is_long ? 2 : 1) * scores / (double)keys, 1), keys >> r->shape % 2);
+    const int64_t queries =
+        hg_min(multiple_of((is_long ? 2 : 1) * scores / (double)keys, FEWEST_QUERIES), keys >> r->shape % 2);
     const hg_operand rows = reals(0, h.depth, width, 1);
     hg_step step = {HG_STEP_ATTENTION, .in = {rows, rows, rows}, .out = rows,
                     .attention = {1, h.heads, h.heads, queries, keys, h.depth, h.depth, .scale = 0.125f}};

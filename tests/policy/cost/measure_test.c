@@ -119,7 +119,11 @@ static void the_cpu_runs_every_kind_and_tells_its_formats(void **state) {
     expect_format(HG_WORK_DENSE_HALVES, HG_PRECISION_F32, HG_PRECISION_F32, 2);
     expect_format(HG_WORK_SQUARE_CONV, HG_PRECISION_F32, HG_PRECISION_F32, 16);
     expect_format(HG_WORK_CONV, HG_PRECISION_W4, HG_PRECISION_W8, 1.05);
-    expect_format(HG_WORK_SIGNAL_CONV, HG_PRECISION_INT8, HG_PRECISION_W8, 1.05);
+    expect_format(HG_WORK_SIGNAL_CONV, HG_PRECISION_INT8, HG_PRECISION_INT8, 1);
+    const bool has_narrow_attention =
+        hg_cost_table_rates(&table, HG_WORK_LONG_ATTENTION, HG_PRECISION_INT8)->runs_in == HG_PRECISION_INT8;
+    assert_int_equal(hg_cost_table_rates(&table, HG_WORK_ATTENTION, HG_PRECISION_INT8)->runs_in == HG_PRECISION_INT8,
+                     has_narrow_attention);
     expect_format(HG_WORK_STEM_CONV, HG_PRECISION_W8, HG_PRECISION_F32, 4);
     expect_format(HG_WORK_CACHED_ATTENTION, HG_PRECISION_W4, HG_PRECISION_BF16, 2);
 
