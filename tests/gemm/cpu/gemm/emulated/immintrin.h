@@ -37,6 +37,8 @@ typedef simde__mmask16 __mmask16;
 #define _mm512_madd_epi16 simde_mm512_madd_epi16 /* its alias has the wrong parameters */
 #undef _mm512_fmadd_ps
 #define _mm512_fmadd_ps emulate_fma /* SIMDe's rounds twice */
+#undef _mm256_fmadd_ps
+#define _mm256_fmadd_ps emulate_fma_8
 #undef _mm256_maskload_ps
 #define _mm256_maskload_ps emulate_masked_load_8 /* SIMDe's reads the lanes that are masked off */
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -93,6 +95,11 @@ static inline __m512 emulate_fma(__m512 a, __m512 b, __m512 c) {
 static inline __m512 emulate_fraction(__m512 x) {
     for (int i = 0; i < 16; i++) x[i] -= floorf(x[i]);
     return x;
+}
+
+static inline __m256 emulate_fma_8(__m256 a, __m256 b, __m256 c) {
+    for (int i = 0; i < 8; i++) c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
 }
 
 static inline float emulate_sum(__m512 x) {
