@@ -134,21 +134,22 @@ static hg_status read_pool(hg_lowering *at, plain_pool *out) {
     return hg_slide_over(at, &out->slide);
 }
 
-/* ONNX's own answer counts what a dilated window has beyond the padding, and ONNX Runtime's does not. */
-static bool is_disputed(const hg_slide *s) {
-    for (int i = 0; i < s->rank; i++) {
-        const int64_t last = (s->output[i] - 1) * s->stride[i] + (s->kernel[i] - 1) * s->dilation[i];
-        if (s->dilation[i] > 1 && last >= s->pad_before[i] + s->input[i] + s->pad_after[i]) return true;
-    }
+static bool is_dilated(const hg_slide *s) {
+    for (int i = 0; i < s->rank; i++)
+        if (s->dilation[i] > 1) return true;
     return false;
+}
+
+/* Makes a mean that counts padding divide by the whole kernel, even where ceil_mode takes a window past the padding. */
+static void count_overhang(hg_slide *s) {
+    for (int i = 0; i < s->rank; i++) s->pad_after[i] += s->stride[i];
 }
 
 static hg_status lower_pool(hg_lowering *at) {
     plain_pool p;
     HG_TRY(read_pool(at, &p));
-    if (p.counts_padding && is_disputed(&p.slide))
-        return hg_fail(at->err, HG_UNSUPPORTED,
-                       "count_include_pad is not supported where ceil_mode takes a dilated window past the padding");
+    /* ONNX counts the overhang. PyTorch does not, and files come from it, but it cannot dilate a mean. */
+    if (p.counts_padding && is_dilated(&p.slide)) count_overhang(&p.slide);
     HG_TRY(emit_pool(at, &at->in[0], &p, &at->out[0]));
     /* Indices count through the whole batch. */
     at->kept_rows = !hg_node_has_output(at->node, 1);
@@ -163,16 +164,13 @@ static hg_status lower_global_pool(hg_lowering *at) {
     return hg_emit_reduce(at, &at->in[0], hg_axes_from(2, at->in[0].shape.rank), at->node->op->variant, &at->out[0]);
 }
 
-/* With enough padding after it, every window's mean divides by the same number. */
 static hg_status sum_windows(hg_lowering *at, hg_view *view) {
     plain_pool p;
     HG_TRY(read_pool(at, &p));
     p.counts_padding = true;
+    count_overhang(&p.slide);
     double taps = 1;
-    for (int i = 0; i < p.slide.rank; i++) {
-        p.slide.pad_after[i] += p.slide.stride[i];
-        taps *= (double)p.slide.kernel[i];
-    }
+    for (int i = 0; i < p.slide.rank; i++) taps *= (double)p.slide.kernel[i];
     HG_TRY(emit_pool(at, view, &p, view));
     return hg_emit_with_number(at, HG_FN_MUL, view, taps, view);
 }
@@ -198,13 +196,7 @@ static const char three_axes[] = "windows of over three axes";
 
 static const hg_op ops[] = {
     {"MaxPool", {1, 1}, lower_pool, WINDOW_ATTRIBUTES " storage_order:i", HG_REDUCE_MAX, .limits = three_axes},
-    {"AveragePool",
-     {1, 1},
-     lower_pool,
-     WINDOW_ATTRIBUTES " count_include_pad:i",
-     HG_REDUCE_MEAN,
-     .limits =
-         "windows of over three axes; `count_include_pad` where `ceil_mode` takes a dilated window past the padding"},
+    {"AveragePool", {1, 1}, lower_pool, WINDOW_ATTRIBUTES " count_include_pad:i", HG_REDUCE_MEAN, .limits = three_axes},
     {"LpPool", {1, 1}, lower_lp_pool, WINDOW_ATTRIBUTES " p:i", HG_REDUCE_MEAN, REAL, .limits = three_axes},
     {"GlobalMaxPool", {1, 1}, lower_global_pool, .variant = HG_REDUCE_MAX, .flags = REAL},
     {"GlobalAveragePool", {1, 1}, lower_global_pool, .variant = HG_REDUCE_MEAN, .flags = REAL},
