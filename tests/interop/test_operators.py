@@ -89,6 +89,9 @@ def resizes():
     modes = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
     for mode, how in product(["nearest", "linear", "cubic"], modes):
         case("Resize", reals(2, 3, 7, 9), None, None, [2, 3, 13, 4], mode=mode, coordinate_transformation_mode=how)
+    for scale, how, rounding in product([0.2, 0.7], ["asymmetric", "half_pixel"], ["floor", "round_prefer_floor"]):
+        settings = {"coordinate_transformation_mode": how, "nearest_mode": rounding}
+        case("Resize", reals(2, 60), None, floats(1, scale), **settings)
     for mode, excludes in [("linear", 0), ("cubic", 0), ("cubic", 1)]:
         settings = {"mode": mode, "exclude_outside": excludes}
         case("Resize", reals(1, 2, 31, 9), None, None, [1, 2, 4, 14], antialias=1, **settings)

@@ -20,7 +20,7 @@ typedef struct {
 } method;
 
 typedef struct {
-    bool is_changed;
+    bool is_changed, divides_in_f32;
     int64_t input, output;
     double scale, start, end;
 } stretch;
@@ -43,16 +43,21 @@ static hg_status read_method(hg_lowering *at, method *out) {
                           out->is_first_form ? ASYMMETRIC : HALF_PIXEL, &out->alignment);
 }
 
+/* A scale of 0.2 is a little more than that in f32. Only a quotient in f32 finds the pixel that was meant. */
+static double unscale(const stretch *s, double x) {
+    return s->divides_in_f32 && x < 0x1p23 ? (float)(x / s->scale) : x / s->scale;
+}
+
 /* Where an output element's centre falls among the input's. */
 static double source_of(alignment how, const stretch *s, int64_t index) {
     const double x = (double)index, input = (double)s->input, last = (double)(s->output - 1);
     switch (how) {
-    case ASYMMETRIC: return x / s->scale;
-    case HALF_PIXEL_FOR_NN: return (x + 0.5) / s->scale;
+    case ASYMMETRIC: return unscale(s, x);
+    case HALF_PIXEL_FOR_NN: return unscale(s, x + 0.5);
     case ALIGN_CORNERS: return last == 0 ? 0 : x * (input - 1) / last;
     case CROP: return (s->start + (s->end - s->start) * (last == 0 ? 0.5 : x / last)) * (input - 1);
-    case SYMMETRIC: return (input - (double)s->output / s->scale) / 2 + (x + 0.5) / s->scale - 0.5;
-    default: return how == PYTORCH && last == 0 ? 0 : (x + 0.5) / s->scale - 0.5;
+    case SYMMETRIC: return (input - unscale(s, (double)s->output)) / 2 + unscale(s, x + 0.5) - 0.5;
+    default: return how == PYTORCH && last == 0 ? 0 : unscale(s, x + 0.5) - 0.5;
     }
 }
 
@@ -169,7 +174,8 @@ static hg_status read_stretches(hg_lowering *at, const method *m, stretch *out) 
         const int axis = (int)axes.items[i];
         const double input = (double)shape->dims[axis], number = hg_view_real(&given, i);
         const bool is_common = has_sizes && m->policy != STRETCH;
-        stretch s = {.input = shape->dims[axis],
+        stretch s = {.divides_in_f32 = !has_sizes && m->filter == HG_NEAREST,
+                     .input = shape->dims[axis],
                      .scale = is_common   ? common
                               : has_sizes ? number / input
                                           : number,
