@@ -5,8 +5,8 @@
 #include "models/passes/statics.h"
 
 enum { BOXES, SCORES, MOST_KEPT, OVERLAP, LEAST_SCORE };
-/* Each candidate is held against every box kept so far. This is about a second's work. */
-enum { MOST_COMPARISONS = 1 << 29 };
+/* Each candidate is held against every box kept so far. This is two seconds' work, which cannot pause. */
+enum { MOST_COMPARISONS = 1 << 30 };
 
 typedef struct {
     float low[2], high[2], area;
@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const float *boxes;
     hg_operand scores;
-    int64_t classes, count, most_kept;
+    int64_t classes, count, most_kept, comparisons;
     float overlap;
     uint64_t bar;
     bool is_centred;
@@ -48,7 +48,7 @@ static inline bool suppresses(const box *a, const box *b, float overlap) {
 /* A row of the scores is one class of one image. Few boxes are often enough, so more are ranked only as needed. */
 static hg_status choose_in_row(suppression *s, int64_t row, hg_error *err) {
     const hg_contest contest = {&s->scores, row * s->count, 1, s->count, true, s->bar};
-    int64_t ranked = 0, wanted = 0, kept = 0, comparisons = 0;
+    int64_t ranked = 0, wanted = 0, kept = 0;
     for (int64_t i = 0; kept < s->most_kept; i++) {
         if (i == wanted) {
             wanted = i == 0 ? 2 * s->most_kept : 8 * wanted;
@@ -58,9 +58,9 @@ static hg_status choose_in_row(suppression *s, int64_t row, hg_error *err) {
         const box next = read_box(s, row / s->classes * s->count + s->candidates[i].index);
         int64_t passed = 0;
         while (passed < kept && !suppresses(&s->kept[passed], &next, s->overlap)) passed++;
-        comparisons += passed;
-        if (comparisons > MOST_COMPARISONS)
-            return hg_fail(err, HG_UNSUPPORTED, "the boxes of one class take over %d comparisons", MOST_COMPARISONS);
+        s->comparisons += passed;
+        if (s->comparisons > MOST_COMPARISONS)
+            return hg_fail(err, HG_UNSUPPORTED, "the boxes take over %d comparisons", MOST_COMPARISONS);
         const bool is_nan = s->candidates[i].key == 0;
         if (passed < kept || is_nan) continue;
         s->kept[kept++] = next;
@@ -119,7 +119,7 @@ static const hg_op ops[] = {
      lower_suppression,
      "center_point_box:i",
      .bind_inputs = HG_ALL_INPUTS,
-     .limits = "over 2^29 comparisons in one class, as when 32,769 boxes are all kept"},
+     .limits = "over 2^30 comparisons, as when 47,000 boxes of one class are all kept"},
 };
 
 const hg_op_family hg_suppression_ops = {ops, HG_COUNT(ops), "selection"};
