@@ -1,5 +1,5 @@
-/* ONNX's own test cases. Each is answered rightly or refused as unsupported, and each of our operators that the set
- * covers passes somewhere. A case runs three ways: as it is, with all inputs but the first as weights, and with all.
+/* ONNX's own test cases. At least 97% pass, the rest are refused by an operator's name, and each of our operators that
+ * the set covers passes somewhere. A case runs as it is, with all inputs but the first as weights, and with all.
  * HELMGEMM_TEST_ONNX_CASES names another set of cases than the installed one. HELMGEMM_TEST_ONNX_ONLY is a pattern
  * for the names of those to run. */
 #include <glob.h>
@@ -14,7 +14,7 @@
 #include "tests/support/files.h"
 #include "tests/support/tensor_text.h"
 
-enum { MOST_TENSORS = 32 };
+enum { MOST_TENSORS = 32, LEAST_PERCENT = 97, FEWEST_CASES = 900 };
 
 /* An imprecise answer misses ONNX's tolerance by rounding alone. It does not pass, and is not wrong. */
 typedef enum { PASSED, IMPRECISE, REFUSED, WRONG, VERDICT_COUNT } verdict;
@@ -151,7 +151,8 @@ static hg_status run_case(test_case *c, const char *scratch, hg_error *err) {
         save_with_weights(c, firsts[i], path.text);
         const bool was_imprecise = c->is_imprecise;
         hg_status status = run_model(c, path.text, err);
-        /* With no input left, each node is folded alone before a fusion can save it a rounding. */
+        /* With no input left each node is folded alone, and a spelt-out LogSoftmax meets its case only when fused. ONNX
+         * does not run a case that way, so rounding there does not fail it. */
         if (i > 0 && firsts[i] == 0) c->is_imprecise = was_imprecise;
         if (status != HG_OK) return hg_context(err, i == 0 ? status : HG_INVALID, "weights from input %zu", firsts[i]);
     }
@@ -170,6 +171,19 @@ static void note_ops(const test_case *c, char *list) {
         if (!lists(list, model->graph->node[i]->op_type))
             sprintf(list + strlen(list), " %s ", model->graph->node[i]->op_type);
     onnx__model_proto__free_unpacked(model, NULL);
+}
+
+/* As in "operator Name is" or "node n (Name):", with or without a domain. */
+static bool names_an_operator(const test_case *c, const char *text) {
+    Onnx__ModelProto *model = unpack_model(c);
+    bool is_named = false;
+    for (size_t i = 0; i < model->graph->n_node; i++) {
+        const char *op = model->graph->node[i]->op_type;
+        for (const char *at = strstr(text, op); at; at = strstr(at + 1, op))
+            is_named |= at > text && strchr(" (.", at[-1]) && strchr(" )", at[strlen(op)]);
+    }
+    onnx__model_proto__free_unpacked(model, NULL);
+    return is_named;
 }
 
 static bool has_only_numbers(Onnx__ValueInfoProto *const *ports, size_t count) {
@@ -209,10 +223,8 @@ static void try_case(tally *t, const char *folder) {
     const hg_status status = run_case(&c, t->scratch, &err);
     note_ops(&c, t->met_ops);
     if (status == HG_OK) note_ops(&c, t->passed_ops);
-    const verdict v = status == HG_UNSUPPORTED ? REFUSED
-                      : status != HG_OK        ? WRONG
-                      : c.is_imprecise         ? IMPRECISE
-                                               : PASSED;
+    const bool is_refused = status == HG_UNSUPPORTED && names_an_operator(&c, err.text);
+    const verdict v = is_refused ? REFUSED : status != HG_OK ? WRONG : c.is_imprecise ? IMPRECISE : PASSED;
     t->counts[v]++;
     if (v != PASSED) print_message("%s %s: %s\n", words[v], strrchr(folder, '/') + 1, status == HG_OK ? "" : err.text);
     hg_arena_fini(&c.arena);
@@ -235,7 +247,9 @@ static void every_case_passes_or_is_refused(void **state) {
     print_message("%zu passed, %zu imprecise, %zu refused, %zu wrong\n", n[PASSED], n[IMPRECISE], n[REFUSED], n[WRONG]);
     assert_int_equal(n[WRONG], 0);
     if (only) return;
-    assert_true(n[PASSED] >= 680);
+    const size_t counted = n[PASSED] + n[IMPRECISE] + n[REFUSED];
+    assert_true(counted >= FEWEST_CASES);
+    assert_true(100 * n[PASSED] >= LEAST_PERCENT * counted);
     for (const hg_op_family *const *family = hg_op_families; *family; family++)
         for (const hg_op *op = (*family)->ops; op < (*family)->ops + (*family)->count; op++)
             if (lists(t->met_ops, op->name) && !lists(t->passed_ops, op->name)) fail_msg("%s never passed", op->name);

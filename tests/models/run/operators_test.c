@@ -2,6 +2,7 @@
  * from the operators' definitions. */
 #include <math.h>
 
+#include "models/ops/op.h"
 #include "tests/models/run/subject.h"
 #include "tests/support/tensor_text.h"
 
@@ -46,6 +47,8 @@ static void answers_follow_the_definitions(void **state) {
         {"FP32[3]{1,2,3}", "y = CumSum<reverse=1>(x, -1)", "FP32[3]{6,5,3}"},
         {"FP32[4]{1,2,3,4}", "y = Resize<mode='linear', coordinate_transformation_mode='align_corners'>(x, _, [0.6])",
          "FP32[2]{1,4}"},
+        {"INT32[10]{0,1,2,3,4,5,6,7,8,9}",
+         "y = Resize<nearest_mode='floor', coordinate_transformation_mode='asymmetric'>(x, _, [0.2])", "INT32[2]{0,5}"},
         {"FP32[2,1]{0,1}", STUMP("nodes_trueleafs=[1], post_transform=1"),
          "FP32[2,2]{0.73105858,0.26894142,0.11920292,0.88079708}"},
         {"FP32[2,1]{0,1}", STUMP("nodes_trueleafs=[1], post_transform=2"), "FP32[2,2]{0.73105858,0.5,0.5,0.88079708}"},
@@ -68,6 +71,11 @@ static void answers_follow_the_definitions(void **state) {
         {"FP32[3]{1,2,3}", "y = MatMul(x, x)", "FP32[]{14}"},
         {"FP32[2]{1,2}", "y = MatMul(x, FP32[2,2]{1,2,3,4})", "FP32[2]{7,10}"},
         {"FP32[1,1,5]{1,2,3,4,5}", "y = MaxPool<kernel_shape=[1], strides=[3], ceil_mode=1>(x)", "FP32[1,1,2]{1,4}"},
+        {"FP32[1,1,4]{2,4,6,8}", "y = AveragePool<kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=1>(x)",
+         "FP32[1,1,2]{4,7}"},
+        {"FP32[1,1,4]{2,4,6,8}",
+         "opset 19; y = AveragePool<kernel_shape=[2], dilations=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x)",
+         "FP32[1,1,2]{4,3}"},
         {"INT64[2]{2,3}", "y = Reshape(Range(0, ReduceProd<keepdims=0>(x), 1), x)", "INT64[2,3]{0,1,2,3,4,5}"},
     };
     for (const example *e = examples; e < examples + HG_COUNT(examples); e++) {
@@ -174,9 +182,20 @@ static void draws_are_fresh_unless_seeded(void **state) {
     expect_draws(*state, "u = RandomUniform<shape=[40000]>(); y = Compress(u, Less(u, 0.5))", 0.25, 1.0 / 48, false);
 }
 
+/* A second entry of one name would never be found, and a family that is listed twice has displaced another. */
+static void each_name_is_listed_once(void **state) {
+    (void)state;
+    for (const hg_op_family *const *family = hg_op_families; *family; family++) {
+        for (const hg_op_family *const *other = hg_op_families; other < family; other++)
+            assert_ptr_not_equal(*other, *family);
+        for (const hg_op *op = (*family)->ops; op < (*family)->ops + (*family)->count; op++)
+            if (hg_op_find(op->name) != op) fail_msg("%s is listed twice", op->name);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(answers_follow_the_definitions), scratch_test(mistakes_are_named),
-                                       scratch_test(what_we_lack_is_named),
-                                       scratch_test(draws_are_fresh_unless_seeded)};
+                                       scratch_test(what_we_lack_is_named), scratch_test(draws_are_fresh_unless_seeded),
+                                       cmocka_unit_test(each_name_is_listed_once)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
