@@ -8,7 +8,7 @@ typedef struct {
     hg_traced *steps[LONGEST_CHAIN];
     int count;
     int64_t images, widest_bytes; /* the most that a step reads and writes of one image */
-    bool has_window;
+    bool shows_images;            /* a window or an attention is in it */
 } chain;
 
 static hg_view *view_of(hg_traced *traced, int operand) { return operand == OUT ? &traced->out : &traced->in[operand]; }
@@ -24,10 +24,15 @@ static hg_lanes *lanes_of(hg_step *step) {
     return step->kind == HG_STEP_NORM ? &step->norm.lanes : step->kind == HG_STEP_REDUCE ? &step->reduce.lanes : NULL;
 }
 
+/* Its views have the images along their first axis. */
+static bool is_strided(const hg_traced *traced) {
+    return traced->step.kind == HG_STEP_MAP || traced->step.kind == HG_STEP_ATTENTION;
+}
+
 /* Zero if the step does not show it. */
 static int64_t images_of(hg_traced *traced) {
     if (window_of(&traced->step)) return window_of(&traced->step)->images;
-    return traced->step.kind == HG_STEP_MAP && traced->out.shape.rank > 1 ? traced->out.shape.dims[0] : 0;
+    return is_strided(traced) && traced->out.shape.rank > 1 ? traced->out.shape.dims[0] : 0;
 }
 
 static bool works_by_image(hg_traced *traced, int64_t images) {
@@ -40,14 +45,14 @@ static bool works_by_image(hg_traced *traced, int64_t images) {
 }
 
 static bool has_images(const hg_traced *traced, int operand) {
-    return operand == 0 || operand == OUT || traced->step.kind == HG_STEP_MAP || traced->step.kind == HG_STEP_GEMM;
+    return operand == 0 || operand == OUT || is_strided(traced) || traced->step.kind == HG_STEP_GEMM;
 }
 
 /* The part of an operand that belongs to `count` images from `first`. */
 static hg_view slice_of(hg_traced *traced, int operand, int64_t images, int64_t first, int64_t count) {
     hg_view whole = *view_of(traced, operand);
     const int axis = traced->step.kind == HG_STEP_GEMM ? 2 : 0;
-    if (traced->step.kind != HG_STEP_GEMM && traced->step.kind != HG_STEP_MAP) {
+    if (traced->step.kind != HG_STEP_GEMM && !is_strided(traced)) {
         whole.shape = (hg_shape){1, {hg_view_elements(&whole)}};
         whole.strides[0] = 1;
     }
@@ -90,7 +95,7 @@ static bool extend(chain *c, hg_traced *traced) {
         return false;
     c->steps[c->count++] = traced;
     c->widest_bytes = hg_max(c->widest_bytes, bytes);
-    c->has_window |= window_of(&traced->step) != NULL;
+    c->shows_images |= window_of(&traced->step) || traced->step.kind == HG_STEP_ATTENTION;
     return true;
 }
 
@@ -102,6 +107,7 @@ static bool is_inner(const chain *c, const hg_buffer *buffer) {
 
 static void shrink_step(hg_step *step, int64_t images, int64_t count) {
     if (step->kind == HG_STEP_GEMM) step->gemm.m = step->gemm.m / images * count;
+    if (step->kind == HG_STEP_ATTENTION) step->attention.batch = count;
     if (window_of(step)) window_of(step)->images = count;
     if (lanes_of(step)) lanes_of(step)->outer = lanes_of(step)->outer / images * count;
 }
@@ -170,7 +176,7 @@ hg_status hg_trace_slice(hg_trace *trace, size_t cache_bytes, hg_step_judge *acc
         while (c.images > 1 && next && (next->is_dead || (accepts(context, next) && extend(&c, next))))
             next = next->next;
         if (c.count == 0) next = next->next;
-        if (c.count < SHORTEST_CHAIN || !c.has_window) continue;
+        if (c.count < SHORTEST_CHAIN || !c.shows_images) continue;
         const int64_t slice_images = hg_max(1, (int64_t)cache_bytes / c.widest_bytes);
         const int64_t slices = hg_min(hg_divide_up(c.images, slice_images), MOST_SLICES);
         if (slices > 1) HG_TRY(slice_chain(trace, &c, slices, err));

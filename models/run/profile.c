@@ -108,8 +108,10 @@ static size_t join_slices(const hg_binding *binding, hg_step_report *reports) {
                 reports[count++] = *report, slice_step = 0;
                 continue;
             }
+            const bool is_attention = stage->steps[i].kind == HG_STEP_ATTENTION;
             hg_step_report *whole = &reports[count - slice_steps + slice_step++ % slice_steps];
-            whole->m += report->m, whole->operations += report->operations, whole->time_ns += report->time_ns;
+            *(is_attention ? &whole->batch : &whole->m) += is_attention ? report->batch : report->m;
+            whole->operations += report->operations, whole->time_ns += report->time_ns;
         }
     }
     return count;

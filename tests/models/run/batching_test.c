@@ -182,6 +182,11 @@ static void slices_of_a_batch_give_its_bits_in_less_memory(void **state) {
         {BLOCK POOL("c"), true},
         {BLOCK POOL("Conv<pads=[1,1,1,1]>(Concat<axis=1>(c, x), FP32[16,72,3,3]~0.1)"), true},
         {BLOCK "r = LayerNormalization(Transpose<perm=[0,2,3,1]>(c), FP32[64]~1); y = MatMul(r, FP32[64,4]~1)", true},
+        {"r = Relu(Reshape(x, [7,256,32])); h = MatMul(r, FP32[32,96]~0.2); q, k, v = Split<axis=2>(h); "
+         "s = Add(MatMul(q, Transpose<perm=[0,2,1]>(k)), Transpose<perm=[0,2,1]>(Slice(r, [0], [1], [2]))); "
+         "n = LayerNormalization(Add(r, MatMul(Softmax(s), v)), FP32[32]~1); "
+         "y = MatMul(Relu(MatMul(n, FP32[32,256]~0.2)), FP32[256,4]~0.2)",
+         true},
         /* In these, images meet. */
         {BLOCK POOL("Add(c, Slice(c, [-1], [-99], [0], [-1]))"), false},
         {BLOCK POOL("Add(a, Slice(c, [6], [7], [0]))"), false},
