@@ -26,6 +26,15 @@ static HG_INLINE void use_vector(vf x) { __asm__("" : : VECTOR_REGISTER(x)); }
 #define VNNI_ENCODING ""
 #endif
 
+#ifdef __FMA__
+/* vf_fma in the form that leaves the sums in their register. In an unrolled loop GCC 12 picks others, and copies. */
+static HG_INLINE vf multiply_add_floats(vf a, vf b, vf sums) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+#define FMA_IN_PLACE multiply_add_floats
+#endif
+
 /* Adds 32-bit lanes. Needs AVX2. */
 static HG_INLINE vf add_integers(vf sums, vf terms) {
     __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(terms));

@@ -13,9 +13,13 @@
 #define FMA_BY_LANE NULL
 #endif
 
-#define F32_FORMAT ((tile_format){HG_PRECISION_F32, 1, 4, load_words, vf_fma, .multiply_add_lane = FMA_BY_LANE})
+#ifndef FMA_IN_PLACE
+#define FMA_IN_PLACE vf_fma
+#endif
+
+#define F32_FORMAT ((tile_format){HG_PRECISION_F32, 1, 4, load_words, FMA_IN_PLACE, .multiply_add_lane = FMA_BY_LANE})
 #define BF16_FORMAT                                                                                                    \
-    ((tile_format){HG_PRECISION_BF16, 1, 2, load_widened_bf16, vf_fma, .multiply_add_lane = FMA_BY_LANE})
+    ((tile_format){HG_PRECISION_BF16, 1, 2, load_widened_bf16, FMA_IN_PLACE, .multiply_add_lane = FMA_BY_LANE})
 #define BYTES_FORMAT(precision) ((tile_format){precision, 2, 2, load_byte_pairs, .multiply_add = multiply_add_pairs})
 enum { BYTES_DEPTH = 2 };
 
