@@ -61,12 +61,14 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
     /* Such a layer reads pixels or samples: it would half fill its words, and every later one feels it. But a picture's
      * values were bytes to begin with, and a wide window over them takes long. */
     const bool suits_bytes = wanted == HG_PRECISION_INT8 && weights->kernel[0] > 1 && weights->kernel[1] > 1 &&
-                             weights->channels >= PICTURE_CHANNELS && depth >= SHALLOW_DEPTH;
+                             weights->channels >= PICTURE_CHANNELS && depth > SHALLOW_DEPTH;
     if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS && !suits_bytes) return HG_PRECISION_F32;
     /* Such a convolution waits on memory, so 8 bits gain little, and it has few products to average its errors over. At
-     * just this depth int8 halves its time, and w8 does not. */
-    if (weights->is_windowed &&
-        (wanted == HG_PRECISION_INT8 ? depth < SHALLOW_DEPTH : wanted == HG_PRECISION_W8 && depth <= SHALLOW_DEPTH))
+     * just this depth int8 halves its time, but the five in ResNet-50 then make most of its error. That is for a plan
+     * to weigh, which has moments and measures what it loses. */
+    const bool is_weighed = wanted == HG_PRECISION_INT8 && weights->moments && depth == SHALLOW_DEPTH;
+    if (weights->is_windowed && depth <= SHALLOW_DEPTH && !is_weighed &&
+        (wanted == HG_PRECISION_INT8 || wanted == HG_PRECISION_W8))
         return HG_PRECISION_BF16;
     /* A recording's loudness changes along it, and one scale for all of it wipes out the quiet parts. So each short
      * window has its own, which takes enough outputs to repay. A long one spans loud and quiet parts anyway. */

@@ -369,7 +369,7 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
         {true, 3, 3, 3, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32},
         {true, 1, 1, 251, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32, HG_PRECISION_F32},
         {true, 63, 1, 1, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16},
-        {true, 64, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_BF16, HG_PRECISION_BF16},
+        {true, 64, 1, 1, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16, HG_PRECISION_BF16},
         {true, 128, 1, 1, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W8},
         {true, 64, 3, 3, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8, HG_PRECISION_W8},
         {true, 512, 1, 3, HG_PRECISION_BF16, HG_PRECISION_W8, HG_PRECISION_W8, HG_PRECISION_W8},
@@ -384,6 +384,9 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_INT8), cases[i].int8);
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_W8), cases[i].w8);
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_W4), cases[i].w4);
+        w.moments = &(hg_moments){0};
+        const bool is_64_deep = w.channels * cases[i].height * cases[i].width == 64;
+        assert_int_equal(hg_layer_precision(&w, HG_PRECISION_INT8), is_64_deep ? HG_PRECISION_INT8 : cases[i].int8);
     }
 }
 
