@@ -77,6 +77,10 @@ static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena
     return hg_gemm_plan_list_chunks(plan, arena, err);
 }
 
+void hg_gemm_expect_repeats(const hg_cpu *cpu, const hg_step *step, void *state, bool is_backwards) {
+    if (!is_winograd(step) && !is_blocked(step)) hg_gemm_plan_repeat(state, cpu, is_backwards);
+}
+
 static float *element(const hg_operand *operand, const int64_t batch[2], int64_t row, int64_t column) {
     if (!operand->data) return NULL;
     const int64_t *strides = operand->strides;
@@ -200,7 +204,7 @@ static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s,
         t->row_offsets = b->row_offsets ? b->row_offsets + row : NULL;
         for (int64_t column = s->first_column; column < s->end_column; column += kernel->columns) {
             if (row == 0 || has_panels) aim_at_columns(plan, b, s, column, t);
-            aim_at_next(plan, b, s, row, column, t);
+            if (!plan->is_repeated) aim_at_next(plan, b, s, row, column, t);
             t->out = b->out + row * t->out_stride + column;
             t->residual = b->residual ? b->residual + row * t->residual_stride + column : NULL;
             if (has_grids)
@@ -270,10 +274,14 @@ static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, flo
         .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
     };
     if (!t.pauses) t.row_lanes = row_lanes;
-    for (int64_t column = b->first_column; column < b->end_column; column += plan->strip_columns) {
+    const int64_t strips = hg_divide_up(b->end_column - b->first_column, plan->strip_columns);
+    for (int64_t i = 0; i < strips; i++) {
+        const int64_t column = b->first_column + (plan->is_backwards ? strips - 1 - i : i) * plan->strip_columns;
         strip s = {c, column, hg_min(column + plan->strip_columns, b->end_column), NULL};
         if (plan->widens && !plan->is_spare) s.widened = widen_strip(plan, b, &s, thread);
-        if (step->gemm.packed)
+        if (plan->has_warm_weights)
+            t.upcoming[0].from = t.upcoming[1].from = b->starts[0];
+        else if (step->gemm.packed)
             aim_streams(plan, b, &s, &t);
         else
             t.upcoming[0].from = t.upcoming[1].from = t.weights = gather_panel(plan, b, &s, thread);

@@ -8,6 +8,10 @@
  * loops stand in for the kernel. */
 hg_row_verdict hg_gemm_attempt(const hg_cpu *cpu, const hg_step *step, void *state, bool is_spare);
 
+/* Tunes a prepared step of one group, on a CPU without `checks`, for running again and again with few rows. Two that
+ * take turns, one of them backwards, each start on the weights that the other has left in the cache. */
+void hg_gemm_expect_repeats(const hg_cpu *cpu, const hg_step *step, void *state, bool is_backwards);
+
 /* Whether hg_cpu_gemm reads each residual before it first writes that output. Then the two may be one operand, which
  * only the CPU device allows. */
 bool hg_gemm_can_overwrite_residual(const hg_cpu *cpu, const hg_step *step);

@@ -106,6 +106,18 @@ hg_status hg_gemm_plan_describe(const hg_cpu *cpu, const hg_step *step, hg_gemm_
     return HG_OK;
 }
 
+/* Each thread keeps one band, and takes it a panel at a time. */
+void hg_gemm_plan_repeat(hg_gemm_plan *plan, const hg_cpu *cpu, bool is_backwards) {
+    const hg_packed_layer *layer = plan->layer;
+    if (!plan->step->gemm.packed || plan->tiles > 1) return;
+    plan->is_repeated = true;
+    plan->is_backwards = is_backwards;
+    plan->strip_columns = layer->kernel->columns;
+    plan->strips = hg_divide_up(layer->outputs, plan->strip_columns);
+    plan->items = plan->bands = hg_min(plan->bands, plan->uses_pool ? hg_pool_threads(cpu->pool) : 1);
+    plan->has_warm_weights = layer->padded_outputs * layer->column_bytes / plan->bands <= (int64_t)cpu->l2_bytes;
+}
+
 /* Adds a run of words to the last chunk, and starts new chunks as they fill. A w8 block is never cut or joined. */
 static void add_run(hg_gemm_plan *plan, hg_segment **next, hg_segment run) {
     const hg_kernel *kernel = plan->layer->kernel;

@@ -29,6 +29,8 @@ typedef struct {
     hg_sheet_place sheet;                  /* has a part for each strip, and the groups' rows one after another */
     bool widens;                           /* a strip at a time, for the kernel's `widened_tile` */
     int64_t widened_offset, widened_bytes; /* of each thread's strip, after the sheet */
+    bool is_repeated, is_backwards;        /* see hg_gemm_expect_repeats */
+    bool has_warm_weights;                 /* they are in L2 already */
     bool is_spare;
 } hg_gemm_plan;
 
@@ -36,6 +38,7 @@ typedef struct {
 HG_MUST_CHECK hg_status hg_gemm_plan_describe(const hg_cpu *cpu, const hg_step *step, hg_gemm_plan *plan,
                                               hg_error *err);
 HG_MUST_CHECK hg_status hg_gemm_plan_list_chunks(hg_gemm_plan *plan, hg_arena *arena, hg_error *err);
+void hg_gemm_plan_repeat(hg_gemm_plan *plan, const hg_cpu *cpu, bool is_backwards);
 
 /* The first row of a block, which may be the one past the last. */
 static inline int64_t hg_gemm_block_row(const hg_gemm_plan *plan, int64_t row_block) {

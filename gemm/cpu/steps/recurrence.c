@@ -13,7 +13,7 @@ enum { GATE_COST = 8, ROW_COST = 256 };
 
 typedef struct {
     hg_step step;
-    void *state;
+    void *states[2]; /* for even and odd moments */
 } product;
 
 typedef struct {
@@ -153,6 +153,16 @@ static void reset_rows(const void *context, int64_t first, int64_t end, int thre
     }
 }
 
+/* The next product hides the wait for them. */
+static void fetch_next_inputs(const row *w) {
+    const hg_step *step = w->all->step;
+    const int64_t ahead = step->recurrence.is_reversed ? -1 : 1, next = w->all->moment + ahead;
+    if (next < 0 || next == step->recurrence.length || step->recurrence.rows > HG_TILE_ROWS) return;
+    const float *x = w->x + ahead * step->in[HG_RECURRENCE_X].strides[0];
+    for (int64_t i = 0; i < width_of(&step->recurrence); i += HG_LINE_BYTES / sizeof *x)
+        __builtin_prefetch(x + i, 0, 2);
+}
+
 static void advance_rows(const void *context, int64_t first, int64_t end, int thread) {
     static void (*const advance[])(const row *w) = {
         [HG_RECURRENT_PLAIN] = advance_plain, [HG_RECURRENT_GRU] = advance_gru, [HG_RECURRENT_LSTM] = advance_lstm};
@@ -164,6 +174,7 @@ static void advance_rows(const void *context, int64_t first, int64_t end, int th
             memset(w.out, 0, w.size * sizeof *w.out);
             continue;
         }
+        fetch_next_inputs(&w);
         advance[all->step->recurrence.cell](&w);
         memcpy(w.hidden, w.out, w.size * sizeof *w.out);
     }
@@ -210,6 +221,14 @@ static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
            hg_max(multiplier(cpu)->scratch_bytes(cpu, &recall), multiplier(cpu)->scratch_bytes(cpu, &refresh));
 }
 
+static hg_status prepare_product(const hg_cpu *cpu, product *p, hg_arena *arena, hg_error *err) {
+    for (int is_odd = 0; is_odd < 2; is_odd++) {
+        HG_TRY(multiplier(cpu)->prepare(cpu, &p->step, arena, &p->states[is_odd], err));
+        if (!cpu->checks) hg_gemm_expect_repeats(cpu, &p->step, p->states[is_odd], is_odd);
+    }
+    return HG_OK;
+}
+
 static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena, void **state, hg_error *err) {
     const hg_recurrence_step *r = &step->recurrence;
     recurrence *all = *state = hg_arena_array(arena, 1, sizeof *all, err);
@@ -223,8 +242,8 @@ static hg_status prepare(const hg_cpu *cpu, const hg_step *step, hg_arena *arena
     all->recall.step.scratch = all->refresh.step.scratch = gates + gate_bytes(r);
     if (divide_weights(r, all->parts, &all->recall.step, &all->refresh.step))
         all->refresh.step.out.data = all->sums + PROPOSAL * r->size;
-    HG_TRY(multiplier(cpu)->prepare(cpu, &all->recall.step, arena, &all->recall.state, err));
-    return refreshes(r) ? multiplier(cpu)->prepare(cpu, &all->refresh.step, arena, &all->refresh.state, err) : HG_OK;
+    HG_TRY(prepare_product(cpu, &all->recall, arena, err));
+    return refreshes(r) ? prepare_product(cpu, &all->refresh, arena, err) : HG_OK;
 }
 
 static hg_status start(const recurrence *all, hg_error *err) {
@@ -250,10 +269,10 @@ static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_err
     HG_TRY(start(all, err));
     for (int64_t i = 0; i < r->length; i++) {
         all->moment = r->is_reversed ? r->length - 1 - i : i;
-        HG_TRY(multiplier(cpu)->run(cpu, &all->recall.step, all->recall.state, err));
+        HG_TRY(multiplier(cpu)->run(cpu, &all->recall.step, all->recall.states[i % 2], err));
         if (refreshes(r)) {
             hg_cpu_split(cpu, r->rows, row_cost, reset_rows, all);
-            HG_TRY(multiplier(cpu)->run(cpu, &all->refresh.step, all->refresh.state, err));
+            HG_TRY(multiplier(cpu)->run(cpu, &all->refresh.step, all->refresh.states[i % 2], err));
         }
         hg_cpu_split(cpu, r->rows, row_cost, advance_rows, all);
         hg_pool_offer_pause(cpu->pool);
