@@ -120,6 +120,14 @@ static hg_status multiply_matrices(hg_lowering *at, const hg_view *a, const hg_v
                        hg_shape_format(&b->shape).text);
     hg_shape shape = matrices_in(batch, m, n);
     if (k == 0) return hg_new_filled(at, hg_view_type(a), 0, &shape, out);
+    if (hg_view_type(a) != HG_F32 && batch.rank > 0 && hg_shape_elements(&b_batch) == 1) {
+        /* As a batch, it would cost a step or a copy of b for each matrix. */
+        hg_view rows, matrix;
+        HG_TRY(hg_emit_reshape(at, a, &(hg_shape){2, {hg_shape_product(&a->shape, 0, a->shape.rank - 1), k}}, &rows));
+        HG_TRY(hg_emit_reshape(at, b, &(hg_shape){2, {k, n}}, &matrix));
+        HG_TRY(multiply_matrices(at, &rows, &matrix, alpha, out));
+        return hg_emit_reshape(at, out, &shape, out);
+    }
     hg_traced gemm = {.step = {.kind = HG_STEP_GEMM, .gemm = {.m = m, .n = n, .k = k, .groups = 1, .alpha = alpha}}};
     hg_view *left = &gemm.in[HG_GEMM_A], *right = &gemm.in[HG_GEMM_B];
     HG_TRY(as_operand(at, a, &batch, left));

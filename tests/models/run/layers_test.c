@@ -105,11 +105,12 @@ static void a_recurrence_stays_on_the_cpu(void **state) {
     (*other)->ops->destroy(*other);
 }
 
-/* A matrix for such a signal, or a step for each of its moments, would take far more. */
+/* A matrix for such a signal or for each row, or a step for each of its moments, would take far more. */
 static void long_inputs_need_no_square(void **state) {
     static const example long_ones[] = {
         {"FP32[1,30001,1]~1", .body = "y = DFT<inverse=1>(DFT(x))"},
         {"FP32[20000,1,2]~1", .body = "y = RNN(x, FP32[1,2,2]~1, FP32[1,2,2]~1)"},
+        {"FP64[9000,1,30]~1", .body = "y = MatMul(x, FP64[30,30]~1)"},
     };
     for (const example *e = long_ones; e < long_ones + HG_COUNT(long_ones); e++) {
         subject s;
