@@ -136,6 +136,7 @@ CASES = {
         [reals(*shape, dtype=np.float64) for shape in ((40, 3), (50, 40), (50,))],
         {"transA": 1, "transB": 1, "alpha": 0.5, "beta": 3.0},
     ),
+    "linear_f64": Case("MatMul", [reals(2, 3, 40, dtype=np.float64), reals(1, 1, 40, 30, dtype=np.float64)]),
     "matmul_i32": Case("MatMul", [wholes(2, 3, 4, dtype=np.int32) - 4, wholes(4, 5, dtype=np.int32)]),
     "matmul_i64": Case("MatMul", [wholes(3, 4, below=1 << 30), wholes(2, 4, 5, below=1 << 30)]),
     "gemm_i32": Case(
@@ -180,6 +181,15 @@ CASES = {
     "stft_complex": stft((2, 100, 2), 7, 16, onesided=0),
     "mel": Case(
         "MelWeightMatrix", [*map(np.array, (80, 400, 16000)), *map(np.array, np.float32([20, 8000]))], {}, (0, 1, 2, 3)
+    ),
+    "linear_in_three_steps": Case(
+        "LinearAttention",
+        [*(reals(2, 150, 128) / 8 for _ in range(3)), reals(2, 1, 128, 128), reals(2, 150, 1) / 9, reals(2, 150, 1)],
+        {"q_num_heads": 1, "kv_num_heads": 1},
+        (3,),
+        (0, 1),
+        27,
+        True,
     ),
     "many_tokens": grouped(41, 2, 5),
     "few_tokens": grouped(2, 2, 7),

@@ -11,11 +11,14 @@
 #include "models/ops/op.h"
 
 enum { QUERY, KEY, VALUE, PAST, DECAY, BETA, INPUTS };
+/* A run cannot pause within a head's part of a step, so a step updates only about so many elements of each state. */
+enum { STEP_ELEMENTS = 1 << 20, FEWEST_STEP_TOKENS = 16 };
 
 typedef struct {
     int64_t tokens, query_heads, key_heads, heads, output_heads; /* `heads` have states */
     int64_t depth, value_depth, decays, betas;                   /* a head's decays, and a token's betas */
     int64_t starts[4];                                           /* of each output, and their end */
+    int64_t first_token, end_token;                              /* of this step */
     float scale;
 } recurrence;
 
@@ -61,9 +64,13 @@ static hg_status run_heads(const hg_step *step, const hg_host_range *range, hg_e
     const int64_t size = r.depth * r.value_depth;
     float *out = step->out.data;
     for (int64_t unit = range->first; unit < range->end; unit++) {
-        float *state = memset(out + r.starts[1] + unit * size, 0, size * sizeof *state);
-        if (reals(step, PAST)) memcpy(state, reals(step, PAST) + unit * size, size * sizeof *state);
-        for (int64_t token = unit / r.heads * r.tokens, end = token + r.tokens; token < end; token++) {
+        float *state = out + r.starts[1] + unit * size;
+        if (r.first_token == 0 && reals(step, PAST))
+            memcpy(state, reals(step, PAST) + unit * size, size * sizeof *state);
+        else if (r.first_token == 0)
+            memset(state, 0, size * sizeof *state);
+        const int64_t start = unit / r.heads * r.tokens;
+        for (int64_t token = start + r.first_token; token < start + r.end_token; token++) {
             advance(step, &r, token, unit % r.heads, state, range->scratch);
             if (r.starts[3] > r.starts[2])
                 memcpy(out + r.starts[2] + (token * r.heads + unit % r.heads) * size, state, size * sizeof *state);
@@ -106,6 +113,24 @@ static hg_status read_rule(hg_lowering *at, recurrence *r) {
     return corrects ? hg_check_has_shape(at, BETA, "beta", (hg_shape){3, {batch, r->tokens, r->betas}}) : HG_OK;
 }
 
+static hg_status emit_steps(hg_lowering *at, recurrence *r, int64_t batch, hg_view *out) {
+    hg_host_call call = {run_heads, r, sizeof *r, batch * r->heads, .thread_bytes = r->value_depth * sizeof(float)};
+    for (int i = 0; i < INPUTS; i++) {
+        HG_TRY(hg_emit_f32(at, i, &call.in[i]));
+        if (call.in[i].buffer) HG_TRY(hg_emit_dense(at, &call.in[i], hg_order_row_major(), &call.in[i]));
+    }
+    HG_TRY(hg_new_view(at, HG_F32, &(hg_shape){1, {r->starts[3]}}, hg_order_row_major(), out));
+    if (batch == 0) return HG_OK;
+    const int64_t size = hg_min(r->depth * r->value_depth, INT32_MAX);
+    do {
+        r->first_token = r->end_token;
+        r->end_token = hg_min(r->first_token + hg_max(STEP_ELEMENTS / size, FEWEST_STEP_TOKENS), r->tokens);
+        call.unit_cost = 4 * size * (r->end_token - r->first_token);
+        HG_TRY(hg_emit_host_into(at, &call, out));
+    } while (r->end_token < r->tokens);
+    return HG_OK;
+}
+
 static hg_status lower_linear_attention(hg_lowering *at) {
     recurrence r;
     HG_TRY(read_heads(at, &r));
@@ -122,11 +147,8 @@ static hg_status lower_linear_attention(hg_lowering *at) {
         HG_TRY(hg_check_shape(at, &shapes[i]));
         r.starts[i + 1] = r.starts[i] + hg_shape_elements(&shapes[i]);
     }
-    const int64_t cost = hg_min(r.depth * r.value_depth, INT32_MAX) * hg_min(4 * r.tokens, INT32_MAX);
-    hg_host_call call = {run_heads, &r, sizeof r, batch * r.heads, cost, .thread_bytes = r.value_depth * sizeof(float)};
-    for (int i = 0; i < INPUTS; i++) HG_TRY(hg_emit_f32(at, i, &call.in[i]));
     hg_view all;
-    HG_TRY(hg_emit_host(at, &call, HG_F32, &(hg_shape){1, {r.starts[3]}}, &all));
+    HG_TRY(emit_steps(at, &r, batch, &all));
     for (size_t i = 0; i < HG_COUNT(shapes); i++) {
         if (!hg_node_has_output(at->node, i)) continue;
         hg_view part = hg_view_dense(all.buffer, &shapes[i], hg_order_row_major());
