@@ -3,6 +3,8 @@
  * may trim the runner, or run it with activations of its own. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/arena.h"
 #include "models/engine.h"
 
@@ -18,6 +20,8 @@ typedef struct {
     const bool *wanted;      /* which outputs to fetch; NULL for all */
     hg_arena *arena;         /* receives the outputs */
     int64_t max_trips;       /* or 0 for HG_MAX_TRIPS */
+    /* Or NULL. Once any thread sets it, a loop fails with HG_BUSY at its next trip, on whatever device. */
+    const atomic_bool *is_cancelled;
 
     /* Set by the run: */
     hg_status status; /* HG_INVALID or HG_UNSUPPORTED for this request's own fault, HG_NO_MEMORY, or HG_DEVICE */

@@ -41,6 +41,7 @@ static bool run_and_charge(hg_worker *self, hg_replica *replica, hg_request *con
     hg_worker_begin_run(self, &replica->charger, true);
     for (size_t i = 0; i < count; i++) {
         jobs[i] = &requests[i]->job;
+        jobs[i]->is_cancelled = &requests[i]->is_cancelled;
         hg_bill_add(&self->bill, requests[i], (hg_run_work){.prefill = hg_max(requests[i]->input_bytes, 1)});
     }
     const bool has_run = count == 1 || hg_runner_run_together(runner, jobs, count);

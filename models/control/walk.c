@@ -67,6 +67,8 @@ hg_status hg_walk_begin_trip(hg_walker *walker) {
     if (++walker->trips > walker->request->max_trips)
         return hg_fail(walker->err, HG_INVALID, "its loops have made %" PRId64 " trips, the most for one request",
                        walker->request->max_trips);
+    if (walker->request->is_cancelled && *walker->request->is_cancelled)
+        return hg_fail(walker->err, HG_BUSY, "the run was cancelled");
     const bool has_stepped = walker->has_stepped;
     walker->has_stepped = false;
     /* A card's loop should seldom wait for a turn at the CPU. */

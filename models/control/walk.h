@@ -2,6 +2,8 @@
  * host, and goes on from where it ended. It does loops and sequences itself. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/arena.h"
 #include "models/control/segment.h"
 #include "models/run/cache.h"
@@ -22,6 +24,7 @@ typedef struct {
     hg_arena *arena;    /* receives the outputs */
     int64_t max_trips;
     const hg_walk_watcher *watcher; /* or NULL */
+    const atomic_bool *is_cancelled; /* or NULL */
 
     /* Set by the walk: */
     hg_tensor *outputs;

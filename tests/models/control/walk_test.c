@@ -232,6 +232,20 @@ static void a_loop_can_be_paused_and_cancelled(void **state) {
     subject_close(&s);
 }
 
+/* As on a card, whose runs have no pacer. */
+static void a_loop_with_no_pacer_can_be_cancelled(void **state) {
+    subject s;
+    open_text(&s, *state, RECURRENT);
+    atomic_bool is_cancelled = false;
+    hg_job job = {subject_tensors(&s, 0, "FP32[3,1,64]~1"), .arena = &s.arena, .is_cancelled = &is_cancelled};
+    hg_runner_run(s.runner, &(hg_job *){&job}, 1);
+    expect_ok(job.status, &job.error);
+    is_cancelled = true;
+    hg_runner_run(s.runner, &(hg_job *){&job}, 1);
+    expect_error(job.status, HG_BUSY, &job.error, "cancelled");
+    subject_close(&s);
+}
+
 static void profiles_and_costs_count_every_trip(void **state) {
     enum { TRIPS = 7, OPERATIONS = 2 * 64 * 64 };
     subject s;
@@ -261,6 +275,7 @@ int main(void) {
         scratch_test(only_what_shapes_settle_is_batched),
         scratch_test(an_endless_loop_stops_at_the_limit),
         scratch_test(a_loop_can_be_paused_and_cancelled),
+        scratch_test(a_loop_with_no_pacer_can_be_cancelled),
         scratch_test(profiles_and_costs_count_every_trip),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
