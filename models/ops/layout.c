@@ -130,6 +130,11 @@ static hg_status lower_slice(hg_lowering *at) {
         int64_t step = steps.is_given ? steps.items[i] : 1;
         if (step == 0) return hg_fail(at->err, HG_INVALID, "a step is 0");
         HG_TRY(hg_resolve_axis(at, axes.is_given ? axes.items[i] : i, out->shape.rank, &axis));
+        /* Only a part of a sequence has these. */
+        const int64_t size = out->shape.dims[axis];
+        if (size < hg_node_int(at->node, "least_size", 0) || size > hg_node_int(at->node, "most_size", size))
+            return hg_fail(at->err, HG_INVALID, "axis %d of %s cannot be split to give this part", axis,
+                           hg_shape_format(&out->shape).text);
         *out = slice_axis(out, axis, starts.items[i], ends.items[i], step);
         if (axis == 0 && (step != 1 || out->shape.dims[0] != at->in[0].shape.dims[0])) at->kept_rows = 0;
     }

@@ -19,27 +19,38 @@ static bool read_size(const hg_tensor *sizes, int64_t index, int64_t *out) {
     return *out >= 0;
 }
 
+/* A slice would only be cut short where the split fails, so it is told which sizes the axis may have. */
+static hg_value_id slice_within(hg_editor *editor, const hg_node *split, int64_t first, int64_t size,
+                                const int64_t axis_sizes[2]) {
+    hg_node slice = hg_edit_draft(editor, "Slice", split->inputs, 1);
+    hg_edit_set_ints(editor, &slice, "starts", &first, 1);
+    hg_edit_set_ints(editor, &slice, "ends", &(int64_t){first + size}, 1);
+    hg_edit_set_ints(editor, &slice, "axes", &(int64_t){hg_node_int(split, "axis", 0)}, 1);
+    hg_edit_set_int(editor, &slice, "least_size", axis_sizes[0]);
+    hg_edit_set_int(editor, &slice, "most_size", axis_sizes[1]);
+    return hg_edit_add(editor, &slice);
+}
+
 static hg_value_id part_of(hg_editor *editor, const hg_node *split, int64_t position) {
-    const hg_value_id x = split->inputs[0];
-    const int64_t axis = hg_node_int(split, "axis", 0);
     if (!hg_node_is_given(split, 1)) {
         const hg_value_id index =
             hg_node_int(split, "keepdims", 1) ? hg_edit_ints(editor, &position, 1) : hg_spell_integer(editor, position);
-        return hg_spell_with_int(editor, "Gather", x, index, "axis", axis);
+        return hg_spell_with_int(editor, "Gather", split->inputs[0], index, "axis", hg_node_int(split, "axis", 0));
     }
     const hg_tensor *sizes;
-    int64_t first = 0, size = 0;
+    int64_t first = 0, total = 0, size;
     if (!read_integers(editor, split->inputs[1], &sizes)) return HG_NO_VALUE;
     if (sizes->shape.rank == 0) {
         if (!read_size(sizes, 0, &size) || size == 0) return HG_NO_VALUE;
-        return hg_spell_slice(editor, x, axis, position * size, (position + 1) * size);
+        return slice_within(editor, split, position * size, size, (int64_t[]){position * size + 1, INT64_MAX});
     }
-    if (position >= hg_shape_elements(&sizes->shape)) return HG_NO_VALUE;
-    for (int64_t i = 0; i <= position; i++) {
-        first += size;
+    for (int64_t i = 0; i < hg_shape_elements(&sizes->shape); i++) {
         if (!read_size(sizes, i, &size)) return HG_NO_VALUE;
+        first += i < position ? size : 0;
+        total += size;
     }
-    return hg_spell_slice(editor, x, axis, first, first + size);
+    if (position >= hg_shape_elements(&sizes->shape) || !read_size(sizes, position, &size)) return HG_NO_VALUE;
+    return slice_within(editor, split, first, size, (int64_t[]){total, total});
 }
 
 /* The tensors of a sequence that is only constructed and appended to. NULL for any other. */
