@@ -239,7 +239,7 @@ static void change_attribute(mutation *m) {
 
 static void add_attribute(mutation *m) {
     /* By AttributeProto.AttributeType. */
-    static const char letters[] = " fist FI";
+    static const char letters[] = " fist FIS    o";
     const hg_op *op = m->node->op_type ? hg_op_find(m->node->op_type) : NULL;
     if (!op || !op->attributes || !*op->attributes) return;
     const char *name = op->attributes + below(m, strlen(op->attributes));
@@ -295,7 +295,7 @@ static void expose_value(mutation *m) {
 }
 
 static void change_opset(mutation *m) {
-    if (m->model->n_opset_import) m->model->opset_import[0]->version = 7 + (int64_t)below(m, 18);
+    if (m->model->n_opset_import) m->model->opset_import[0]->version = 1 + (int64_t)below(m, 28);
 }
 
 static void mutate_graph(mutation *m) {

@@ -22,8 +22,12 @@ static hg_tensor *make_inputs(const hg_model *model, int64_t rows, hg_arena *are
         for (int axis = 0; axis < shape.rank; axis++)
             if (shape.dims[axis] < 0) shape.dims[axis] = axis ? 3 : rows;
         if ((uint64_t)hg_shape_elements(&shape) > MAX_INPUT_ELEMENTS) return NULL;
-        inputs[i] = test_tensor(arena, 100 * rows + i, "%s%s~%s", hg_type_name(ports[i].type),
-                                hg_shape_format(&shape).text, hg_type_is_float(ports[i].type) ? "2" : "(0,3)");
+        /* Each of the small types takes a byte, and has the codes 0 and 1. */
+        const bool is_small = hg_type_is_small(ports[i].type);
+        const char *range = is_small ? "(0,1)" : hg_type_is_float(ports[i].type) ? "2" : "(0,3)";
+        inputs[i] = test_tensor(arena, 100 * rows + i, "%s%s~%s", hg_type_name(is_small ? HG_U8 : ports[i].type),
+                                hg_shape_format(&shape).text, range);
+        inputs[i].type = ports[i].type;
     }
     return inputs && hg_model_check_inputs(model, inputs, &err) == HG_OK ? inputs : NULL;
 }
