@@ -123,7 +123,8 @@ static hg_status start(hg_runner *runner, batch *b, const hg_tensor *shapes, hg_
 static hg_status walk(hg_runner *runner, batch *b, hg_error *err) {
     hg_job *job = b->jobs[0];
     hg_walk_request request = {job->inputs, job->wanted, job->arena,
-                               .max_trips = job->max_trips ? job->max_trips : HG_MAX_TRIPS, .is_cancelled = job->is_cancelled};
+                               .max_trips = job->max_trips ? job->max_trips : HG_MAX_TRIPS,
+                               .is_cancelled = job->is_cancelled};
     const hg_status status = hg_walker_run(runner->walker, &request, err);
     job->outputs = request.outputs;
     memcpy(b->busy_ns, request.busy_ns, sizeof b->busy_ns);

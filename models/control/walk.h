@@ -23,7 +23,7 @@ typedef struct {
     const bool *wanted; /* or NULL for all */
     hg_arena *arena;    /* receives the outputs */
     int64_t max_trips;
-    const hg_walk_watcher *watcher; /* or NULL */
+    const hg_walk_watcher *watcher;  /* or NULL */
     const atomic_bool *is_cancelled; /* or NULL */
 
     /* Set by the walk: */
