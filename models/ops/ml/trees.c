@@ -11,7 +11,8 @@ enum { ROWS, BRANCHES, LEAVES, ROOTS, MEMBERS };
 enum { AT_MOST, BELOW, AT_LEAST, ABOVE, EQUAL, UNEQUAL, MEMBER };
 enum { AVERAGE, SUM, MIN, MAX };
 enum { NO_TRANSFORM, SOFTMAX, LOGISTIC };
-enum { TREE_COST = 200 };
+/* A row meets each branch once at most, unless trees share some. That may not make its work quadratic. */
+enum { TREE_COST = 200, MOST_SHARED_BRANCHES = 64 };
 
 typedef struct {
     double split;
@@ -53,10 +54,11 @@ static hg_status score_rows(const hg_step *step, const hg_host_range *range, hg_
     for (int64_t row = range->first; row < range->end; row++) {
         double *scores = (double *)step->out.data + row * f.targets;
         for (int64_t i = 0; i < f.targets; i++) scores[i] = f.aggregate >= MIN ? NAN : 0;
-        for (int64_t tree = 0; tree < f.trees; tree++) {
+        for (int64_t tree = 0, left = f.branches + MOST_SHARED_BRANCHES * f.trees; tree < f.trees; tree++) {
             int64_t at = ((const int64_t *)step->in[ROOTS].data)[tree];
-            for (int64_t depth = 0; at >= 0; depth++) {
-                if (depth == f.branches) return hg_fail(err, HG_INVALID, "tree %" PRId64 " has a cycle", tree);
+            while (at >= 0) {
+                if (left-- == 0)
+                    return hg_fail(err, HG_INVALID, "tree %" PRId64 " has a cycle, or shares too many branches", tree);
                 const double x = hg_reference_real(&step->in[ROWS], row * f.features + branches[at].feature);
                 at = branches[at].next[holds(&branches[at], x, &step->in[MEMBERS])];
             }
@@ -161,6 +163,7 @@ static hg_status lower_ensemble(hg_lowering *at) {
         return hg_fail(at->err, HG_UNSUPPORTED,
                        "aggregate_function %" PRId64 " with post_transform %" PRId64 " is not supported", f.aggregate,
                        transform);
+    if (f.targets < 1) return hg_fail(at->err, HG_INVALID, "n_targets is %" PRId64 "; expected at least 1", f.targets);
     hg_host_call call = {score_rows, &f, sizeof f, x->shape.dims[0], TREE_COST * f.trees, .in = {*x}};
     hg_view *out = &at->out[0];
     HG_TRY(read_forest(at, &f, call.in));

@@ -125,6 +125,7 @@ static void mistakes_are_named(void **state) {
         {"FP32[1,4,5]~1", "opset 18; y = Col2Im(x, [3,3], [2,2])", "has shape [1,4,5]; expected [1,4,4]"},
         {"FP32[1,2,4]~1", "y = Cast<to=1>(NonMaxSuppression(x, FP32[1,1,3]~1))", "expected [1,3,4]"},
         {"FP32[1,1]{0}", STUMP("nodes_trueleafs=[0]"), "tree 0 has a cycle"},
+        {"FP32[1,1]{0}", "opset ai.onnx.ml 5; y = ai.onnx.ml.TreeEnsemble<n_targets=-1>(x)", "n_targets is -1"},
         {"FP32[1,1]{0}", STUMP("nodes_trueleafs=[1,1]"), "nodes_trueleafs has 2 entries; expected 1"},
         {"FP32[2,3]~1", "y = Gather(x, 2)", "index 2 is outside a table of 2"},
         {"FP32[2,3]~1", "fc: y = MatMul(x, FP32[4,5]~1)",
