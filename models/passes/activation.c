@@ -85,7 +85,7 @@ void hg_fuse_activation(hg_editor *editor, hg_node *node) {
     /* Every path back from the last node leads through the variable, so any one will find it. */
     const hg_node *along = node;
     for (int depth = 0; along && depth < MOST_DEPTH; depth++) {
-        hg_value_id variable = hg_node_input(along, hg_edit_is_static(editor, along->inputs[0]));
+        hg_value_id variable = hg_node_input(along, hg_edit_is_static(editor, hg_node_input(along, 0)));
         for (size_t i = 0; i < HG_COUNT(activations) && variable != HG_NO_VALUE; i++) {
             if (!computes(editor, node, variable, activations[i].function)) continue;
             hg_edit_become(editor, node, activations[i].op, &variable, 1);
