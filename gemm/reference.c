@@ -1,6 +1,7 @@
 /* The reference's entry point, and its steps that sum products or slide a window. */
 #include "gemm/reference.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "gemm/reference_parts.h"
@@ -133,10 +134,11 @@ static int64_t key_offset(const query *q, const line *rows, int64_t key) {
     return rows->first + q->pages[key / HG_PAGE_TOKENS] * q->page_stride + key % HG_PAGE_TOKENS * rows->stride;
 }
 
+/* A mask that hides a key may stand for a Where, so it hides a NaN too. */
 static double score(const query *q, int64_t key) {
     double product = q->scale * dot(q->query, (line){q->keys.operand, key_offset(q, &q->keys, key), 1}, q->depth);
-    return q->mask.operand ? product + hg_reference_real(q->mask.operand, q->mask.first + key * q->mask.stride)
-                           : product;
+    const double mask = q->mask.operand ? hg_reference_real(q->mask.operand, q->mask.first + key * q->mask.stride) : 0;
+    return mask <= -FLT_MAX ? mask : product + mask;
 }
 
 static void attend(const query *q, const hg_operand *out) {

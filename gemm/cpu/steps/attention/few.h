@@ -34,8 +34,10 @@ static vf weigh_few(const hg_attention_task *task, few_scores *s, int64_t q) {
     vf top = vf_splat(-FLT_MAX);
     for (int64_t key = 0, left = s->keys; left > 0; key += VF_LANES, left -= VF_LANES) {
         vf score = vf_load(scores + key);
-        if (mask.data)
-            score += mask_in_bits(load_mask(mask.data + q * mask.stride, task->mask_step, s->first_key + key, left));
+        if (mask.data) {
+            const vf own = load_mask(mask.data + q * mask.stride, task->mask_step, s->first_key + key, left);
+            score = masked(score, mask_in_bits(own));
+        }
         vf_store(scores + key, score);
         top = vf_select(vmask_first(hg_min(left, VF_LANES)), vf_max(score, top), top);
     }

@@ -43,7 +43,13 @@ static HG_INLINE vf next_row(row_walk *walk, int64_t left) {
 
 /* Scores are in powers of two. The lowest float, which masks are made of, must stay finite. */
 static HG_INLINE vf mask_in_bits(vf mask) {
-    return vf_select(vf_equal(mask, vf_splat(-INFINITY)), mask, vf_max(vf_splat(-FLT_MAX), mask * (float)M_LOG2E));
+    const vf bits = vf_max(vf_splat(-FLT_MAX), mask * (float)M_LOG2E);
+    return vf_select(vf_equal(mask, vf_splat(-INFINITY)), mask, vf_min(vf_splat(FLT_MAX), bits));
+}
+
+/* A hidden key's score is replaced, since it may be NaN. */
+static HG_INLINE vf masked(vf score, vf bits) {
+    return vf_select(vf_less_equal(bits, vf_splat(-FLT_MAX)), bits, score + bits);
 }
 
 /* Up to a vector of a mask's row, from `key` on. */

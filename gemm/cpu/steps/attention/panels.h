@@ -112,7 +112,7 @@ static bool mask_square(const query_panel *p, int64_t query, int64_t key, vf *sc
     for (int64_t i = 0; i < distinct; i++) square[i] = mask_in_bits(square[i]);
     if (distinct > 1) vf_transpose(square);
     for (int64_t i = 0; i < hg_min(left, VF_LANES); i++)
-        scores[i * stride] += distinct > 1 ? square[i] : vf_splat(square[0][i]);
+        scores[i * stride] = masked(scores[i * stride], distinct > 1 ? square[i] : vf_splat(square[0][i]));
     return true;
 }
 
