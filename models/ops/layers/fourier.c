@@ -51,6 +51,8 @@ static hg_status transform_rows(const hg_step *step, const hg_host_range *range,
             data[i].imaginary *= source == i ? sign : -sign;
         }
         hg_fft(t.length, step->in[1].data, data);
+        /* A real signal's first and middle terms are real. The sign of an error there would turn a phase by 2 pi. */
+        if (t.in.parts == 1) data[0].imaginary = data[t.length % 2 ? 0 : t.length / 2].imaginary = 0;
         for (int64_t i = 0, at = row * t.out.count * t.out.parts; i < t.out.count; i++) {
             store(&step->out, at++, data[i].real * scale);
             if (t.out.parts == 2) store(&step->out, at++, data[i].imaginary * sign * scale);
