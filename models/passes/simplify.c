@@ -1,5 +1,7 @@
 /* Takes out the nodes that do nothing, which would hide patterns from the later rules. To know that a cast is one, it
  * follows types through the common operators. */
+#include <string.h>
+
 #include "models/graph/bodies.h"
 #include "models/onnx/types.h"
 #include "models/ops/runtime.h"
@@ -72,6 +74,28 @@ static void widen_parameters(hg_editor *editor, hg_node *node) {
     }
 }
 
+/* For CastLike. With a constant for a model, the cast of a constant is one too. */
+static hg_value_id model_of(hg_editor *editor, hg_type type) {
+    return hg_edit_constant(editor, (hg_tensor){.type = type, .data = &(int64_t){0}});
+}
+
+/* These give the type of their scale, where they would otherwise give their input's. */
+static void cast_norm_like_scale(hg_editor *editor, hg_node *node, typing *result) {
+    if (!hg_node_is(node, "RMSNormalization") && !hg_node_is(node, "LayerNormalization")) return;
+    const typing scale = typing_of(editor, node->inputs[1]);
+    if (!result->is_known || !scale.is_known || scale.type == result->type) return;
+    hg_value_id *outputs = hg_edit_array(editor, node->output_count, sizeof *outputs);
+    if (!outputs) return;
+    hg_node norm = *node;
+    norm.outputs = memcpy(outputs, node->outputs, node->output_count * sizeof *outputs);
+    outputs[0] = hg_edit_new_value(editor, node->name);
+    widen_parameters(editor, &norm);
+    const hg_value_id inputs[] = {hg_edit_add(editor, &norm), model_of(editor, scale.type)};
+    hg_edit_become(editor, node, "CastLike", inputs, HG_COUNT(inputs));
+    node->output_count = 1;
+    *result = scale;
+}
+
 static bool only_passes_on(const hg_node *dropout) {
     return hg_node_input(dropout, 2) == HG_NO_VALUE && !hg_node_has_output(dropout, 1);
 }
@@ -105,10 +129,10 @@ void hg_simplify(hg_editor *editor, hg_node *node) {
     if ((is_cast && from.is_known && from.type == to.type) || (hg_node_is(node, "Dropout") && only_passes_on(node))) {
         hg_edit_become(editor, node, "Identity", node->inputs, 1);
     } else if (is_cast && node->input_count == 2) {
-        /* With a constant for a model, the cast of a constant is one too. */
-        node->inputs[1] = hg_edit_constant(editor, (hg_tensor){.type = to.type, .data = &(int64_t){0}});
+        node->inputs[1] = model_of(editor, to.type);
     }
     for (size_t i = 0; i < (hg_node_is(node, "Split") ? node->output_count : 1); i++)
         if (hg_node_has_output(node, i)) typings[node->outputs[i]] = hg_node_is(node, "Identity") ? from : to;
+    cast_norm_like_scale(editor, node, &typings[node->outputs[0]]);
     widen_parameters(editor, node);
 }

@@ -27,6 +27,10 @@ static hg_job run(subject *s, const char *folder, const example *e, const char *
 
 static void answers_follow_the_definitions(void **state) {
     static const example examples[] = {
+        {"FP32[2]{-3,3}", "opset 23; y = RMSNormalization<epsilon=0.0>(x, FP16[2]{2,5})", "FP16[2]{-2,5}"},
+        {"FP16[2]{-3,3}", "y = SimplifiedLayerNormalization<epsilon=0.0>(x, FP32[2]{2,5})", "FP32[2]{-2,5}"},
+        {"FP32[1,20,1]~1", "y = Sign(Gather<axis=1>(Slice(DFT<onesided=1>(x, 20), [1], [2], [2]), [0,10]))",
+         "FP32[1,2,1]{0}"},
         {"FP32[3]{-1,0,2}", "opset 20; y = Gelu(x)", "FP32[3]{-0.15865525,0,1.95449974}"},
         {"FP32[3]{-1,0,2}", "opset 20; y = Gelu<approximate='tanh'>(x)", "FP32[3]{-0.15880801,0,1.95459769}"},
         {"FP32[2]{-1,2}", "opset 24; y = Swish(x)", "FP32[2]{-0.26894142,1.76159416}"},
