@@ -4,16 +4,17 @@
 
 #include "models/ops/op.h"
 
-/* Of a buffer. What follows from shapes alone is rounded when it is small enough to be folded, and so always must be.
- */
+/* Of a buffer. What follows from shapes alone is rounded if it is small enough to fold, and so always must be. */
 enum { FOLLOWS_REQUEST = 1, KEEPS_TYPE = 2, IS_WIDENED = 4 };
 
-static bool is_cast(const hg_node *node) { return node->op && strncmp(node->op->name, "Cast", strlen("Cast")) == 0; }
+bool hg_traced_is_cast(const hg_traced *traced) {
+    return traced->node->op && strncmp(traced->node->op->name, "Cast", strlen("Cast")) == 0;
+}
 
 static void mark(hg_traced *traced) {
     const bool is_map = traced->step.kind == HG_STEP_MAP;
     hg_buffer *out = traced->out.buffer;
-    if (!is_map || is_cast(traced->node)) out->marks |= KEEPS_TYPE;
+    if (!is_map || hg_traced_is_cast(traced)) out->marks |= KEEPS_TYPE;
     for (int i = 0; i < HG_STEP_INPUTS; i++) {
         hg_buffer *in = traced->in[i].buffer;
         if (!in) continue;

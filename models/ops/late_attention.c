@@ -1,12 +1,14 @@
 #include "models/ops/late_attention.h"
 
 #include "models/bind/chain.h"
+#include "models/bind/widen.h"
 #include "models/ops/matmul.h"
 
 enum { MOST_STEPS = 12, MOST_MASKS = 3 };
 
 typedef struct {
     int64_t queries, keys;
+    hg_type type; /* of the weights */
     bool has_softmax;
     double scale;
     int mask_count;
@@ -55,10 +57,16 @@ static int masked_input(const hg_traced *map) {
     return swallows_scores(&map->in[1]) ? 2 : swallows_scores(&map->in[2]) ? 1 : -1;
 }
 
+/* A file's own rounding is kept, but for the one that gives a 16-bit product its weights. */
+static bool must_round(const hg_traced *copy, const lineage *l) {
+    const hg_type type = hg_view_type(&copy->out);
+    return hg_traced_is_cast(copy) && type != HG_F32 && (l->has_softmax || type != l->type);
+}
+
 /* Gives the scores as they came into the map, or NULL. Going back, masks come after the softmax and before factors. */
 static const hg_view *pass_map(const hg_traced *map, lineage *l) {
     const hg_link *link = &map->step.map.links[0];
-    if (map->step.map.link_count == 0) return map->in;
+    if (map->step.map.link_count == 0) return must_round(map, l) ? NULL : map->in;
     if (map->step.map.link_count > 1 || !l->has_softmax || link->is_swapped) return NULL;
     if (link->input < 0) {
         l->scale *= link->function == HG_FN_MUL ? link->scalar : 1 / link->scalar;
@@ -136,7 +144,7 @@ hg_status hg_emit_late_attention(hg_lowering *at) {
     if (rank < 3 || values.shape.rank != rank || !fits_f32(&values) || hg_view_elements(&values) == 0 ||
         values.shape.dims[rank - 2] != weights->shape.dims[rank - 1])
         return HG_OK;
-    lineage l = {weights->shape.dims[rank - 2], weights->shape.dims[rank - 1], .scale = 1};
+    lineage l = {weights->shape.dims[rank - 2], weights->shape.dims[rank - 1], hg_view_type(weights), .scale = 1};
     hg_shape expected = weights->shape, result = weights->shape;
     expected.dims[rank - 2] = l.keys;
     expected.dims[rank - 1] = result.dims[rank - 1] = values.shape.dims[rank - 1];

@@ -137,8 +137,9 @@ hg_status hg_emit_softmax(hg_lowering *at, const hg_view *x, unsigned axes, bool
 
 hg_status hg_softmax_axes(hg_lowering *at, int rank, unsigned *out) {
     bool is_flattened = at->node->opset < 13;
-    int axis;
-    HG_TRY(hg_resolve_axis(at, hg_node_int(at->node, "axis", is_flattened ? 1 : -1), rank, &axis));
+    const int64_t asked = hg_node_int(at->node, "axis", is_flattened ? 1 : -1);
+    int axis = rank; /* as for Flatten, which then makes rows of one element */
+    if (!is_flattened || asked != rank) HG_TRY(hg_resolve_axis(at, asked, rank, &axis));
     *out = is_flattened ? hg_axes_from(axis, rank) : 1u << axis;
     return HG_OK;
 }

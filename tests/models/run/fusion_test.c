@@ -33,6 +33,7 @@ static void activations_end_the_gemm(void **state) {
         {ROWS, LINEAR "y = Div(Mul(h, Clip(Add(h, 3.0), 0.0, 6.0)), 6.0)", "gemm"},
         {ROWS, LINEAR "y = Mul(h, HardSigmoid(h))", "gemm map"},
         {ROWS, LINEAR "y = Mul(Sigmoid(h), Clip(h, -1000.0, 1000.0))", "gemm map map"},
+        {ROWS, "y = Mul(RandomUniform<shape=[48], low=2.0, high=2.0>(), x)", NULL},
         {ROWS, LINEAR "y = Clip(h, 0.0, 6.0)", "gemm"},
         {ROWS, LINEAR "y = Clip(h, 0.0, 1.0)", "gemm map"},
         {ROWS, LINEAR "y = Mul(Mul(h, Add(Erf(Div(h, 1.415)), 1.0)), 0.5)", "gemm map"},
@@ -115,6 +116,7 @@ static void a_softmax_is_one_step(void **state) {
     static const example examples[] = {
         {ROWS, LOWERED "y = Div(e, ReduceSum(e, [1]))", "softmax"},
         {ROWS, "opset 11; " LOWERED "y = Sub(d, Log(ReduceSum<axes=[1]>(e)))", "softmax"},
+        {ROWS, "y = Reshape(Softmax(Flatten<axis=3>(x)), Shape(x))", "softmax"},
         {ROWS, LOWERED "y = Div(e, ReduceSum(e, [2]))", "reduce map reduce map"},
         {ROWS, LOWERED "y = Sub(x, Log(ReduceSum(e, [1])))", "reduce map reduce map map"},
     };
@@ -223,8 +225,25 @@ static void reshaped_scores_are_still_one_step(void **state) {
     check_all(*state, examples, HG_COUNT(examples));
 }
 
-static void halves_are_rounded_only_at_the_ends(void **state) {
+/* With four queries or fewer the kernel is another. */
+#define SPOILT(queries) "q FP32[2," queries ",1]~1; k FP32[2,1,3]{1,nan,2,3,inf,4}; v FP32[2,3,4]~1"
+
+static void a_mask_hides_any_score(void **state) {
     static const example examples[] = {
+        {SPOILT("2"), "y = MatMul(Softmax(Where(BOOL[3]{0,1,0}, -3e38, MatMul(q, k))), v)", "map attention"},
+        {SPOILT("9"), "y = MatMul(Softmax(Where(BOOL[3]{0,1,0}, -3e38, MatMul(q, k))), v)", "map attention"},
+        {HEADS, "y = MatMul(Softmax(Add(MatMul(q, k), FP32[7]{0,0,3e38,0,0,0,0})), v)", "copy attention copy"},
+    };
+    check_all(*state, examples, HG_COUNT(examples));
+}
+
+static void halves_are_rounded_only_at_the_ends_and_by_casts(void **state) {
+    static const example examples[] = {
+        {HEADS, "y = MatMul(Softmax(Cast<to=1>(Cast<to=16>(MatMul(q, k)))), v)", "gemm copy copy softmax gemm"},
+        {HEADS, "y = MatMul(Cast<to=1>(Cast<to=16>(Softmax(MatMul(q, k)))), v)", "gemm softmax copy copy gemm"},
+        {"q FP16[2,5,8]~1; k FP16[2,8,7]~1; v FP16[2,7,4]~1",
+         "y = MatMul(Cast<to=10>(Softmax(Cast<to=1>(MatMul(q, k)))), v); output y FP16",
+         "copy copy copy copy attention copy"},
         {"x FP16[2,5,48]~1",
          "h = MatMul(x, FP16[48,48]~0.1); g = Mul(Mul(h, Add(Erf(Div(h, FP16[]{1.4142})), FP16[]{1})), FP16[]{0.5}); "
          "y = LayerNormalization(Add(MatMul(g, FP16[48,48]~0.1), x), FP16[48]~1); output y FP16",
@@ -294,7 +313,8 @@ int main(void) {
         scratch_test(idle_nodes_hide_nothing),
         scratch_test(tensorflows_spellings_fuse),
         scratch_test(reshaped_scores_are_still_one_step),
-        scratch_test(halves_are_rounded_only_at_the_ends),
+        scratch_test(a_mask_hides_any_score),
+        scratch_test(halves_are_rounded_only_at_the_ends_and_by_casts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
