@@ -50,6 +50,7 @@ void hg_find_linear(hg_editor *editor, hg_node *node) {
     } else if (addend != HG_NO_VALUE) {
         hg_node product = hg_edit_draft(editor, "Linear", inputs, 2);
         product.operation = node->operation;
+        hg_keep_integers(editor, &product);
         hg_value_id terms[] = {hg_edit_add(editor, &product), addend};
         hg_value_id factor = beta == 1 ? HG_NO_VALUE : hg_edit_real(editor, beta);
         if (beta != 1)

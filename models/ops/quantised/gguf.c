@@ -1,6 +1,4 @@
-/* DequantizePacked: the block formats of GGUF files. Each format is a function from a block and a place in it to a
- * value.
- */
+/* DequantizePacked: the block formats of GGUF files. Each is a function from a block and a place in it to a value. */
 #include <inttypes.h>
 #include <string.h>
 

@@ -12,8 +12,7 @@ void hg_set_grid(hg_editor *editor, hg_node *node, hg_grid grid) {
     hg_edit_set_int(editor, node, "grid_is_dynamic", grid.is_dynamic);
 }
 
-/* Each element of such a node's result is one of its first input's, and the same one for integers as for their reals.
- */
+/* Each element of such a node's result is one of its first input's, the same one for integers as for their reals. */
 static bool only_moves(const hg_node *node) {
     static const char *const ops[] = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze",   "Transpose",
                                       "Slice",    "Gather",  "Expand",  "MaxPool", "DepthToSpace"};
@@ -68,6 +67,8 @@ static hg_grid undone_grid(const hg_editor *editor, const hg_node *quantiser, co
     if (!hg_node_is(quantiser, "QuantizeLinear") || !is_unset_or_f32(quantiser, "precision") ||
         (number && hg_onnx_type(number, &type, &(hg_error){0}) != HG_OK))
         return (hg_grid){0};
+    const hg_tensor *zero = single_number(editor, hg_node_input(quantiser, HG_QUANTISED_ZERO));
+    if (zero) type = zero->type;
     const hg_grid grid = grid_of(editor, quantiser, type);
     return hg_grid_equal(grid, grid_of(editor, dequantise, type)) ? grid : (hg_grid){0};
 }

@@ -26,6 +26,12 @@ static void fused_graphs_round_as_the_file_does(void **state) {
         {"[7,48]", "r = " INPUT "; y = Sub(MatMul(r, " MATRIX "), MatMul(r, " MATRIX "))", "map gemm map"},
         {"[7,48]", "y = MatMul(" INPUT ", DequantizeLinear(UINT8[48,40]~(0,256), FP32[40]{0.5}, UINT8[40]~(0,256)))",
          "gemm map"},
+        /* Without its zero point a DequantizeLinear undoes only a quantiser whose own is zero. */
+        {"[7,48]", "y = MatMul(DequantizeLinear(QuantizeLinear(x, 0.0078125, INT8[]{0}), 0.0078125), " MATRIX ")",
+         "gemm"},
+        {"[7,48]", "y = DequantizeLinear(QuantizeLinear(x, 0.0078125, INT8[]{-128}), 0.0078125)", NULL},
+        {"[7,48]", "y = Gemm(" INPUT ", " MATRIX ", FP32[7,40]~1)", "gemm"},
+        {"[7,48]", "y = Gemm(" INPUT ", DequantizeLinear(UINT8[48,40]~(0,256), 0.5, UINT8[]{99}), FP32[7,1]~1)", NULL},
         {"[7,48]", DYNAMIC("INT8[48,40]~(-128,128)", "_"), "gemm"},
         {"[7,48]", DYNAMIC("UINT8[48,40]~(0,256)", "UINT8[]{99}"), "gemm map"},
         {"[7,48]",
@@ -95,6 +101,38 @@ static void weights_and_tables_stay_narrow_under_any_plan(void **state) {
         expect_ok(subject_open_text(&s, *state, text, precisions[i / HG_COUNT(examples)]), &s.err);
         const size_t least = examples[i % HG_COUNT(examples)].bytes;
         assert_in_range(hg_engine_resident_bytes(s.engine, 0), least, least + least / 8);
+        subject_close(&s);
+    }
+}
+
+/* As GPUs, FPGAs and other servers do. */
+static void a_device_that_widens_weights_rounds_inputs_alike(void **state) {
+    static const char *const bodies[] = {
+        "y = MatMul(" INPUT ", " MATRIX ")",
+        "y = Conv<pads=[1,1,1,1]>(Reshape(" INPUT ", [1,16,7,3]), " FILTERS ")",
+        DYNAMIC("UINT8[48,40]~(0,256)", "UINT8[]{99}"),
+        "y = " NBITS "<K=48, N=40, block_size=16>(x, UINT8[40,3,8]~(0,256), FP32[120]~1)",
+    };
+    for (size_t i = 0; i < HG_COUNT(bodies); i++) {
+        char text[1024];
+        snprintf(text, sizeof text, MICROSOFT "input x FP32[7,48]; %s; output y FP32", bodies[i]);
+        subject s;
+        expect_ok(subject_open_text(&s, *state, text, HG_PRECISION_F32), &s.err);
+        const hg_tensor *x = subject_tensors(&s, 0, "FP32[7,48]~1");
+        const hg_job kept = subject_run(&s, x);
+        const size_t kept_bytes = hg_engine_resident_bytes(s.engine, 0);
+        hg_runner_destroy(s.runner);
+        hg_engine_destroy(s.engine);
+
+        s.devices.devices[0]->packs_integers = false;
+        const hg_plan plan = {.layers = &(hg_placement){.precision = HG_PRECISION_F32}};
+        expect_ok(hg_engine_create(s.model, &plan, &s.devices, &s.engine, &s.err), &s.err);
+        expect_ok(hg_runner_create(s.engine, &s.runner, &s.err), &s.err);
+        const hg_job widened = subject_run(&s, x);
+        expect_ok(kept.status, &kept.error);
+        expect_ok(widened.status, &widened.error);
+        assert_true(hg_engine_resident_bytes(s.engine, 0) > kept_bytes);
+        if (!(test_tensor_error(widened.outputs, kept.outputs) <= 2e-5)) fail_msg("%s", bodies[i]);
         subject_close(&s);
     }
 }
@@ -169,6 +207,7 @@ int main(void) {
         scratch_test(fused_graphs_round_as_the_file_does),
         scratch_test(only_a_dynamic_scale_keeps_jobs_apart),
         scratch_test(weights_and_tables_stay_narrow_under_any_plan),
+        scratch_test(a_device_that_widens_weights_rounds_inputs_alike),
         scratch_test(small_types_round_and_move),
         scratch_test(mistakes_and_gaps_are_named),
     };
