@@ -6,11 +6,13 @@
 static bool is_only_looked_up(const hg_graph *graph, hg_value_id table) {
     for (size_t i = 0; i < graph->output_count; i++)
         if (graph->output_values[i] == table) return false;
-    for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+    for (size_t n = 0; n < graph->node_count; n++) {
+        const hg_node *node = &graph->nodes[n];
         for (size_t i = 0; i < node->input_count && !node->is_static; i++)
             if (node->inputs[i] == table && hg_op_reads_input(node, i) &&
                 !(i == 0 && hg_node_is(node, "Gather") && hg_node_int(node, "axis", 0) == 0))
                 return false;
+    }
     return true;
 }
 
