@@ -4,6 +4,8 @@
 
 /* Readers are sought only so many steps after the writer, which keeps the pass linear. */
 enum { FARTHEST_READER = 64 };
+/* The CPU takes fewer in f32. Whether rows are left out can depend on the batch, so it must not change a precision. */
+enum { FEWEST_QUERIES = 5 };
 
 /* The elements from `first` up to `end` in each `period` of a buffer. */
 typedef struct {
@@ -67,6 +69,11 @@ static void narrow_layer(hg_traced *layer, footprint read) {
     /* A dynamic grid spans all the rows. */
     if (is_gemm && (!layer->is_packed || gemm->is_windowed || gemm->input_grid.is_dynamic)) return;
     if (!select_along(&layer->out, ROWS, read, &kept)) return;
+    if (!is_gemm && kept.count < FEWEST_QUERIES) {
+        const int64_t spare = layer->step.attention.queries - FEWEST_QUERIES;
+        if (kept.count > 1 || spare <= 0) return;
+        kept = (selection){hg_min(kept.first, spare), FEWEST_QUERIES, 1};
+    }
     *(is_gemm ? &layer->step.gemm.m : &layer->step.attention.queries) = kept.count;
     narrow(&layer->in[0], ROWS, kept);
     narrow(&layer->in[is_gemm ? HG_GEMM_RESIDUAL : HG_ATTENTION_MASK], ROWS, kept);

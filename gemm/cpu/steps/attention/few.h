@@ -76,7 +76,7 @@ static void add_few(const hg_attention_task *task, few_scores *s, int64_t q, vf 
 
 static void attend_few(const hg_attention_task *task) {
     const hg_attention_rows *rows = &task->rows;
-    const int64_t keys = unhidden_keys(task, 0, rows->queries);
+    const int64_t keys = can_skip_keys(task) ? unhidden_keys(task, 0, rows->queries) : rows->keys;
     vf tops[HG_FEW_QUERIES], totals[HG_FEW_QUERIES];
     for (int64_t q = 0; q < rows->queries; q++) {
         tops[q] = vf_splat(-FLT_MAX), totals[q] = vf_zero();

@@ -63,7 +63,6 @@ static HG_INLINE vf load_mask(const float *row, int64_t step, int64_t key, int64
 /* The keys up to the last that a mask does not hide from some of these queries. If it hides all, all count alike. */
 static int64_t unhidden_keys(const hg_attention_task *task, int64_t first, int64_t count) {
     const hg_attention_rows *rows = &task->rows;
-    if (!rows->mask.data || task->mask_step != 1) return rows->keys;
     int64_t most = 0;
     for (int64_t i = rows->mask.stride ? count : 1; i-- > 0 && most < rows->keys;) {
         const float *mask = row_upto(rows->mask, first + i, rows->queries);
@@ -93,6 +92,18 @@ static HG_INLINE channel_spread spread_of(hg_head_rows rows, int64_t count, int6
         sum += (x[0] + x[1]) + (x[2] + x[3]);
     }
     return (channel_spread){low, high, vf_fma(sum, vf_zero(), sum / (float)hg_round_up(count, TOGETHER))};
+}
+
+/* A hidden value that is not finite makes NaN, unless it is skipped. Where queries hide different keys, that would
+ * depend on which share a panel, and so on the threads. In fixed point it reaches them all through its scale. */
+static bool can_skip_keys(const hg_attention_task *task) {
+    const hg_attention_rows *rows = &task->rows;
+    if (!rows->mask.data || task->mask_step != 1) return false;
+    if (!rows->mask.stride || is_fixed_point()) return true;
+    vf poison = vf_zero();
+    for (int64_t at = 0; at < task->value_depth; at += VF_LANES)
+        poison += spread_of(rows->v, rows->keys, at, task->value_depth - at).mean * 0.0f;
+    return vmask_all(vf_equal(poison, vf_zero()));
 }
 
 static HG_INLINE vf inverse_of(vf step) {

@@ -218,7 +218,7 @@ typedef struct {
     int64_t first_query, vectors, keys;
 } panel_place;
 
-static panel_place begin_panel(const hg_attention_task *task, int64_t first_vector, int64_t vectors) {
+static panel_place begin_panel(const hg_attention_task *task, int64_t first_vector, int64_t vectors, bool skips) {
     const hg_attention_buffers *b = &task->buffers;
     const int64_t first = first_vector * VF_LANES;
     for (int64_t v = 0; v < vectors; v++) {
@@ -226,7 +226,7 @@ static panel_place begin_panel(const hg_attention_task *task, int64_t first_vect
         vf_store(b->tops + first + v * VF_LANES, vf_splat(-FLT_MAX));
         vf_store(b->totals + first + v * VF_LANES, vf_zero());
     }
-    return (panel_place){first, vectors, unhidden_keys(task, first, vectors * VF_LANES)};
+    return (panel_place){first, vectors, skips ? unhidden_keys(task, first, vectors * VF_LANES) : task->rows.keys};
 }
 
 static void finish_panel(const hg_attention_task *task, const panel_place *place) {
@@ -238,10 +238,11 @@ static void finish_panel(const hg_attention_task *task, const panel_place *place
 static void attend_in_panels(const hg_attention_task *task) {
     const int64_t vectors = hg_divide_up(task->rows.queries, VF_LANES), panels = hg_divide_up(vectors, PANEL_VECTORS);
     panel_place places[HG_MOST_TASK_QUERIES / VF_LANES / PANEL_VECTORS];
+    const bool skips = can_skip_keys(task);
     int64_t keys = 0;
     if (is_fixed_point()) measure_channels(task);
     for (int64_t i = 0; i < panels; i++) {
-        places[i] = begin_panel(task, vectors * i / panels, vectors * (i + 1) / panels - vectors * i / panels);
+        places[i] = begin_panel(task, vectors * i / panels, vectors * (i + 1) / panels - vectors * i / panels, skips);
         keys = hg_max(keys, places[i].keys);
     }
     query_panel p;

@@ -2,7 +2,7 @@
  *
  * Keys are taken in blocks at fixed places. A block gives each query its largest score, a total weight and weighted
  * values, which are merged in order. Every sum runs in the order of its index, so a query's bits depend neither on the
- * other queries nor, in f32, on hidden keys after its last. */
+ * other queries nor, in f32, on finite hidden keys after its last. */
 #pragma once
 
 #include "gemm/cpu/steps/kernels.h"
