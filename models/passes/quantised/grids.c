@@ -109,7 +109,7 @@ static hg_value_id add_copy(hg_editor *editor, const hg_node *node, hg_value_id 
     hg_node copy = *node;
     const hg_node draft = hg_edit_draft(editor, node->op->name, node->inputs, node->input_count);
     if (editor->status != HG_OK) return HG_NO_VALUE;
-    copy.inputs = draft.inputs, copy.outputs = draft.outputs;
+    copy.inputs = draft.inputs, copy.outputs = draft.outputs, copy.output_count = 1;
     copy.inputs[0] = input;
     return hg_edit_add(editor, &copy);
 }

@@ -149,6 +149,7 @@ static void what_we_lack_is_named(void **state) {
         {"FP32[2]~1", "y = Linear(x, x)", "operator Linear is not supported"},
         {"FP32[2]~1", "y = Relu<leak=0.5>(x)", "attribute leak is not supported"},
         {"FP32[2]~1", "a, y = Relu(x)", "output 1 is not supported"},
+        {"INT64[1]{0}", "a, y = Gather(DequantizeLinear(INT8[64,64]{1}, 0.5), x)", "output 1 is not supported"},
         {"FP32[2]~1", "y = Cast<to=7>(x)", "declares output y as FP32 but computes INT64"},
     };
     expect_refusals(*state, examples, HG_COUNT(examples), HG_UNSUPPORTED);
@@ -182,6 +183,7 @@ static void draws_are_fresh_unless_seeded(void **state) {
     expect_draws(*state, "y = RandomNormal<shape=[20001], seed=3.0>()", 0, 1, true);
     expect_draws(*state, "y = RandomUniform<shape=[20001], low=-1.0, high=5.0>()", 2, 3, false);
     expect_draws(*state, "y = Cast<to=1>(RandomUniformLike<dtype=10>(FP32[20001]~1))", 0.5, 1.0 / 12, false);
+    expect_draws(*state, "y = Mul(RandomNormal<shape=[20001]>(), 2.0)", 0, 4, false);
     expect_draws(*state, "y = Bernoulli(x)", 0.3, 0.21, false);
     expect_draws(*state, "y = Cast<to=1>(Multinomial<sample_size=20001>(Log(FP32[1,4]{3,0,1,0})))", 0.5, 0.75, false);
     expect_draws(*state, "u = RandomUniform<shape=[40000]>(); y = Compress(u, Less(u, 0.5))", 0.25, 1.0 / 48, false);
