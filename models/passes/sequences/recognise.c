@@ -130,8 +130,15 @@ static hg_status recognise(hg_model *model, hg_survey *survey, hg_error *err) {
     return settle_own_inputs(model, survey, err);
 }
 
+/* The survey knows no bodies, and takes each value to follow from a node's inputs. */
+static bool can_be_surveyed(const hg_graph *graph) {
+    for (size_t n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n].op->flags & (HG_OP_CONTROL | HG_OP_RANDOM)) return false;
+    return true;
+}
+
 hg_status hg_model_recognise(hg_model *model, hg_error *err) {
-    if (model->graph.has_control) return HG_OK;
+    if (!can_be_surveyed(&model->graph)) return HG_OK;
     HG_TRY(hg_token_ports_find(&model->graph, &model->graph.arena, &model->token_ports, err));
     if (!model->token_ports.inputs) return HG_OK;
     hg_survey survey;
