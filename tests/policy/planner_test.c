@@ -7,10 +7,10 @@
 enum { F32 = 1 << HG_PRECISION_F32, F16 = 1 << HG_PRECISION_F16, INT8 = 1 << HG_PRECISION_INT8 };
 
 static const hg_layer layers[] = {
-    {"/block.0/attention/MatMul", "MatMul", 1000, 0},
-    {"/block.0/attention/scores", "Attention", 0, 0},
-    {"/block.0/mlp/MatMul", "MatMul", 4000, 0},
-    {"head[0]", "Gemm", 500, 0},
+    {"/block.0/attention/MatMul", "MatMul", 1000, 0, 0},
+    {"/block.0/attention/scores", "Attention", 0, 0, 1},
+    {"/block.0/mlp/MatMul", "MatMul", 4000, 0, 2},
+    {"head[0]", "Gemm", 500, 0, 3},
 };
 
 typedef struct {

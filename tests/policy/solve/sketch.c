@@ -49,7 +49,7 @@ static int32_t add_step(sketch *s, const hg_work *works, int32_t first, int32_t 
     const int32_t step = (int32_t)s->workload.phases[0].step_count, inputs[] = {first, second == first ? -1 : second};
     for (int phase = 0; phase < phase_count(s); phase++) {
         hg_workload_phase *run = &s->workload.phases[phase];
-        run->steps[run->step_count++] = (hg_workload_step){works[phase], (int32_t)s->workload.layer_count - 1};
+        run->steps[run->step_count++] = (hg_workload_step){works[phase], (int32_t)s->workload.layer_count - 1, 0};
         for (int i = 0; i < 2 && inputs[i] >= 0; i++) {
             hg_workload_tensor *read = &run->tensors[inputs[i]];
             assert_true(read->reader_count < MOST_READERS);
