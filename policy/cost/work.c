@@ -75,7 +75,8 @@ static hg_work_kind conv_kind(const hg_gemm_step *gemm) {
     const int64_t channels = gemm->k / taps(w);
     if (gemm->k < SHALLOW_DEPTH) return HG_WORK_SHALLOW_CONV;
     if (channels < FEWEST_DEEP_CHANNELS)
-        return channels >= 3 && w->kernel[0] > 1 && w->kernel[1] > 1 ? HG_WORK_STEM_CONV : HG_WORK_SHALLOW_CONV;
+        return channels >= 3 && w->kernel[0] > 1 && w->kernel[1] > 1 && gemm->k > SHALLOW_DEPTH ? HG_WORK_STEM_CONV
+                                                                                                : HG_WORK_SHALLOW_CONV;
     if (taps(w) == 1) return HG_WORK_POINTWISE;
     if (w->kernel[0] == 1 || w->kernel[1] == 1) return HG_WORK_SIGNAL_CONV;
     bool is_square = gemm->groups == 1 && hg_min(channels, gemm->n) >= FEWEST_SQUARE_CHANNELS &&
