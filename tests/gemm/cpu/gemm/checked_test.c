@@ -219,6 +219,8 @@ static void weights_beyond_mending_fail_the_step(void **state) {
     close_subject(&s);
 }
 
+enum { HUGE_BIT = 30 }; /* the top of a float's exponent */
+
 /* A kernel that flips one bit of one accumulator, in the tile that starts the output. */
 static struct {
     const hg_kernel *real;
@@ -254,14 +256,16 @@ static void run_faulty(void (*real)(const hg_tile *), const hg_tile *t) {
 static void faulty_tile(const hg_tile *t) { run_faulty(faulty.real->tile, t); }
 static void faulty_widened_tile(const hg_tile *t) { run_faulty(faulty.real->widened_tile, t); }
 
-/* A block's sums begin from its `start`. Where weights have no zero they do not, and its scale is flipped. */
+/* A block's sums begin from its `start`. Where weights have no zero they do not, and its scale is flipped. So it is for
+ * the flip that must be caught: all columns share a start, and under w4's signed scales their errors can cancel. */
 static void faulty_block_tile(const hg_block_tile *t) {
     hg_block_tile changed = *t;
     char *copy = NULL;
     if (takes_flip(t->out)) {
         changed.activations = copy =
             memcpy(malloc(t->blocks * t->block_stride_bytes), t->activations, t->blocks * t->block_stride_bytes);
-        const size_t field = faulty.blocks.zero ? offsetof(hg_block_tail, start) : offsetof(hg_block_tail, scale);
+        const size_t field = faulty.blocks.zero && faulty.bit != HUGE_BIT ? offsetof(hg_block_tail, start)
+                                                                          : offsetof(hg_block_tail, scale);
         copy[faulty.blocks.block + field + faulty.bit / 8] ^= (char)(1 << faulty.bit % 8);
     }
     faulty.real->blocks->tile(&changed);
@@ -292,7 +296,7 @@ static void flipped_accumulators_are_computed_again(void **state) {
         for (int is_lasting = 0; is_lasting < 2; is_lasting++) {
             const uint64_t faults = run_with_flip(&s, bit, is_lasting);
             expect_caught_or_small(&s, faults, is_lasting);
-            assert_true(faults == 1 || (s.layer->base.precision != HG_PRECISION_INT8 && bit != 30));
+            assert_true(faults == 1 || (s.layer->base.precision != HG_PRECISION_INT8 && bit != HUGE_BIT));
         }
     }
     close_subject(&s);
@@ -307,7 +311,7 @@ static void a_kernel_that_stays_wrong_is_replaced_under_any_epilogue(void **stat
         shape.activation = round % 2 ? HG_FN_RELU : HG_FN_GELU;
         shape.channels = shape.rows ? shape.channels : hg_min(shape.channels, 15);
         open_random(b, &s, shape);
-        assert_int_equal(run_with_flip(&s, 30, true), 1);
+        assert_int_equal(run_with_flip(&s, HUGE_BIT, true), 1);
         expect_recomputed(&s, true);
         close_subject(&s);
     }
