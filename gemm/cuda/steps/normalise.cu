@@ -51,7 +51,13 @@ __global__ void __launch_bounds__(HG_LARGEST_BLOCK)
         const float largest = member.combine(member.fold<width>(x, -INFINITY, larger), larger);
         const float total =
             member.sum(member.fold<width>(x, 0, [=](float sum, float value) { return sum + expf(value - largest); }));
-        const float correction = is_log ? logf(total) : 1 / total;
+        float correction = 1 / total;
+        if (is_log) {
+            /* Beside the largest's 1, a total has lost most bits of the rest. */
+            const float lesser = member.sum(member.fold<width>(
+                x, 0, [=](float sum, float value) { return value == largest ? sum : sum + expf(value - largest); }));
+            correction = total < 1.5f ? log1pf(lesser) : logf(total);
+        }
 
         member.read<width>(x, [&](int64_t index, float(&values)[width], int count) {
 #pragma unroll

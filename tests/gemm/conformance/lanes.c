@@ -70,6 +70,8 @@ void case_softmax(trial *t) {
     trial_describe(t, "log %d", s->is_log);
     if (!trial_run(t)) return;
     trial_judge(t, s->is_log ? 1e-5 : 1e-12, 1e-5);
+    /* A near certainty keeps its small logarithm. */
+    if (s->is_log) trial_judge(t, 1e-12, 1e-3);
     hg_step part = t->step;
     judge_one_slab(t, &part, &part.softmax.lanes);
 }
