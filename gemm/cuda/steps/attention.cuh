@@ -2,9 +2,15 @@
  * so far is scaled down whenever a larger score turns up. */
 #pragma once
 
+#include <float.h>
 #include <math.h>
 
 #include "gemm/cuda/steps/chunk.cuh"
+
+/* A mask that hides a key hides a NaN in its score too. */
+__device__ __forceinline__ float hg_masked_score(float product, float scale, float mask) {
+    return mask <= -FLT_MAX ? mask : product * scale + mask;
+}
 
 /* e to the power of score - largest. Subtracting first keeps a mask of -FLT_MAX finite. While every score so far is
  * -inf the weights are zero, so a row of nothing else ends as 0 / 0. */

@@ -50,7 +50,7 @@ template <int depth> struct thread_queries {
         for (int r = 0; r < ROWS; r++) {
 #pragma unroll
             for (int k = 0; k < KEYS; k++)
-                scores[r][k] = scores[r][k] * scale + bias.at[row(r) * bias_row_step][key(k)];
+                scores[r][k] = hg_masked_score(scores[r][k], scale, bias.at[row(r) * bias_row_step][key(k)]);
             const float shrink = softmax[r].absorb(scores[r]);
 #pragma unroll
             for (int i = 0; i < VECTORS * VECTOR; i++) sums[r][i / VECTOR][i % VECTOR] *= shrink;

@@ -133,7 +133,7 @@ template <typename T> struct member {
         score(scores, keys_at);
 #pragma unroll
         for (int k = 0; k < KEYS_IN_FLIGHT; k++)
-            scores[k] = first + k < end ? scores[k] * l.scale + q.bias(first + k) : -INFINITY;
+            scores[k] = first + k < end ? hg_masked_score(scores[k], l.scale, q.bias(first + k)) : -INFINITY;
         const float shrink = softmax.absorb(scores);
 #pragma unroll
         for (int i = 0; i < HG_CHUNK; i++) {

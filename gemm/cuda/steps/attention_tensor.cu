@@ -70,8 +70,8 @@ template <typename T, int depth> struct warp_queries {
             for (int k = 0; k < HG_TILE / HALF; k++) {
                 float added[2];
                 hg_load_pack(added, &bias.at[row(half) * bias_row_step][column(k)]);
-                weights[2 * k] = scores[k][2 * half] * scale + added[0];
-                weights[2 * k + 1] = scores[k][2 * half + 1] * scale + added[1];
+                weights[2 * k] = hg_masked_score(scores[k][2 * half], scale, added[0]);
+                weights[2 * k + 1] = hg_masked_score(scores[k][2 * half + 1], scale, added[1]);
             }
             const float shrink = softmax[half].absorb(weights);
 #pragma unroll

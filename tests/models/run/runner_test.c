@@ -122,7 +122,7 @@ static void a_model_that_can_never_run_does_not_load(void **state) {
         hg_status status;
     } cases[] = {
         {"input x FP32[1,5]; y = MatMul(x, FP32[4,3]~1); output y FP32", "the weights expect 4", HG_INVALID},
-        {"input x FP64[N,4]; y = MatMul(x, FP64[4,3]~1); output y FP64", "input 0 is FP64", HG_UNSUPPORTED},
+        {"input x FP64[N,1,4]; y = ConvTranspose(x, FP64[1,1,3]~1); output y FP64", "input 0 is FP64", HG_UNSUPPORTED},
     };
     subject s;
     for (size_t i = 0; i < HG_COUNT(cases); i++) {

@@ -149,7 +149,7 @@ static void a_model_that_cannot_fit_is_told_the_precision_that_would(void **stat
     static const struct {
         size_t mib;
         const char *advice;
-    } cases[] = {{2, "no --precision would make it fit"},
+    } cases[] = {{3, "no --precision would make it fit"},
                  {8, "would fit with --precision w4"},
                  {14, "would fit with --precision w8"}};
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
