@@ -16,7 +16,7 @@ PAIRS = {
     "resnet": (((2, 224), (20, 224)),),
     "minilm": (((8, 128), (80, 128)),),
     "vit": (((1, 224), (10, 224)),),
-    "wav2vec2": (((1, 2), (10, 2)), ((1, 3), (1, 30))),
+    "wav2vec2": (((1, 2), (10, 2)), ((1, 5), (1, 50))),
     "whisper": (((1, 30), (10, 30)),),
 }
 # A shared machine's timings drift by this much between two turns.
