@@ -89,7 +89,7 @@ def main() -> int:
     add_choices(parser, "--budgets", list(BUDGETS))
     parser.add_argument("--batches", type=comma_list, default=["1", "16"])
     parser.add_argument("--rounds", type=positive, default=5, help="turns for each engine in each case")
-    parser.add_argument("--seconds", default="100", help="each search's --search-seconds")
+    parser.add_argument("--seconds", default="60", help="each search's --search-seconds")
     parser.add_argument("--plans", type=Path, help="a folder that keeps the searches' plans for the next run")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options, report = parser.parse_args(), Report()

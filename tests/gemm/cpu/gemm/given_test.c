@@ -95,7 +95,7 @@ static void run_rows(trial *t, int64_t first, int64_t count, float *out) {
                     .in[HG_GEMM_A] = {t->a + first * channels, HG_F32, {0, 0, channels, 1}},
                     .in[HG_GEMM_RESIDUAL] = {t->residual + first * OUTPUTS, HG_F32, {0, 0, OUTPUTS, 1}},
                     .out = {out + first * OUTPUTS, HG_F32, {0, 0, OUTPUTS, 1}},
-                    .gemm = {{1, 1}, count, OUTPUTS, channels, 1, t->packed, 1, HG_FN_RELU}};
+                    .gemm = {{1, 1}, count, OUTPUTS, channels, 1, t->packed, 1, .activation = HG_FN_RELU}};
     if (t->form.mode == STATIC_GRID) step.gemm.input_grid = static_grid;
     step.gemm.input_grid.is_dynamic = t->form.mode == DYNAMIC_GRID;
     expect_ok(hg_hosted_run_alone(t->queue, &step, 1, NULL, &(uint64_t){0}, &t->err), &t->err);
