@@ -36,13 +36,15 @@ def measure_pair(options: Namespace, model: Model, feeds: list[Tensors], precisi
     with ExitStack() as stack:
         path = onnx_file(model, options.work)
         servers = [stack.enter_context(closing(Server(options.build, path, precision, options.threads))) for _ in feeds]
-        idle = [server.address() and server.memory_bytes()[1] for server in servers]
+        for server in servers:
+            server.address()
+        idle = [server.memory_bytes()[1] for server in servers]
         rounds = [
             [server.time(feed, 0).compute_seconds for server, feed in zip(servers, feeds, strict=True)]
             for _ in range(1 + options.rounds)
         ]
         small, large = (min(turns) for turns in zip(*rounds, strict=True))
-        less, more = (server.memory_bytes()[1] - int(floor) for server, floor in zip(servers, idle, strict=True))
+        less, more = (server.memory_bytes()[1] - floor for server, floor in zip(servers, idle, strict=True))
         return large / small, more / less
 
 
