@@ -65,6 +65,8 @@ const char *hg_type_name(hg_type type);
 /* Knows only the plain types. */
 bool hg_type_parse(const char *name, hg_type *out);
 static inline bool hg_type_is_float(hg_type type) { return type <= HG_F64; }
+/* Of an integer type of a byte or more. */
+static inline bool hg_type_has_sign(hg_type type) { return type >= HG_I8 && type <= HG_I64; }
 static inline bool hg_type_is_small(hg_type type) { return type >= HG_PLAIN_TYPE_COUNT; }
 static inline bool hg_type_is_small_float(hg_type type) { return type >= HG_F8E4M3FN; }
 

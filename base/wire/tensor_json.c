@@ -5,17 +5,15 @@
 #include "base/half.h"
 #include "base/wire/decimal.h"
 
-static bool is_signed(hg_type type) { return type >= HG_I8 && type <= HG_I64; }
-
 static uint64_t largest_integer(hg_type type) {
-    return type == HG_BOOL ? 1 : UINT64_MAX >> (64 - 8 * hg_type_bytes(type) + is_signed(type));
+    return type == HG_BOOL ? 1 : UINT64_MAX >> (64 - 8 * hg_type_bytes(type) + hg_type_has_sign(type));
 }
 
 static bool read_integer(const hg_json_token *token, hg_type type, void *element) {
     bool is_negative;
     uint64_t magnitude;
     if (!hg_decimal_read_integer(token->text, token->length, &is_negative, &magnitude)) return false;
-    if ((is_negative && !is_signed(type)) || magnitude - is_negative > largest_integer(type)) return false;
+    if ((is_negative && !hg_type_has_sign(type)) || magnitude - is_negative > largest_integer(type)) return false;
     uint64_t bits = is_negative ? -magnitude : magnitude;
     memcpy(element, &bits, hg_type_bytes(type)); /* little-endian, like the wire */
     return true;
@@ -51,7 +49,7 @@ static hg_status refuse_element(const hg_tensor_reader *reader, const hg_json_to
         hg_error_set(err, "expected a number in the range of %s", hg_type_name(type));
     else
         hg_error_set(err, "expected a whole number from %" PRId64 " to %" PRIu64 " for %s",
-                     is_signed(type) ? -(int64_t)largest_integer(type) - 1 : 0, largest_integer(type),
+                     hg_type_has_sign(type) ? -(int64_t)largest_integer(type) - 1 : 0, largest_integer(type),
                      hg_type_name(type));
     return hg_context(err, HG_INVALID, "element %" PRId64 " of \"data\" is %s", reader->count,
                       hg_json_describe(token).text);

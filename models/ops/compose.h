@@ -42,9 +42,6 @@ HG_MUST_CHECK hg_status hg_emit_host_by_pixel(hg_lowering *at, hg_host_call call
 /* A vector that broadcasts along `axis` of a tensor of that rank. */
 hg_view hg_view_along(const hg_view *vector, int axis, int rank);
 
-/* Of an integer type. */
-static inline bool hg_type_has_sign(hg_type type) { return type >= HG_I8 && type <= HG_I64; }
-
 static inline hg_lanes hg_lanes_along(const hg_shape *shape, int axis) {
     return (hg_lanes){hg_shape_product(shape, 0, axis), shape->dims[axis],
                       hg_shape_product(shape, axis + 1, shape->rank)};

@@ -16,7 +16,7 @@ from catalog import empty_model, made_once
 from engines import Server
 from errors import Floats, log_softmax
 from generators import Case, LlamaCpp, Settings, TextServer, paired_ratio, race
-from options import add_choices, describe_machine, positive, suite_parser, verdict
+from options import add_choices, cpu_has, describe_machine, positive, suite_parser, verdict
 from report import Report
 from text_files import GPT2, SMOLLM2, checkpoint, gguf_file, onnx_export, prose_tokens
 
@@ -95,7 +95,7 @@ class Comparison:
 
     def peer(self, precision: str) -> closing[LlamaCpp]:
         peer = LlamaCpp(gguf_file(self.options.model, PEER_KINDS[precision], self.options.work), self.options.threads)
-        if "AVX2 = 1" not in peer.description and " avx2 " in Path("/proc/cpuinfo").read_text():
+        if "AVX2 = 1" not in peer.description and cpu_has(" avx2 "):
             raise SystemExit(f"llama.cpp was not compiled for this CPU: {peer.description}")
         self.peer_description = peer.description
         return closing(peer)

@@ -16,7 +16,7 @@ from typing import Any
 
 from energy import Call, completion_call, picture_call, speech_call
 from engines import Server
-from options import add_choices, describe_machine, positive, suite_parser, verdict
+from options import add_choices, cpu_has, describe_machine, positive, suite_parser, verdict
 from report import Report, Table
 from tokenizers import Tokenizer
 
@@ -175,7 +175,7 @@ class Suite:
     def judge_savings(self) -> None:
         if len(self.savings) == len(HEADLINE):
             mean = statistics.geometric_mean(self.savings)
-            wanted = 2.3 if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else 1.5
+            wanted = 2.3 if cpu_has("avx512_vnni") else 1.5
             self.joules.add("geometric mean", "", "", f"{mean:.2f}x", "", "")
             self.report.require(mean >= wanted, f"balanced saves less than {wanted}x")
 
