@@ -42,11 +42,8 @@ hg_status hg_cpu_detect(const char *max_isa, hg_cpu *out, hg_error *err) {
                            "avx512_vnni, avx512_bf16 or amx",
                            max_isa);
     }
-    unsigned wanted = 0;
-    for (size_t level = 0; level <= limit; level++) wanted |= levels[level].features;
-    *out = hg_cpu_probe(wanted);
+    *out = hg_cpu_probe();
     out->features = levels[highest_level(out->features, limit)].features;
-    if (!out->l1_bytes) out->l1_bytes = 32 << 10;
     if (!out->l2_bytes) out->l2_bytes = 512 << 10;
     return HG_OK;
 }

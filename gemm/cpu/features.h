@@ -3,7 +3,7 @@
 
 #include "gemm/cpu/executor.h"
 
-/* Fills all but `pool`, using no instruction set above `max_isa`. NULL means HELMGEMM_MAX_ISA, or else no limit. */
+/* Fills `l2_bytes`, and `features` up to the set `max_isa`. NULL means HELMGEMM_MAX_ISA, or else no limit. */
 HG_MUST_CHECK hg_status hg_cpu_detect(const char *max_isa, hg_cpu *out, hg_error *err);
 
 /* The highest instruction set among `features`, as `max_isa` spells it. */

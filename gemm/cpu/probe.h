@@ -3,5 +3,5 @@
 
 #include "gemm/cpu/features.h"
 
-/* Fills `features`, with those among `wanted` that the CPU and the system allow, and the caches' sizes, or 0. */
-hg_cpu hg_cpu_probe(unsigned wanted);
+/* Fills `features`, and `l2_bytes` if it is known. An extension's bit counts only beside that of the set it extends. */
+hg_cpu hg_cpu_probe(void);

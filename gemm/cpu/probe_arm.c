@@ -18,9 +18,8 @@ static uint64_t read_number(const char *path) {
 }
 
 /* The C library does not know the caches here. Linux lists them as data, instructions and level 2, in KiB. */
-hg_cpu hg_cpu_probe(unsigned wanted) {
-    return (hg_cpu){.features = (HG_CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? HG_CPU_NEON_DOT : 0)) & wanted,
-                    .l1_bytes = read_number(FIRST_CORE "cache/index0/size") << 10,
+hg_cpu hg_cpu_probe(void) {
+    return (hg_cpu){.features = HG_CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? HG_CPU_NEON_DOT : 0),
                     .l2_bytes = read_number(FIRST_CORE "cache/index2/size") << 10};
 }
 

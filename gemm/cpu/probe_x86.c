@@ -2,13 +2,13 @@
 
 #include <cpuid.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* The register states that the operating system must save, in XCR0. */
-enum { SAVES_YMM = 0x6, SAVES_ZMM = 0xe6, SAVES_TILES = 0x60000 };
-enum { REQUEST_STATE_PERMISSION = 0x1023, TILE_DATA_STATE = 18 }; /* of Linux's arch_prctl */
-enum { AMX_BITS = 1 << 22 | 1 << 24 | 1 << 25 };                  /* bf16, tile and int8 */
+enum { SAVES_YMM = 0x6, SAVES_ZMM = 0xe6 };
+enum {
+    AMX_BITS = 1 << 22 | 1 << 24 | 1 << 25
+}; /* bf16, tile and int8. No kernel uses them: they mark a kind of core */
 
 typedef struct {
     unsigned eax, ebx, ecx, edx;
@@ -34,18 +34,12 @@ static unsigned read_features(void) {
         features |= HG_CPU_AVX512;
     if (has_all(extended.ecx, bit_AVX512VNNI)) features |= HG_CPU_AVX512_VNNI;
     if (has_all(later, bit_AVX512BF16)) features |= HG_CPU_AVX512_BF16;
-    if (has_all(saved, SAVES_TILES) && has_all(extended.edx, AMX_BITS)) features |= HG_CPU_AMX;
+    if (has_all(extended.edx, AMX_BITS)) features |= HG_CPU_AMX;
     return features;
 }
 
-hg_cpu hg_cpu_probe(unsigned wanted) {
-    unsigned features = read_features() & wanted;
-    /* Linux gives tiles only to a process that asks. */
-    if (features & HG_CPU_AMX && syscall(SYS_arch_prctl, REQUEST_STATE_PERMISSION, TILE_DATA_STATE) != 0)
-        features &= ~HG_CPU_AMX;
-    return (hg_cpu){.features = features,
-                    .l1_bytes = hg_max(sysconf(_SC_LEVEL1_DCACHE_SIZE), 0),
-                    .l2_bytes = hg_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0)};
+hg_cpu hg_cpu_probe(void) {
+    return (hg_cpu){.features = read_features(), .l2_bytes = hg_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0)};
 }
 
 hg_cpu_brand hg_cpu_read_brand(void) {

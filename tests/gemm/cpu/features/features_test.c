@@ -11,9 +11,10 @@ enum {
     ICE_LAKE = HG_CPU_AVX2 | HG_CPU_AVX512 | HG_CPU_AVX512_VNNI,
     SAPPHIRE_RAPIDS = ICE_LAKE | HG_CPU_AVX_VNNI | HG_CPU_AVX512_BF16 | HG_CPU_AMX,
     WITHOUT_SAVED_ZMM = SAPPHIRE_RAPIDS & ~HG_CPU_AVX512,
+    WITHOUT_SAVED_YMM = WITHOUT_SAVED_ZMM & ~HG_CPU_AVX2,
 };
 
-hg_cpu hg_cpu_probe(unsigned wanted) { return (hg_cpu){.features = mock_type(unsigned) & wanted}; }
+hg_cpu hg_cpu_probe(void) { return (hg_cpu){.features = mock_type(unsigned)}; }
 
 static void the_best_set_under_the_ceiling_is_chosen(void **state) {
     (void)state;
@@ -37,6 +38,7 @@ static void the_best_set_under_the_ceiling_is_chosen(void **state) {
         {SAPPHIRE_RAPIDS, "avx512", "avx512", false},
         {SAPPHIRE_RAPIDS, "avx_vnni", "avx_vnni", true},
         {WITHOUT_SAVED_ZMM, "", "avx_vnni", true},
+        {WITHOUT_SAVED_YMM, "", "portable", false},
     };
     for (size_t i = 0; i < HG_COUNT(cases); i++) {
         hg_cpu cpu;
@@ -46,7 +48,7 @@ static void the_best_set_under_the_ceiling_is_chosen(void **state) {
         assert_string_equal(hg_cpu_isa_name(cpu.features), cases[i].chosen);
         assert_int_equal(cpu.features & ~cases[i].present, 0);
         assert_int_equal((cpu.features & HG_CPU_BYTE_DOT) != 0, cases[i].has_dot);
-        assert_true(cpu.l1_bytes > 0 && cpu.l2_bytes > cpu.l1_bytes);
+        assert_true(cpu.l2_bytes > 0);
     }
 }
 
