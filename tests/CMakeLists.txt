@@ -1,9 +1,10 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 find_package(CUDAToolkit 13 QUIET)
-set(HELMGEMM_HAS_STANDIN ${CUDAToolkit_FOUND})
-if(NOT HELMGEMM_HAS_STANDIN)
-    message(STATUS "The cuda tests are left out: their stand-in needs the headers of CUDA Toolkit 13")
+if(CUDAToolkit_FOUND AND HELMGEMM_IS_X86)
+    set(HELMGEMM_HAS_STANDIN ON)
+else()
+    message(STATUS "The cuda tests are left out: their stand-in needs x86-64, and the headers of CUDA Toolkit 13")
 endif()
 
 # hg_cuda_test(...): as hg_test, with HELMGEMM_CUDA_MODULE naming the module that runs on the stand-in.
