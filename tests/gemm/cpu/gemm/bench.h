@@ -16,8 +16,12 @@ trial_shape with_random_options(bench *b, trial_shape shape);
 void fill_random(bench *b, trial *t);
 double tolerance(const hg_kernel *kernel);
 void expect_error_below(trial *t, double limit);
+/* One row or image alone on one thread, and then among others that are hostile, cut up in another way. */
+void expect_same_in_company(bench *b, trial_shape shape, int64_t copies);
 
 /* Each returns its number of failures. */
+int test_tiles(bench *b);
+int test_plain_layers(bench *b);
 int test_packing(bench *b);
 int test_blocks(bench *b);
 int test_calibrated(const bench *shared);
