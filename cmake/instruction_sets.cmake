@@ -1,10 +1,11 @@
 # A file whose name ends in an instruction set is compiled for it, and left out on another architecture. The rest run on
 # any CPU of the target's.
+# The two encodings of VNNI cannot be mixed, so each turns off what a user's -march may have turned on.
 set(x86_sets x86 avx2 avxvnni avx512 avx512vnni avx512bf16)
 set(flags_avx2 -mavx2 -mfma -mf16c)
-set(flags_avxvnni ${flags_avx2} -mavxvnni)
+set(flags_avxvnni ${flags_avx2} -mavxvnni -mno-avx512f)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-set(flags_avx512vnni ${flags_avx512} -mavx512vnni)
+set(flags_avx512vnni ${flags_avx512} -mavx512vnni -mno-avxvnni)
 set(flags_avx512bf16 ${flags_avx512vnni} -mavx512bf16)
 
 # Scheduling before registers are allocated hoists a tile's loads, and spills its sums.
