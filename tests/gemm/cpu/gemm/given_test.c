@@ -1,9 +1,11 @@
 /* Layers that keep a file's integers, on every instruction set that this CPU has, against sums in double. */
 #include <math.h>
+#include <string.h>
 
 #include "base/mix.h"
 #include "gemm/check/record.h"
 #include "gemm/cpu/device.h"
+#include "gemm/cpu/features.h"
 #include "gemm/cpu/gemm/given/layer.h"
 #include "gemm/hosted.h"
 #include "tests/check.h"
@@ -137,11 +139,20 @@ static const form forms[] = {
     {HG_U8, 1100, 1100, false, DYNAMIC_GRID},
 };
 
+static bool has_instruction_set(const char *isa) {
+    hg_cpu cpu;
+    hg_error err;
+    expect_ok(hg_cpu_detect(isa, &cpu, &err), &err);
+    return strcmp(hg_cpu_isa_name(cpu.features), isa) == 0;
+}
+
 static void sums_are_right_and_the_same_in_any_company(void **state) {
     (void)state;
-    static const char *const ceilings[] = {"portable", "neon_dot", "avx_vnni", "avx512", "avx512_vnni"};
-    for (size_t i = 0; i < HG_COUNT(ceilings) * HG_COUNT(forms); i++) {
-        trial *t = open_trial(forms[i % HG_COUNT(forms)], ceilings[i / HG_COUNT(forms)], false);
+    static const char *const sets[] = {"portable", "neon", "avx2", "neon_dot", "avx_vnni", "avx512", "avx512_vnni"};
+    for (size_t i = 0; i < HG_COUNT(sets) * HG_COUNT(forms); i++) {
+        const char *isa = sets[i / HG_COUNT(forms)];
+        if (!has_instruction_set(isa)) continue;
+        trial *t = open_trial(forms[i % HG_COUNT(forms)], isa, false);
         run_rows(t, 0, ROWS, t->out);
         expect_right_sums(t);
         for (int count = 1; count <= 6 && t->form.mode != DYNAMIC_GRID; count++) {
