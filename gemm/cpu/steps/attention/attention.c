@@ -3,9 +3,9 @@
 #include "gemm/cpu/steps/cached/task.h"
 #include "gemm/cpu/steps/split.h"
 
-/* A task's queries and sums stay in L2. It packs all its keys, which costs as much as a dozen queries, so it is not cut
- * below a panel to feed more threads. */
-enum { TASK_FLOATS = 96 << 10, TASKS_FOR_A_THREAD = 4, QUERY_COST = 256 };
+/* A task's queries and sums stay in L2. It may have to pack all its keys, which costs as much as a dozen queries, so it
+ * is not cut below a panel to feed more threads. */
+enum { TASK_FLOATS = 96 << 10, TASKS_FOR_A_THREAD = 4, QUERY_COST = 256, MOST_HELD_FLOATS = 1 << 20 };
 
 /* Some queries of a head, and how many keys they have. */
 typedef struct {
@@ -39,11 +39,19 @@ static hg_attend *kernel_for(const hg_cpu *cpu, hg_precision precision) {
     return NULL;
 }
 
+/* That hold a block of keys or values in words, for each of their channels. */
+static int64_t block_floats(const attention_job *job) {
+    return job->step.precision == HG_PRECISION_F32 ? HG_KEY_BLOCK : HG_KEY_BLOCK / 2;
+}
+
 /* Gives the floats that they take. With NULL `memory` it only counts. */
 static int64_t lay_out_buffers(const attention_job *job, float *memory, hg_attention_buffers *b) {
     const hg_attention_step *a = &job->step.attention;
     const int64_t depth = hg_round_up(a->depth, HG_WIDEST_VECTOR),
                   width = hg_round_up(a->value_depth, HG_WIDEST_VECTOR);
+    const int64_t head_floats = hg_divide_up(a->keys, HG_KEY_BLOCK) * block_floats(job);
+    const bool holds_head = job->chunks > 1 && head_floats * (depth + width) <= MOST_HELD_FLOATS;
+    const int64_t channel_floats = holds_head ? head_floats : block_floats(job);
     const struct {
         float **start;
         int64_t floats;
@@ -52,14 +60,15 @@ static int64_t lay_out_buffers(const attention_job *job, float *memory, hg_atten
                  {&b->tops, job->chunk},
                  {&b->totals, job->chunk},
                  {&b->scales, job->chunk},
-                 {&b->keys, HG_KEY_BLOCK * depth},
-                 {&b->values, HG_KEY_BLOCK * width},
+                 {&b->keys, channel_floats * depth},
+                 {&b->values, channel_floats * width},
                  {&b->turned, HG_WIDEST_VECTOR * depth},
                  {&b->key_steps, depth},
                  {&b->key_lows, depth},
                  {&b->value_steps, width},
                  {&b->value_middles, width}};
-    int64_t floats = 0;
+    b->held = holds_head ? (hg_held_head *)memory : NULL;
+    int64_t floats = HG_WIDEST_VECTOR;
     for (size_t i = 0; i < HG_COUNT(parts); floats += parts[i++].floats)
         if (memory) *parts[i].start = memory + floats;
     return floats;
@@ -125,6 +134,12 @@ static hg_attention_rows rows_of_task(const attention_job *job, int64_t index) {
                                s.keys};
 }
 
+static hg_attention_buffers buffers_of(const attention_job *job, int thread) {
+    hg_attention_buffers buffers;
+    lay_out_buffers(job, (float *)job->step.scratch + thread * job->thread_floats, &buffers);
+    return buffers;
+}
+
 static void run_tasks(const void *context, int64_t first, int64_t end, int thread) {
     const attention_job *job = context;
     const hg_attention_step *a = &job->step.attention;
@@ -134,12 +149,20 @@ static void run_tasks(const void *context, int64_t first, int64_t end, int threa
                               .mask_step = job->step.in[HG_ATTENTION_MASK].strides[3],
                               .scale = a->scale,
                               .zeroes_nan_rows = a->zeroes_nan_rows};
-    lay_out_buffers(job, (float *)job->step.scratch + thread * job->thread_floats, &task.buffers);
+    task.buffers = buffers_of(job, thread);
     for (int64_t index = first; index < end; index++) {
         task.rows = task.next;
         task.next = rows_of_task(job, index + 1);
         job->attend(&task);
     }
+}
+
+static void run_job(const hg_cpu *cpu, const attention_job *job, int64_t task_cost) {
+    for (int thread = 0; thread < hg_pool_threads(cpu->pool); thread++) {
+        hg_held_head *held = buffers_of(job, thread).held;
+        if (held) *held = (hg_held_head){0};
+    }
+    hg_cpu_split(cpu, job->task_count, task_cost, run_tasks, job);
 }
 
 static bool supports_packed(const hg_cpu *cpu, const hg_step *step) {
@@ -169,7 +192,7 @@ static hg_status run_dense(const hg_cpu *cpu, const hg_step *step, void *state, 
     (void)state, (void)err;
     const attention_job job = plan_job(cpu, join_groups(*step));
     const hg_attention_step *a = &job.step.attention;
-    hg_cpu_split(cpu, job.task_count, head_cost(a, hg_min(job.chunk, a->queries), a->keys), run_tasks, &job);
+    run_job(cpu, &job, head_cost(a, hg_min(job.chunk, a->queries), a->keys));
     return HG_OK;
 }
 
@@ -215,7 +238,7 @@ static hg_status run_packed(const hg_cpu *cpu, const hg_step *step, void *state,
                 spans[job.task_count++] = (task_span){row, head, first, hg_min(chunk, length - first), length};
         cost += a->heads * head_cost(&job.step.attention, length, length);
     }
-    if (job.task_count > 0) hg_cpu_split(cpu, job.task_count, cost / job.task_count, run_tasks, &job);
+    if (job.task_count > 0) run_job(cpu, &job, cost / job.task_count);
     return HG_OK;
 }
 

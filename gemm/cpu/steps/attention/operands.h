@@ -166,14 +166,14 @@ static void pack_queries(const hg_attention_task *task, int64_t first, vf *to, i
 }
 
 /* `count` keys from `first`, as [key][key_words], filled up to whole tiles. */
-static void pack_keys(const hg_attention_task *task, int64_t first, int64_t count) {
+static void pack_keys(const hg_attention_task *task, int64_t first, int64_t count, float *block) {
     enum { ELEMENT_BYTES = sizeof(float) / WORD_ELEMENTS };
     const hg_attention_buffers *b = &task->buffers;
     const int64_t stride = key_words(task), end = hg_round_up(count, PANEL_TILE_ROWS);
     for (int64_t at = 0, left = task->depth; left > 0; at += VF_LANES, left -= VF_LANES) {
         const vf low = is_fixed_point() ? vf_load(b->key_lows + at) : vf_zero();
         const vf inverse = is_fixed_point() ? inverse_of(vf_load(b->key_steps + at)) : vf_zero();
-        float *to = b->keys + at / WORD_ELEMENTS;
+        float *to = block + at / WORD_ELEMENTS;
         row_walk walk = walk_rows(task->rows.k, first, first + count, at);
         for (int64_t key = 0; key < end; key++, to += stride) {
             const vf x = next_row(&walk, left);
@@ -184,12 +184,12 @@ static void pack_keys(const hg_attention_task *task, int64_t first, int64_t coun
 }
 
 /* Their values, as [vector of channels][BLOCK_WORDS] vectors. */
-static void pack_values(const hg_attention_task *task, int64_t first, int64_t count) {
+static void pack_values(const hg_attention_task *task, int64_t first, int64_t count, float *block) {
     const hg_attention_buffers *b = &task->buffers;
     for (int64_t at = 0, left = task->value_depth; left > 0; at += VF_LANES, left -= VF_LANES) {
         const vf middle = is_fixed_point() ? vf_load(b->value_middles + at) : vf_zero();
         const vf inverse = is_fixed_point() ? inverse_of(vf_load(b->value_steps + at)) : vf_zero();
-        vf *to = (vf *)(b->values + at * BLOCK_WORDS);
+        vf *to = (vf *)(block + at * BLOCK_WORDS);
         row_walk walk = walk_rows(task->rows.v, first, first + count, at);
         for (int64_t key = 0; key < count; key += WORD_ELEMENTS) {
             vf parts[WORD_ELEMENTS];

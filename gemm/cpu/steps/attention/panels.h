@@ -1,95 +1,19 @@
-/* Attention with one query to a lane. A softmax then never crosses lanes, and both products spread a word of the keys
- * or the values over a panel of queries. Include a vec header and a *_words.h first. */
+/* Attention with one query to a lane, so that a softmax never crosses lanes. Include a vec header and a *_words.h
+ * first. */
 #pragma once
 
-#include "gemm/cpu/gemm/assembly.h"
-#include "gemm/cpu/steps/attention/operands.h"
-
-typedef struct {
-    hg_head_rows rows;
-    int64_t count, floats;
-} row_list;
-
-/* A head's rows are short and far apart, which the processor does not foresee. So a task asks, a few at a time, for
- * the next one's rows and then for its own outputs. */
-typedef struct {
-    row_list lists[4], *list;
-    int64_t pace; /* the rows to a call */
-} row_fetcher;
-
-/* Some vectors of queries against some keys of a block. Its arrays are [row][vectors]. */
-typedef struct {
-    const hg_attention_task *task;
-    row_fetcher fetcher;
-    int64_t first_query, first_key, keys;
-    vf scores[HG_KEY_BLOCK * PANEL_VECTORS]; /* and then, in their place, the weights' words */
-} query_panel;
-
-typedef vf panel_sums[PANEL_TILE_ROWS][PANEL_VECTORS];
-
-static void start_fetching(const hg_attention_task *task, int64_t panels, row_fetcher *f) {
-    enum { MOST_FETCHED_KEYS = 1024 };
-    const hg_attention_rows *own = &task->rows, *next = &task->next;
-    const int64_t keys = next->k.data == own->k.data ? 0 : hg_min(next->keys, MOST_FETCHED_KEYS);
-    const int64_t calls = panels * (hg_divide_up(own->keys, PANEL_TILE_ROWS) + own->keys / 4);
-    *f = (row_fetcher){{{next->k, keys, task->depth},
-                        {next->v, keys, task->value_depth},
-                        {next->q, next->queries, task->depth},
-                        {own->out, own->queries, task->value_depth}},
-                       f->lists,
-                       hg_divide_up(2 * keys + next->queries + own->queries, calls)};
-}
-
-static HG_INLINE void fetch_rows(row_fetcher *f) {
-    if (f->list == f->lists + HG_COUNT(f->lists)) return;
-    row_list list = *f->list;
-    for (const int64_t rest = hg_max(list.count - f->pace, 0); list.count > rest; list.count--) {
-        for (int64_t i = 0; i < list.floats; i += HG_WIDEST_VECTOR) __builtin_prefetch(list.rows.data + i, 0, 2);
-        list.rows.data += list.rows.stride;
-    }
-    *f->list = list;
-    f->list += list.count == 0;
-}
-
-/* Row r of the tile spreads word `a[r * row_stride + i * step]` over row i of the panel `b`. */
-static HG_INLINE void multiply_tile(const float *a, int64_t row_stride, const int step, const vf *b, int64_t words,
-                                    panel_sums sums, const int vectors, const bool is_of_keys) {
-    HG_UNROLL for (int r = 0; r < PANEL_TILE_ROWS; r++) {
-        HG_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = opaque(vf_zero());
-    }
-    const vf *end = b + words * vectors;
-    do {
-        vf row[PANEL_VECTORS];
-        HG_UNROLL for (int v = 0; v < vectors; v++) row[v] = opaque(b[v]);
-        HG_UNROLL for (int r = 0; r < PANEL_TILE_ROWS; r++) {
-            const vf word = spread_word((const char *)(a + r * row_stride));
-            HG_UNROLL for (int v = 0; v < vectors; v++) {
-                sums[r][v] = is_of_keys ? add_word_products(word, row[v], sums[r][v])
-                                        : add_word_products(row[v], word, sums[r][v]);
-            }
-        }
-        a += step, b += vectors;
-    } while (b != end);
-    HG_UNROLL for (int r = 0; r < PANEL_TILE_ROWS; r++) {
-        HG_UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = is_fixed_point() ? vf_from_int((vint)opaque(sums[r][v])) : opaque(sums[r][v]);
-        }
-    }
-}
+#include "gemm/cpu/steps/attention/panel.h"
 
 static HG_INLINE void score_keys(query_panel *p, vf *tops, const int vectors) {
     const hg_attention_buffers *b = &p->task->buffers;
-    const int64_t stride = key_words(p->task), words = words_in(p->task->depth);
-    const vf *queries = (const vf *)(b->queries + p->first_query * words);
     for (int64_t key = 0; key < p->keys; key += PANEL_TILE_ROWS) {
         panel_sums sums;
-        fetch_rows(&p->fetcher);
-        multiply_tile(b->keys + key * stride, stride, 1, queries, words, sums, vectors, true);
+        multiply_keys(p, key, sums, vectors);
         HG_UNROLL for (int v = 0; v < vectors; v++) {
             const vf scale = is_fixed_point() ? vf_load(b->scales + p->first_query + v * VF_LANES) : vf_splat(1);
             vf top = tops[v];
             HG_UNROLL for (int r = 0; r < PANEL_TILE_ROWS; r++) {
-                const vf score = p->scores[(key + r) * vectors + v] = sums[r][v] * scale;
+                const vf score = p->scores[(key + r) * vectors + v] = sum_as_float(sums[r][v]) * scale;
                 top = vf_max(score, top);
             }
             tops[v] = top;
@@ -152,6 +76,23 @@ static HG_INLINE void weigh_scores(query_panel *p, const vf *tops, vf *totals, c
     if (p->keys % WORD_ELEMENTS) weigh_word(p->scores, words, (int)(p->keys % WORD_ELEMENTS), tops, totals, vectors);
 }
 
+/* Leaves the weights' words in the panel, and gives each query's largest score and total weight. */
+static HG_INLINE void weigh_block(query_panel *p, vf *tops, vf *totals, const int vectors) {
+#ifdef HAS_SHORT_SCORES
+    if (!p->task->rows.mask.data) {
+        weigh_block_in_shorts(p, tops, totals, vectors);
+        return;
+    }
+#endif
+    /* Not -inf, which would turn a block of hidden keys into NaN. */
+    HG_UNROLL for (int v = 0; v < vectors; v++) tops[v] = vf_splat(-FLT_MAX), totals[v] = vf_zero();
+    score_keys(p, tops, vectors);
+    HG_UNROLL for (int v = 0; v < vectors; v++) {
+        if (p->task->rows.mask.data) tops[v] = mask_scores(p, v, vectors, tops[v]);
+    }
+    weigh_scores(p, tops, totals, vectors);
+}
+
 /* What a block's part, and all before it, count for once they share one largest score. */
 typedef struct {
     vf earlier, block;
@@ -171,8 +112,11 @@ static HG_INLINE void add_values(query_panel *p, const part_factors *factors, co
     vf *out = (vf *)(b->sums + p->first_query * width);
     for (int64_t at = 0; at < width; at += PANEL_TILE_ROWS, out += PANEL_TILE_ROWS * vectors) {
         panel_sums sums;
-        const float *values = b->values + at / VF_LANES * VF_LANES * BLOCK_WORDS + at % VF_LANES;
+        const float *values = p->value_words + at / VF_LANES * VF_LANES * BLOCK_WORDS + at % VF_LANES;
         multiply_tile(values, 1, VF_LANES, p->scores, words, sums, vectors, false);
+        HG_UNROLL for (int r = 0; r < PANEL_TILE_ROWS; r++) {
+            HG_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = sum_as_float(sums[r][v]);
+        }
         if (p->first_key > 0) {
             HG_UNROLL for (int v = 0; v < vectors; v++) {
                 const part_factors f = factors[v];
@@ -191,13 +135,7 @@ static HG_INLINE void attend_block(query_panel *p, const int vectors) {
     const hg_attention_buffers *b = &p->task->buffers;
     vf tops[PANEL_VECTORS], totals[PANEL_VECTORS];
     part_factors factors[PANEL_VECTORS];
-    /* Not -inf, which would turn a block of hidden keys into NaN. */
-    HG_UNROLL for (int v = 0; v < vectors; v++) tops[v] = vf_splat(-FLT_MAX), totals[v] = vf_zero();
-    score_keys(p, tops, vectors);
-    HG_UNROLL for (int v = 0; v < vectors; v++) {
-        if (p->task->rows.mask.data) tops[v] = mask_scores(p, v, vectors, tops[v]);
-    }
-    weigh_scores(p, tops, totals, vectors);
+    weigh_block(p, tops, totals, vectors);
     HG_UNROLL for (int v = 0; v < vectors; v++) {
         factors[v] = merge_totals((vf *)(b->tops + p->first_query) + v, (vf *)(b->totals + p->first_query) + v, tops[v],
                                   totals[v]);
@@ -235,12 +173,23 @@ static void finish_panel(const hg_attention_task *task, const panel_place *place
         unpack_sums(task, place->first_query + v * VF_LANES, sums + v, place->vectors);
 }
 
+/* Brings the panel to the block that starts at `first_key`. */
+static void find_block(query_panel *p, int64_t first_key) {
+    const hg_attention_buffers *b = &p->task->buffers;
+    const int64_t before = b->held ? first_key : 0;
+    p->first_key = first_key;
+    p->key_words = b->keys + before * key_words(p->task);
+    p->value_words = b->values + before / WORD_ELEMENTS * whole_vectors(p->task->value_depth);
+}
+
 static void attend_in_panels(const hg_attention_task *task) {
     const int64_t vectors = hg_divide_up(task->rows.queries, VF_LANES), panels = hg_divide_up(vectors, PANEL_VECTORS);
     panel_place places[HG_MOST_TASK_QUERIES / VF_LANES / PANEL_VECTORS];
     const bool skips = can_skip_keys(task);
+    hg_held_head *held = task->buffers.held;
+    const bool is_same_head = held && held->k == task->rows.k.data && held->v == task->rows.v.data;
     int64_t keys = 0;
-    if (is_fixed_point()) measure_channels(task);
+    if (is_fixed_point() && !is_same_head) measure_channels(task);
     for (int64_t i = 0; i < panels; i++) {
         places[i] = begin_panel(task, vectors * i / panels, vectors * (i + 1) / panels - vectors * i / panels, skips);
         keys = hg_max(keys, places[i].keys);
@@ -248,15 +197,19 @@ static void attend_in_panels(const hg_attention_task *task) {
     query_panel p;
     p.task = task;
     start_fetching(task, panels, &p.fetcher);
-    for (p.first_key = 0; p.first_key < keys; p.first_key += HG_KEY_BLOCK) {
-        const int64_t block = hg_min(HG_KEY_BLOCK, keys - p.first_key);
-        pack_keys(task, p.first_key, block);
-        pack_values(task, p.first_key, block);
+    for (int64_t first_key = 0; first_key < keys; first_key += HG_KEY_BLOCK) {
+        const int64_t block = hg_min(HG_KEY_BLOCK, keys - first_key);
+        find_block(&p, first_key);
+        if (!is_same_head || hg_min(HG_KEY_BLOCK, held->keys - first_key) != block) {
+            pack_keys(task, first_key, block, p.key_words);
+            pack_values(task, first_key, block, p.value_words);
+        }
         for (const panel_place *place = places; place < places + panels; place++) {
             p.first_query = place->first_query;
             p.keys = hg_min(block, place->keys - p.first_key);
             if (p.keys > 0) attend_panel(&p, place->vectors);
         }
     }
+    if (held) *held = (hg_held_head){task->rows.k.data, task->rows.v.data, keys};
     for (int64_t i = 0; i < panels; i++) finish_panel(task, &places[i]);
 }

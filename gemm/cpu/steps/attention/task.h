@@ -21,14 +21,21 @@ typedef struct {
     int64_t queries, keys;
 } hg_attention_rows;
 
+/* Whose keys and values a thread holds in words, and how many. */
+typedef struct {
+    const float *k, *v;
+    int64_t keys;
+} hg_held_head;
+
 /* A thread's own memory. */
 typedef struct {
     float *queries, *sums;         /* each panel's, transposed */
     float *tops, *totals, *scales; /* one to a query */
-    float *keys, *values;          /* one block of them, in words */
+    float *keys, *values;          /* in words: one block of them, or with `held` a whole head's */
     float *turned;                 /* one vector of queries, on its way into words */
     float *key_steps, *key_lows;   /* one to a channel, in fixed point */
     float *value_steps, *value_middles;
+    hg_held_head *held; /* NULL unless a head has several tasks, which then pack it once on each thread */
 } hg_attention_buffers;
 
 struct hg_attention_task {

@@ -4,39 +4,15 @@
 #include <stdio.h>
 
 #include "base/half.h"
-#include "gemm/cpu/device.h"
 #include "gemm/reference_parts.h"
-#include "tests/check.h"
-
-static void run(hg_device *device, hg_step step) {
-    hg_error err;
-    hg_queue *queue;
-    hg_program *program;
-    size_t bytes = device->ops->scratch_bytes(device, &step) + 1;
-    expect_ok(device->ops->allocate(device, bytes, &step.scratch, &err), &err);
-    expect_ok(device->ops->queue_create(device, &queue, &err), &err);
-    expect_ok(device->ops->compile(queue, &step, 1, &program, &err), &err);
-    expect_ok(device->ops->submit(program, 0, 1, &err), &err);
-    device->ops->program_destroy(program);
-    device->ops->queue_destroy(queue);
-    device->ops->release(device, step.scratch, bytes);
-}
+#include "tests/gemm/cpu/steps/support.h"
 
 static void run_links(hg_device *device, const hg_link *links, int link_count, float *x, float *y, float *out,
                       int64_t count) {
     hg_step step = {.kind = HG_STEP_MAP, .in = {{x, HG_F32, {1}}, {y, HG_F32, {1}}}, .out = {out, HG_F32, {1}}};
     step.map = (hg_map_step){.shape = {1, {count}}, .domain = HG_F32, .link_count = link_count};
     memcpy(step.map.links, links, link_count * sizeof *links);
-    run(device, step);
-}
-
-static float *noise(int64_t count, uint32_t seed) {
-    float *values = test_malloc(count * sizeof *values);
-    for (int64_t i = 0; i < count; i++) {
-        seed = seed * 1664525 + 1013904223;
-        values[i] = (float)(seed >> 8) * 0x1p-22f - 2;
-    }
-    return values;
+    run_step(device, step);
 }
 
 /* An error is in units of the last place of the result, or of x if `is_against_x`, but of no less than `least`. */
@@ -99,10 +75,10 @@ static void a_large_integer_is_rounded_once(void **state) {
     static const hg_type types[] = {HG_I64, HG_U64};
     for (size_t i = 0; i < HG_COUNT(types); i++) {
         float real = 0;
-        run(*state, (hg_step){.kind = HG_STEP_MAP,
-                              .in = {{&integer, types[i], {1}}},
-                              .out = {&real, HG_F32, {1}},
-                              .map = {.shape = {1, {1}}, .domain = HG_F32}});
+        run_step(*state, (hg_step){.kind = HG_STEP_MAP,
+                                   .in = {{&integer, types[i], {1}}},
+                                   .out = {&real, HG_F32, {1}},
+                                   .map = {.shape = {1, {1}}, .domain = HG_F32}});
         assert_true(real == 0x1.000002p60f);
     }
 }
@@ -121,10 +97,10 @@ static void hidden_keys_after_the_last_change_no_bit(void **state) {
         for (int key = 0; key < PADDED; key++) mask[key] = key < length ? 0 : hiders[i % HG_COUNT(hiders)];
         step.attention = (hg_attention_step){1, 1, 1, length, length, DEPTH, DEPTH, 0.2f, false};
         step.out.data = alone;
-        run(*state, step);
+        run_step(*state, step);
         step.attention.queries = step.attention.keys = PADDED;
         step.out.data = padded;
-        run(*state, step);
+        run_step(*state, step);
         assert_memory_equal(alone, padded, length * DEPTH * sizeof(float));
     }
     test_free(qkv);
@@ -135,13 +111,13 @@ static void a_key_that_only_others_see_drowns_nothing(void **state) {
     enum { QUERIES = 200, KEYS = 4 };
     float q[QUERIES], k[KEYS] = {0, 0, 0, 1000}, v[KEYS] = {1, 2, 6, 50}, mask[QUERIES][KEYS] = {{0}}, out[QUERIES];
     for (int i = 0; i < QUERIES; i++) q[i] = 1, mask[i][KEYS - 1] = i < QUERIES / 2 ? -INFINITY : 0;
-    run(*state, (hg_step){.kind = HG_STEP_ATTENTION,
-                          .in = {{q, HG_F32, {0, 0, 1, 1}},
-                                 {k, HG_F32, {0, 0, 1, 1}},
-                                 {v, HG_F32, {0, 0, 1, 1}},
-                                 {mask, HG_F32, {0, 0, KEYS, 1}}},
-                          .out = {out, HG_F32, {0, 0, 1, 1}},
-                          .attention = {1, 1, 1, QUERIES, KEYS, 1, 1, 1, false}});
+    run_step(*state, (hg_step){.kind = HG_STEP_ATTENTION,
+                               .in = {{q, HG_F32, {0, 0, 1, 1}},
+                                      {k, HG_F32, {0, 0, 1, 1}},
+                                      {v, HG_F32, {0, 0, 1, 1}},
+                                      {mask, HG_F32, {0, 0, KEYS, 1}}},
+                               .out = {out, HG_F32, {0, 0, 1, 1}},
+                               .attention = {1, 1, 1, QUERIES, KEYS, 1, 1, 1, false}});
     for (int i = 0; i < QUERIES; i++) assert_true(fabsf(out[i] - (i < QUERIES / 2 ? 3.0f : 50.0f)) < 1e-5f);
 }
 
@@ -176,12 +152,12 @@ static float *attend_to_long_sequences(int threads, hg_type type, int64_t window
         .out = {out, HG_F32, {width, DEPTH}},
         .self = {SEQUENCES * LENGTH, HEADS, KEY_HEADS, DEPTH, LENGTH, window, .scale = 1, .only_stores = true}};
     expect_ok(device->ops->allocate(device, cache_bytes, &step.in[HG_SELF_CACHE].data, &err), &err);
-    run(device, step);
+    run_step(device, step);
     for (int32_t i = 0; i < SEQUENCES * count; i++)
         places[i] = (hg_token_place){LENGTH - count + i % count, 0, i / count * PAGES};
     step.self.rows = SEQUENCES * (int64_t)count;
     step.self.only_stores = false;
-    run(device, step);
+    run_step(device, step);
     device->ops->release(device, step.in[HG_SELF_CACHE].data, cache_bytes);
     device->ops->destroy(device);
     test_free(x);
@@ -221,5 +197,5 @@ int main(void) {
         device->ops->destroy(device);
     }
     const struct CMUnitTest threaded[] = {cmocka_unit_test(many_threads_share_a_rows_keys_without_changing_its_bits)};
-    return failures + cmocka_run_group_tests(threaded, NULL, NULL);
+    return failures + test_attention() + cmocka_run_group_tests(threaded, NULL, NULL);
 }
