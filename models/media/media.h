@@ -28,7 +28,8 @@ HG_MUST_CHECK hg_status hg_audio_read(hg_audio *audio, float *samples, size_t wa
 
 enum { HG_PICTURE_CHANNELS = 3 };
 
-/* Red, green and blue bytes. Strides count bytes and may be negative, so that no picture has to be turned upright. */
+/* Red, green and blue bytes. Strides count bytes and may be negative, so that no picture has to be turned upright. The
+ * byte after any pixel can be read. */
 typedef struct {
     const uint8_t *top_left;
     int64_t width, height, column_stride, row_stride;

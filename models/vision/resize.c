@@ -2,8 +2,10 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef float pixel_sum __attribute__((vector_size(16)));
+typedef int32_t pixel_levels __attribute__((vector_size(16)));
 
 /* The source pixels of one output pixel. */
 typedef struct {
@@ -43,15 +45,28 @@ static taps *plan_axis(hg_filter filter, int64_t source_size, hg_resized_axis ax
     return all;
 }
 
-static float to_byte(float sum) { return sum < 0 ? 0 : sum > UINT8_MAX ? UINT8_MAX : (float)(int)(sum + 0.5f); }
+static pixel_levels round_to_levels(pixel_sum sum) {
+    const pixel_levels levels = __builtin_convertvector(sum + 0.5f, pixel_levels);
+    return ((levels & (levels > 0)) | (levels > UINT8_MAX)) & UINT8_MAX;
+}
+
+/* Its fourth lane is whatever byte follows. */
+static pixel_sum load_pixel(const uint8_t *pixel) {
+    typedef uint8_t bytes __attribute__((vector_size(16)));
+    typedef uint16_t halves __attribute__((vector_size(16)));
+    int32_t word;
+    memcpy(&word, pixel, sizeof word);
+    const halves wider = (halves)__builtin_shufflevector((bytes)(pixel_levels){word}, (bytes){0}, 0, 16, 1, 17, 2, 18,
+                                                         3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    return __builtin_convertvector((pixel_levels)__builtin_shufflevector(wider, (halves){0}, 0, 8, 1, 9, 2, 10, 3, 11),
+                                   pixel_sum);
+}
 
 static pixel_sum filter_across(const uint8_t *row, int64_t stride, const taps *column) {
     pixel_sum sum = {0};
     const uint8_t *pixel = row + column->first * stride;
-    for (int64_t tap = 0; tap < column->count; tap++)
-        sum +=
-            column->weights[tap] * (pixel_sum){pixel[tap * stride], pixel[tap * stride + 1], pixel[tap * stride + 2]};
-    return (pixel_sum){to_byte(sum[0]), to_byte(sum[1]), to_byte(sum[2])};
+    for (int64_t tap = 0; tap < column->count; tap++) sum += column->weights[tap] * load_pixel(pixel + tap * stride);
+    return __builtin_convertvector(round_to_levels(sum), pixel_sum);
 }
 
 hg_status hg_picture_resize(const hg_picture *picture, hg_filter filter, hg_resized_axis columns, hg_resized_axis rows,
@@ -71,7 +86,10 @@ hg_status hg_picture_resize(const hg_picture *picture, hg_filter filter, hg_resi
         }
         while (open < rows.count && down[open].first + down[open].count <= y + 1) open++;
     }
-    for (int channel = 0; channel < HG_PICTURE_CHANNELS; channel++)
-        for (int64_t at = 0; at < rows.count * columns.count; at++) *out++ = (uint8_t)to_byte(sums[at][channel]);
+    for (int64_t at = 0, area = rows.count * columns.count; at < area; at++) {
+        const pixel_levels levels = round_to_levels(sums[at]);
+        for (int channel = 0; channel < HG_PICTURE_CHANNELS; channel++)
+            out[channel * area + at] = (uint8_t)levels[channel];
+    }
     return HG_OK;
 }
