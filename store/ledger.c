@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "store/file.h"
 
 #define MS_NS UINT64_C(1000000)
@@ -251,6 +252,7 @@ static void prune_if_due(hg_ledger *ledger) {
 static void *write_entries(void *context) {
     hg_ledger *ledger = context;
     pthread_setname_np(pthread_self(), "hg-ledger");
+    hg_thread_ask_short_slices();
     for (bool has_failed = false;;) {
         wait_for_work(ledger, has_failed);
         bool is_open = take_entries(ledger), has_entries = ledger->taken.count > 0;

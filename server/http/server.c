@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "server/http/loop.h"
 
 enum {
@@ -77,6 +78,7 @@ static void on_turn_end(evutil_socket_t none, short what, void *context) {
 static void *run_loop(void *context) {
     hg_http_server *server = context;
     pthread_setname_np(pthread_self(), "hg-http");
+    hg_thread_ask_short_slices();
     event_base_dispatch(server->base);
     return NULL;
 }
