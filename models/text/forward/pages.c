@@ -14,7 +14,8 @@ hg_status hg_page_store_init(hg_page_store *store, hg_memory_budget *budget, siz
     if (data == MAP_FAILED)
         return hg_fail(err, HG_NO_MEMORY, "the system cannot set aside memory for %zu pages of %zu bytes", max_pages,
                        page_bytes);
-    madvise(data, bytes, MADV_HUGEPAGE);
+    /* Where Arm has larger pages a huge one is up to 512 MiB, far more than the budget may have been charged. */
+    madvise(data, bytes, sysconf(_SC_PAGESIZE) == 4096 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     store->data = data;
     return HG_OK;
 }
