@@ -27,6 +27,13 @@ hg_status hg_module_load(const hg_module *module, void **entry, hg_error *err) {
     char path[PATH_MAX];
     HG_TRY(find(module, path, err));
     void *loaded = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    *entry = loaded ? dlsym(loaded, module->entry) : NULL;
+    if (!loaded) return hg_fail(err, HG_UNSUPPORTED, "%s", dlerror());
+    const char *digest = dlsym(loaded, "hg_source_digest");
+    if (!digest || strcmp(digest, hg_source_digest) != 0)
+        return hg_fail(
+            err, HG_UNSUPPORTED,
+            "%s was built from other sources than this program (%.16s, not %s); build or install both together", path,
+            digest ? digest : "unknown", hg_source_digest);
+    *entry = dlsym(loaded, module->entry);
     return *entry ? HG_OK : hg_fail(err, HG_UNSUPPORTED, "%s", dlerror());
 }

@@ -18,7 +18,7 @@ hg_kernel_sources(sources host/*.c)
 add_library(hg_fpga OBJECT ${sources})
 target_link_libraries(hg_fpga PUBLIC hg_cpu xrt)
 add_library(helmgemm_fpga MODULE)
-target_link_libraries(helmgemm_fpga PRIVATE hg_fpga)
+target_link_libraries(helmgemm_fpga PRIVATE hg_digest hg_fpga)
 target_link_options(helmgemm_fpga PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(helmgemm_fpga PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 

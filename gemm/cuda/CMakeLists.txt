@@ -19,7 +19,7 @@ set(CMAKE_CUDA_FLAGS_RELEASE "-O2")
 # Only .cu files hold kernels; host code goes to the host compilers alone, which is much quicker.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c *.cpp *.cu)
 add_library(helmgemm_cuda MODULE ${sources})
-target_link_libraries(helmgemm_cuda PRIVATE hg_gemm CUDA::cudart_static)
+target_link_libraries(helmgemm_cuda PRIVATE hg_digest hg_gemm CUDA::cudart_static)
 target_link_options(helmgemm_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 set(kernel_flags -Xcompiler=-Wall,-Wextra,-Wshadow)
 if(HELMGEMM_WERROR)

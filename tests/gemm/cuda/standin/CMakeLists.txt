@@ -21,6 +21,6 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/gemm/cuda/*.c ${
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/gemm/cuda/*.cu)
 hg_host_kernels(${kernels})
 add_library(helmgemm_cuda_standin SHARED ${sources} ${kernels})
-target_link_libraries(helmgemm_cuda_standin PRIVATE hg_gemm PUBLIC cuda_standin)
+target_link_libraries(helmgemm_cuda_standin PRIVATE hg_digest hg_gemm PUBLIC cuda_standin)
 target_link_options(helmgemm_cuda_standin PRIVATE LINKER:--no-undefined)
 set_target_properties(helmgemm_cuda_standin PROPERTIES CXX_VISIBILITY_PRESET hidden)
