@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from catalog import Model, made_once, onnx_file
-from engines import AnyEngine, BudgetServer, Engine
+from engines import AnyEngine, BudgetServer, Engine, compute_seconds, take_turns
 from errors import Tensors
 from inputs import rows_of
 from rivals import Rivals
@@ -102,14 +102,10 @@ class Contest:
     def race(self, batch: int) -> list[Match]:
         feed = self.inputs.timed(batch, self.model.size)
         finalists = self.finalists(feed)
-        turns: dict[Engine, list[float]] = {
-            engine: [] for budget, server in self.ours.items() for engine in (server, *finalists[budget])
-        }
         for server in self.ours.values():
             server.time(feed, 0)
-        for _ in range(self.options.rounds):
-            for engine, seconds in turns.items():
-                seconds.append(engine.time(feed, TURN_SECONDS).compute_seconds)
+        engines = (engine for budget, server in self.ours.items() for engine in (server, *finalists[budget]))
+        turns = compute_seconds(take_turns(engines, feed, self.options.rounds, TURN_SECONDS))
         entries = {engine: Entry(engine.name, self.errors.get(engine, 0), seconds) for engine, seconds in turns.items()}
         fastest = {budget: min(peers, key=lambda peer: min(turns[peer])) for budget, peers in finalists.items()}
         case = f"{self.model.name} x{batch}"

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -71,6 +72,19 @@ class Engine(Process, ABC):
 
 
 AnyEngine = TypeVar("AnyEngine", bound=Engine)
+
+
+def take_turns(engines: Iterable[Engine], feed: Tensors, rounds: int, seconds: float) -> dict[Engine, list[Timing]]:
+    """Each engine's turns, one to a round, so that a drifting host slows all alike."""
+    turns: dict[Engine, list[Timing]] = {engine: [] for engine in engines}
+    for _ in range(rounds):
+        for engine, timings in turns.items():
+            timings.append(engine.time(feed, seconds))
+    return turns
+
+
+def compute_seconds(turns: dict[Engine, list[Timing]]) -> dict[Engine, list[float]]:
+    return {engine: [timing.compute_seconds for timing in timings] for engine, timings in turns.items()}
 
 
 class Peer(Engine):

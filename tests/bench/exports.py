@@ -5,7 +5,7 @@ import sys
 from contextlib import ExitStack, closing
 from fnmatch import fnmatch
 
-from engines import Engine, Peer, Server
+from engines import Engine, Peer, Server, compute_seconds, take_turns
 from errors import first_output, worst_relative_l2
 from exports_catalog import MODELS, Catalog, Export
 from exports_inputs import Requests
@@ -25,11 +25,8 @@ def compare(options: argparse.Namespace, export: Export) -> tuple[float, list[fl
         actual, expected = (engine.infer(export.feeds) for engine in engines)
         if not all(first_output(outputs).std() > 0 for outputs in expected):
             raise SystemExit("the peer's answer is all one number, so agreeing would show nothing")
-        rounds = [
-            [engine.time(export.feeds[0], options.seconds).compute_seconds for engine in engines]
-            for _ in range(options.rounds)
-        ]
-    return worst_relative_l2(expected, actual), [min(times) for times in zip(*rounds, strict=True)]
+        turns = compute_seconds(take_turns(engines, export.feeds[0], options.rounds, options.seconds))
+    return worst_relative_l2(expected, actual), [min(seconds) for seconds in turns.values() if seconds]
 
 
 def main() -> int:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from catalog import MINILM, RESNET, Model, made_once, onnx_file
-from engines import Engine, Peer, Server
+from engines import Peer, Server, compute_seconds, take_turns
 from generators import paired_ratio
 from inputs import rows_of
 from options import add_choices, describe_machine, positive, suite_parser, verdict
@@ -39,10 +39,7 @@ def measure(options: Namespace, model: Model, form: str, table: Table, report: R
             model.measure.of(feeds, *pair) for pair in ((theirs, answers), (exact, answers), (exact, theirs))
         )
         feed = inputs.timed(1, model.size)
-        turns: dict[Engine, list[float]] = {ours: [], peer: []}
-        for _ in range(options.rounds):
-            for engine, seconds in turns.items():
-                seconds.append(engine.time(feed, TURN_SECONDS).compute_seconds)
+        turns = compute_seconds(take_turns((ours, peer), feed, options.rounds, TURN_SECONDS))
         ratio, words = paired_ratio(turns[peer], turns[ours])
         times = (f"{1e3 * min(seconds):.1f}" for seconds in turns.values())
         memory = f"{ours.memory_bytes()[1] >> 20}, {peer.memory_bytes()[1] >> 20}"

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 from catalog import MINILM, RESNET, Model, empty_model, onnx_file
-from engines import AnyEngine, Engine, Peer, Server, Timing
+from engines import AnyEngine, Engine, Peer, Server, Timing, take_turns
 from errors import Tensors, worst_relative_l2
 from options import cpu_has
 from report import Report
@@ -61,11 +61,7 @@ class Trial:
         feed = self.inputs.timed(*map(int, re.split("[x+]", case)))
         for engine in engines * 2:
             engine.time(feed, 0)
-        turns: dict[Engine, list[Timing]] = {engine: [] for engine in engines}
-        for _ in range(self.options.rounds):
-            for engine in engines:
-                turns[engine].append(engine.time(feed, TURN_SECONDS))
-        return Race(f"{self.model.name}:{case}", feed, turns)
+        return Race(f"{self.model.name}:{case}", feed, take_turns(engines, feed, self.options.rounds, TURN_SECONDS))
 
     def empty_bytes(self, engine: Engine) -> int:
         with closing(engine):
