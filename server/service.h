@@ -33,7 +33,7 @@ typedef struct {
     hg_statistics *statistics;       /* since it was loaded */
     const hg_text_model *text;       /* NULL if it serves no text */
     const hg_speech_model *speech;   /* NULL if it transcribes nothing */
-    const char *text_failure;        /* why its tokenizer or the like did not load, or NULL */
+    const char *text_failure;        /* why a model that takes tokens serves no text, or NULL */
     const hg_preprocessor *pictures; /* NULL if it takes none */
     const char *picture_failure;     /* why its preprocessor did not load, or NULL */
     hg_labels labels;

@@ -19,10 +19,11 @@ typedef enum {
 
 typedef struct {
     hg_sequence_kind kind;
-    int64_t row_width;     /* of an output row */
-    int64_t token_count;   /* ids that the embedding table has */
-    int64_t max_positions; /* what the graph or its reader allows, or 0 if they do not say */
-    hg_error slow_reason;  /* empty, or why sequences run one at a time through the model's own inputs */
+    int64_t row_width;       /* of an output row */
+    int64_t token_count;     /* ids that the embedding table has */
+    int64_t max_positions;   /* what the graph or its reader allows, or 0 if they do not say */
+    hg_error slow_reason;    /* empty, or why sequences run one at a time through the model's own inputs */
+    hg_error tensors_reason; /* empty, or why a graph that takes tokens is of no kind */
 } hg_sequence_traits;
 
 const hg_sequence_traits *hg_model_sequence_traits(const hg_model *model);

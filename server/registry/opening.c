@@ -81,6 +81,8 @@ static hg_status read_text_files(hg_lane *lane, hg_memory_budget *budget, hg_err
     if (status == HG_NO_MEMORY || (status != HG_OK && !is_onnx(lane))) return status;
     if (status == HG_OK && !lane->task && traits->kind != HG_SEQUENCES_NONE)
         status = hg_fail(err, HG_NOT_FOUND, "%s has no tokenizer.json", lane->location.folder);
+    if (status == HG_OK && !lane->task && traits->tensors_reason.text[0])
+        status = hg_fail(err, HG_NOT_FOUND, "%s", traits->tensors_reason.text);
     if (status != HG_OK) {
         lane->text_failure = *err;
         lane->served.text_failure = lane->text_failure.text;

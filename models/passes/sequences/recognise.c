@@ -131,18 +131,21 @@ static hg_status recognise(hg_model *model, hg_survey *survey, hg_error *err) {
 }
 
 /* The survey knows no bodies, and takes each value to follow from a node's inputs. */
-static bool can_be_surveyed(const hg_graph *graph) {
-    for (size_t n = 0; n < graph->node_count; n++)
-        if (graph->nodes[n].op->flags & (HG_OP_CONTROL | HG_OP_RANDOM)) return false;
-    return true;
+static hg_status check_can_survey(const hg_graph *graph, hg_error *err) {
+    for (const hg_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->op->flags & (HG_OP_CONTROL | HG_OP_RANDOM))
+            return hg_fail(err, HG_UNSUPPORTED, "node %.200s (%s) %s", node->name, node->operation,
+                           node->op->flags & HG_OP_RANDOM ? "draws random numbers" : "is control flow");
+    return HG_OK;
 }
 
 hg_status hg_model_recognise(hg_model *model, hg_error *err) {
-    if (!can_be_surveyed(&model->graph)) return HG_OK;
     HG_TRY(hg_token_ports_find(&model->graph, &model->graph.arena, &model->token_ports, err));
-    if (!model->token_ports.inputs) return HG_OK;
+    if (!model->token_ports.inputs || check_can_survey(&model->graph, &model->traits.tensors_reason) != HG_OK)
+        return HG_OK;
     hg_survey survey;
     hg_status status = recognise(model, &survey, err);
     hg_survey_fini(&survey);
+    if (status != HG_OK && model->traits.kind == HG_SEQUENCES_NONE) model->traits.tensors_reason = *err;
     return is_fatal(status) ? status : HG_OK;
 }

@@ -1,6 +1,7 @@
 /* How a graph with control flow runs: what is fused, batched, bound again, copied, costed, paused and limited. */
 #include "gemm/cpu/pacer.h"
 #include "models/control/walk.h"
+#include "models/text/forward.h"
 #include "policy/cost/workload.h"
 #include "tests/models/run/subject.h"
 #include "tests/support/tensor_text.h"
@@ -246,6 +247,26 @@ static void a_loop_with_no_pacer_can_be_cancelled(void **state) {
     subject_close(&s);
 }
 
+static void a_text_model_says_what_keeps_it_to_tensors(void **state) {
+    static const char *const examples[][2] = {
+        {"fork: y = If<then_branch={a = Neg(h); output a}, else_branch={b = Abs(h); output b}>(Equal(Size(h), 8))",
+         "node fork (If) is control flow"},
+        {"noise: n = RandomNormalLike(h); y = Add(h, n)", "node noise (RandomNormalLike) draws random numbers"},
+        {"y = Neg(h)", ""},
+    };
+    for (size_t i = 0; i < HG_COUNT(examples); i++) {
+        subject s;
+        char text[512];
+        snprintf(text, sizeof text,
+                 "input input_ids INT64[B,T]; h = Gather(FP32[50,8]~1, input_ids); %s; output y FP32", examples[i][0]);
+        open_text(&s, *state, text);
+        const hg_sequence_traits *traits = hg_model_sequence_traits(s.model);
+        assert_string_equal(traits->tensors_reason.text, examples[i][1]);
+        assert_int_equal(traits->kind, *examples[i][1] ? HG_SEQUENCES_NONE : HG_SEQUENCES_ENCODER);
+        subject_close(&s);
+    }
+}
+
 static void profiles_and_costs_count_every_trip(void **state) {
     enum { TRIPS = 7, OPERATIONS = 2 * 64 * 64 };
     subject s;
@@ -276,6 +297,7 @@ int main(void) {
         scratch_test(an_endless_loop_stops_at_the_limit),
         scratch_test(a_loop_can_be_paused_and_cancelled),
         scratch_test(a_loop_with_no_pacer_can_be_cancelled),
+        scratch_test(a_text_model_says_what_keeps_it_to_tensors),
         scratch_test(profiles_and_costs_count_every_trip),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
