@@ -77,6 +77,11 @@ def deformed() -> Graph:
     return g.then("DeformConv", g.weights(128, 128, 3, 3), g.weights(1, 18, 40, 40), pads=[1] * 4)
 
 
+def shrunk(mode: str, size: tuple[int, ...], to: tuple[int, ...]) -> Graph:
+    g = Graph(*size)
+    return g.then("Resize", "", "", g.constant(to), mode=mode, antialias=1)
+
+
 def einsum() -> Graph:
     g = Graph(4, 128, 768)
     return g.then("Einsum", g.weights(768, 12, 64), equation="abc,cde->abde")
@@ -98,6 +103,9 @@ CASES: dict[str, Callable[[], Graph]] = {
     "stft-400": lambda: spectrogram(400, 160),
     "stft-1024": lambda: spectrogram(1024, 256),
     "stft-2048": lambda: spectrogram(2048, 512),
+    "resize-linear": lambda: shrunk("linear", (1, 3, 1080, 1920), (1, 3, 224, 224)),
+    "resize-cubic": lambda: shrunk("cubic", (4, 3, 480, 640), (4, 3, 256, 341)),
+    "resize-features": lambda: shrunk("linear", (1, 256, 96, 96), (1, 256, 48, 48)),
 }
 
 

@@ -1,4 +1,4 @@
-/* The inner loop of this folder's host functions. */
+/* The inner loop of host functions that sum weighted rows. */
 #pragma once
 
 #include <stdint.h>

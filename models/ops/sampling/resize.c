@@ -1,14 +1,16 @@
-/* Resizing, one axis at a time: each output element is a weighted sum of a few gathered ones. */
+/* Resizing, one axis at a time: each output element is a weighted sum of a few gathered ones. Antialiasing
+ * takes too many for a step each, so a host function sums those. */
+#include <string.h>
+
 #include "gemm/reference.h"
 #include "models/ops/compose.h"
 #include "models/ops/gather.h"
+#include "models/ops/layers/rows.h"
 #include "models/ops/op.h"
-#include "models/ops/reduce.h"
 #include "models/ops/sampling/filter.h"
 
 enum { ROI = 1, SCALES, SIZES };
-/* Each of so many taps can have steps of its own. */
-enum { FEW_TAPS = 4 };
+enum { TAP_COST = 8, RUN_ELEMENTS = 512 };
 typedef enum { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, HALF_PIXEL_FOR_NN, CROP } alignment;
 typedef enum { HALF_DOWN, HALF_UP, DOWN, UP } rounding;
 typedef enum { STRETCH, NOT_LARGER, NOT_SMALLER } policy;
@@ -113,14 +115,63 @@ static hg_status sum_few_taps(hg_lowering *at, int axis, const hg_view *indices,
     return HG_OK;
 }
 
-static hg_status sum_many_taps(hg_lowering *at, int axis, const hg_view *indices, const hg_view *weights,
-                               hg_view *view) {
-    HG_TRY(hg_emit_gather(at, view, axis, indices, view));
-    const hg_view factors = hg_view_along(weights, axis + 1, view->shape.rank);
-    HG_TRY(hg_emit_binary(at, HG_FN_MUL, view, &factors, view));
-    HG_TRY(hg_emit_reduce(at, view, 1u << axis, HG_REDUCE_SUM, view));
-    *view = hg_view_drop_axes(view, 1u << axis);
+typedef struct {
+    hg_lanes lanes;
+    int64_t taps, outputs;
+} tap_sums;
+
+/* Both tables are as fill_taps left them. Of one row of outputs, or of a run of them if they are single numbers. */
+static void add_tap(const hg_step *step, const tap_sums *s, int64_t from, int64_t to, int64_t at, int64_t count) {
+    const int64_t *indices = (const int64_t *)step->in[1].data + at, inner = s->lanes.inner;
+    if (step->out.type == HG_F64) {
+        const double *x = (const double *)step->in[0].data + from, *weights = (const double *)step->in[2].data + at;
+        double *out = (double *)step->out.data + to;
+        for (int64_t i = 0; i < count * inner; i++)
+            out[i] += x[indices[i / inner] * inner + i % inner] * weights[i / inner];
+        return;
+    }
+    const float *x = (const float *)step->in[0].data + from, *weights = (const float *)step->in[2].data + at;
+    float *out = (float *)step->out.data + to;
+    if (inner == 1)
+        for (int64_t i = 0; i < count; i++) out[i] += x[indices[i]] * weights[i];
+    else
+        for (int64_t i = 0; i < count; i++) hg_row_add(out + i * inner, x + indices[i] * inner, weights[i], inner);
+}
+
+/* A unit is one output along the axis, with all that lies within it. */
+static hg_status sum_taps(const hg_step *step, const hg_host_range *range, hg_error *err) {
+    (void)err;
+    tap_sums s;
+    memcpy(&s, step->host.parameters, sizeof s);
+    const int64_t inner = s.lanes.inner, row_bytes = inner * (int64_t)hg_type_bytes(step->out.type);
+    for (int64_t unit = range->first, count; unit < range->end; unit += count) {
+        const int64_t first = unit % s.outputs;
+        count = hg_min(hg_min(s.outputs - first, range->end - unit), hg_divide_up(RUN_ELEMENTS, inner));
+        memset((char *)step->out.data + unit * row_bytes, 0, count * row_bytes);
+        for (int64_t t = 0; t < s.taps; t++)
+            add_tap(step, &s, unit / s.outputs * s.lanes.length * inner, unit * inner, t * s.outputs + first, count);
+    }
     return HG_OK;
+}
+
+/* In the order that the input lies in. */
+static hg_status sum_on_host(hg_lowering *at, int axis, const hg_view *indices, const hg_view *weights, hg_view *view) {
+    const hg_order order = hg_view_order(view);
+    const hg_view x = hg_view_permute(view, order);
+    int place = 0;
+    while (order.axes[place] != axis) place++;
+    const tap_sums s = {hg_lanes_along(&x.shape, place), indices->shape.dims[0], indices->shape.dims[1]};
+    hg_shape shape = view->shape;
+    shape.dims[axis] = s.outputs;
+    HG_TRY(hg_new_view(at, hg_view_type(&x), &shape, order, view));
+    const hg_view target = hg_view_permute(view, order);
+    const hg_host_call call = {sum_taps,
+                               &s,
+                               sizeof s,
+                               s.lanes.outer * s.outputs,
+                               s.taps * (TAP_COST + 2 * s.lanes.inner),
+                               .in = {x, *indices, *weights}};
+    return hg_emit_host_into(at, &call, &target);
 }
 
 static hg_status resize_axis(hg_lowering *at, const method *m, int axis, const stretch *s, hg_view *view) {
@@ -130,7 +181,7 @@ static hg_status resize_axis(hg_lowering *at, const method *m, int axis, const s
     HG_TRY(hg_new_known(at, hg_view_type(view), &indices.shape, &weights));
     fill_taps(m, s, taps, indices.buffer->data,
               &(hg_operand){.data = weights.buffer->data, .type = hg_view_type(view)});
-    return (taps <= FEW_TAPS ? sum_few_taps : sum_many_taps)(at, axis, &indices, &weights, view);
+    return (taps > 1 << m->filter ? sum_on_host : sum_few_taps)(at, axis, &indices, &weights, view);
 }
 
 static hg_status extrapolate(hg_lowering *at, int axis, const stretch *s, hg_view *view) {
