@@ -153,6 +153,12 @@ static hg_status emit_scaled(hg_lowering *at, const hg_view *x, float factor, hg
     return hg_chain_emit(at, &chain, hg_view_type(x) == HG_F32 ? HG_F32 : HG_F64, out);
 }
 
+/* An Einsum's summed label may have size 1 in just one operand. */
+static void spread_depth(const hg_lowering *at, hg_view *x, int axis, int64_t depth) {
+    if (x->shape.dims[axis] == 1 && depth != 1 && hg_node_int(at->node, HG_SPREADS_DEPTH, 0))
+        x->shape.dims[axis] = depth, x->strides[axis] = 0;
+}
+
 hg_status hg_emit_matmul(hg_lowering *at, const hg_view *a, const hg_view *b, float alpha, hg_view *out) {
     if (a->shape.rank == 0 || b->shape.rank == 0) return hg_fail(at->err, HG_INVALID, "a scalar is not a matrix");
     bool is_row = a->shape.rank == 1, is_column = b->shape.rank == 1;
@@ -160,6 +166,10 @@ hg_status hg_emit_matmul(hg_lowering *at, const hg_view *a, const hg_view *b, fl
     HG_TRY(hg_emit_wide(at, &left, &left));
     HG_TRY(hg_emit_wide(at, &right, &right));
     HG_TRY(hg_check_same_type(at, &left, &right));
+    spread_depth(at, &left, left.shape.rank - 1, right.shape.dims[right.shape.rank - 2]);
+    spread_depth(at, &right, right.shape.rank - 2, left.shape.dims[left.shape.rank - 1]);
+    HG_TRY(hg_check_shape(at, &left.shape));
+    HG_TRY(hg_check_shape(at, &right.shape));
     const bool step_scales = hg_view_type(&left) == HG_F32;
     HG_TRY(multiply_matrices(at, &left, &right, step_scales ? alpha : 1, out));
     HG_TRY(emit_scaled(at, out, step_scales ? 1 : alpha, out));
@@ -221,9 +231,11 @@ hg_status hg_emit_linear(hg_lowering *at, const hg_view *x, int64_t groups, int6
 }
 
 static hg_status lower_linear(hg_lowering *at) {
-    const hg_view *x = &at->in[0];
+    hg_view input = at->in[0], *x = &input;
     int64_t k = at->in[1].shape.dims[0], n = at->in[1].shape.dims[1];
     int last = x->shape.rank - 1;
+    if (last >= 0) spread_depth(at, x, last, k);
+    HG_TRY(hg_check_shape(at, &x->shape));
     if (last < 0 || x->shape.dims[last] != k)
         return hg_fail(at->err, HG_INVALID,
                        "the input has shape %s, but the weights expect %" PRId64 " on its last axis",
@@ -246,12 +258,13 @@ bool hg_can_pack_linear(const hg_node *node, const hg_shape *weights) {
 hg_status hg_describe_linear(hg_lowering *at, hg_view *weights, hg_weights *out) {
     hg_view transposed = hg_view_swap_last(weights);
     if (!has_dense_rows(&transposed)) HG_TRY(hg_emit_rows(at, weights, weights));
+    const int row = weights->shape.rank - 2;
     *out = (hg_weights){
         .groups = 1,
-        .outputs = weights->shape.dims[1],
-        .channels = weights->shape.dims[0],
-        .output_stride = weights->strides[1],
-        .channel_stride = weights->strides[0],
+        .outputs = weights->shape.dims[row + 1],
+        .channels = weights->shape.dims[row],
+        .output_stride = weights->strides[row + 1],
+        .channel_stride = weights->strides[row],
         .kernel = {1, 1},
         .stride = {1, 1},
         .dilation = {1, 1},

@@ -3,6 +3,9 @@
 
 #include "models/bind/lowering.h"
 
+/* An attribute that the passes give to an Einsum's products: a depth of 1 in one operand is repeated to the other's. */
+#define HG_SPREADS_DEPTH "spreads_depth"
+
 /* In the type that its products are summed in: HG_F32, HG_F64 or HG_I64. */
 HG_MUST_CHECK hg_status hg_emit_wide(hg_lowering *at, const hg_view *x, hg_view *out);
 /* That input in f32, or absent if it is. Refuses a type that would lose by it. */
@@ -18,6 +21,6 @@ HG_MUST_CHECK hg_status hg_emit_rows(hg_lowering *at, const hg_view *x, hg_view 
  */
 HG_MUST_CHECK hg_status hg_emit_linear(hg_lowering *at, const hg_view *x, int64_t groups, int64_t outputs,
                                        hg_view *out);
-/* For an operator whose weights are [channels, outputs]. */
+/* For an operator whose weights are [channels, outputs]. The second also describes the first of a batch of them. */
 bool hg_can_pack_linear(const hg_node *node, const hg_shape *weights);
 HG_MUST_CHECK hg_status hg_describe_linear(hg_lowering *at, hg_view *weights, hg_weights *out);

@@ -1,6 +1,7 @@
 /* Finds MatMul, scale, mask, Softmax, MatMul; see models/ops/attention.h. */
 #include "models/ops/attention.h"
 
+#include "models/ops/matmul.h"
 #include "models/ops/runtime.h"
 #include "models/passes/rules.h"
 
@@ -65,6 +66,7 @@ void hg_fuse_attention(hg_editor *editor, hg_node *node) {
     inputs[HG_FUSED_KEYS] = scores->inputs[1];
     take_factor(editor, &inputs[HG_FUSED_Q], &inputs[HG_FUSED_Q_FACTOR]);
     take_factor(editor, &inputs[HG_FUSED_KEYS], &inputs[HG_FUSED_KEYS_FACTOR]);
+    const bool spreads_depth = hg_node_int(node, HG_SPREADS_DEPTH, 0) || hg_node_int(scores, HG_SPREADS_DEPTH, 0);
     node->name = scores->name;
     node->operation = "Attention";
     node->opset = softmax->opset;
@@ -73,4 +75,5 @@ void hg_fuse_attention(hg_editor *editor, hg_node *node) {
     hg_edit_become(editor, node, "FusedAttention", inputs, HG_FUSED_INPUTS);
     hg_edit_set_float(editor, node, "scale", (float)scale);
     hg_edit_set_int(editor, node, "zeroes_nan_rows", is_guarded);
+    if (spreads_depth) hg_edit_set_int(editor, node, HG_SPREADS_DEPTH, true);
 }

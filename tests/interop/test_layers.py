@@ -129,6 +129,8 @@ CASES = {
     "outer": einsum("Ab,Ca->aCbA", (2, 3), (4, 5)),
     "diagonals": einsum("iij,jkjl->ki", (3, 3, 4), (4, 2, 4, 5)),
     "broadcast": einsum("...ij,...jk->...ki", (2, 1, 3, 4), (1, 5, 4, 6)),
+    "depth_of_one": einsum("ij,jk->ik", (2, 1), (3, 4)),
+    "depths_of_one": einsum("bij,bjk->bik", (2, 3, 4), (2, 1, 5)),
     "einsum_f64": einsum("bij,bjk->bki", (2, 3, 40), (2, 40, 30), dtype=np.float64),
     "matmul_f64": Case("MatMul", [reals(2, 3, 5, 40, dtype=np.float64), reals(3, 40, 30, dtype=np.float64)]),
     "gemm_f64": Case(

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "models/ops/layers/equation.h"
+#include "models/ops/matmul.h"
 #include "models/passes/layers/layers.h"
 
 typedef struct {
@@ -21,6 +22,12 @@ static hg_node draft_general(hg_editor *editor, const hg_node *node, const opera
     char *text = hg_edit_array(editor, 3, sizeof *result + 4);
     if (text) write_term(write_term(write_term(text, &a->term, ","), &b->term, "->"), result, "");
     hg_edit_set_text(editor, &draft, "equation", text);
+    return draft;
+}
+
+static hg_node draft_matmul(hg_editor *editor, const hg_node *node, const hg_value_id inputs[2]) {
+    hg_node draft = hg_spell_layer(editor, node, "MatMul", inputs, 2);
+    hg_edit_set_int(editor, &draft, HG_SPREADS_DEPTH, true);
     return draft;
 }
 
@@ -80,7 +87,7 @@ static bool draft_matrices(hg_editor *editor, const hg_node *node, const operand
     hg_value_id inputs[2];
     inputs[0] = in_order(editor, a->id, a->term.labels, left.labels);
     inputs[1] = in_order(editor, b->id, b->term.labels, right.labels);
-    *out = hg_spell_layer(editor, node, "MatMul", inputs, 2);
+    *out = draft_matmul(editor, node, inputs);
     if (strcmp(product.labels, result->labels) == 0) return true;
     inputs[0] = in_order(editor, hg_edit_add(editor, out), product.labels, result->labels);
     *out = hg_spell_layer(editor, node, "Identity", inputs, 1);
@@ -93,7 +100,7 @@ static hg_node draft_pair(hg_editor *editor, const hg_node *node, const operand 
         return draft_pair(editor, node, b, a, result);
     const bool is_plain = !repeats(&a->term) && !repeats(&b->term), has_weights = hg_edit_is_static(editor, b->id);
     const hg_value_id matrix = is_plain && has_weights ? as_linear(editor, a, b, result) : HG_NO_VALUE;
-    if (matrix != HG_NO_VALUE) return hg_spell_layer(editor, node, "MatMul", (hg_value_id[]){a->id, matrix}, 2);
+    if (matrix != HG_NO_VALUE) return draft_matmul(editor, node, (hg_value_id[]){a->id, matrix});
     hg_node draft;
     if (is_plain && !has_weights && node->input_count == 2 && draft_matrices(editor, node, a, b, result, &draft))
         return draft;
