@@ -12,6 +12,7 @@ enum { HUGE_PAGE_BYTES = 2 << 20, ALWAYS_MAPPED_BYTES = 32 << 20 };
 typedef struct hg_arena_block {
     struct hg_arena_block *next;
     size_t used_bytes, capacity_bytes;
+    bool is_lent;
     alignas(ALIGNMENT) char data[];
 } block;
 
@@ -35,6 +36,12 @@ static block *add_block(hg_arena *arena, size_t bytes, hg_error *err) {
     *link = added;
     arena->held_bytes += capacity;
     return added;
+}
+
+hg_arena hg_arena_over(void *memory, size_t bytes) {
+    block *lent = memory;
+    *lent = (block){.capacity_bytes = bytes - sizeof *lent, .is_lent = true};
+    return (hg_arena){.blocks = lent};
 }
 
 void *hg_arena_bytes(hg_arena *arena, size_t bytes, hg_error *err) {
@@ -65,7 +72,7 @@ char *hg_arena_text(hg_arena *arena, const char *text, size_t length, hg_error *
 void hg_arena_fini(hg_arena *arena) {
     while (arena->blocks) {
         block *next = arena->blocks->next;
-        free(arena->blocks);
+        if (!arena->blocks->is_lent) free(arena->blocks);
         arena->blocks = next;
     }
     hg_memory_release(arena->budget, arena->held_bytes);

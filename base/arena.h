@@ -10,6 +10,9 @@ typedef struct {
     size_t held_bytes;
 } hg_arena;
 
+/* One that uses up `memory` before it asks for any. That is 16-byte aligned, and has at least 64 bytes. */
+hg_arena hg_arena_over(void *memory, size_t bytes);
+
 /* Zeroed and 16-byte aligned. Not NULL for a count of zero. NULL on overflow or over budget, which means
  * HG_NO_MEMORY, with the cause in `err`. */
 void *hg_arena_array(hg_arena *arena, size_t count, size_t item_bytes, hg_error *err);

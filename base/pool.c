@@ -197,6 +197,10 @@ void hg_pool_offer_pause(hg_pool *pool) {
     if (must_pause(pool)) pause_job(pool);
 }
 
+bool hg_pool_is_cancelled(const hg_pool *pool) {
+    return pool->pauser && pool->pauser->is_cancelled && *pool->pauser->is_cancelled;
+}
+
 typedef struct {
     hg_pool_work *work;
     void *context;

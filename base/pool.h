@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "base/status.h"
 
@@ -29,12 +30,15 @@ typedef struct {
     const atomic_bool *is_wanted;
     void (*pause)(void *context);
     void *context;
+    const bool *is_cancelled; /* or NULL. Only `pause` may set it */
 } hg_pool_pauser;
 
 /* For the jobs of the caller of the moment, until it gives NULL. */
 void hg_pool_set_pauser(hg_pool *pool, const hg_pool_pauser *pauser);
 /* Pauses now if that is wanted. For long work between jobs. */
 void hg_pool_offer_pause(hg_pool *pool);
+/* Whether a pause has found that the caller's work is no longer wanted. Its items may ask too. */
+bool hg_pool_is_cancelled(const hg_pool *pool);
 
 /* As many threads as there are items for each begin on an equal share of them, in order, and then help the others. */
 static inline int64_t hg_pool_share_start(int64_t count, int sharers, int thread) {

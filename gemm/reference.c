@@ -254,6 +254,20 @@ static void self_attention(const hg_step *step) {
     }
 }
 
+static void experts(const hg_step *step, const hg_weights *weights) {
+    const hg_experts_step *e = &step->experts;
+    const hg_operand b = {.data = (void *)weights->data, .type = weights->type};
+    for (int64_t row = 0, expert = 0; row < e->m; row++) {
+        while (row >= hg_reference_integer(&step->in[HG_EXPERTS_ENDS], expert)) expert++;
+        for (int64_t column = 0; column < e->n; column++) {
+            const line filter = {&b, expert * weights->expert_stride + column * weights->output_stride,
+                                 weights->channel_stride};
+            hg_reference_set_real(&step->out, row * e->n + column,
+                                  dot((line){&step->in[HG_EXPERTS_A], row * e->k, 1}, filter, e->k));
+        }
+    }
+}
+
 hg_status hg_reference_run(const hg_step *step, const hg_weights *weights, hg_error *err) {
     switch (step->kind) {
     case HG_STEP_GEMM: gemm(step, weights); break;
@@ -266,8 +280,10 @@ hg_status hg_reference_run(const hg_step *step, const hg_weights *weights, hg_er
     case HG_STEP_REDUCE: hg_reference_reduce(step); break;
     case HG_STEP_POOL: slide(step, &step->pool.window, step->pool.channels, pool_element); break;
     case HG_STEP_GATHER: return hg_reference_gather(step, err);
-    case HG_STEP_HOST: return step->host.function(step, &(hg_host_range){0, step->host.units, step->scratch}, err);
+    case HG_STEP_HOST:
+        return step->host.function(step, &(hg_host_range){0, step->host.units, step->scratch, NULL}, err);
     case HG_STEP_RECURRENCE: return hg_reference_recurrence(step, weights, err);
+    case HG_STEP_EXPERTS: experts(step, weights); break;
     case HG_STEP_KIND_COUNT: break;
     }
     return HG_OK;

@@ -86,6 +86,7 @@ typedef struct {
     bool is_calibrated;  /* the weights' `moments` were used */
     bool keeps_integers; /* it holds the integers and scales that it was given, as they are */
     bool is_f64;         /* it was packed from HG_F64, and kept so; `precision` then says nothing */
+    bool has_experts;
 } hg_packed;
 
 /* Rounds x to clamp(rint(x / scale), low, high) * scale. The ends lie around zero, and at most 255 apart. A `scale` of
@@ -300,13 +301,23 @@ typedef struct {
     hg_gate_function functions[3];
 } hg_recurrence_step;
 
+/* A mixture of experts' products: out[m, n] = a[m, k] b[k, n], where each row has the b of its own expert. Only the
+ * host runs it. The rows are in the order of their experts, and `ends`, HG_I64, says where each expert's end. It never
+ * falls, and its last is m. All is dense. `packed` is of weights that have `experts`. */
+enum { HG_EXPERTS_A, HG_EXPERTS_ENDS };
+typedef struct {
+    int64_t experts, m, n, k;
+    const hg_packed *packed;
+} hg_experts_step;
+
 /* A plain function, which only the host runs. Its work is `units` parts that write apart from each other, each about
- * as slow as copying `unit_cost` floats, and a run can pause only between two. Operands are dense, and an empty input
+ * as slow as copying `unit_cost` floats, and a run can pause or end between two. Operands are dense, and an empty input
  * is absent. The function may read what earlier steps wrote to `out`. */
 typedef struct hg_step hg_step;
 typedef struct {
     int64_t first, end;
-    void *scratch; /* `thread_bytes` that no other range is using, holding anything */
+    void *scratch;          /* `thread_bytes` that no other range is using, holding anything */
+    struct hg_pulse *pulse; /* NULL unless the step `has_long_units` */
 } hg_host_range;
 typedef hg_status hg_host_function(const hg_step *step, const hg_host_range *range, hg_error *err);
 typedef struct {
@@ -314,6 +325,7 @@ typedef struct {
     int64_t units, unit_cost;
     size_t thread_bytes;
     bool varies;            /* from run to run */
+    bool has_long_units;    /* one thread runs them in turn, and the function spends their cost on the range's pulse */
     int64_t parameters[32]; /* the function's own struct, to be copied out */
 } hg_host_step;
 
@@ -330,6 +342,7 @@ typedef enum {
     HG_STEP_GATHER,
     HG_STEP_HOST,
     HG_STEP_RECURRENCE,
+    HG_STEP_EXPERTS,
     HG_STEP_KIND_COUNT
 } hg_step_kind;
 
@@ -352,6 +365,7 @@ struct hg_step {
         hg_gather_step gather;
         hg_host_step host;
         hg_recurrence_step recurrence;
+        hg_experts_step experts;
     };
 };
 
@@ -389,4 +403,7 @@ typedef struct {
     hg_weight_scales
         given; /* if it has scales, `type` is an integer of up to 8 bits, and the device `packs_integers` */
     const hg_moments *moments; /* of its inputs, with these channels and taps, or NULL. A device need not use them */
+    /* If above zero, there are so many matrices like the one described, each `expert_stride` after the last. They have
+     * no bias, groups, window or given scales, and only the CPU packs them. */
+    int64_t experts, expert_stride;
 } hg_weights;

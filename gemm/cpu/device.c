@@ -17,6 +17,7 @@
 #include "gemm/cpu/memory.h"
 #include "gemm/cpu/meter.h"
 #include "gemm/cpu/pacer.h"
+#include "gemm/cpu/steps/experts.h"
 
 enum { COPY_SLICE_BYTES = 64 << 10 };
 
@@ -33,6 +34,7 @@ static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
     [HG_STEP_GATHER] = &hg_cpu_gather,
     [HG_STEP_HOST] = &hg_cpu_host,
     [HG_STEP_RECURRENCE] = &hg_cpu_recurrence,
+    [HG_STEP_EXPERTS] = &hg_cpu_experts,
 };
 
 static const hg_cpu_executor *executor_of(const hg_device *device, const hg_step *step) {
@@ -115,6 +117,7 @@ static hg_status pack(hg_device *device, const hg_weights *weights, hg_precision
     take_turn(&self->turns);
     const bool is_given_layer = weights->given.scales && !weights->given.takes_grids;
     hg_status status = is_given_layer            ? hg_given_pack(&self->cpu, weights, precision, self->budget, out, err)
+                       : weights->experts        ? hg_experts_pack(&self->cpu, kernel, weights, self->budget, out, err)
                        : weights->type == HG_F64 ? hg_f64_pack(&self->cpu, weights, self->budget, out, err)
                                                  : hg_layer_pack(&self->cpu, kernel, weights, self->budget, out, err);
     end_turn(&self->turns);
@@ -125,6 +128,8 @@ static void release_packed(hg_device *device, hg_packed *packed) {
     hg_memory_budget *budget = ((cpu_device *)device)->budget;
     if (hg_packed_is_given_layer(packed))
         hg_cpu_release_weights(budget, packed, packed->bytes);
+    else if (packed && packed->has_experts)
+        hg_experts_release(packed, budget);
     else
         packed && packed->is_f64 ? hg_f64_release(packed, budget) : hg_layer_release(packed, budget);
 }
@@ -243,7 +248,8 @@ static hg_status run_step(cpu_program *program, size_t index, uint64_t *elapsed_
     running_step running = {queue, pacer, start_shift(queue)};
     if (pacer && !pacer->is_cancelled && (pacer->is_called || running.started.start_ns >= pacer->due_ns))
         pause_step(&running);
-    hg_pool_set_pauser(self->cpu.pool, pacer ? &(hg_pool_pauser){&pacer->is_called, pause_step, &running} : NULL);
+    hg_pool_set_pauser(self->cpu.pool,
+                       pacer ? &(hg_pool_pauser){&pacer->is_called, pause_step, &running, &pacer->is_cancelled} : NULL);
     hg_status status = pacer && pacer->is_cancelled
                            ? hg_fail(err, HG_BUSY, "the run was cancelled")
                            : executor_of(queue->device, step)->run(&self->cpu, step, program->states[index], err);

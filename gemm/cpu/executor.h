@@ -39,4 +39,4 @@ typedef struct {
 
 extern const hg_cpu_executor hg_cpu_gemm, hg_cpu_depthwise, hg_cpu_attention, hg_cpu_packed_attention,
     hg_cpu_cached_attention, hg_cpu_norm, hg_cpu_softmax, hg_cpu_map, hg_cpu_reduce, hg_cpu_pool, hg_cpu_gather,
-    hg_cpu_host, hg_cpu_recurrence;
+    hg_cpu_host, hg_cpu_recurrence, hg_cpu_experts;

@@ -10,7 +10,7 @@ typedef struct hg_pacer {
     void (*stop_by)(struct hg_pacer *pacer);
     atomic_bool is_called; /* any thread may set it, for a stop as soon as the pool's items in hand are done */
     uint64_t due_ns;       /* from then on, there is a stop before each step */
-    bool is_cancelled;     /* steps that have not begun fail with HG_BUSY, with no stop */
+    bool is_cancelled;     /* steps that have not begun fail with HG_BUSY, with no stop; long ones may too */
     uint64_t busy_ns;      /* grows as the queues' busy time does */
 } hg_pacer;
 

@@ -12,7 +12,8 @@
 enum { OLDEST_CAPABILITY = 75, BF16_CAPABILITY = 80, FP8_CAPABILITY = 89 };
 
 static bool supports(const hg_device *device, const hg_step *step) {
-    if (!hg_device_has(device, step->precision) || step->kind == HG_STEP_HOST || step->kind == HG_STEP_RECURRENCE)
+    if (!hg_device_has(device, step->precision) || step->kind == HG_STEP_HOST || step->kind == HG_STEP_RECURRENCE ||
+        step->kind == HG_STEP_EXPERTS)
         return false;
     if (step->kind == HG_STEP_GEMM) return hg_cuda_gemm_supports(step);
     return hg_cuda_step_executor(step->kind)->supports(&((const hg_cuda_device *)device)->card, step);

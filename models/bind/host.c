@@ -14,7 +14,8 @@ hg_status hg_emit_host_into(hg_lowering *at, const hg_host_call *call, const hg_
                            .units = hg_max(call->units, 1),
                            .unit_cost = hg_max(call->unit_cost, 1),
                            .thread_bytes = hg_round_up((int64_t)call->thread_bytes, THREAD_ALIGNMENT),
-                           .varies = call->varies};
+                           .varies = call->varies,
+                           .has_long_units = call->takes_pulse && call->unit_cost > HG_LONG_UNIT_COST};
     assert(call->parameter_bytes <= sizeof host->parameters);
     if (call->parameters) memcpy(host->parameters, call->parameters, call->parameter_bytes);
     for (int i = 0; i < HG_STEP_INPUTS; i++)

@@ -1,7 +1,11 @@
 /* Rare operators run as plain functions on the CPU: see hg_host_step in gemm/step.h. */
 #pragma once
 
+#include "base/pulse.h"
 #include "models/bind/lowering.h"
+
+/* A unit that costs more would keep others waiting. */
+enum { HG_LONG_UNIT_COST = 1 << 28 };
 
 /* `parameters` is copied, so it may hold no address of the trace's. A table goes in as a known input. */
 typedef struct {
@@ -12,6 +16,7 @@ typedef struct {
     size_t thread_bytes;
     bool varies; /* from run to run, so it is never folded */
     hg_view in[HG_STEP_INPUTS];
+    bool takes_pulse; /* the function spends on one, if its units are long enough to get it */
 } hg_host_call;
 
 /* The inputs are made dense and row-major first. `target` is so already, and may have been written by this node. */

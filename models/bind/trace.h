@@ -47,6 +47,7 @@ typedef struct {
     const hg_packed *const *tied; /* NULL, or for each value: the packed layer that stands in for that table */
     hg_arena arena;
     const hg_packed *const *layers; /* NULL, or for each layer: its weights, as the engine packed them */
+    struct hg_pulse *pulse;         /* or NULL: for operators that work long while they are lowered */
     hg_traced *first, *last, *spare;
     hg_shared_view *shared;
 

@@ -45,6 +45,8 @@ void hg_walker_drop_segments(hg_walker *walker);
 HG_MUST_CHECK hg_status hg_walk_from(hg_walker *walker, size_t position);
 /* Counts a trip, and lets the run be paused or cancelled even if it has no steps on the CPU. */
 HG_MUST_CHECK hg_status hg_walk_begin_trip(hg_walker *walker);
+/* The same without the count, as a pulse's `beat`. */
+bool hg_walk_beat(void *walker);
 /* The walk's own time counts as the CPU's, but not the time in the devices' calls, where it may be paused. */
 void hg_walk_stop_clock(hg_walker *walker);
 /* NULL if it is left out. */

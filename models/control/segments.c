@@ -1,5 +1,6 @@
 /* A walker's bound segments. Each start keeps its own, so that one which always changes never evicts another's. */
 #include "base/clock.h"
+#include "base/pulse.h"
 #include "models/control/parts.h"
 #include "models/run/parts.h"
 #include "models/run/placement.h"
@@ -70,6 +71,7 @@ static hg_status bind_into(hg_walker *walker, hg_segment *segment, hg_trace *tra
 static hg_status bind_anew(hg_walker *walker, size_t start, hg_segment **out) {
     hg_arena arena = {.budget = walker->arena.budget};
     hg_trace trace = hg_cache_new_trace(walker->cache);
+    trace.pulse = &(hg_pulse){hg_walk_beat, .context = walker};
     walker->cache->workspace.last_device = CPU;
     *out = hg_arena_array(&arena, 1, sizeof **out, walker->err);
     if (!*out) return HG_NO_MEMORY;

@@ -54,32 +54,41 @@ void hg_walker_destroy(hg_walker *walker) {
 void hg_walk_stop_clock(hg_walker *walker) { walker->request->between_ns += hg_now_ns() - walker->since_ns; }
 
 /* The CPU's pacer is heard before each step, so this is the least of steps. */
-static hg_status compile_pulse(hg_walker *walker, hg_device *cpu, hg_queue **queue) {
+static hg_status compile_pulse(hg_walker *walker) {
+    hg_device *cpu = hg_workspace_use(&walker->cache->workspace, CPU);
+    hg_queue **queue = &walker->cache->workspace.queues[CPU];
     float *pair = hg_arena_array(&walker->arena, 2, sizeof *pair, walker->err);
     if (!pair) return HG_NO_MEMORY;
-    walker->pulse_step = (hg_step){HG_STEP_MAP, .name = "a loop's trip", .in = {{pair, HG_F32, {1}}},
+    walker->pulse_step = (hg_step){HG_STEP_MAP, .name = "a pause", .in = {{pair, HG_F32, {1}}},
                                    .out = {pair + 1, HG_F32, {1}}, .map = {{1, {1}}, .domain = HG_F32}};
     if (!*queue) HG_TRY(cpu->ops->queue_create(cpu, queue, walker->err));
     return cpu->ops->compile(*queue, &walker->pulse_step, 1, &walker->pulse, walker->err);
 }
 
-hg_status hg_walk_begin_trip(hg_walker *walker) {
-    if (++walker->trips > walker->request->max_trips)
-        return hg_fail(walker->err, HG_INVALID, "its loops have made %" PRId64 " trips, the most for one request",
-                       walker->request->max_trips);
-    if (walker->request->is_cancelled && *walker->request->is_cancelled)
-        return hg_fail(walker->err, HG_BUSY, "the run was cancelled");
-    const bool has_stepped = walker->has_stepped;
-    walker->has_stepped = false;
-    /* A card's loop should seldom wait for a turn at the CPU. */
-    if (has_stepped && walker->trips % TRIPS_TO_A_PULSE != 0) return HG_OK;
-    hg_workspace *workspace = &walker->cache->workspace;
-    hg_device *cpu = hg_workspace_use(workspace, CPU);
-    if (!walker->pulse) HG_TRY(compile_pulse(walker, cpu, &workspace->queues[CPU]));
+static hg_status check_wanted(hg_walker *walker) {
+    const atomic_bool *is_cancelled = walker->request->is_cancelled;
+    return is_cancelled && *is_cancelled ? hg_fail(walker->err, HG_BUSY, "the run was cancelled") : HG_OK;
+}
+
+static hg_status offer_pause(hg_walker *walker) {
+    hg_device *cpu = hg_workspace_use(&walker->cache->workspace, CPU);
     hg_walk_stop_clock(walker);
     const hg_status status = cpu->ops->submit(walker->pulse, 0, 1, walker->err);
     walker->since_ns = hg_now_ns();
     return status;
+}
+
+bool hg_walk_beat(void *walker) { return check_wanted(walker) == HG_OK && offer_pause(walker) == HG_OK; }
+
+hg_status hg_walk_begin_trip(hg_walker *walker) {
+    if (++walker->trips > walker->request->max_trips)
+        return hg_fail(walker->err, HG_INVALID, "its loops have made %" PRId64 " trips, the most for one request",
+                       walker->request->max_trips);
+    HG_TRY(check_wanted(walker));
+    const bool has_stepped = walker->has_stepped;
+    walker->has_stepped = false;
+    /* A card's loop should seldom wait for a turn at the CPU. */
+    return has_stepped && walker->trips % TRIPS_TO_A_PULSE != 0 ? HG_OK : offer_pause(walker);
 }
 
 const hg_held *hg_walk_input(hg_walker *walker, const hg_node *node, size_t index) {
@@ -144,6 +153,7 @@ static hg_status give_output(hg_walker *walker, size_t index) {
 static hg_status walk(hg_walker *walker) {
     const hg_graph *graph = walker->graph;
     hg_walk_request *request = walker->request;
+    if (!walker->pulse) HG_TRY(compile_pulse(walker));
     for (size_t i = 0; i < graph->input_count; i++)
         hg_held_borrow(&walker->holder, &request->inputs[i], &walker->held[graph->input_values[i]]);
     HG_TRY(hg_walk_from(walker, graph->course->first_node));

@@ -21,9 +21,10 @@ hg_status hg_read_axes_or_all(hg_lowering *at, const char *attribute, int rank, 
     return HG_OK;
 }
 
-hg_status hg_read_dtype(hg_lowering *at, hg_type fallback, hg_type *out) {
+hg_status hg_read_type(hg_lowering *at, const char *name, hg_type fallback, hg_type *out) {
+    const int64_t number = hg_node_int(at->node, name, 0);
     *out = fallback;
-    return hg_node_attribute(at->node, "dtype") ? hg_onnx_type(hg_node_int(at->node, "dtype", 0), out, at->err) : HG_OK;
+    return number ? hg_onnx_type(number, out, at->err) : HG_OK;
 }
 
 hg_status hg_read_number(hg_lowering *at, int input, double fallback, double *out) {
@@ -33,6 +34,10 @@ hg_status hg_read_number(hg_lowering *at, int input, double fallback, double *ou
                        hg_shape_format(&view->shape).text);
     *out = view->buffer ? hg_view_real(view, 0) : fallback;
     return HG_OK;
+}
+
+hg_status hg_check_wanted(hg_lowering *at) {
+    return hg_pulse_spend(at->trace->pulse, 0) ? HG_OK : hg_fail(at->err, HG_BUSY, "the run was cancelled");
 }
 
 hg_status hg_check_real(hg_lowering *at, int input) {

@@ -11,11 +11,13 @@ HG_MUST_CHECK hg_status hg_read_choice(hg_lowering *at, const char *attribute, c
                                        int *out);
 /* A list of distinct axes, none negative. Without the attribute it has them all. */
 HG_MUST_CHECK hg_status hg_read_axes_or_all(hg_lowering *at, const char *attribute, int rank, hg_int_list *out);
-/* The type that the attribute `dtype` names. */
-HG_MUST_CHECK hg_status hg_read_dtype(hg_lowering *at, hg_type fallback, hg_type *out);
+/* The type that an attribute names, or `fallback` if that is absent or zero, which is ONNX's UNDEFINED. */
+HG_MUST_CHECK hg_status hg_read_type(hg_lowering *at, const char *name, hg_type fallback, hg_type *out);
 /* The one element of a known input. */
 HG_MUST_CHECK hg_status hg_read_number(hg_lowering *at, int input, double fallback, double *out);
 
+/* Fails with HG_BUSY once the trace's pulse has stopped. */
+HG_MUST_CHECK hg_status hg_check_wanted(hg_lowering *at);
 HG_MUST_CHECK hg_status hg_check_real(hg_lowering *at, int input);
 /* An input of INT32 or INT64, as INT64. */
 HG_MUST_CHECK hg_status hg_emit_indices(hg_lowering *at, int input, hg_view *out);

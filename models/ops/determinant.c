@@ -5,14 +5,14 @@
 #include "models/ops/compose.h"
 #include "models/ops/op.h"
 
-/* A run cannot pause inside a matrix. */
-enum { LARGEST_SIDE = 1024 };
+enum { LARGEST_SIDE = 1024, PRODUCT_COST = 8 };
 
-static double eliminate(double *a, int64_t side) {
+static double eliminate(double *a, int64_t side, hg_pulse *pulse) {
     /* The exponent is kept apart, as the pivots' product may leave FP64's range and come back. */
     double fraction = 1;
     int exponent = 0;
-    for (int64_t k = 0; k < side && fraction != 0; k++) {
+    for (int64_t k = 0; k < side && fraction != 0 && hg_pulse_spend(pulse, PRODUCT_COST * (side - k) * (side - k));
+         k++) {
         double *top = a + k * side, *best = top;
         for (double *row = top + side; row < a + side * side; row += side)
             if (fabs(row[k]) > fabs(best[k]) || isnan(row[k])) best = row;
@@ -36,9 +36,9 @@ static hg_status find_determinants(const hg_step *step, const hg_host_range *ran
     (void)err;
     const int64_t side = step->host.parameters[0], size = side * side;
     double *matrix = range->scratch;
-    for (int64_t m = range->first; m < range->end; m++) {
+    for (int64_t m = range->first; m < range->end && hg_pulse_spend(range->pulse, size); m++) {
         for (int64_t i = 0; i < size; i++) matrix[i] = hg_reference_real(&step->in[0], m * size + i);
-        hg_reference_set_real(&step->out, m, eliminate(matrix, side));
+        hg_reference_set_real(&step->out, m, eliminate(matrix, side, range->pulse));
     }
     return HG_OK;
 }
@@ -59,7 +59,8 @@ static hg_status lower_determinant(hg_lowering *at) {
                                hg_shape_elements(&shape),
                                (side + 16) * side * side,
                                side * side * sizeof(double),
-                               .in = {at->in[0]}};
+                               .in = {at->in[0]},
+                               .takes_pulse = true};
     at->kept_rows = shape.rank > 0;
     return hg_emit_host(at, &call, hg_view_type(&at->in[0]), &shape, &at->out[0]);
 }

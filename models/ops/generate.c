@@ -90,7 +90,7 @@ static hg_status lower_eye(hg_lowering *at) {
     hg_type type;
     hg_chain is_diagonal;
     HG_TRY(hg_check_rank(at, 0, 2, 2));
-    HG_TRY(hg_read_dtype(at, hg_view_type(&at->in[0]), &type));
+    HG_TRY(hg_read_type(at, "dtype", hg_view_type(&at->in[0]), &type));
     HG_TRY(compare_with_diagonal(at, hg_node_int(at->node, "k", 0), HG_FN_EQUAL, &is_diagonal));
     HG_TRY(hg_chain_emit(at, &is_diagonal, HG_BOOL, &at->out[0]));
     return hg_emit_cast(at, &at->out[0], type, &at->out[0]);

@@ -65,7 +65,7 @@ static hg_status lower_noise(hg_lowering *at) {
     hg_shape shape;
     hg_type type;
     HG_TRY(hg_read_shape(at, -1, "shape", &shape));
-    HG_TRY(hg_read_dtype(at, like ? hg_view_type(like) : HG_F32, &type));
+    HG_TRY(hg_read_type(at, "dtype", like ? hg_view_type(like) : HG_F32, &type));
     return emit_noise(at, at->node->op->variant, type, like ? &like->shape : &shape, &at->out[0]);
 }
 
@@ -74,7 +74,7 @@ static hg_status lower_bernoulli(hg_lowering *at) {
     hg_type type;
     hg_view drawn;
     HG_TRY(hg_check_real(at, 0));
-    HG_TRY(hg_read_dtype(at, hg_view_type(chances), &type));
+    HG_TRY(hg_read_type(at, "dtype", hg_view_type(chances), &type));
     HG_TRY(emit_noise(at, UNIFORM, HG_F64, &chances->shape, &drawn));
     hg_chain chain = hg_chain_start(&drawn);
     hg_chain_binary(&chain, HG_FN_LESS, chances);
@@ -105,7 +105,7 @@ static hg_status lower_multinomial(hg_lowering *at) {
     hg_type type;
     HG_TRY(hg_check_real(at, 0));
     HG_TRY(hg_check_rank(at, 0, 2, 2));
-    HG_TRY(hg_read_dtype(at, HG_I32, &type));
+    HG_TRY(hg_read_type(at, "dtype", HG_I32, &type));
     const hg_shape shape = {2, {at->in[0].shape.dims[0], hg_node_int(at->node, "sample_size", 1)}};
     const int64_t sizes[] = {at->in[0].shape.dims[1], shape.dims[1]};
     if (sizes[0] == 0) return hg_fail(at->err, HG_INVALID, "there are no classes to draw from");

@@ -9,7 +9,7 @@ enum { CPU = 0 };
 static bool bears_gemm(const hg_traced *traced) {
     hg_step_kind kind = traced->step.kind;
     return kind == HG_STEP_GEMM || kind == HG_STEP_ATTENTION || kind == HG_STEP_SELF_ATTENTION ||
-           kind == HG_STEP_RECURRENCE;
+           kind == HG_STEP_RECURRENCE || kind == HG_STEP_EXPERTS;
 }
 
 static bool try_precision(const hg_engine *engine, hg_traced *traced, hg_precision precision) {
@@ -19,12 +19,16 @@ static bool try_precision(const hg_engine *engine, hg_traced *traced, hg_precisi
     return hg_device_has(device, precision) && device->ops->supports(device, &step);
 }
 
+static const hg_packed **packed_of(hg_step *step) {
+    if (step->kind == HG_STEP_EXPERTS) return &step->experts.packed;
+    return step->kind == HG_STEP_RECURRENCE ? &step->recurrence.packed : &step->gemm.packed;
+}
+
 /* Tries the plan's precision and then wider ones. */
 static bool fit(const hg_engine *engine, hg_traced *traced) {
     if (traced->is_packed && bears_gemm(traced)) {
         const hg_packed *packed = engine->packed[traced->node->layer];
-        hg_step *step = &traced->step;
-        *(step->kind == HG_STEP_RECURRENCE ? &step->recurrence.packed : &step->gemm.packed) = packed;
+        *packed_of(&traced->step) = packed;
         return try_precision(engine, traced, packed->precision);
     }
     hg_precision wanted = bears_gemm(traced) ? engine->plan.layers[traced->node->layer].precision : HG_PRECISION_F32;

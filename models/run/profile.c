@@ -16,6 +16,7 @@ hg_step_report hg_step_describe(const hg_step *step, size_t device, int64_t sequ
         [HG_STEP_GATHER] = "gather",
         [HG_STEP_HOST] = "host",
         [HG_STEP_RECURRENCE] = "recurrence",
+        [HG_STEP_EXPERTS] = "experts",
     };
     hg_step_report report = {step->name, kinds[step->kind], .placement = {device, step->precision}};
     if (step->kind == HG_STEP_MAP && step->map.link_count == 0) report.kind = "copy";
@@ -33,6 +34,9 @@ hg_step_report hg_step_describe(const hg_step *step, size_t device, int64_t sequ
         report.k = step->recurrence.size;
         report.n = hg_gate_count(step->recurrence.cell) * report.k;
         report.operations = 2.0 * (double)(report.batch * report.m) * (double)(report.n * report.k);
+    } else if (step->kind == HG_STEP_EXPERTS) {
+        report.batch = 1, report.m = step->experts.m, report.n = step->experts.n, report.k = step->experts.k;
+        report.operations = 2.0 * (double)report.m * (double)(report.n * report.k);
     } else if (step->kind == HG_STEP_ATTENTION) {
         const hg_attention_step *attention = &step->attention;
         report.batch = attention->batch * attention->heads;

@@ -122,6 +122,13 @@ static hg_work of_recurrence(const hg_recurrence_step *r) {
     return work;
 }
 
+/* As if the rows were spread evenly. */
+static hg_work of_experts(const hg_experts_step *e, bool has_half_weights) {
+    const int64_t used = hg_min(e->experts, e->m);
+    const hg_step batch = {.gemm = {{used, 1}, hg_divide_up(e->m, used), e->n, e->k, .groups = 1}};
+    return of_gemm(&batch, has_half_weights);
+}
+
 static void add_scores(hg_work *work, double queries, double keys, double depths) {
     work->amounts[HG_AMOUNT_FUNCTIONS] += queries * keys;
     work->amounts[HG_AMOUNT_OPERATIONS] += 2 * queries * keys * depths;
@@ -190,6 +197,7 @@ hg_work hg_work_of_step(const hg_step *step, hg_step_setting setting) {
     case HG_STEP_ATTENTION: return of_attention(step);
     case HG_STEP_SELF_ATTENTION: return of_packed_attention(step, setting);
     case HG_STEP_RECURRENCE: return of_recurrence(&step->recurrence);
+    case HG_STEP_EXPERTS: return of_experts(&step->experts, setting.has_half_weights);
     case HG_STEP_MAP: return of_map(step);
     case HG_STEP_DEPTHWISE: return of_window(HG_WORK_DEPTHWISE, &step->depthwise.window, step->depthwise.channels);
     case HG_STEP_POOL: return of_window(HG_WORK_POOL, &step->pool.window, step->pool.channels);

@@ -34,7 +34,7 @@ static int32_t *find_leaders(const describer *d, hg_trace *trace) {
 
 static void note_layer(const describer *d, const hg_traced *traced, int32_t layer) {
     hg_workload_layer *out = &d->workload->layers[layer];
-    out->stays_on_cpu |= traced->step.kind == HG_STEP_RECURRENCE;
+    out->stays_on_cpu |= traced->step.kind == HG_STEP_RECURRENCE || traced->step.kind == HG_STEP_EXPERTS;
     out->has_cache |= hg_traced_state(traced) && hg_traced_state(traced)->data;
     for (const hg_view *in = traced->in; in < traced->in + HG_STEP_INPUTS; in++) {
         if (!in->buffer || in->buffer->role != HG_BUFFER_RESIDENT || hg_tied_layer(d->model, in->buffer->source) >= 0)

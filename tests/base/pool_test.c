@@ -74,7 +74,7 @@ static void a_job_pauses_for_another_and_loses_no_item(void **state) {
     (void)state;
     for (int threads = 1; threads <= THREADS; threads++) {
         pausing self = {.pool = create(threads)};
-        const hg_pool_pauser pauser = {&self.is_wanted, run_another_job, &self};
+        const hg_pool_pauser pauser = {&self.is_wanted, run_another_job, &self, NULL};
         hg_pool_set_pauser(self.pool, &pauser);
         for (int job = 0; job < 20; job++) hg_pool_run(self.pool, MOST_ITEMS, count_and_ask_to_pause, &self);
         for (int item = 0; item < MOST_ITEMS; item++) assert_int_equal(self.counts.runs[item], 20);

@@ -18,3 +18,8 @@ bool hg_gemm_can_overwrite_residual(const hg_cpu *cpu, const hg_step *step);
 
 /* Stands for hg_cpu_gemm and hg_cpu_f64_gemm on a CPU that has `checks`. */
 extern const hg_cpu_executor hg_cpu_checked_gemm;
+
+/* For a step that makes products of its own. */
+static inline const hg_cpu_executor *hg_cpu_multiplier(const hg_cpu *cpu) {
+    return cpu->checks ? &hg_cpu_checked_gemm : &hg_cpu_gemm;
+}

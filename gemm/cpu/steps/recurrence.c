@@ -180,10 +180,6 @@ static void advance_rows(const void *context, int64_t first, int64_t end, int th
     }
 }
 
-static const hg_cpu_executor *multiplier(const hg_cpu *cpu) {
-    return cpu->checks ? &hg_cpu_checked_gemm : &hg_cpu_gemm;
-}
-
 static hg_step product_of(const hg_step *step, void *states, void *sums) {
     const hg_recurrence_step *r = &step->recurrence;
     hg_step gemm = {
@@ -198,7 +194,7 @@ static hg_step product_of(const hg_step *step, void *states, void *sums) {
 
 static bool supports(const hg_cpu *cpu, const hg_step *step) {
     const hg_step gemm = product_of(step, step->out.data, step->out.data);
-    return hg_cpu_supports_f32(cpu, step) && multiplier(cpu)->supports(cpu, &gemm);
+    return hg_cpu_supports_f32(cpu, step) && hg_cpu_multiplier(cpu)->supports(cpu, &gemm);
 }
 
 static size_t gate_bytes(const hg_recurrence_step *r) {
@@ -217,13 +213,13 @@ static size_t scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
     hg_step recall = product_of(step, step->out.data, step->out.data), refresh = recall;
     hg_packed_layer parts[2];
     divide_weights(&step->recurrence, parts, &recall, &refresh);
-    return 2 * gate_bytes(&step->recurrence) +
-           hg_max(multiplier(cpu)->scratch_bytes(cpu, &recall), multiplier(cpu)->scratch_bytes(cpu, &refresh));
+    return 2 * gate_bytes(&step->recurrence) + hg_max(hg_cpu_multiplier(cpu)->scratch_bytes(cpu, &recall),
+                                                      hg_cpu_multiplier(cpu)->scratch_bytes(cpu, &refresh));
 }
 
 static hg_status prepare_product(const hg_cpu *cpu, product *p, hg_arena *arena, hg_error *err) {
     for (int is_odd = 0; is_odd < 2; is_odd++) {
-        HG_TRY(multiplier(cpu)->prepare(cpu, &p->step, arena, &p->states[is_odd], err));
+        HG_TRY(hg_cpu_multiplier(cpu)->prepare(cpu, &p->step, arena, &p->states[is_odd], err));
         if (!cpu->checks) hg_gemm_expect_repeats(cpu, &p->step, p->states[is_odd], is_odd);
     }
     return HG_OK;
@@ -269,13 +265,14 @@ static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_err
     HG_TRY(start(all, err));
     for (int64_t i = 0; i < r->length; i++) {
         all->moment = r->is_reversed ? r->length - 1 - i : i;
-        HG_TRY(multiplier(cpu)->run(cpu, &all->recall.step, all->recall.states[i % 2], err));
+        HG_TRY(hg_cpu_multiplier(cpu)->run(cpu, &all->recall.step, all->recall.states[i % 2], err));
         if (refreshes(r)) {
             hg_cpu_split(cpu, r->rows, row_cost, reset_rows, all);
-            HG_TRY(multiplier(cpu)->run(cpu, &all->refresh.step, all->refresh.states[i % 2], err));
+            HG_TRY(hg_cpu_multiplier(cpu)->run(cpu, &all->refresh.step, all->refresh.states[i % 2], err));
         }
         hg_cpu_split(cpu, r->rows, row_cost, advance_rows, all);
         hg_pool_offer_pause(cpu->pool);
+        HG_TRY(hg_cpu_check_wanted(cpu, err));
     }
     return HG_OK;
 }

@@ -29,6 +29,10 @@ void hg_cpu_split(const hg_cpu *cpu, int64_t count, int64_t unit_cost, hg_range_
     hg_pool_run(cpu->pool, items, run_range, &(ranges){work, context, count / items, count % items});
 }
 
+hg_status hg_cpu_check_wanted(const hg_cpu *cpu, hg_error *err) {
+    return hg_pool_is_cancelled(cpu->pool) ? hg_fail(err, HG_BUSY, "the run was cancelled") : HG_OK;
+}
+
 bool hg_cpu_supports_any(const hg_cpu *cpu, const hg_step *step) {
     (void)cpu, (void)step;
     return true;

@@ -9,6 +9,9 @@ typedef void hg_range_work(const void *context, int64_t first, int64_t end, int 
  * copying one float within the cache. Where the ranges end must not affect the result. */
 void hg_cpu_split(const hg_cpu *cpu, int64_t count, int64_t unit_cost, hg_range_work *work, const void *context);
 
+/* Fails with HG_BUSY if a pause within this step has cancelled the run. */
+HG_MUST_CHECK hg_status hg_cpu_check_wanted(const hg_cpu *cpu, hg_error *err);
+
 bool hg_cpu_supports_any(const hg_cpu *cpu, const hg_step *step);
 /* Whether every real operand is HG_F32. */
 bool hg_cpu_supports_f32(const hg_cpu *cpu, const hg_step *step);

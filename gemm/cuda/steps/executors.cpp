@@ -56,6 +56,7 @@ const hg_cuda_executor *hg_cuda_step_executor(hg_step_kind kind) {
     case HG_STEP_GEMM:
     case HG_STEP_HOST:
     case HG_STEP_RECURRENCE:
+    case HG_STEP_EXPERTS:
     case HG_STEP_KIND_COUNT: break;
     }
     return nullptr;

@@ -44,13 +44,13 @@ static hg_status transform_rows(const hg_step *step, const hg_host_range *range,
     memcpy(&t, step->host.parameters, sizeof t);
     const double sign = t.is_inverse ? -1 : 1, scale = t.is_inverse ? 1 / (double)t.length : 1;
     hg_complex *data = range->scratch;
-    for (int64_t row = range->first; row < range->end; row++) {
+    for (int64_t row = range->first; row < range->end && hg_pulse_spend(range->pulse, 0); row++) {
         for (int64_t i = 0; i < t.length; i++) {
             const int64_t source = i < t.in.count ? i : t.length - i;
             data[i] = load(&step->in[0], row * t.in.count + source, t.in.parts);
             data[i].imaginary *= source == i ? sign : -sign;
         }
-        hg_fft(t.length, step->in[1].data, data);
+        hg_fft(t.length, step->in[1].data, data, range->pulse);
         /* A real signal's first and middle terms are real. The sign of an error there would turn a phase by 2 pi. */
         if (t.in.parts == 1) data[0].imaginary = data[t.length % 2 ? 0 : t.length / 2].imaginary = 0;
         for (int64_t i = 0, at = row * t.out.count * t.out.parts; i < t.out.count; i++) {
@@ -58,6 +58,22 @@ static hg_status transform_rows(const hg_step *step, const hg_host_range *range,
             if (t.out.parts == 2) store(&step->out, at++, data[i].imaginary * sign * scale);
         }
     }
+    return HG_OK;
+}
+
+static hg_status fill_table(const hg_step *step, const hg_host_range *range, hg_error *err) {
+    (void)err;
+    hg_fft_fill_table(step->host.parameters[0], step->out.data, range->pulse);
+    return HG_OK;
+}
+
+/* A long transform's is made in each run: binding could not pause meanwhile, and would keep too much. */
+static hg_status emit_table(hg_lowering *at, int64_t length, int64_t cost, hg_view *out) {
+    const hg_shape shape = {2, {hg_fft_table_size(length), 2}};
+    const hg_host_call call = {fill_table, &length, sizeof length, .unit_cost = cost, .takes_pulse = true};
+    if (cost > HG_LONG_UNIT_COST) return hg_emit_host(at, &call, HG_F64, &shape, out);
+    HG_TRY(hg_new_known(at, HG_F64, &shape, out));
+    hg_fft_fill_table(length, out->buffer->data, NULL);
     return HG_OK;
 }
 
@@ -69,9 +85,9 @@ static hg_status emit_fft(hg_lowering *at, const transform *t, const hg_view *x,
                          hg_shape_product(shape, 0, shape->rank - 2),
                          room * 16 * (1 + __builtin_ctzll((uint64_t)room)),
                          room * sizeof(hg_complex),
-                         .in = {*x}};
-    HG_TRY(hg_new_known(at, HG_F64, &(hg_shape){2, {hg_fft_table_size(t->length), 2}}, &call.in[1]));
-    hg_fft_fill_table(t->length, call.in[1].buffer->data);
+                         .in = {*x},
+                         .takes_pulse = true};
+    HG_TRY(emit_table(at, t->length, call.unit_cost, &call.in[1]));
     return hg_emit_host(at, &call, hg_view_type(x), shape, out);
 }
 

@@ -65,7 +65,7 @@ static hg_status lower_label_encoder(hg_lowering *at) {
     /* Backwards, so that of equal keys the last is found. */
     for (int64_t i = 0; i < count; i++)
         sorted[count - 1 - i] = (hg_ranked){hg_element_key(&(hg_operand){.data = keys.data, .type = keys.type}, i), i};
-    hg_ranked_sort(sorted, count);
+    hg_ranked_sort(sorted, count, NULL);
     HG_TRY(hg_emit_host(at, &call, HG_I64, &x->shape, &indices));
     at->kept_rows = 1;
     return hg_emit_gather(at, &labels, 0, &indices, &at->out[0]);
@@ -112,13 +112,15 @@ static void count_grams(const hg_step *step, const vectorizer *v, const int64_t 
     }
 }
 
+static int64_t token_cost(const vectorizer *v) { return SEARCH_COST * v->longest * (v->skips + 1); }
+
 static hg_status vectorize_rows(const hg_step *step, const hg_host_range *range, hg_error *err) {
     (void)err;
     vectorizer v;
     memcpy(&v, step->host.parameters, sizeof v);
     for (int64_t row = range->first; row < range->end; row++) {
         float *out = memset((float *)step->out.data + row * v.columns, 0, v.columns * sizeof *out);
-        for (int64_t i = 0; i < v.tokens; i++)
+        for (int64_t i = 0; i < v.tokens && hg_pulse_spend(range->pulse, token_cost(&v)); i++)
             for (int64_t stride = 1; stride <= v.skips + 1; stride++)
                 count_grams(step, &v, (const int64_t *)step->in[TOKENS].data + row * v.tokens + i, v.tokens - i, stride,
                             out);
@@ -158,7 +160,7 @@ static hg_status read_grams(hg_lowering *at, vectorizer *v, hg_view *tables) {
             v->columns = hg_max(v->columns, column + 1);
         }
     }
-    hg_ranked_sort(hashes, v->grams);
+    hg_ranked_sort(hashes, v->grams, NULL);
     return HG_OK;
 }
 
@@ -174,8 +176,9 @@ static hg_status lower_vectorizer(hg_lowering *at) {
         return hg_fail(at->err, HG_UNSUPPORTED, "max_gram_length should be 1 to %d, and max_skip_count 0 to %d",
                        LONGEST_GRAM, MOST_SKIPPED);
     HG_TRY(hg_read_choice(at, "mode", modes, TF, &v.mode));
-    hg_host_call call = {vectorize_rows, &v, sizeof v, shape.rank == 2 ? shape.dims[0] : 1,
-                         .unit_cost = SEARCH_COST * v.tokens * (v.skips + 1)};
+    hg_host_call call = {
+        vectorize_rows,     &v, sizeof v, shape.rank == 2 ? shape.dims[0] : 1, .unit_cost = v.tokens * token_cost(&v),
+        .takes_pulse = true};
     HG_TRY(hg_emit_indices(at, TOKENS, &call.in[TOKENS]));
     HG_TRY(read_grams(at, &v, call.in));
     shape.dims[shape.rank - 1] = v.columns;

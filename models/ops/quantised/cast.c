@@ -4,9 +4,8 @@
 #include <string.h>
 
 #include "gemm/reference.h"
-#include "models/bind/chain.h"
-#include "models/bind/host.h"
 #include "models/onnx/types.h"
+#include "models/ops/compose.h"
 #include "models/ops/op.h"
 
 enum { UNIT_ELEMENTS = 4096 };
@@ -88,26 +87,14 @@ hg_status hg_emit_bit_cast(hg_lowering *at, const hg_view *x, hg_type type, hg_v
     return emit_for_each(at, copy_bits, x, type, (hg_small_rounding){0}, out);
 }
 
-hg_status hg_read_type(hg_lowering *at, const char *name, hg_type fallback, hg_type *out) {
-    const int64_t number = hg_node_int(at->node, name, 0);
-    *out = fallback;
-    return number ? hg_onnx_type(number, out, at->err) : HG_OK;
-}
-
-static hg_status read_rounding(hg_lowering *at, hg_small_rounding *out) {
-    static const char *const modes[] = {[HG_ROUND_UP] = "up", [HG_ROUND_DOWN] = "down", [HG_ROUND_NEAREST] = "nearest"};
-    const char *mode = hg_node_text(at->node, "round_mode", "up");
-    *out = (hg_small_rounding){.overflows = !hg_node_int(at->node, "saturate", 1)};
-    for (; out->exponent < HG_COUNT(modes); out->exponent++)
-        if (strcmp(mode, modes[out->exponent]) == 0) return HG_OK;
-    return hg_fail(at->err, HG_INVALID, "round_mode is \"%s\"; expected \"up\", \"down\" or \"nearest\"", mode);
-}
-
 static hg_status lower_cast(hg_lowering *at) {
+    static const char *const modes[] = {
+        [HG_ROUND_UP] = "up", [HG_ROUND_DOWN] = "down", [HG_ROUND_NEAREST] = "nearest", NULL};
     hg_type type = at->in[1].buffer ? hg_view_type(&at->in[1]) : HG_F32;
-    hg_small_rounding rounding;
+    int mode;
     if (!at->in[1].buffer) HG_TRY(hg_onnx_type(hg_node_int(at->node, "to", 0), &type, at->err));
-    HG_TRY(read_rounding(at, &rounding));
+    HG_TRY(hg_read_choice(at, "round_mode", modes, HG_ROUND_UP, &mode));
+    const hg_small_rounding rounding = {.overflows = !hg_node_int(at->node, "saturate", 1), .exponent = mode};
     at->kept_rows = HG_ALL_INPUTS;
     return hg_emit_any_cast(at, &at->in[0], type, rounding, &at->out[0]);
 }

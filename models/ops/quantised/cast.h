@@ -8,5 +8,3 @@ HG_MUST_CHECK hg_status hg_emit_any_cast(hg_lowering *at, const hg_view *x, hg_t
                                          hg_view *out);
 /* The same bits as another type, which has as many. */
 HG_MUST_CHECK hg_status hg_emit_bit_cast(hg_lowering *at, const hg_view *x, hg_type type, hg_view *out);
-/* The type that an attribute names, or `fallback` if that is absent or zero. */
-HG_MUST_CHECK hg_status hg_read_type(hg_lowering *at, const char *name, hg_type fallback, hg_type *out);

@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "base/half.h"
-#include "models/bind/chain.h"
-#include "models/bind/host.h"
+#include "models/ops/compose.h"
 #include "models/ops/op.h"
 #include "models/ops/quantised/cast.h"
 

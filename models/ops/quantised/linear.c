@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "models/bind/chain.h"
+#include "models/ops/compose.h"
 #include "models/ops/gather.h"
 #include "models/ops/op.h"
 #include "models/ops/quantised/cast.h"

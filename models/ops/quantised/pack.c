@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "models/bind/host.h"
+#include "models/ops/compose.h"
 #include "models/ops/op.h"
 #include "models/ops/quantised/cast.h"
 

@@ -1,6 +1,6 @@
 #include "models/ops/selection/ranking.h"
 
-enum { FIRST_RUN = 8 };
+enum { FIRST_RUN = 8, SCAN_COST = 16, MERGE_COST = 64 };
 
 static void sort_by_insertion(hg_ranked *items, int64_t count) {
     for (int64_t i = 1; i < count; i++) {
@@ -24,14 +24,16 @@ static void merge(const hg_ranked *from, int64_t middle, int64_t end, hg_ranked 
     while (right < end) *to++ = from[right++];
 }
 
-void hg_ranked_sort(hg_ranked *items, int64_t count) {
-    for (int64_t first = 0; first < count; first += FIRST_RUN)
+void hg_ranked_sort(hg_ranked *items, int64_t count, hg_pulse *pulse) {
+    for (int64_t first = 0; first < count && hg_pulse_spend(pulse, FIRST_RUN * MERGE_COST); first += FIRST_RUN)
         sort_by_insertion(items + first, hg_min(FIRST_RUN, count - first));
     hg_ranked *from = items;
-    for (int64_t run = FIRST_RUN; run < count; run *= 2) {
+    for (int64_t run = FIRST_RUN; run < count && hg_pulse_spend(pulse, 0); run *= 2) {
         hg_ranked *to = from == items ? items + count : items;
-        for (int64_t first = 0; first < count; first += 2 * run)
+        for (int64_t first = 0; first < count; first += 2 * run) {
             merge(from + first, hg_min(run, count - first), hg_min(2 * run, count - first), to + first);
+            hg_pulse_spend(pulse, 2 * run * MERGE_COST);
+        }
         from = to;
     }
     if (from != items) memcpy(items, from, count * sizeof *items);
@@ -49,12 +51,13 @@ int64_t hg_rank_best(const hg_contest *contest, int64_t k, hg_ranked *out) {
         if (key > bar) continue;
         out[count++] = (hg_ranked){key, i};
         if (count < 2 * k) continue;
-        hg_ranked_sort(out, count);
+        hg_ranked_sort(out, count, c.pulse);
         count = k;
         if (out[k - 1].key == 0) break;
         bar = out[k - 1].key - 1;
     }
-    hg_ranked_sort(out, count);
+    hg_pulse_spend(c.pulse, c.length * SCAN_COST);
+    hg_ranked_sort(out, count, c.pulse);
     return hg_min(count, k);
 }
 

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/pulse.h"
 #include "gemm/reference.h"
 
 typedef struct {
@@ -24,8 +25,8 @@ static inline uint64_t hg_element_key(const hg_operand *x, int64_t at) {
     return (uint64_t)(hg_reference_integer(x, at) ^ (x->type == HG_U64 ? 0 : INT64_MIN));
 }
 
-/* By rising key, and stable. `items` has room for twice the count. */
-void hg_ranked_sort(hg_ranked *items, int64_t count);
+/* By rising key, and stable. `items` has room for twice the count. If the pulse stops, they stay in some order. */
+void hg_ranked_sort(hg_ranked *items, int64_t count, hg_pulse *pulse);
 
 /* Elements at even distances. With `wants_largest` their keys are complemented, so the best have the lowest. */
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     int64_t start, stride, length;
     bool wants_largest;
     uint64_t bar; /* higher keys take no part */
+    hg_pulse *pulse;
 } hg_contest;
 
 /* Sorts the best k, at least one, into `out`, and returns how many there are. It needs room for four times k, or for

@@ -69,12 +69,12 @@ static uint64_t key_of(const slices *s, int64_t slice, int64_t column) {
 }
 
 /* Returns how many differ. A stable sort on each column, from the last, orders them as a dictionary does. */
-static int64_t sort_slices(const slices *s) {
+static int64_t sort_slices(const slices *s, hg_pulse *pulse) {
     const int64_t count = s->lanes.length, columns = count > 1 ? s->lanes.outer * s->lanes.inner : 0;
     for (int64_t i = 0; i < count; i++) s->sorted[i].index = i;
-    for (int64_t column = columns - 1; column >= 0; column--) {
+    for (int64_t column = columns - 1; column >= 0 && hg_pulse_spend(pulse, 0); column--) {
         for (int64_t i = 0; i < count; i++) s->sorted[i].key = key_of(s, s->sorted[i].index, column);
-        hg_ranked_sort(s->sorted, count);
+        hg_ranked_sort(s->sorted, count, pulse);
     }
     int64_t distinct = 0;
     for (int64_t i = 0, leader = 0; i < count; i++) {
@@ -93,7 +93,8 @@ static hg_status find_unique(hg_lowering *at, slices *s, hg_arena *scratch, hg_v
     s->sorted = hg_arena_array(scratch, 2 * count, sizeof *s->sorted, at->err);
     s->leaders = hg_arena_array(scratch, count, sizeof *s->leaders, at->err);
     if (!s->sorted || !s->leaders) return HG_NO_MEMORY;
-    const int64_t distinct = sort_slices(s);
+    const int64_t distinct = sort_slices(s, at->trace->pulse);
+    HG_TRY(hg_check_wanted(at));
     hg_view lists[3];
     for (size_t i = 0; i < HG_COUNT(lists); i++) {
         HG_TRY(hg_new_range(at, HG_I64, 0, i == 1 ? count : distinct, 0, &lists[i]));

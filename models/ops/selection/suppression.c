@@ -5,8 +5,8 @@
 #include "models/passes/statics.h"
 
 enum { BOXES, SCORES, MOST_KEPT, OVERLAP, LEAST_SCORE };
-/* Each candidate is held against every box kept so far. This is two seconds' work, which cannot pause. */
-enum { MOST_COMPARISONS = 1 << 30 };
+/* Each candidate is held against every box kept so far. This is two seconds' work. */
+enum { MOST_COMPARISONS = 1 << 30, COMPARISON_COST = 32 };
 
 typedef struct {
     float low[2], high[2], area;
@@ -19,6 +19,7 @@ typedef struct {
     float overlap;
     uint64_t bar;
     bool is_centred;
+    hg_pulse *pulse;
     hg_ranked *candidates;
     box *kept;
     int64_t *chosen, chosen_count; /* as flat indices into the scores */
@@ -47,7 +48,7 @@ static inline bool suppresses(const box *a, const box *b, float overlap) {
 
 /* A row of the scores is one class of one image. Few boxes are often enough, so more are ranked only as needed. */
 static hg_status choose_in_row(suppression *s, int64_t row, hg_error *err) {
-    const hg_contest contest = {&s->scores, row * s->count, 1, s->count, true, s->bar};
+    const hg_contest contest = {&s->scores, row * s->count, 1, s->count, true, s->bar, s->pulse};
     int64_t ranked = 0, wanted = 0, kept = 0;
     for (int64_t i = 0; kept < s->most_kept; i++) {
         if (i == wanted) {
@@ -58,6 +59,7 @@ static hg_status choose_in_row(suppression *s, int64_t row, hg_error *err) {
         const box next = read_box(s, row / s->classes * s->count + s->candidates[i].index);
         int64_t passed = 0;
         while (passed < kept && !suppresses(&s->kept[passed], &next, s->overlap)) passed++;
+        if (!hg_pulse_spend(s->pulse, (passed + 1) * COMPARISON_COST)) break;
         s->comparisons += passed;
         if (s->comparisons > MOST_COMPARISONS)
             return hg_fail(err, HG_UNSUPPORTED, "the boxes take over %d comparisons", MOST_COMPARISONS);
@@ -75,7 +77,10 @@ static hg_status choose(hg_lowering *at, suppression *s, hg_arena *scratch) {
     s->kept = hg_arena_bytes(scratch, s->most_kept * sizeof *s->kept, at->err);
     s->chosen = hg_arena_bytes(scratch, rows * s->most_kept * sizeof *s->chosen, at->err);
     if (!s->candidates || !s->kept || !s->chosen) return HG_NO_MEMORY;
-    for (int64_t row = 0; row < rows; row++) HG_TRY(choose_in_row(s, row, at->err));
+    for (int64_t row = 0; row < rows; row++) {
+        HG_TRY(choose_in_row(s, row, at->err));
+        HG_TRY(hg_check_wanted(at));
+    }
     HG_TRY(hg_new_known(at, HG_I64, &(hg_shape){2, {s->chosen_count, 3}}, &at->out[0]));
     int64_t *out = at->out[0].buffer->data;
     for (int64_t i = 0; i < s->chosen_count; i++) {
@@ -106,7 +111,8 @@ static hg_status lower_suppression(hg_lowering *at) {
                      .most_kept = (int64_t)fmin(fmax(most_kept, 0), (double)dims[2]),
                      .overlap = (float)overlap,
                      .bar = at->in[LEAST_SCORE].buffer ? ~hg_real_key(least_score) - !isnan(least_score) : UINT64_MAX,
-                     .is_centred = hg_node_int(at->node, "center_point_box", 0)};
+                     .is_centred = hg_node_int(at->node, "center_point_box", 0),
+                     .pulse = at->trace->pulse};
     hg_arena scratch = {.budget = at->trace->arena.budget};
     const hg_status status = choose(at, &s, &scratch);
     hg_arena_fini(&scratch);

@@ -15,9 +15,10 @@ static hg_status find_indices(const hg_step *step, const hg_host_range *range, h
     search s;
     memcpy(&s, step->host.parameters, sizeof s);
     hg_ranked *best = range->scratch;
-    for (int64_t lane = range->first; lane < range->end; lane++) {
-        const hg_contest contest = {&step->in[0], hg_lane_start(&s.in, lane), s.in.inner, s.in.length, s.wants_largest,
-                                    UINT64_MAX};
+    for (int64_t lane = range->first; lane < range->end && hg_pulse_spend(range->pulse, 0); lane++) {
+        const hg_contest contest = {
+            &step->in[0], hg_lane_start(&s.in, lane), s.in.inner, s.in.length, s.wants_largest, UINT64_MAX,
+            range->pulse};
         hg_rank_best(&contest, s.out.length, best);
         int64_t *indices = (int64_t *)step->out.data + hg_lane_start(&s.out, lane);
         for (int64_t i = 0; i < s.out.length; i++) indices[i * s.out.inner] = best[i].index;
@@ -55,7 +56,8 @@ static hg_status lower_top_k(hg_lowering *at) {
                          sizeof s,
                          s.in.outer * s.in.inner,
                          SCAN_COST * s.in.length + SORT_COST * s.out.length,
-                         .thread_bytes = 2 * hg_min(2 * s.out.length, s.in.length) * sizeof(hg_ranked)};
+                         .thread_bytes = 2 * hg_min(2 * s.out.length, s.in.length) * sizeof(hg_ranked),
+                         .takes_pulse = true};
     hg_view x, indices;
     HG_TRY(hg_emit_dense(at, &at->in[0], hg_order_row_major(), &x));
     call.in[0] = x;

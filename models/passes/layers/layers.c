@@ -16,6 +16,15 @@ hg_node hg_spell_part(hg_editor *editor, const hg_node *node, const char *op, co
     return draft;
 }
 
+/* A packed layer's third input would be packed too, so the indices and the bias move up. */
+void hg_spell_grouped(hg_editor *editor, hg_node *node) {
+    const hg_value *weights = hg_edit_value(editor, node->inputs[1]);
+    if (!weights->is_static || weights->type == HG_F64) return;
+    const hg_value_id inputs[] = {node->inputs[0], node->inputs[1], HG_NO_VALUE, node->inputs[2],
+                                  hg_node_input(node, 3)};
+    hg_edit_become(editor, node, "ExpertsProduct", inputs, HG_COUNT(inputs));
+}
+
 void hg_expand_layer(hg_editor *editor, hg_node *node) {
     static const struct {
         const char *op;
@@ -28,6 +37,7 @@ void hg_expand_layer(hg_editor *editor, hg_node *node) {
         {"ConvTranspose", hg_spell_transposed_conv, 1},
         {"DeformConv", hg_spell_deformed_conv, 1},
         {"Einsum", hg_spell_einsum, 1},
+        {"GroupedMatMul", hg_spell_grouped, 1},
         {"RNN", hg_spell_recurrent, 2},
         {"GRU", hg_spell_recurrent, 2},
         {"LSTM", hg_spell_recurrent, 3},

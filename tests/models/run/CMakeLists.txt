@@ -7,6 +7,6 @@ target_compile_definitions(test_models_backend PRIVATE ONNX_TEST_DATA="${ONNX_TE
 
 hg_test(models_manual SOURCES manual.c LINKS hg_test_subject ARGS ${CMAKE_SOURCE_DIR}/docs/operators.md)
 
-foreach(name layers quantised operators optimised fusion unread_rows batching runner random_graphs)
+foreach(name layers quantised operators optimised fusion unread_rows batching runner long_work random_graphs)
     hg_test(models_${name} SOURCES ${name}_test.c LINKS hg_test_subject)
 endforeach()

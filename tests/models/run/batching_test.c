@@ -60,6 +60,7 @@ static void graphs_that_keep_rows_apart_are_batched(void **state) {
         {",4,96", "y = Einsum<equation='bhd,hdk,bje->bkj'>(x, FP32[4,96,8]~1, x)"},
         {",4,32", "y = Attention<q_num_heads=2, kv_num_heads=2, is_causal=1>(x, x, x)"},
         {",4,8", "y, _ = LinearAttention<q_num_heads=2, kv_num_heads=2, update_rule='linear'>(x, x, x)"},
+        {",128", "y = GroupedMatMul(x, FP32[3,128,9]~1, ArgMax<axis=1>(Slice(x, [0], [3], [1])))"},
         {",4,8", "y, _ = CausalConvWithState(x, FP32[4,1,3]~1)"},
         {",4,64", "y = GRU<layout=1, direction='bidirectional'>(x, FP32[2,192,64]~0.2, FP32[2,192,64]~0.2)"},
         {",2,8", "y = RotaryEmbedding<num_heads=2>(x, FP32[5,2]~1, FP32[5,2]~1, INT64[1,2]{3,4})"},

@@ -1,7 +1,9 @@
 /* Operators with a GEMM inside: the layers and steps that they become, in each precision, and the words of their
  * errors. Their answers are checked by ONNX's cases, and against ONNX Runtime in tests/interop/test_layers.py. */
+#include "gemm/check/record.h"
 #include "gemm/cpu/device.h"
 #include "tests/models/run/subject.h"
+#include "tests/support/onnx_writer.h"
 #include "tests/support/tensor_text.h"
 
 typedef struct {
@@ -31,6 +33,8 @@ static const example examples[] = {
      "n/input:32768 n/forward:16384 n/reverse:16384", "gemm recurrence recurrence copy copy"},
     {"FP32[6,2,64]~1", "n: _, y = GRU(x, FP32[1,192,64]~0.2, FP32[1,192,64]~0.2)", "n/input:12288 n/forward:12288",
      "gemm recurrence copy"},
+    {"FP32[9,128]~1", "n: y = GroupedMatMul(x, FP32[3,128,20]~1, INT64[9,2]~(0,3), FP32[3,20]~1)", "n:7680", NULL},
+    {"FP32[600,64]~1", "n: y = GroupedMatMul<transB=1>(x, FP16[3,5,64]~1, INT32[600,2]{1})", "n:960", NULL},
     {"FP32[1,300,1]~1", "n: y = STFT(x, 16, HannWindow(64))", "n:4224", "map gemm"},
     {"FP32[1,3000,1]~1", "n: y = DFT<onesided=1>(x, 3000)", "", "host"},
 };
@@ -103,6 +107,47 @@ static void a_recurrence_stays_on_the_cpu(void **state) {
     assert_true(test_tensor_error(answer(&s, &e), expected) == 0);
     subject_close(&s);
     (*other)->ops->destroy(*other);
+}
+
+/* Small whole numbers, so that any order of summation is exact. Expert 1 has no rows. */
+static void experts_give_the_plain_sums(void **state) {
+    enum { TOKENS = 30, DEPTH = 70, OUTPUTS = 33 };
+    hg_arena arena = {0};
+    const hg_tensor weights = test_tensor(&arena, 1, "INT8[4,%d,%d]~(-9,9)", DEPTH, OUTPUTS);
+    const scratch_path path = scratch_join(*state, "experts.onnx");
+    test_onnx *file = test_onnx_create();
+    test_onnx_add_initializer(file, "w", &weights);
+    test_onnx_add(file,
+                  "input x INT8; input e INT64; y = GroupedMatMul(Cast<to=1>(x), Cast<to=1>(w), e); output y FP32");
+    test_onnx_save(file, path.text);
+    test_onnx_destroy(file);
+    for (int is_checked = 0; is_checked < 2; is_checked++) {
+        subject s;
+        hg_checks checks = {0};
+        expect_ok(subject_open(&s, path.text, HG_PRECISION_F32), &s.err);
+        hg_runner_destroy(s.runner);
+        hg_engine_destroy(s.engine);
+        hg_cpu_set_checks(s.devices.devices[0], is_checked ? &checks : NULL);
+        expect_ok(hg_engine_create(s.model, &(hg_plan){.layers = &(hg_placement){0}}, &s.devices, &s.engine, &s.err),
+                  &s.err);
+        expect_ok(hg_runner_create(s.engine, &s.runner, &s.err), &s.err);
+        const hg_tensor *inputs = subject_tensors(&s, 0, "INT8[30,70]~(-9,9); INT64[30,2]~(0,4)");
+        int64_t *experts = inputs[1].data;
+        for (int i = 0; i < 2 * TOKENS; i++) experts[i] += experts[i] == 1;
+        hg_job job = subject_run(&s, inputs);
+        expect_ok(job.status, &job.error);
+        for (int i = 0; i < 2 * TOKENS * OUTPUTS; i++) {
+            double sum = 0;
+            for (int k = 0; k < DEPTH; k++)
+                sum += test_tensor_value(inputs, i / OUTPUTS / 2 * DEPTH + k) *
+                       test_tensor_value(&weights, (experts[i / OUTPUTS] * DEPTH + k) * OUTPUTS + i % OUTPUTS);
+            assert_true(test_tensor_value(job.outputs, i) == sum);
+        }
+        assert_int_equal(checks.steps, is_checked ? 3 : 0);
+        assert_non_null(strstr(subject_steps(&s, inputs), "experts"));
+        subject_close(&s);
+    }
+    hg_arena_fini(&arena);
 }
 
 /* A matrix for such a signal or for each row, or a step for each of its moments, would take far more. */
@@ -192,9 +237,9 @@ static void mistakes_are_named(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {scratch_test(each_product_is_a_layer),
-                                       scratch_test(narrow_weights_round_and_no_more),
-                                       scratch_test(a_recurrence_stays_on_the_cpu),
-                                       scratch_test(long_inputs_need_no_square), scratch_test(mistakes_are_named)};
+    const struct CMUnitTest tests[] = {
+        scratch_test(each_product_is_a_layer),       scratch_test(narrow_weights_round_and_no_more),
+        scratch_test(a_recurrence_stays_on_the_cpu), scratch_test(experts_give_the_plain_sums),
+        scratch_test(long_inputs_need_no_square),    scratch_test(mistakes_are_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -27,6 +27,21 @@ static hg_job run(subject *s, const char *folder, const example *e, const char *
 
 static void answers_follow_the_definitions(void **state) {
     static const example examples[] = {
+        {"FP32[2,1]{1,2}", "y = Einsum<equation='ij,jk->ik'>(x, FP32[3,2]{1,2,3,4,5,6})", "FP32[2,2]{9,12,18,24}"},
+        {"FP32[1,2,2]{1,2,3,4}", "y = Einsum<equation='bij,bjk->bik'>(x, Slice(x, [1], [2], [1]))",
+         "FP32[1,2,2]{9,12,21,28}"},
+        {"INT32[1,2,2]{1,2,3,4}", "y = Einsum<equation='bij,bjk->bik'>(Slice(x, [1], [2], [2]), x)",
+         "INT32[1,2,2]{8,12,16,24}"},
+        {"FP32[1,2,2]{1,2,3,0}",
+         "s = Softmax(Einsum<equation='bid,bjd->bij'>(Slice(x, [0], [1], [2]), x)); y = MatMul(s, x)",
+         "FP32[1,2,2]{2,1,2,1}"},
+        {"FP64[2,4]{0,8,16,40,8,8,8,8}", "opset 19; y = Resize<mode='linear', antialias=1>(x, _, _, [2,2])",
+         "FP64[2,2]{5,27,8,8}"},
+        {"FP32[4,2]{0,8,8,8,16,8,40,8}", "opset 19; y = Resize<mode='linear', antialias=1>(x, _, _, [2,2])",
+         "FP32[2,2]{5,8,27,8}"},
+        {"FP32[2,4]{0,8,16,40,8,8,8,8}", "opset 19; y = Resize<mode='linear', antialias=1>(Transpose(x), _, _, [2,2])",
+         "FP32[2,2]{5,8,27,8}"},
+        {"INT32[2,2]{5}", "y = EyeLike<dtype=0>(x)", "INT32[2,2]{1,0,0,1}"},
         {"FP32[2]{-3,3}", "opset 23; y = RMSNormalization<epsilon=0.0>(x, FP16[2]{2,5})", "FP16[2]{-2,5}"},
         {"FP16[2]{-3,3}", "y = SimplifiedLayerNormalization<epsilon=0.0>(x, FP32[2]{2,5})", "FP32[2]{-2,5}"},
         {"FP32[1,20,1]~1", "y = Sign(Gather<axis=1>(Slice(DFT<onesided=1>(x, 20), [1], [2], [2]), [0,10]))",

@@ -175,7 +175,7 @@ static void mistakes_and_gaps_are_named(void **state) {
     } examples[] = {
         {HG_UNSUPPORTED, "q = Cast<to=17>(x); y = Cast<to=1>(Add(q, q))", "cannot compute in FLOAT8E4M3FN"},
         {HG_INVALID, "y = BitCast<to=10>(x)", "FP32 has 32 bits, but FP16 has 16"},
-        {HG_INVALID, "y = Cast<to=24, round_mode='odd'>(x)", "round_mode is \"odd\""},
+        {HG_UNSUPPORTED, "y = Cast<to=24, round_mode='odd'>(x)", "round_mode \"odd\" is not"},
         {HG_INVALID, "y = QuantizeLinear(x, FP32[3]~1)", "the scale has shape [3]; expected one number, or [32]"},
         {HG_INVALID, "y = QuantizeLinear<block_size=8>(x, FP32[2,3]~1)", "or [2,4] for blocks of 8"},
         {HG_INVALID, "y = DequantizeLinear(Cast<to=2>(x), 1.0, INT8[]{0})", "the zero point is INT8; expected UINT8"},
