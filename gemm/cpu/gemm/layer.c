@@ -64,9 +64,9 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
                              weights->channels >= PICTURE_CHANNELS && depth > SHALLOW_DEPTH;
     if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS && !suits_bytes) return HG_PRECISION_F32;
     /* Such a convolution waits on memory, so 8 bits gain little, and it has few products to average its errors over. At
-     * just this depth int8 halves its time, but the five in ResNet-50 then make most of its error. That is for a plan
+     * just this depth they halve its time, but the five in ResNet-50 then make most of its error. That is for a plan
      * to weigh, which has moments and measures what it loses. */
-    const bool is_weighed = wanted == HG_PRECISION_INT8 && weights->moments && depth == SHALLOW_DEPTH;
+    const bool is_weighed = weights->moments && depth == SHALLOW_DEPTH;
     if (weights->is_windowed && depth <= SHALLOW_DEPTH && !is_weighed &&
         (wanted == HG_PRECISION_INT8 || wanted == HG_PRECISION_W8))
         return HG_PRECISION_BF16;

@@ -38,6 +38,9 @@ static void layers_that_a_precision_would_ruin_stay_wider(void **state) {
         w.moments = &(hg_moments){0};
         const bool is_64_deep = w.channels * cases[i].height * cases[i].width == 64;
         assert_int_equal(hg_layer_precision(&w, HG_PRECISION_INT8), is_64_deep ? HG_PRECISION_INT8 : cases[i].int8);
+        /* The cost model takes it for a deep one, in each of the three. */
+        assert_int_equal(hg_layer_precision(&w, HG_PRECISION_W8), is_64_deep ? HG_PRECISION_W8 : cases[i].w8);
+        assert_int_equal(hg_layer_precision(&w, HG_PRECISION_W4), is_64_deep ? HG_PRECISION_W8 : cases[i].w4);
     }
 }
 
