@@ -39,6 +39,13 @@ static bool touches_padding(const hg_window *w, int axis) {
     return w->pad_before[axis] != 0 || span(w, axis) > w->input[axis];
 }
 
+/* Its pixels are a plain layer's rows, whatever lines they lie in. */
+static bool is_pointwise(const hg_window *w) {
+    for (int axis = 0; axis < 2; axis++)
+        if (w->kernel[axis] > 1 || w->output[axis] != w->input[axis] || touches_padding(w, axis)) return false;
+    return true;
+}
+
 static void describe_in_place(hg_input *in) {
     const hg_window *w = &in->window;
     in->pixel_bytes = in->pixel_stride * (int64_t)sizeof(float);
@@ -118,7 +125,7 @@ hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, in
     hg_input in = {
         .layer = layer,
         .threads = threads,
-        .window = gemm->is_windowed ? gemm->window : one_line,
+        .window = gemm->is_windowed && !is_pointwise(&gemm->window) ? gemm->window : one_line,
         .source_stride = gemm->is_windowed ? layer->groups * layer->channels : step->in[HG_GEMM_A].strides[2],
         .block_bytes = layer->block_words * HG_WORD_BYTES,
     };
@@ -301,12 +308,16 @@ void hg_input_locate(const hg_input *input, const char *data, int64_t group, int
         int64_t line = (first + done) / width, x = (first + done) % width, run = hg_min(count - done, width - x);
         int64_t image = line / height, y = line % height;
         const char *start = data + image * input->image_bytes + group * input->group_bytes + y * input->output_bytes[0];
-        for (int64_t i = 0; i < run; i++) starts[done + i] = start + (x + i) * input->output_bytes[1];
+        const int64_t step_bytes = input->output_bytes[1];
+        for (int64_t i = 0; i < run; i++) starts[done + i] = start + (x + i) * step_bytes;
         if (input->layer->base.precision == HG_PRECISION_INT8) {
-            /* With one tap this is the output's own pixel, and with several any pixel of its image will do. */
+            /* With one tap it is that of the output's own pixel, and with several that of its image's first. */
             const hg_quantum *staged = (const hg_quantum *)(data + input->quanta_offset);
-            staged += ((image * input->layer->groups + group) * input->extent[0] + y) * input->extent[1] + x;
-            memcpy(quanta + done, staged, run * sizeof *quanta);
+            staged += (image * input->layer->groups + group) * input->extent[0] * input->extent[1];
+            if (input->shares_quanta)
+                for (int64_t i = 0; i < run; i++) quanta[done + i] = *staged;
+            else
+                memcpy(quanta + done, staged + y * input->extent[1] + x, run * sizeof *quanta);
         }
         done += run;
     }

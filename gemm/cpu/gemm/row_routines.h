@@ -57,7 +57,7 @@ static HG_INLINE void stage_rows(const hg_pixels *pixels, const float *spreads) 
         r = empty;
         for (int64_t c = 0; c < grouped; c += ROW_GROUP_FLOATS) {
             HG_UNROLL for (int line = 0; line < ROW_GROUP_FLOATS; line += HG_LINE_BYTES / (int)sizeof(float)) {
-                __builtin_prefetch(upcoming + c + line, 0, 2);
+                __builtin_prefetch(upcoming + c + line);
             }
             r = cover_group(r, next, spreads, c, ROW_GROUP_FLOATS);
             quantise_group(row, spreads, c, q, to);

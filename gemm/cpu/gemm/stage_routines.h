@@ -93,17 +93,24 @@ typedef struct {
     int64_t count;
 } span;
 
-static HG_INLINE lane_ranges range_of_each(const span spans[VF_LANES], int count) {
-    vf lows[VF_LANES], highs[VF_LANES];
-    for (int i = 0; i < VF_LANES; i++) {
-        lane_ranges r = ranges_of(spans[i].from, i < count ? spans[i].count : 0);
-        lows[i] = r.low, highs[i] = r.high + r.poison;
+/* Lane i gets the greatest of x[i]'s lanes. Each turn joins the next two vectors, and queues the result behind all. */
+static HG_INLINE vf largest_of_each(vf x[VF_LANES]) {
+    HG_UNROLL for (int i = 0; i < VF_LANES - 1; i++) {
+        const vf a = x[2 * i % VF_LANES], b = x[(2 * i + 1) % VF_LANES];
+        x[i] = vf_max(vf_even_lanes(a, b), vf_odd_lanes(a, b));
     }
-    vf_transpose(lows);
-    vf_transpose(highs);
-    lane_ranges r = {vf_zero(), vf_zero(), vf_zero()};
-    HG_UNROLL for (int i = 0; i < VF_LANES; i++) r = widen_ranges(r, lows[i], highs[i], highs[i] * 0.0f);
-    return r;
+    return x[VF_LANES - 2];
+}
+
+/* A maximum can lose a NaN, so poison travels as an infinity. */
+static HG_INLINE lane_ranges range_of_each(const span spans[VF_LANES], int count) {
+    vf depths[VF_LANES], highs[VF_LANES];
+    for (int i = 0; i < VF_LANES; i++) {
+        const lane_ranges r = ranges_of(spans[i].from, i < count ? spans[i].count : 0);
+        depths[i] = -r.low, highs[i] = vf_select(vf_is_nan(r.poison), vf_splat(INFINITY), r.high);
+    }
+    const vf high = largest_of_each(highs);
+    return (lane_ranges){-largest_of_each(depths), high, high * 0.0f};
 }
 
 typedef struct {
@@ -150,18 +157,34 @@ static HG_INLINE void quantise_span(span s, const float *upcoming, vf inverse, v
                        hg_min(VF_LANES, padded - c));
 }
 
-/* int8 pixels that share a range. */
+/* Rounds them as they lie, and then gives each a word. Its last byte meets only weights of zero. */
+static HG_INLINE void stage_colours(const hg_pixels *p, lane_quanta q) {
+    enum { COLOURS = PICTURE_CHANNELS - 1, MOST_PIXELS = 256 };
+    char bytes[MOST_PIXELS * COLOURS + 1];
+    for (int64_t first = 0; first < p->count; first += MOST_PIXELS) {
+        const int64_t count = hg_min(MOST_PIXELS, p->count - first);
+        const span all = {p->from + first * COLOURS, count * COLOURS};
+        quantise_span(all, all.from + all.count, q.inverse, q.shifted_zero, bytes, all.count + 1, 1);
+        for (int64_t i = 0; i < count; i++)
+            memcpy(p->to + (first + i) * HG_WORD_BYTES, bytes + i * COLOURS, HG_WORD_BYTES);
+    }
+}
+
+/* int8 pixels that share a range, and so the first one's quantum. */
 static HG_INLINE void stage_alike(const hg_pixels *pixels, const int64_t value_bytes) {
     const hg_pixels p = *pixels;
     const int64_t padded = p.block_words * p.depth;
     const lane_quanta q = choose_quanta(
         (lane_ranges){vf_splat(p.range->low), vf_splat(p.range->high), vf_splat(p.range->high * 0)}, false);
-    const hg_quantum quantum = {q.scale[0], (int32_t)(((vbits)q.shifted_zero)[0] & 0xff)};
-    for (int64_t i = 0; i < p.count; i++) p.quanta[i] = quantum;
+    *p.quanta = (hg_quantum){q.scale[0], (int32_t)(((vbits)q.shifted_zero)[0] & 0xff)};
     if (p.from_stride == padded && p.channels == padded) {
         const span all = {p.from, p.count * padded};
         quantise_span(all, p.from + hg_min(all.count, AHEAD_FLOATS), q.inverse, q.shifted_zero, p.to, all.count,
                       value_bytes);
+        return;
+    }
+    if (value_bytes == 1 && p.channels == PICTURE_CHANNELS - 1 && p.from_stride == p.channels) {
+        stage_colours(&p, q);
         return;
     }
     for (int64_t i = 0; i < p.count; i++) {
