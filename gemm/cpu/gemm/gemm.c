@@ -10,6 +10,9 @@
 #include "gemm/cpu/gemm/plan.h"
 #include "gemm/cpu/gemm/winograd.h"
 
+/* So many rows of a panel's outputs are still in L1 for a second pass. */
+enum { PASS_ROWS = 4 * HG_TILE_ROWS };
+
 /* One item. */
 typedef struct {
     int64_t group, row_block, first_row, rows, first_column, end_column;
@@ -191,30 +194,63 @@ static void aim_at_next(const hg_gemm_plan *plan, const block *b, const strip *s
     t->next_residual = reads_apart ? b->residual + row * t->residual_stride + column : NULL;
 }
 
-static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
+static HG_INLINE void run_tile(const hg_gemm_plan *plan, const block *b, const strip *s, int64_t row, int64_t column,
+                               hg_tile *t) {
     const hg_kernel *kernel = plan->layer->kernel;
-    const hg_function activation = plan->step->gemm.activation;
-    const bool has_grids = !t->pauses && hg_gemm_rounds_outputs(&plan->step->gemm);
-    const bool activates = !t->pauses && !has_grids && hg_activation_needs_pass(activation);
-    const bool has_panels = s->end_column - s->first_column > kernel->columns;
+    const hg_gemm_step *gemm = &plan->step->gemm;
+    const bool has_grids = !t->pauses && hg_gemm_rounds_outputs(gemm);
+    t->row_starts = b->starts + row;
+    t->row_quanta = b->quanta + row;
+    t->row_offsets = b->row_offsets ? b->row_offsets + row : NULL;
+    t->out = b->out + row * t->out_stride + column;
+    t->residual = b->residual ? b->residual + row * t->residual_stride + column : NULL;
+    if (has_grids)
+        hg_tile_on_grids(kernel, gemm, t, plan->is_spare);
+    else if (plan->is_spare)
+        hg_spare_tile(kernel, t);
+    else
+        (t->rows > HG_TILE_ROWS ? kernel->tall_tile : s->widened ? kernel->widened_tile : kernel->tile)(t);
+    if (!t->pauses && !has_grids && hg_activation_needs_pass(gemm->activation))
+        kernel->routines->activate(gemm->activation, t->out, t->out_stride, t->rows, t->columns);
+    hg_streams_advance(t->upcoming, s->chunk->words * hg_divide_up(t->rows, HG_TILE_ROWS));
+}
+
+static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
+    const int columns = plan->layer->kernel->columns;
+    const bool has_panels = s->end_column - s->first_column > columns;
     for (int64_t row = 0; row < b->rows; row += t->rows) {
         t->rows = tile_rows(b->rows - row);
-        t->row_starts = b->starts + row;
-        t->row_quanta = b->quanta + row;
-        t->row_offsets = b->row_offsets ? b->row_offsets + row : NULL;
-        for (int64_t column = s->first_column; column < s->end_column; column += kernel->columns) {
+        for (int64_t column = s->first_column; column < s->end_column; column += columns) {
             if (row == 0 || has_panels) aim_at_columns(plan, b, s, column, t);
             if (!plan->is_repeated) aim_at_next(plan, b, s, row, column, t);
-            t->out = b->out + row * t->out_stride + column;
-            t->residual = b->residual ? b->residual + row * t->residual_stride + column : NULL;
-            if (has_grids)
-                hg_tile_on_grids(kernel, &plan->step->gemm, t, plan->is_spare);
-            else
-                plan->is_spare ? hg_spare_tile(kernel, t) : (s->widened ? kernel->widened_tile : kernel->tile)(t);
-            if (activates) kernel->routines->activate(activation, t->out, t->out_stride, t->rows, t->columns);
-            hg_streams_advance(t->upcoming, s->chunk->words);
+            run_tile(plan, b, s, row, column, t);
         }
         if (t->row_lanes) note_sums(plan, b, s, t, row);
+    }
+}
+
+/* It leaves no tile of one or two rows. */
+static int tall_rows(int64_t left, int64_t most) {
+    const int64_t rest = left % HG_TILE_ROWS, whole = left - rest - (rest == 1 || rest == 2 ? HG_TILE_ROWS : 0);
+    return whole > HG_TILE_ROWS ? (int)hg_min(whole, most) : tile_rows(left);
+}
+
+/* Down each panel in turn. */
+static void sweep_panels(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
+    const int columns = plan->layer->kernel->columns;
+    const hg_gemm_step *gemm = &plan->step->gemm;
+    const int64_t most =
+        hg_gemm_rounds_outputs(gemm) || hg_activation_needs_pass(gemm->activation) ? PASS_ROWS : b->rows;
+    for (int64_t column = s->first_column; column < s->end_column; column += columns) {
+        aim_at_columns(plan, b, s, column, t);
+        const bool is_last = column + columns >= plan->layer->outputs;
+        for (int64_t row = 0; row < b->rows; row += t->rows) {
+            t->rows = t->columns == columns ? tall_rows(b->rows - row, most) : tile_rows(b->rows - row);
+            t->next_out = row + t->rows < b->rows ? b->out + (row + t->rows) * t->out_stride + column
+                          : is_last               ? b->out + b->rows * t->out_stride
+                                                  : b->out + column + columns;
+            run_tile(plan, b, s, row, column, t);
+        }
     }
 }
 
@@ -274,6 +310,7 @@ static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, flo
         .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
     };
     if (!t.pauses) t.row_lanes = row_lanes;
+    const bool is_tall = plan->has_tall_tiles && (!b->residual || b->residual == b->out);
     const int64_t strips = hg_divide_up(b->end_column - b->first_column, plan->strip_columns);
     for (int64_t i = 0; i < strips; i++) {
         const int64_t column = b->first_column + (plan->is_backwards ? strips - 1 - i : i) * plan->strip_columns;
@@ -285,7 +322,7 @@ static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, flo
             aim_streams(plan, b, &s, &t);
         else
             t.upcoming[0].from = t.upcoming[1].from = t.weights = gather_panel(plan, b, &s, thread);
-        sweep_rows(plan, b, &s, &t);
+        is_tall ? sweep_panels(plan, b, &s, &t) : sweep_rows(plan, b, &s, &t);
         b->activations.from += b->activations.step_bytes * c->words * hg_divide_up(b->rows, HG_TILE_ROWS) *
                                hg_divide_up(s.end_column - column, plan->layer->kernel->columns);
     }

@@ -75,7 +75,7 @@ typedef struct {
     int64_t from_stride, count, channels;
     char *to;
     int64_t depth, blocks, block_words;
-    hg_quantum *quanta;    /* where int8 puts each pixel's */
+    hg_quantum *quanta;    /* where int8 puts each pixel's, or with a `range` the one that they share */
     const hg_range *range; /* what int8's must cover; NULL: the pixel alone */
     const float *upcoming; /* as many floats again, for 8 bits to fetch on the way; NULL for what follows `from` */
     const float *spreads;  /* or NULL. Only int8 with four values to a word and no `range` multiplies by them first */
@@ -172,6 +172,9 @@ typedef struct {
     void (*expect)(const hg_row_check *check);
     /* Of a bf16 kernel that widens its weights: `tile`, with the same bits, on weights that are f32 already. */
     void (*widened_tile)(const hg_tile *tile);
+    /* `widened_tile`, or else `tile`, on any multiple of HG_TILE_ROWS rows and a whole panel; or NULL. It takes all of
+     * k, needs a bias and a `next_out`, and has no offsets, no lanes, and no residual but one that is `out`. */
+    void (*tall_tile)(const hg_tile *tile);
 } hg_kernel;
 
 /* Zen 4: rescaling a block of 64 adds an eighth to its multiplications, and one of 32 a quarter. */

@@ -25,6 +25,7 @@ enum { BYTES_DEPTH = 2 };
 
 #include "gemm/cpu/gemm/byte_tiles.h"
 
+static void f32_tall_tile(const hg_tile *t) { run_tall_tile(t, F32_FORMAT); }
 static void f32_tile(const hg_tile *t) { run_tile(t, F32_FORMAT); }
 static void bf16_tile(const hg_tile *t) { run_tile(t, BF16_FORMAT); }
 static void f32_expect(const hg_row_check *c) { expect_reals(c, F32_FORMAT); }
@@ -33,6 +34,6 @@ static int64_t f32_spin(int64_t rounds) { return spin_tile(rounds, F32_FORMAT); 
 #define FMA_TILES(lane_bytes)                                                                                          \
     NEEDS, VF_LANES, TILE_COLUMNS, 1, lane_bytes, .spin = f32_spin, .routines = &ROUTINES, .expect = f32_expect
 #define F32_KERNEL(name)                                                                                               \
-    { name, HG_PRECISION_F32, FMA_TILES(4), .tile = f32_tile }
+    { name, HG_PRECISION_F32, FMA_TILES(4), .tile = f32_tile, .tall_tile = f32_tall_tile }
 #define BF16_KERNEL(name)                                                                                              \
-    { name, HG_PRECISION_BF16, FMA_TILES(2), .tile = bf16_tile, .widened_tile = f32_tile }
+    { name, HG_PRECISION_BF16, FMA_TILES(2), .tile = bf16_tile, .widened_tile = f32_tile, .tall_tile = f32_tall_tile }

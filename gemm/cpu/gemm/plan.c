@@ -13,6 +13,7 @@ enum {
     FEWEST_ITEM_CYCLES = 8192,
     ITEMS_PER_THREAD = 6,
     FEWEST_THREAD_TILES = 6,
+    FEWEST_TALL_TILES = 4, /* fewer would fetch too little of the next panel */
     FEWEST_WIDENING_ROWS = 48,
     FEWEST_AVX2_WIDENING_ROWS = 192, /* its own tiles widen on an idle port */
 };
@@ -82,8 +83,19 @@ static void divide_work(hg_gemm_plan *plan, const hg_cpu *cpu) {
     const int64_t band_columns = stages_own || is_chunked ? hg_min(WIDE_BAND_COLUMNS, most_panels * columns) : 1;
     plan->bands = hg_divide_up(plan->strips, hg_divide_up(band_columns, plan->strip_columns));
     plan->row_blocks = hg_min(plan->tiles, hg_max(plan->row_blocks, hg_divide_up(wanted, plan->strips)));
+    /* A block that two threads share is staged twice, or read from the other's cache. */
+    const int64_t even_blocks = plan->row_blocks / threads * threads;
+    if (planes == 1 && even_blocks * HG_MOST_BLOCK_ROWS >= plan->tiles * HG_TILE_ROWS) plan->row_blocks = even_blocks;
     plan->items = planes * plan->row_blocks * plan->bands;
     if (stages_own) hg_input_stage_apart(&plan->input, hg_divide_up(plan->tiles, plan->row_blocks) * HG_TILE_ROWS);
+}
+
+/* A check follows each tile of rows along its strip. */
+static bool takes_tall_tiles(const hg_gemm_plan *plan) {
+    const hg_packed_layer *layer = plan->layer;
+    return plan->step->gemm.packed && layer->kernel->tall_tile && (plan->widens || !layer->kernel->widened_tile) &&
+           plan->chunk_words == column_words(layer) && !layer->has_means && !plan->sheet.parts &&
+           plan->tiles / plan->row_blocks >= FEWEST_TALL_TILES;
 }
 
 hg_status hg_gemm_plan_describe(const hg_cpu *cpu, const hg_step *step, hg_gemm_plan *plan, hg_error *err) {
@@ -100,6 +112,7 @@ hg_status hg_gemm_plan_describe(const hg_cpu *cpu, const hg_step *step, hg_gemm_
     plan->widens = pays_to_widen(plan, cpu);
     divide_work(plan, cpu);
     plan->sheet = hg_sheet_after((int64_t)plan->input.scratch_bytes, layer, layer->groups * step->gemm.m, plan->strips);
+    plan->has_tall_tiles = takes_tall_tiles(plan);
     plan->widened_offset = hg_round_up(plan->sheet.end_offset, HG_LINE_BYTES);
     plan->widened_bytes =
         plan->widens ? hg_round_up(plan->chunk_words * plan->strip_columns * HG_WORD_BYTES, HG_LINE_BYTES) : 0;

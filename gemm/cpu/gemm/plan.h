@@ -29,6 +29,7 @@ typedef struct {
     hg_sheet_place sheet;                  /* has a part for each strip, and the groups' rows one after another */
     bool widens;                           /* a strip at a time, for the kernel's `widened_tile` */
     int64_t widened_offset, widened_bytes; /* of each thread's strip, after the sheet */
+    bool has_tall_tiles;                   /* unless a residual lies apart from the output */
     bool is_repeated, is_backwards;        /* see hg_gemm_expect_repeats */
     bool has_warm_weights;                 /* they are in L2 already */
     bool is_spare;

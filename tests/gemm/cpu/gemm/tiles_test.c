@@ -66,6 +66,30 @@ static void many_blocks_and_strips_are_exact(void **state) {
     expect_exact(b, with_random_options(b, (trial_shape){.rows = 7, .outputs = 1100, .channels = 130}));
 }
 
+/* A residual that lies apart keeps a layer from tall tiles. The rows leave each remainder. */
+static void tall_tiles_have_the_bits_of_short_ones(void **state) {
+    bench own = *(bench *)*state, *b = &own;
+    const hg_function activations[] = {HG_FN_RELU, HG_FN_IDENTITY, HG_FN_GELU};
+    for (int i = 0; i < HG_TILE_ROWS; i++) {
+        trial t;
+        trial_init(&t, (trial_shape){.rows = (i % 2 ? 30 : 240) + i,
+                                     .outputs = (1 + i % 2) * b->kernel->columns + i % 3,
+                                     .channels = pick(b, 17, 40),
+                                     .row_gap = i % 2,
+                                     .has_bias = true,
+                                     .has_residual = true,
+                                     .activation = activations[i % 3]});
+        fill_random(b, &t);
+        trial_run(&t, &b->cpu, b->kernel);
+        expect_error_below(&t, tolerance(b->kernel));
+        memcpy(t.expected.data, t.out.data, t.out.count * sizeof(float));
+        t.shape.overwrites_residual = true;
+        trial_run(&t, &b->cpu, b->kernel);
+        assert_memory_equal(t.out.data, t.expected.data, t.out.count * sizeof(float));
+        trial_fini(&t);
+    }
+}
+
 static void random_convolutions_are_exact(void **state) {
     bench *b = *state;
     for (int i = 0; i < (b->is_emulated ? 30 : 200); i++) {
@@ -87,6 +111,7 @@ static void convolutions_of_real_models_are_exact(void **state) {
         {.window = {1, {17, 18}, .kernel = {7, 7}, .stride = {2, 2}, .pad_before = {3, 3}},
          .outputs = 64,
          .channels = 3},
+        {.window = {1, {2, 531}, .kernel = {2, 2}}, .outputs = 2, .channels = 3},
         {.window = {2, {32, 32}, .kernel = {16, 16}, .stride = {16, 16}}, .outputs = 24, .channels = 3},
         {.window = {2, {1, 203}, .kernel = {1, 10}, .stride = {1, 5}}, .outputs = 80, .channels = 1},
         {.window = {1, {1, 9}, .kernel = {1, 128}, .pad_before = {0, 64}}, .groups = 2, .outputs = 48, .channels = 12},
@@ -211,6 +236,7 @@ int test_tiles(bench *b) {
         cmocka_unit_test_prestate(every_depth_is_exact, b),
         cmocka_unit_test_prestate(long_rows_are_exact, b),
         cmocka_unit_test_prestate(many_blocks_and_strips_are_exact, b),
+        cmocka_unit_test_prestate(tall_tiles_have_the_bits_of_short_ones, b),
         cmocka_unit_test_prestate(random_convolutions_are_exact, b),
         cmocka_unit_test_prestate(convolutions_of_real_models_are_exact, b),
         cmocka_unit_test_prestate(quiet_parts_of_a_signal_keep_their_precision, b),

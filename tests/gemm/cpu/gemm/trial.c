@@ -127,6 +127,11 @@ void trial_run(trial *t, const hg_cpu *cpu, const hg_kernel *kernel) {
     step.gemm.packed = packed;
     step.precision = packed->precision;
     for (int64_t i = 0; i < t->out.count; i++) t->out.data[i] = untouched;
+    if (t->shape.overwrites_residual) {
+        for (int64_t at = 0; at < t->out.count; at += step.out.strides[2])
+            memcpy(t->out.data + at, t->residual.data + at, step.gemm.n * sizeof(float));
+        step.in[HG_GEMM_RESIDUAL] = step.out;
+    }
     run_gemm_step(cpu, step);
     hg_layer_release(packed, NULL);
 }

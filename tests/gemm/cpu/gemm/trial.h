@@ -10,7 +10,8 @@ typedef struct {
     int64_t groups, outputs, channels;
     int64_t row_gap; /* unused floats after each row of out, of the residual and of a plain GEMM's input */
     bool has_bias, has_residual;
-    bool columns_are_dense; /* the weights are [tap][channel][output], and not [output][channel][tap] */
+    bool overwrites_residual; /* it is copied to `out` first, and read from there */
+    bool columns_are_dense;   /* the weights are [tap][channel][output], and not [output][channel][tap] */
     hg_function activation;
 } trial_shape;
 
