@@ -9,30 +9,35 @@ build_packages=(build-essential ca-certificates cmake ninja-build pkg-config lib
 # shellcheck disable=SC2034
 fpga_packages=(libxrt-dev uuid-dev verilator)
 
+# system_apt WORD...: apt-get as root. It fails beside another, so scripts that run at once take turns.
+system_apt() {
+    local as_root=()
+    ((EUID == 0)) || as_root=(sudo)
+    flock --close /var/lib/apt "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
+}
+
 # install_packages NAME...: installs those Debian packages that are missing.
 install_packages() {
     if ! command -v apt-get >/dev/null; then
         echo "This system has no apt-get; it needs its own equivalents of: $*" >&2
         return
     fi
-    local name missing=() as_root=()
+    local name missing=()
     for name in "$@"; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
     done
     ((${#missing[@]})) || return 0
     echo "Installing ${missing[*]}" >&2
-    ((EUID == 0)) || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+    system_apt update
+    system_apt install -y --no-install-recommends "${missing[@]}"
 }
 
 # unpack_package NAME: puts a Debian package's files in the user's cache, runs none of its scripts, and prints the folder.
 unpack_package() {
-    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/helmgemm-tools/$1 as_root=()
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/helmgemm-tools/$1
     if [[ ! -d $folder/files ]]; then
-        ((EUID == 0)) || as_root=(sudo)
         mkdir -p "$folder"
-        (cd "$folder" && rm -f ./*.deb && "${as_root[@]}" apt-get update -qq && apt-get download -qq "$1" &&
+        (cd "$folder" && rm -f ./*.deb && system_apt update && apt-get download -qq "$1" &&
             dpkg-deb --extract ./*.deb part && mv part files) >&2 || return
     fi
     echo "$folder/files"
