@@ -23,7 +23,7 @@ static bool fails(hg_error *err) {
     return true;
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+// NOLINTBEGIN(clang-diagnostic-reserved-*): the linker's names
 void *__real_malloc(size_t bytes);
 void *__wrap_malloc(size_t bytes) { return fails(NULL) ? NULL : __real_malloc(bytes); }
 
@@ -62,4 +62,4 @@ __typeof__(hg_arena_text) __real_hg_arena_text;
 char *__wrap_hg_arena_text(hg_arena *arena, const char *text, size_t length, hg_error *err) {
     return fails(err) ? NULL : __real_hg_arena_text(arena, text, length, err);
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-*)

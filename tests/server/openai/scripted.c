@@ -79,7 +79,7 @@ static void note_request(const hg_served_model *model, const hg_request *request
     *end = '\0';
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the linker's names */
 hg_status __wrap_hg_service_submit(hg_service *service, const hg_served_model *model, hg_request *request,
                                    hg_error *err) {
     (void)service;
@@ -105,7 +105,7 @@ void __wrap_hg_service_record(hg_service *service, hg_request *request, int http
     if (script.refuses_row) hg_error_set(&request->job.error, "the ledger is locked");
     request->on_recorded(request);
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 static void write_marked_model(const char *folder) {
     test_checkpoint_write(folder, &(test_checkpoint){.type = HG_F32});

@@ -9,14 +9,14 @@
 
 static hg_planning *_Atomic planning;
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
+// NOLINTBEGIN(clang-diagnostic-reserved-*)
 void __real_hg_planning_note_window(hg_planning *self, const hg_meter_window *window);
 
 void __wrap_hg_planning_note_window(hg_planning *self, const hg_meter_window *window) {
     (void)window;
     planning = self;
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-*)
 
 static void have_another_program_draw(int64_t watts) {
     __real_hg_planning_note_window(planning,

@@ -3,7 +3,7 @@
 
 #include "gemm/cpu/features.h"
 
-/* NOLINTNEXTLINE(bugprone-reserved-identifier): the linker's name for it */
+/* NOLINTNEXTLINE(clang-diagnostic-reserved-*): the linker's name for it */
 hg_status __wrap_hg_cpu_detect(const char *max_isa, hg_cpu *out, hg_error *err) {
     (void)err;
     *out = (hg_cpu){.features = HG_CPU_AVX2 | HG_CPU_AVX512 | HG_CPU_AVX512_VNNI | HG_CPU_AVX512_BF16};

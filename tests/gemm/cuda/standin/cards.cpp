@@ -136,7 +136,7 @@ void standin_reset(void) {
 }
 
 /* Whatever links the stand-in has its `dlopen` sent here, and finds NVIDIA's libraries in this one. */
-extern "C" void *__wrap_dlopen(const char *path, int flags) { // NOLINT(bugprone-reserved-identifier): the linker's name
+extern "C" void *__wrap_dlopen(const char *path, int flags) { // NOLINT(clang-diagnostic-reserved-*): the linker's name
     const char *part = !path                          ? nullptr
                        : strstr(path, "libcublasLt")  ? "cublaslt"
                        : strstr(path, "libnvidia-ml") ? "nvml"

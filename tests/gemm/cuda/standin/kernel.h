@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-// NOLINTBEGIN(bugprone-reserved-identifier): CUDA's names
+// NOLINTBEGIN(clang-diagnostic-reserved-*): CUDA's names
 
 /* One block runs at a time, so it can have the only copy. */
 #undef __shared__
@@ -99,4 +99,4 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
     return out;
 }
 
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-*)

@@ -11,13 +11,13 @@ const transformer_form gpt_form = {HG_SEQUENCES_DECODER, true, 2, 4, .weight_typ
 const transformer_form bert_form = {HG_SEQUENCES_ENCODER, false, 2, 4, .picks_nothing = true, .weight_type = "FP32"};
 const transformer_form classifier_form = {HG_SEQUENCES_CLASSIFIER, false, 2, 4, .weight_type = "FP16"};
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the linker chooses these names. */
 hg_status __real_hg_onnx_read(const char *path, hg_graph *graph, hg_error *err);
 hg_status __wrap_hg_onnx_read(const char *path, hg_graph *graph, hg_error *err) {
     graph->is_sequence_form = true;
     return __real_hg_onnx_read(path, graph, err);
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 static void add_projection(test_onnx *model, const transformer_form *form, const char *name, const char *from,
                            int layer, int channels, int outputs) {

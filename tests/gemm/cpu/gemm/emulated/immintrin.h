@@ -16,7 +16,7 @@
 #define HG_INLINE __attribute__((noinline, unused))
 #define HG_UNROLL
 
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*) */
 typedef simde__m128i __m128i_u __attribute__((aligned(1)));
 typedef simde__m256i __m256i_u __attribute__((aligned(1)));
 typedef simde__mmask16 __mmask16;
@@ -41,7 +41,7 @@ typedef simde__mmask16 __mmask16;
 #define _mm256_fmadd_ps emulate_fma_8
 #undef _mm256_maskload_ps
 #define _mm256_maskload_ps emulate_masked_load_8 /* SIMDe's reads the lanes that are masked off */
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 typedef uint16_t sixteen_halves __attribute__((vector_size(32)));
 typedef int32_t sixteen_integers __attribute__((vector_size(64)));
