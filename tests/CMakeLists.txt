@@ -1,4 +1,7 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+if(HELMGEMM_SANITIZE)
+    target_compile_options(hg_gemm PRIVATE -O2) # many tests spend most of their time in its reference
+endif()
 
 find_package(CUDAToolkit 13 QUIET)
 if(CUDAToolkit_FOUND AND HELMGEMM_IS_X86)

@@ -2,8 +2,9 @@
 # Other builds only compile it, so that it cannot rot.
 add_custom_target(fuzzers)
 if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
-    # Following the kernels' loops would slow them, and is no guide to new models.
-    target_compile_options(hg_cpu PRIVATE -fno-sanitize=fuzzer-no-link)
+    # Following the kernels' loops would slow them, and is no guide to new models. Those are too small to repay
+    # optimising them.
+    target_compile_options(hg_cpu PRIVATE -fno-sanitize=fuzzer-no-link -O0)
 endif()
 function(hg_fuzzer name)
     cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
