@@ -71,6 +71,7 @@ static void save_with_weights(const test_case *c, size_t first, const char *path
         graph->initializer[graph->n_initializer++] = tensor;
     }
     uint8_t *packed = malloc(onnx__model_proto__get_packed_size(model));
+    remove(path); /* ext4 sends a file that is overwritten to the disk at once */
     test_file_write(path, packed, onnx__model_proto__pack(model, packed));
     free(packed);
     onnx__model_proto__free_unpacked(model, NULL);

@@ -10,3 +10,6 @@ hg_test(server_yielding SOURCES yielding_test.c LINKS hg_test_service hg_test_re
 hg_test(server_text SOURCES text_test.c LINKS hg_test_service)
 hg_test(server_verification SOURCES verification_test.c LINKS hg_test_service)
 hg_cuda_test(server_cuda_faults SOURCES cuda_test.c LINKS hg_test_service cuda_standin)
+if(HELMGEMM_HAS_STANDIN)
+    set_tests_properties(server_cuda_faults PROPERTIES COST 1) # it is long, so it must not start last
+endif()
