@@ -30,10 +30,11 @@ if(HELMGEMM_WERROR)
     list(APPEND host_flags -Werror)
 endif()
 if(HELMGEMM_SANITIZE)
-    # -O2 takes twice as long to compile, which no run of the tests wins back.
+    # -O2 takes twice as long to compile, which no run of the tests wins back. At -O1 GCC gives false warnings, so
+    # they are left to the plain build.
     set(CMAKE_C_FLAGS_RELEASE "-O1")
     set(CMAKE_CXX_FLAGS_RELEASE "-O1")
-    list(APPEND host_flags -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    list(APPEND host_flags -w -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_compile_definitions(HG_SANITIZE)
     add_link_options(-fsanitize=address,undefined)
 endif()
