@@ -15,9 +15,7 @@ typedef struct {
     const float *source;
     char *scratch;
     int64_t pixels, item_pixels;
-    int64_t source_pixel;  /* the one that `source` starts at */
-    int64_t scratch_pixel; /* likewise for the staged pixels */
-    const float *upcoming; /* or NULL */
+    int64_t scratch_pixel; /* the one that the staged pixels start at */
 } stage_job;
 
 /* The first and the last of a run of long rows are read at a worse pace. */
@@ -48,7 +46,7 @@ static bool is_pointwise(const hg_window *w) {
 
 static void describe_in_place(hg_input *in) {
     const hg_window *w = &in->window;
-    in->pixel_bytes = in->pixel_stride * (int64_t)sizeof(float);
+    in->pixel_bytes = in->source_stride * (int64_t)sizeof(float);
     const int64_t axis_bytes[2] = {w->input[1] * in->pixel_bytes, in->pixel_bytes};
     for (int axis = 0; axis < 2; axis++) {
         in->output_bytes[axis] = hg_min(w->stride[axis], w->input[axis]) * axis_bytes[axis];
@@ -99,7 +97,7 @@ static void describe_staged(hg_input *in) {
     in->shares_quanta = layer->base.precision == HG_PRECISION_INT8 && layer->taps > 1 && !layer->base.keeps_integers;
     if (in->shares_quanta)
         in->slices = hg_min(hg_divide_up(in->threads, w->images),
-                            hg_divide_up(w->input[0] * w->input[1] * in->pixel_stride, ITEM_VALUES));
+                            hg_divide_up(w->input[0] * w->input[1] * in->source_stride, ITEM_VALUES));
     lay_out_scratch(in, capped_product(w->images, in->image_bytes));
 }
 
@@ -130,7 +128,6 @@ hg_input hg_input_describe(const hg_packed_layer *layer, const hg_step *step, in
         .block_bytes = layer->block_words * HG_WORD_BYTES,
     };
     if (layer->base.precision == HG_PRECISION_W8) in.block_bytes += sizeof(hg_quantum);
-    in.pixel_stride = needs_centring(layer) ? layer->channels : in.source_stride;
     in.is_staged =
         layer->means || layer->kernel->depth > 1 || touches_padding(&in.window, 0) || touches_padding(&in.window, 1);
     in.is_by_window = layer->base.precision == HG_PRECISION_INT8 && !layer->base.keeps_integers && layer->groups == 1 &&
@@ -157,18 +154,16 @@ static float *room_of(const stage_job *job, int thread) {
     return (float *)(job->scratch + job->input->centred_offset) + thread * room_floats(job->input);
 }
 
-/* Makes the thread's own centred copy of these rows the job's source. */
-static void centre_rows(stage_job *job, int64_t first, int64_t end, int thread) {
-    const hg_input *in = job->input;
-    const hg_packed_layer *layer = in->layer;
+/* Has the run, which starts at that staged pixel, read the thread's own centred copy of it. */
+static void centre_run(const stage_job *job, int64_t pixel, hg_pixels *run, int thread) {
+    const hg_packed_layer *layer = job->input->layer;
     float *rows = room_of(job, thread);
-    float *products = (float *)(job->scratch + in->products_offset);
-    for (int64_t row = first; row < end; row++)
-        products[row - job->scratch_pixel] =
-            layer->kernel->routines->centre(job->source + row * in->source_stride, layer->means, layer->spreads,
-                                            rows + (row - first) * layer->channels, layer->channels);
-    job->upcoming = job->source + end * in->source_stride;
-    job->source = rows, job->source_pixel = first;
+    float *products = (float *)(job->scratch + job->input->products_offset) + (pixel - job->scratch_pixel);
+    for (int64_t i = 0; i < run->count; i++)
+        products[i] = layer->kernel->routines->centre(run->from + i * run->from_stride, layer->means, layer->spreads,
+                                                      rows + i * layer->channels, layer->channels);
+    run->upcoming = run->from + run->count * run->from_stride;
+    run->from = rows, run->from_stride = layer->channels;
 }
 
 static hg_range *image_range(const stage_job *job, int64_t image) {
@@ -179,7 +174,7 @@ static void measure_slice(void *context, int64_t item, int thread) {
     (void)thread;
     const stage_job *job = context;
     const hg_input *in = job->input;
-    int64_t values = in->window.input[0] * in->window.input[1] * in->pixel_stride, slice = item % in->slices;
+    int64_t values = in->window.input[0] * in->window.input[1] * in->source_stride, slice = item % in->slices;
     int64_t first = values * slice / in->slices, end = values * (slice + 1) / in->slices;
     image_range(job, 0)[item] =
         in->layer->kernel->routines->measure(job->source + item / in->slices * values + first, end - first);
@@ -219,13 +214,12 @@ static hg_pixels run_from(const stage_job *job, int64_t pixel, int64_t count) {
         .blocks = layer->blocks,
         .block_words = layer->block_words,
         .quanta = (hg_quantum *)(job->scratch + in->quanta_offset) + (pixel - job->scratch_pixel),
-        .upcoming = job->upcoming,
         .spreads = needs_centring(layer) ? NULL : layer->spreads,
     };
 }
 
 /* Stages up to `limit` pixels from `pixel` that are evenly spaced in the source, or all padding. Returns how many. */
-static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
+static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit, int thread) {
     const hg_input *in = job->input;
     const hg_window *w = &in->window;
     const hg_packed_layer *layer = in->layer;
@@ -241,11 +235,12 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
     hg_pixels run = run_from(job, pixel, x < 0 ? hg_min(count, hg_divide_up(-x, step)) : count);
     if (in->shares_quanta) run.range = image_range(job, image);
     if (y >= 0 && y < w->input[0] && x >= 0 && x < w->input[1]) {
-        run.from = job->source + ((image * w->input[0] + y) * w->input[1] + x - job->source_pixel) * in->pixel_stride +
+        run.from = job->source + ((image * w->input[0] + y) * w->input[1] + x) * in->source_stride +
                    plane % layer->groups * layer->channels;
         run.count = hg_min(count, hg_divide_up(w->input[1] - x, step));
-        run.from_stride = hg_min(step, w->input[1]) * in->pixel_stride;
+        run.from_stride = hg_min(step, w->input[1]) * in->source_stride;
     }
+    if (needs_centring(layer)) centre_run(job, pixel, &run, thread);
     if (layer->base.keeps_integers)
         layer->kernel->routines->stage_on_grid(&run, in->grid);
     else
@@ -254,18 +249,17 @@ static int64_t stage_run(const stage_job *job, int64_t pixel, int64_t limit) {
 }
 
 /* A centred layer's may be no more than an item's. */
-static void stage_pixels(stage_job job, int64_t pixel, int64_t end, int thread) {
-    const hg_input *in = job.input;
-    if (needs_centring(in->layer)) centre_rows(&job, pixel, end, thread);
+static void stage_pixels(const stage_job *job, int64_t pixel, int64_t end, int thread) {
+    const hg_input *in = job->input;
     if (in->is_by_window)
-        hg_windows_stage(in, job.source, room_of(&job, thread), pixel, run_from(&job, pixel, end - pixel));
+        hg_windows_stage(in, job->source, room_of(job, thread), pixel, run_from(job, pixel, end - pixel));
     else
-        while (pixel < end) pixel += stage_run(&job, pixel, end - pixel);
+        while (pixel < end) pixel += stage_run(job, pixel, end - pixel, thread);
 }
 
 static void stage_item(void *context, int64_t item, int thread) {
     const stage_job *job = context;
-    stage_pixels(*job, item * job->item_pixels, hg_min((item + 1) * job->item_pixels, job->pixels), thread);
+    stage_pixels(job, item * job->item_pixels, hg_min((item + 1) * job->item_pixels, job->pixels), thread);
 }
 
 /* The first of the pixels that a thread has staged. */
@@ -281,7 +275,7 @@ int64_t hg_input_take(const hg_input *input, const float *source, char *scratch,
     const int64_t piece = needs_centring(input->layer) ? job.item_pixels : count;
     int64_t *held = held_pixel(input, scratch, thread);
     for (int64_t pixel = first; *held != first && pixel < end; pixel += piece)
-        stage_pixels(job, pixel, hg_min(pixel + piece, end), thread);
+        stage_pixels(&job, pixel, hg_min(pixel + piece, end), thread);
     *held = first;
     for (int64_t i = 0; i < count; i++) starts[i] = scratch + (slot + i) * input->pixel_bytes;
     if (input->layer->base.precision == HG_PRECISION_INT8)

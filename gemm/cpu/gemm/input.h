@@ -11,7 +11,7 @@
 typedef struct {
     const hg_packed_layer *layer;
     hg_window window;
-    int64_t source_stride, pixel_stride; /* of the operand, and of what is staged from: it, or its centred rows */
+    int64_t source_stride; /* from pixel to pixel of the operand */
     bool is_staged;
     hg_grid grid;       /* of a layer that takes grids, as it is settled for each run */
     bool shares_quanta; /* int8 with several taps has one quantum to an image, and otherwise one to a pixel */

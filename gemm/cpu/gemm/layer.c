@@ -64,8 +64,8 @@ hg_precision hg_layer_precision(const hg_weights *weights, hg_precision wanted) 
                              weights->channels >= PICTURE_CHANNELS && depth > SHALLOW_DEPTH;
     if (weights->is_windowed && weights->channels < FEWEST_NARROW_CHANNELS && !suits_bytes) return HG_PRECISION_F32;
     /* Such a convolution waits on memory, so 8 bits gain little, and it has few products to average its errors over. At
-     * just this depth they halve its time, but the five in ResNet-50 then make most of its error. That is for a plan
-     * to weigh, which has moments and measures what it loses. */
+     * just this depth they halve its time, but unless they are equalised the five in ResNet-50 then make most of its
+     * error. That is for a plan to weigh, which has moments and measures what it loses. */
     const bool is_weighed = weights->moments && depth == SHALLOW_DEPTH;
     if (weights->is_windowed && depth <= SHALLOW_DEPTH && !is_weighed &&
         (wanted == HG_PRECISION_INT8 || wanted == HG_PRECISION_W8))
@@ -206,6 +206,11 @@ static hg_packed_layer choose_layout(const hg_kernel *kernel, const hg_weights *
     return sizes;
 }
 
+/* A deep convolution averages its errors well enough, and would only round its inputs more slowly. */
+static bool suits_equalising(const hg_weights *w) {
+    return !w->is_windowed || (w->kernel[0] * w->kernel[1] == 1 && w->groups == 1 && w->channels <= SHALLOW_DEPTH);
+}
+
 static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg_weights *weights,
                             hg_memory_budget *budget, hg_packed **out, hg_error *err) {
     *out = NULL;
@@ -214,9 +219,9 @@ static hg_status pack_whole(const hg_cpu *cpu, const hg_kernel *kernel, const hg
     const int64_t column_words = sizes.is_blocked ? weights->bias != NULL : 3;
     sizes.base.keeps_integers = weights->given.scales;
     sizes.base.is_calibrated = weights->moments && sizes.base.precision >= HG_PRECISION_INT8;
-    const bool is_equalised = sizes.base.is_calibrated && !weights->is_windowed;
+    const bool is_equalised = sizes.base.is_calibrated && suits_equalising(weights);
     sizes.has_means =
-        (is_equalised && weights->outputs >= FEWEST_FREELY_CENTRED_OUTPUTS) ||
+        (is_equalised && !weights->is_windowed && weights->outputs >= FEWEST_FREELY_CENTRED_OUTPUTS) ||
         (sizes.base.precision != HG_PRECISION_F32 && !sizes.base.keeps_integers && hg_centring_suits(weights));
     const int64_t centred_channels = is_equalised || sizes.has_means ? hg_round_up(sizes.channels, HG_SPAN) : 0;
     const int64_t used_bytes =

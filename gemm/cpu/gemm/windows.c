@@ -11,7 +11,7 @@ typedef struct {
 static corner corner_of(const hg_input *in, const float *source, int64_t pixel) {
     const hg_window *w = &in->window;
     const int64_t line = pixel / w->output[1];
-    return (corner){source + line / w->output[0] * w->input[0] * w->input[1] * in->pixel_stride,
+    return (corner){source + line / w->output[0] * w->input[0] * w->input[1] * in->source_stride,
                     line % w->output[0] * w->stride[0] - w->pad_before[0],
                     pixel % w->output[1] * w->stride[1] - w->pad_before[1]};
 }
@@ -21,8 +21,8 @@ static int64_t count_unbroken(const hg_input *in, corner c) {
     const hg_window *w = &in->window;
     const int64_t spare = w->input[1] - w->kernel[1] - c.x;
     const bool is_unbroken = w->kernel[0] == 1 && w->dilation[1] == 1 &&
-                             hg_layer_padded_channels(in->layer) == in->pixel_stride && c.y >= 0 && c.y < w->input[0] &&
-                             c.x >= 0 && spare >= 0;
+                             hg_layer_padded_channels(in->layer) == in->source_stride && c.y >= 0 &&
+                             c.y < w->input[0] && c.x >= 0 && spare >= 0;
     return is_unbroken ? spare / w->stride[1] + 1 : 0;
 }
 
@@ -32,7 +32,7 @@ static void gather_window(const hg_input *in, corner c, float *to) {
     for (int64_t tap = 0; tap < in->layer->taps; tap++, to += padded) {
         const int64_t y = c.y + tap / w->kernel[1] * w->dilation[0], x = c.x + tap % w->kernel[1] * w->dilation[1];
         const int64_t count = y >= 0 && y < w->input[0] && x >= 0 && x < w->input[1] ? in->layer->channels : 0;
-        if (count) memcpy(to, c.image + (y * w->input[1] + x) * in->pixel_stride, count * sizeof *to);
+        if (count) memcpy(to, c.image + (y * w->input[1] + x) * in->source_stride, count * sizeof *to);
         memset(to + count, 0, (padded - count) * sizeof *to);
     }
 }
@@ -46,8 +46,8 @@ void hg_windows_stage(const hg_input *input, const float *source, float *room, i
         const corner c = corner_of(input, source, pixel);
         run.count = hg_min(count_unbroken(input, c), hg_min(end - pixel, w->output[1] - pixel % w->output[1]));
         if (run.count > 0) {
-            run.from = c.image + (c.y * w->input[1] + c.x) * input->pixel_stride;
-            run.from_stride = hg_min(w->stride[1], w->input[1]) * input->pixel_stride;
+            run.from = c.image + (c.y * w->input[1] + c.x) * input->source_stride;
+            run.from_stride = hg_min(w->stride[1], w->input[1]) * input->source_stride;
         } else {
             gather_window(input, c, room);
             run.from = room, run.from_stride = 0, run.count = 1;

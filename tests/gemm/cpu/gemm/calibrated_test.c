@@ -11,11 +11,11 @@ typedef struct {
 } source;
 
 /* The directions explain 99% of each channel. With two taps each has its own, as two pixels do that are unrelated. */
-static void source_init(bench *b, source *s, int64_t taps, float outlier) {
-    *s = (source){.moments = {CHANNELS, taps, DIRECTIONS, s->sizes, s->steps, s->loadings[0]}};
+static void source_init(bench *b, source *s, int64_t channels, int64_t taps, float outlier) {
+    *s = (source){.moments = {channels, taps, DIRECTIONS, s->sizes, s->steps, s->loadings[0]}};
     for (int d = 0; d < DIRECTIONS; d++) s->steps[d] = sqrtf(0.99f) / INT8_MAX;
-    for (int i = 0; i < taps * CHANNELS; i++) {
-        s->sizes[i] = i % CHANNELS % 40 == 3 ? outlier : 1;
+    for (int i = 0; i < taps * channels; i++) {
+        s->sizes[i] = i % channels % 40 == 3 ? outlier : 1;
         s->loadings[i][pick(b, 0, DIRECTIONS - 1)] = pick(b, 0, 1) ? INT8_MAX : -INT8_MAX;
     }
 }
@@ -24,7 +24,7 @@ static float draw(bench *b) { return (float)(sqrt(12) * (erand48(b->seed) - 0.5)
 
 /* Outliers meet small weights, as they do in trained models. */
 static void fill_from(bench *b, const source *s, trial *t) {
-    const int64_t inputs = s->moments.taps * CHANNELS;
+    const int64_t channels = s->moments.channels, inputs = s->moments.taps * channels;
     fill_random(b, t);
     for (int64_t pixel = 0; pixel < t->pixels; pixel += s->moments.taps) {
         float along[DIRECTIONS];
@@ -32,11 +32,11 @@ static void fill_from(bench *b, const source *s, trial *t) {
         for (int64_t i = 0; i < inputs; i++) {
             float x = 0.1f * draw(b);
             for (int d = 0; d < DIRECTIONS; d++) x += along[d] * s->steps[d] * (float)s->loadings[i][d];
-            t->input.data[(pixel + i / CHANNELS) * t->pixel_stride + i % CHANNELS] = x * s->sizes[i];
+            t->input.data[(pixel + i / channels) * t->pixel_stride + i % channels] = x * s->sizes[i];
         }
     }
     for (int64_t column = 0; column < t->shape.outputs; column++)
-        for (int64_t i = 0; i < inputs; i++) *trial_weight(t, column, i % CHANNELS, i / CHANNELS) /= s->sizes[i];
+        for (int64_t i = 0; i < inputs; i++) *trial_weight(t, column, i % channels, i / channels) /= s->sizes[i];
 }
 
 static double error_ratio(bench *b, trial *t, const hg_moments *moments) {
@@ -59,7 +59,7 @@ static void errors_cancel_on_inputs_that_move_together(void **state) {
         const hg_window pairs = {.images = 12, .input = {1, 2}, .kernel = {1, 2}};
         source s;
         trial t;
-        source_init(b, &s, taps, 1);
+        source_init(b, &s, CHANNELS, taps, 1);
         trial_init(
             &t, with_random_options(b, (trial_shape){taps == 1 ? 12 : 0, pairs, .outputs = 43, .channels = CHANNELS}));
         fill_from(b, &s, &t);
@@ -75,13 +75,29 @@ static void outlier_channels_cost_little(void **state) {
     for (int has_even_channel = 0; has_even_channel < 2; has_even_channel++) {
         source s;
         trial t;
-        source_init(b, &s, 1, 100);
+        source_init(b, &s, CHANNELS, 1, 100);
         trial_init(&t, with_random_options(b, (trial_shape){75, .outputs = 35, .channels = CHANNELS}));
         fill_from(b, &s, &t);
         for (int64_t column = 0; has_even_channel && column < t.shape.outputs; column++)
             *trial_weight(&t, column, 7, 0) += 1;
         assert_true(error_ratio(b, &t, &s.moments) < 0.2);
         expect_error_below(&t, tolerance(b->kernel));
+        trial_fini(&t);
+    }
+}
+
+/* Its pixels are read in one run, then with gaps, and then among padding. */
+static void a_shallow_convolutions_outliers_cost_little(void **state) {
+    enum { SHALLOW = 64 };
+    bench *b = *state;
+    for (int i = 0; i < 3 && b->kernel->tile; i++) {
+        const hg_window window = {2, {9, 11}, .kernel = {1, 1}, .stride = {1, 1 + i % 2}, .pad_before = {i / 2, i / 2}};
+        source s;
+        trial t;
+        source_init(b, &s, SHALLOW, 1, 100);
+        trial_init(&t, with_random_options(b, (trial_shape){.window = window, .outputs = 35, .channels = SHALLOW}));
+        fill_from(b, &s, &t);
+        assert_true(error_ratio(b, &t, &s.moments) < 0.2);
         trial_fini(&t);
     }
 }
@@ -93,7 +109,7 @@ static void wrong_moments_do_bounded_harm(void **state) {
     for (size_t i = 0; i < HG_COUNT(sizes); i++) {
         source s;
         trial t;
-        source_init(b, &s, 1, 1);
+        source_init(b, &s, CHANNELS, 1, 1);
         for (int c = 0; c < CHANNELS; c++) s.sizes[c] = c % 3 ? sizes[i] : 0;
         trial_init(&t, with_random_options(b, (trial_shape){7, .outputs = 43, .channels = CHANNELS}));
         fill_random(b, &t);
@@ -106,7 +122,7 @@ static void a_nan_weight_stays_in_its_column(void **state) {
     bench *b = *state;
     source s;
     trial t;
-    source_init(b, &s, 1, 1);
+    source_init(b, &s, CHANNELS, 1, 1);
     trial_init(&t, (trial_shape){1, .outputs = 43, .channels = CHANNELS});
     fill_from(b, &s, &t);
     *trial_weight(&t, 5, 9, 0) = NAN;
@@ -121,6 +137,7 @@ int test_calibrated(const bench *shared) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(errors_cancel_on_inputs_that_move_together, b),
         cmocka_unit_test_prestate(outlier_channels_cost_little, b),
+        cmocka_unit_test_prestate(a_shallow_convolutions_outliers_cost_little, b),
         cmocka_unit_test_prestate(wrong_moments_do_bounded_harm, b),
         cmocka_unit_test_prestate(a_nan_weight_stays_in_its_column, b),
     };
