@@ -198,7 +198,7 @@ static void int8_equals_the_reference_on_whole_numbers(void **state) {
 }
 
 static void calibrated_layers_give_the_cpus_bits(void **state) {
-    enum { CHANNELS = 120 };
+    enum { CHANNELS = 120, SHALLOW = 64 };
     bench *b = *state;
     open_simulated(b, 0);
     float *sizes = random_floats(b, CHANNELS);
@@ -207,6 +207,15 @@ static void calibrated_layers_give_the_cpus_bits(void **state) {
     for (hg_precision each = HG_PRECISION_INT8; each <= HG_PRECISION_W4; each++) {
         product p = layer(b, each, 7, 40, CHANNELS);
         p.weights.moments = &moments;
+        try_on_card(b, p);
+    }
+    /* A pointwise convolution of so few channels is equalised too. */
+    const hg_moments shallow = {SHALLOW, 1, 1, sizes, moments.steps, moments.loadings};
+    for (hg_precision each = HG_PRECISION_INT8; each <= HG_PRECISION_W8; each++) {
+        product p = layer(b, each, 6, 20, SHALLOW);
+        p.weights.is_windowed = p.step.gemm.is_windowed = true;
+        p.step.gemm.window = (hg_window){1, {2, 3}, {2, 3}, {1, 1}, {1, 1}, {1, 1}, {0, 0}};
+        p.weights.moments = &shallow;
         try_on_card(b, p);
     }
 }
