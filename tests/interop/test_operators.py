@@ -104,6 +104,7 @@ def resizes():
     settings = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
     case("Resize", reals(1, 2, 5, 7), floats(), floats(1, 1, 1.5, 0.5), opset=11, **settings)
     case("Resize", reals(1, 2, 5, 7), floats(1, 1, 0.7, 0.6), opset=10)
+    case("Resize", reals(1, 2, 50, 77), None, None, [1, 2, 9, 19], mode="linear", antialias=1)
     case("Resize", reals(1, 2, 5, 7, kind=np.float64), None, None, [1, 2, 8, 3], mode="cubic", by_reference=True)
     pixels = integers(0, 2, 1, 1, 5, 7, kind=np.uint8) * 255
     case("Resize", pixels, None, None, [1, 1, 8, 9], mode="cubic", by_reference=True)

@@ -10,7 +10,7 @@
 #include "models/ops/sampling/filter.h"
 
 enum { ROI = 1, SCALES, SIZES };
-enum { TAP_COST = 8, RUN_ELEMENTS = 512 };
+enum { TAP_COST = 8, SIDE_PLANES = 8 };
 typedef enum { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, HALF_PIXEL_FOR_NN, CROP } alignment;
 typedef enum { HALF_DOWN, HALF_UP, DOWN, UP } rounding;
 typedef enum { STRETCH, NOT_LARGER, NOT_SMALLER } policy;
@@ -120,36 +120,58 @@ typedef struct {
     int64_t taps, outputs;
 } tap_sums;
 
-/* Both tables are as fill_taps left them. Of one row of outputs, or of a run of them if they are single numbers. */
-static void add_tap(const hg_step *step, const tap_sums *s, int64_t from, int64_t to, int64_t at, int64_t count) {
-    const int64_t *indices = (const int64_t *)step->in[1].data + at, inner = s->lanes.inner;
-    if (step->out.type == HG_F64) {
-        const double *x = (const double *)step->in[0].data + from, *weights = (const double *)step->in[2].data + at;
-        double *out = (double *)step->out.data + to;
-        for (int64_t i = 0; i < count * inner; i++)
-            out[i] += x[indices[i / inner] * inner + i % inner] * weights[i / inner];
-        return;
-    }
-    const float *x = (const float *)step->in[0].data + from, *weights = (const float *)step->in[2].data + at;
-    float *out = (float *)step->out.data + to;
-    if (inner == 1)
-        for (int64_t i = 0; i < count; i++) out[i] += x[indices[i]] * weights[i];
-    else
-        for (int64_t i = 0; i < count; i++) hg_row_add(out + i * inner, x + indices[i] * inner, weights[i], inner);
+/* This and the next two make one output along the axis. `x` starts a plane, and the tables that output's column. */
+static void sum_rows(const tap_sums *s, const float *x, const int64_t *indices, const float *weights, float *out) {
+    const int64_t inner = s->lanes.inner;
+    memset(out, 0, inner * sizeof *out);
+    for (int64_t at = 0; at < s->taps * s->outputs; at += s->outputs)
+        hg_row_add(out, x + indices[at] * inner, weights[at], inner);
 }
 
-/* A unit is one output along the axis, with all that lies within it. */
+/* Along the innermost axis a row is one number, so several planes go side by side. */
+static HG_INLINE void sum_numbers(const tap_sums *s, const float *x, const int64_t *indices, const float *weights,
+                                  const int planes, float *out) {
+    float sums[SIDE_PLANES] = {0};
+    for (int64_t at = 0; at < s->taps * s->outputs; at += s->outputs)
+        for (int i = 0; i < planes; i++) sums[i] += x[i * s->lanes.length + indices[at]] * weights[at];
+    for (int i = 0; i < planes; i++) out[i * s->outputs] = sums[i];
+}
+
+static void sum_rows_in_f64(const tap_sums *s, const double *x, const int64_t *indices, const double *weights,
+                            double *out) {
+    for (int64_t i = 0; i < s->lanes.inner; i++) {
+        out[i] = 0;
+        for (int64_t at = 0; at < s->taps * s->outputs; at += s->outputs)
+            out[i] += x[indices[at] * s->lanes.inner + i] * weights[at];
+    }
+}
+
+/* A unit is one output along the axis, in one plane. */
 static hg_status sum_taps(const hg_step *step, const hg_host_range *range, hg_error *err) {
     (void)err;
     tap_sums s;
     memcpy(&s, step->host.parameters, sizeof s);
-    const int64_t inner = s.lanes.inner, row_bytes = inner * (int64_t)hg_type_bytes(step->out.type);
-    for (int64_t unit = range->first, count; unit < range->end; unit += count) {
-        const int64_t first = unit % s.outputs;
-        count = hg_min(hg_min(s.outputs - first, range->end - unit), hg_divide_up(RUN_ELEMENTS, inner));
-        memset((char *)step->out.data + unit * row_bytes, 0, count * row_bytes);
-        for (int64_t t = 0; t < s.taps; t++)
-            add_tap(step, &s, unit / s.outputs * s.lanes.length * inner, unit * inner, t * s.outputs + first, count);
+    const int64_t *indices = step->in[1].data, inner = s.lanes.inner, side_units = SIDE_PLANES * s.outputs;
+    const float *x = step->in[0].data, *weights = step->in[2].data;
+    float *out = step->out.data;
+    for (int64_t unit = range->first, end; unit < range->end; unit = end) {
+        const int64_t first = unit % s.outputs, from = unit / s.outputs * s.lanes.length * inner;
+        if (step->out.type == HG_F32 && inner == 1 && first == 0 && unit + side_units <= range->end) {
+            for (int64_t i = 0; i < s.outputs; i++)
+                sum_numbers(&s, x + from, indices + i, weights + i, SIDE_PLANES, out + unit + i);
+            end = unit + side_units;
+            continue;
+        }
+        end = hg_min(unit - first + s.outputs, range->end);
+        for (int64_t i = first, to = unit * inner; to < end * inner; i++, to += inner) {
+            if (step->out.type == HG_F64)
+                sum_rows_in_f64(&s, (const double *)step->in[0].data + from, indices + i,
+                                (const double *)step->in[2].data + i, (double *)step->out.data + to);
+            else if (inner == 1)
+                sum_numbers(&s, x + from, indices + i, weights + i, 1, out + to);
+            else
+                sum_rows(&s, x + from, indices + i, weights + i, out + to);
+        }
     }
     return HG_OK;
 }
