@@ -6,7 +6,7 @@
 #include "models/ops/op.h"
 
 enum { IMAGES, REGIONS, IMAGE_INDICES };
-enum { MOST_SAMPLES = 64, BIN_COST = 200, TYPICAL_TAPS = 16, MOST_UNDERESTIMATE = 16 };
+enum { MOST_SAMPLES = 64, BIN_COST = 200, TAP_COST = 16, TYPICAL_TAPS = 16, MOST_UNDERESTIMATE = 16 };
 
 /* Index 0 is the height. A region lists its corners' x before their y. */
 typedef struct {
@@ -156,7 +156,7 @@ static hg_status emit_bins(hg_lowering *at, pooler p, hg_host_call call, int64_t
     const int64_t most_pixels =
         hg_divide_up(dims[2], hg_max(p.bins[0], 1)) * hg_divide_up(dims[3], hg_max(p.bins[1], 1));
     const int64_t taps = p.samples ? 4 * p.samples * p.samples : most_pixels / MOST_UNDERESTIMATE;
-    call.unit_cost = BIN_COST + hg_max(taps, TYPICAL_TAPS) * p.channels;
+    call.unit_cost = BIN_COST + hg_max(taps, TYPICAL_TAPS) * (TAP_COST + p.channels);
     call.thread_bytes = (most_taps(&p, 0) + most_taps(&p, 1)) * sizeof(tap);
     for (int i = IMAGES; i <= REGIONS; i++) HG_TRY(hg_emit_cast(at, &at->in[i], HG_F32, &call.in[i]));
     HG_TRY(hg_emit_host_by_pixel(at, call, HG_F32, &shape, &at->out[0]));
