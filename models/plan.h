@@ -8,7 +8,7 @@
 #include "gemm/device.h"
 
 /* It rises whenever a plan's answers change on the same hardware, so stored plans are kept by it. */
-enum { HG_NUMERICS_VERSION = 3 };
+enum { HG_NUMERICS_VERSION = 4 };
 
 /* The open devices. The first is the CPU. */
 typedef struct {

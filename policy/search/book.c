@@ -36,8 +36,7 @@ static hg_status hash_config(EVP_MD_CTX *hash, const char *folder, hg_error *err
 
 void hg_book_key_fill_hardware(hg_book_key *key, const hg_device_list *devices) {
     char *end = key->hardware.text;
-    for (size_t i = 0; i < devices->count; i++)
-        end = stpcpy(stpcpy(end, hg_hardware_key_of(devices->devices[i]).text), " | ");
+    for (size_t i = 0; i < devices->count; i++) end = stpcpy(stpcpy(end, devices->devices[i]->description), " | ");
     snprintf(end, key->hardware.text + sizeof key->hardware - end, "numerics %d", HG_NUMERICS_VERSION);
 }
 

@@ -47,7 +47,7 @@ typedef struct {
 /* What a book holds for. */
 typedef struct {
     hg_fingerprint model;
-    hg_hardware_text hardware; /* with the kernels' version */
+    hg_hardware_text hardware; /* with the numerics' version, but not the release's: plans outlive an upgrade */
     hg_fingerprint samples;    /* zeroed for those of hg_samples_invent */
     hg_measure measure;
     hg_objective objective;

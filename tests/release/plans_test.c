@@ -36,6 +36,16 @@ static void expect_within(json_t *part, const json_t *whole, const char *name) {
     }
 }
 
+/* On the device that wrote them, only a change of numerics keeps stored plans from being found. */
+static void expect_same_key(const char *stored) {
+    hg_device device = {0};
+    const size_t length = strcspn(stored, "|") - 1;
+    memcpy(device.description, stored, length);
+    hg_book_key key;
+    hg_book_key_fill_hardware(&key, &(hg_device_list){1, {&device}});
+    assert_memory_equal(key.hardware.text, stored, length + strlen(" | numerics "));
+}
+
 /* As if on the machine and the kernels that wrote it, for elsewhere its claims are dropped. */
 static void expect_read_whole(bench *b, const char *folder, const char *path) {
     size_t bytes;
@@ -43,8 +53,9 @@ static void expect_read_whole(bench *b, const char *folder, const char *path) {
     json_t *stored = json_loads(text, 0, NULL);
     hg_book book = {0};
     expect_ok(hg_book_key_fill(&book.key, b->model, folder, &b->devices, &b->err), &b->err);
-    snprintf(book.key.hardware.text, sizeof book.key.hardware, "%s",
-             json_string_value(json_object_get(stored, "hardware")));
+    const char *hardware = json_string_value(json_object_get(stored, "hardware"));
+    expect_same_key(hardware);
+    snprintf(book.key.hardware.text, sizeof book.key.hardware, "%s", hardware);
     expect_ok(hg_plan_file_read((hg_span){text, bytes}, b->model, &b->devices, &book, &b->err), &b->err);
     assert_true(book.plan_count && book.curve_count && book.alternative_count && book.calibration);
     hg_span again;
