@@ -4,11 +4,6 @@
 
 #include "gemm/cpu/gemm/tile_parts.h"
 
-typedef struct {
-    const char *weights, *upcoming[2];
-    const float *next_out, *next_end; /* the next tile's rows that are yet to be fetched */
-} tall_cursor;
-
 /* Left to itself, the compiler would keep each row's address on the stack. */
 static HG_INLINE float *next_row(float *row, int64_t stride) {
     row += stride;
@@ -16,31 +11,25 @@ static HG_INLINE float *next_row(float *row, int64_t stride) {
     return row;
 }
 
-static HG_INLINE void fetch_next_row(const hg_tile *t, tall_cursor *at) {
+static HG_INLINE void fetch_next_row(const hg_tile *t, tile_cursor *at) {
     HG_UNROLL for (int c = 0; c < TILE_COLUMNS; c += LINE_FLOATS) __builtin_prefetch(at->next_out + c);
     at->next_out += t->out_stride;
 }
 
-static HG_INLINE void add_tall_words(const hg_tile *t, const char *const rows[HG_TILE_ROWS], int64_t k, tall_cursor *at,
-                                     tile_sums sums, const tile_shape shape, const int words) {
-    multiply_words(rows, k, at->weights, at->upcoming, sums, shape, words);
-    at->weights += words * TILE_COLUMNS * shape.format.lane_bytes;
-    HG_UNROLL for (int i = 0; i < 2; i++) at->upcoming[i] += words * t->upcoming[i].step_bytes;
-}
-
-static HG_INLINE void add_tall_segment(const hg_tile *t, hg_segment segment, tall_cursor *at, tile_sums sums,
-                                       const tile_shape shape) {
+/* Each burst fetches a row of the next tile, until those reach `next_end`. */
+static HG_INLINE void add_tall_segment(const hg_tile *t, hg_segment segment, tile_cursor *at, const float *next_end,
+                                       tile_sums sums, const tile_shape shape) {
     enum { BURST_BYTES = BURST_WORDS * HG_WORD_BYTES };
     const char *rows[HG_TILE_ROWS];
     HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++) rows[r] = t->row_starts[r];
     int64_t k = segment.offset_bytes, end = k + segment.words * HG_WORD_BYTES;
     hold_sums(sums, shape);
     for (const int64_t last = end - BURST_BYTES; k <= last; k = opaque_index(k + BURST_BYTES)) {
-        if (at->next_out != at->next_end) fetch_next_row(t, at);
-        add_tall_words(t, rows, k, at, sums, shape, BURST_WORDS);
+        if (at->next_out != next_end) fetch_next_row(t, at);
+        add_words_at(t, rows, k, at, sums, shape, BURST_WORDS);
     }
     hold_sums(sums, shape);
-    for (; k != end; k = opaque_index(k + HG_WORD_BYTES)) add_tall_words(t, rows, k, at, sums, shape, 1);
+    for (; k != end; k = opaque_index(k + HG_WORD_BYTES)) add_words_at(t, rows, k, at, sums, shape, 1);
     hold_sums(sums, shape);
 }
 
@@ -75,20 +64,20 @@ static HG_INLINE void run_tall_tile(const hg_tile *tall, const tile_format forma
     const tile_shape shape = {format, HG_TILE_ROWS, TILE_VECTORS};
     hg_tile t = *tall;
     t.resumes = false;
-    tall_cursor at = {.upcoming = {t.upcoming[0].from, t.upcoming[1].from}};
+    tile_cursor at = {.upcoming = {t.upcoming[0].from, t.upcoming[1].from}};
     for (; t.rows > 0; t.rows -= HG_TILE_ROWS, t.row_starts += HG_TILE_ROWS, t.row_quanta += HG_TILE_ROWS) {
         tile_sums sums;
         begin_tile(&t, sums, shape);
         at.weights = t.weights;
         at.next_out = t.rows > HG_TILE_ROWS ? t.out + HG_TILE_ROWS * t.out_stride : t.next_out;
-        at.next_end = at.next_out + HG_TILE_ROWS * t.out_stride;
+        const float *next_end = at.next_out + HG_TILE_ROWS * t.out_stride;
         const hg_segment *segment = t.segments, *end = segment + t.segment_count;
-        do add_tall_segment(&t, *segment, &at, sums, shape);
+        do add_tall_segment(&t, *segment, &at, next_end, sums, shape);
         while (++segment != end);
         hold_sums(sums, shape);
         finish_whole_tile(&t, sums, shape);
         /* Before the sums are stored, this loop would make GCC 12 shuffle them in the main one. */
-        while (at.next_out != at.next_end) fetch_next_row(&t, &at);
+        while (at.next_out != next_end) fetch_next_row(&t, &at);
         t.out += HG_TILE_ROWS * t.out_stride;
     }
 }

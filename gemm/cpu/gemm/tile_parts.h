@@ -153,34 +153,28 @@ static HG_INLINE void add_words_by_lane(const char *const rows[HG_TILE_ROWS], in
     }
 }
 
-static HG_INLINE bool has_wide_words(const tile_shape shape) {
-    return shape.vectors * VF_LANES * shape.format.lane_bytes > HG_LINE_BYTES;
-}
-
-static HG_INLINE void multiply_words(const char *const rows[HG_TILE_ROWS], int64_t k, const char *weights,
-                                     const char *const upcoming[2], tile_sums sums, const tile_shape shape,
-                                     const int words) {
-    const bool is_wide = has_wide_words(shape);
+static HG_INLINE void add_words_at(const hg_tile *t, const char *const rows[HG_TILE_ROWS], int64_t k, tile_cursor *at,
+                                   tile_sums sums, const tile_shape shape, const int words) {
+    const int64_t word_bytes = shape.vectors * VF_LANES * shape.format.lane_bytes;
+    const bool is_wide = word_bytes > HG_LINE_BYTES;
     const int streams = is_wide ? 2 : 1;
     HG_UNROLL for (int word = 0; word < words; word++) {
         HG_UNROLL for (int i = 0; i < streams; i++) {
             if (word % 2 == 0 && (is_wide || word == 0))
-                __builtin_prefetch(upcoming[i] + word / 2 * HG_LINE_BYTES, 0, 2);
+                __builtin_prefetch(at->upcoming[i] + word / 2 * HG_LINE_BYTES, 0, 2);
         }
         if (shape.format.multiply_add_lane) continue;
-        add_word(rows, k + word * HG_WORD_BYTES, weights + word * shape.vectors * VF_LANES * shape.format.lane_bytes,
-                 sums, shape);
+        add_word(rows, k + word * HG_WORD_BYTES, at->weights + word * word_bytes, sums, shape);
         if (words > 1) hold_sums(sums, shape);
     }
-    if (shape.format.multiply_add_lane) add_words_by_lane(rows, k, weights, sums, shape, words);
+    if (shape.format.multiply_add_lane) add_words_by_lane(rows, k, at->weights, sums, shape, words);
+    at->weights += words * word_bytes;
+    HG_UNROLL for (int i = 0; i < streams; i++) at->upcoming[i] += words * t->upcoming[i].step_bytes;
 }
 
-static HG_INLINE void add_words_at(const hg_tile *t, const char *const rows[HG_TILE_ROWS], int64_t k, tile_cursor *at,
-                                   tile_sums sums, const tile_shape shape, const int words) {
-    multiply_words(rows, k, at->weights, at->upcoming, sums, shape, words);
-    at->weights += words * shape.vectors * VF_LANES * shape.format.lane_bytes;
-    const int streams = has_wide_words(shape) ? 2 : 1;
-    HG_UNROLL for (int i = 0; i < streams; i++) at->upcoming[i] += words * t->upcoming[i].step_bytes;
+static HG_INLINE void add_words_and_fetch(const hg_tile *t, const char *const rows[HG_TILE_ROWS], int64_t k,
+                                          tile_cursor *at, tile_sums sums, const tile_shape shape, const int words) {
+    add_words_at(t, rows, k, at, sums, shape, words);
     fetch_due_rows(t, at, shape);
 }
 
@@ -190,7 +184,8 @@ static HG_INLINE bool takes_bursts(const hg_tile *t, const tile_shape shape) {
     if (shape.vectors <= TILE_VECTORS / 2 || t->is_alone) return false;
     if (shape.format.multiply_add_lane) return shape.rows >= W8_ROWS;
     if (VF_LANES == 4 || shape.rows < HG_TILE_ROWS) return false;
-    return t->upcoming[0].step_bytes * BURST_WORDS <= (has_wide_words(shape) ? 2 : 1) * HG_LINE_BYTES;
+    const bool is_wide = shape.vectors * VF_LANES * shape.format.lane_bytes > HG_LINE_BYTES;
+    return t->upcoming[0].step_bytes * BURST_WORDS <= (is_wide ? 2 : 1) * HG_LINE_BYTES;
 }
 
 static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cursor *at, tile_sums sums,
@@ -202,12 +197,12 @@ static HG_INLINE void add_segment(const hg_tile *t, hg_segment segment, tile_cur
     if (takes_bursts(t, shape)) {
         for (const int64_t last = end - BURST_WORDS * HG_WORD_BYTES; k <= last;
              k = opaque_index(k + BURST_WORDS * HG_WORD_BYTES))
-            add_words_at(t, rows, k, at, sums, shape, BURST_WORDS);
+            add_words_and_fetch(t, rows, k, at, sums, shape, BURST_WORDS);
         hold_sums(sums, shape);
     }
     for (; k != end; k = opaque_index(k + HG_WORD_BYTES)) {
         fetch_own_weights(at);
-        add_words_at(t, rows, k, at, sums, shape, 1);
+        add_words_and_fetch(t, rows, k, at, sums, shape, 1);
     }
     hold_sums(sums, shape);
 }
