@@ -121,6 +121,8 @@ static void fused_models_in_each_precision(void **state) {
          "FP32[8]~1, _, x);"
          "a = com.microsoft.Attention<num_heads=2, unidirectional=1>(e, FP32[8,24]~1, FP32[24]~1, n);"
          "y = com.microsoft.FusedGemm<activation='Relu'>(Flatten<axis=2>(Cast<to=1>(a)), FP32[8,4]~1)"},
+        {"FP32[2,32]~1",
+         "y = GroupedMatMul(x, FP32[3,32,16]~1, ArgMax<axis=1>(MatMul(x, FP32[32,3]~1)), FP32[3,16]~1)"},
     };
     const hg_precision precisions[] = {HG_PRECISION_F32, HG_PRECISION_BF16, HG_PRECISION_INT8, HG_PRECISION_W8};
     const scratch_path path = scratch_join(*state, "model.onnx");
