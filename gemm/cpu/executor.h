@@ -22,7 +22,7 @@ enum {
 /* The machine as kernels may use it. */
 typedef struct {
     unsigned features;
-    size_t l1_bytes, l2_bytes;
+    size_t l2_bytes;
     hg_pool *pool;
     hg_cpu_shelf *shelf; /* for packed weights; may be NULL */
     bool keeps_int8;     /* even where w8 is faster */
