@@ -6,7 +6,7 @@
 
 /* Tuned on a Zen 4 and an Ice Lake with tests/bench/gemm. A cycle here is one vector multiply-add. */
 enum {
-    SHORT_BLOCK_ROWS = 48,
+    SHORT_BLOCK_ROWS = 96,
     FEWEST_BLOCK_ROWS = 96,
     STRIP_BYTES = 64 << 10,
     WIDE_BAND_COLUMNS = 256,
