@@ -127,7 +127,7 @@ static hg_status execute(execution *e, hg_error *err) {
         hg_status status = ops->pack(e->device, e->trial->weights, e->trial->precision, &e->packed, err);
         e->trial->is_declined = status == HG_UNSUPPORTED && e->device->only_layers;
         HG_TRY(status);
-        e->step.gemm.packed = e->packed;
+        *(e->step.kind == HG_STEP_EXPERTS ? &e->step.experts.packed : &e->step.gemm.packed) = e->packed;
         e->step.precision = e->packed->precision;
     }
     if (!ops->supports(e->device, &e->step)) {

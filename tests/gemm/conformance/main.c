@@ -52,6 +52,7 @@ static const group groups[] = {
     {"map", "copy", case_copy, 50, 300, false, false},
     {"map", "transpose", case_transpose, 9, 36, false, false},
     {"gemm", "f64", case_f64, 16, 40, false, false},
+    {"gemm", "experts", case_experts, 4, 8, true, false},
 };
 
 typedef struct {
@@ -107,6 +108,7 @@ static void run_group(const options *o, const group *g, const trial *blank, tall
 }
 
 static bool is_offered(const hg_device *device, const group *g) {
+    if (g->run == case_experts) return device->is_host;
     return !device->only_layers || g->run == case_transfer || g->run == case_layer || g->run == case_convolution;
 }
 

@@ -1,4 +1,4 @@
-/* Cases of GEMM steps: layers, convolutions, and products of two run-time operands. */
+/* Cases of GEMM steps: layers, convolutions, products of two run-time operands, and experts. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -6,8 +6,7 @@
 
 /* The error allowed to a sum of k products of factors spread evenly from -1 to 1. Their roundings are independent, so
  * this is some seven deviations; the sum's own rounding, and a narrow output's, are added. */
-static double sum_slack(const trial *t) {
-    const hg_gemm_step *g = &t->step.gemm;
+static double sum_slack(const trial *t, const hg_gemm_step *g) {
     hg_precision precision = t->step.precision;
     double k = (double)g->k, weight = precision_rounding(precision);
     /* Rotated, such factors are bell-shaped, and a deviation gets 38 steps where it had 73. */
@@ -77,7 +76,7 @@ static void try_layer(trial *t, hg_weights *weights, int64_t units, int64_t unit
     }
     describe_gemm(t);
     if (!trial_run(t)) return;
-    double slack = sum_slack(t);
+    double slack = sum_slack(t, g);
     for (int64_t row = 0; row < g->m; row++)
         for (int64_t column = 0; column < g->n; column++)
             t->slack[row * t->step.out.strides[2] + column] =
@@ -172,7 +171,7 @@ void case_matmul(trial *t) {
     add_batched(t, TRIAL_OUT, draw_real_type(t), g->m, g->n);
     describe_gemm(t);
     if (!trial_run(t)) return;
-    trial_judge(t, fabsf(g->alpha) * sum_slack(t) + 1e-6 + 2 * type_rounding(t->step.out.type), 1e-6);
+    trial_judge(t, fabsf(g->alpha) * sum_slack(t, g) + 1e-6 + 2 * type_rounding(t->step.out.type), 1e-6);
 
     hg_step part = t->step;
     int64_t first = draw_between(t, 0, g->m - 1);
@@ -217,4 +216,41 @@ void case_f64(trial *t) {
     trial_advance(&part, HG_GEMM_A, first * part.in[HG_GEMM_A].strides[2]);
     trial_advance(&part, TRIAL_OUT, first * part.out.strides[2]);
     trial_judge_part(t, &part);
+}
+
+/* Some experts have no rows, and in the first case one has more than a single product takes. */
+void case_experts(trial *t) {
+    t->step = (hg_step){.kind = HG_STEP_EXPERTS, .precision = t->precision};
+    hg_experts_step *e = &t->step.experts;
+    const bool is_tall = t->number == 0, is_transposed = draw_one_in(t, 2);
+    e->experts = draw_between(t, 1, is_tall ? 2 : 6);
+    e->n = draw_size(t, is_tall ? 2 : 40, is_tall ? 2 : 100);
+    e->k = draw_size(t, is_tall ? 8 : 136, is_tall ? 64 : 400);
+    e->m = is_tall ? 2050 : draw_size(t, 12, 60);
+    trial_describe(t, "experts %" PRId64 " m %" PRId64 " n %" PRId64 " k %" PRId64, e->experts, e->m, e->n, e->k);
+    float *data = trial_array(t, e->experts * e->n * e->k, sizeof *data);
+    for (int64_t i = 0; i < e->experts * e->n * e->k; i++) data[i] = (float)draw_real(t, 1);
+    const hg_weights weights = {.data = data,
+                                .groups = 1,
+                                .outputs = e->n,
+                                .channels = e->k,
+                                .output_stride = is_transposed ? e->k : 1,
+                                .channel_stride = is_transposed ? 1 : e->n,
+                                .kernel = {1, 1},
+                                .stride = {1, 1},
+                                .dilation = {1, 1},
+                                .experts = e->experts,
+                                .expert_stride = e->n * e->k};
+    t->weights = &weights;
+    trial_add_dense(t, HG_EXPERTS_A, HG_F32, e->m * e->k);
+    trial_fill(t, HG_EXPERTS_A, 0, 1);
+    trial_add_dense(t, HG_EXPERTS_ENDS, HG_I64, e->experts);
+    int64_t *ends = t->step.in[HG_EXPERTS_ENDS].data;
+    ends[e->experts - 1] = e->m;
+    for (int64_t i = e->experts - 1; i > 0; i--)
+        ends[i - 1] = draw_one_in(t, 3) ? ends[i] : draw_between(t, 0, ends[i]);
+    trial_add_dense(t, TRIAL_OUT, HG_F32, e->m * e->n);
+    if (!trial_run(t)) return;
+    trial_judge(t, sum_slack(t, &(hg_gemm_step){.k = e->k}) + 1e-6, 1e-6);
+    trial_judge_again(t, t->twin, "on another count of threads");
 }

@@ -24,7 +24,7 @@ typedef struct {
 
     hg_arena arena;
     hg_step step;
-    const hg_weights *weights;    /* of a packed GEMM */
+    const hg_weights *weights;    /* of a packed step */
     int64_t *run_ends, run_count; /* of self-attention: a device gets a step for each run of rows */
     int64_t first_reader;         /* if above zero, the rows from it on have no k and v */
     trial_buffer buffers[TRIAL_OPERANDS];
@@ -95,7 +95,7 @@ double precision_rounding(hg_precision precision);
 
 /* ---- The cases */
 typedef void trial_case(trial *t);
-trial_case case_layer, case_convolution, case_matmul, case_f64, case_depthwise, case_pool, case_attention,
+trial_case case_layer, case_convolution, case_matmul, case_f64, case_experts, case_depthwise, case_pool, case_attention,
     case_packed_attention, case_cached_attention, case_hidden_tokens, case_cross_attention, case_norm, case_softmax,
     case_reduce, case_gather, case_bad_index, case_function, case_chain, case_copy, case_transpose, case_transfer,
     case_program;
