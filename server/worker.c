@@ -78,7 +78,7 @@ static void give_way(hg_worker *self) {
         self->pacer.is_called = false;
         for (size_t i = 0; i < self->flow_count; i++) self->flows[i]->has_abandoned = false;
         const bool was_cancelled = self->pacer.is_cancelled;
-        self->pacer.is_cancelled = is_unwanted(&self->bill.members);
+        self->pacer.is_cancelled |= is_unwanted(&self->bill.members); /* for good: a step may have left work out */
         hg_worker *next = self->pacer.is_cancelled && !was_cancelled ? self : hg_worker_find_successor(self);
         if (next == self) return;
         hand_cpu_to(scheduler, next);

@@ -4,7 +4,6 @@
 /* Of the ranges that fail, the error kept is the first's, so that it does not depend on the threads. */
 typedef struct {
     const hg_step *step;
-    const hg_pool *pool;
     atomic_flag is_locked;
     int64_t failed_unit;
     hg_status status;
@@ -14,7 +13,6 @@ typedef struct {
 static void run_units(const void *context, int64_t first, int64_t end, int thread) {
     host_job *job = *(host_job *const *)context;
     const hg_step *step = job->step;
-    if (hg_pool_is_cancelled(job->pool)) return;
     void *scratch = step->scratch ? (char *)step->scratch + thread * step->host.thread_bytes : NULL;
     hg_error err;
     const hg_status status = step->host.function(step, &(hg_host_range){first, end, scratch, NULL}, &err);
@@ -36,13 +34,15 @@ static bool offer_pause(void *pool) {
 
 static hg_status run_host(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
     (void)state;
-    host_job job = {step, cpu->pool, ATOMIC_FLAG_INIT, INT64_MAX, HG_OK, err}, *shared = &job;
+    host_job job = {step, ATOMIC_FLAG_INIT, INT64_MAX, HG_OK, err}, *shared = &job;
     hg_pulse pulse = {offer_pause, .context = cpu->pool};
-    if (step->host.has_long_units)
+    if (step->host.has_long_units) {
         job.status = step->host.function(step, &(hg_host_range){0, step->host.units, step->scratch, &pulse}, err);
-    else
-        hg_cpu_split(cpu, step->host.units, step->host.unit_cost, run_units, (const void *)&shared);
-    HG_TRY(hg_cpu_check_wanted(cpu, err));
+        HG_TRY(hg_cpu_check_wanted(cpu, err));
+    } else {
+        HG_TRY(hg_cpu_split_while_wanted(cpu, step->host.units, step->host.unit_cost, run_units, (const void *)&shared,
+                                         err));
+    }
     return job.status == HG_OK ? HG_OK : hg_context(err, job.status, "%s", step->name);
 }
 

@@ -33,6 +33,23 @@ hg_status hg_cpu_check_wanted(const hg_cpu *cpu, hg_error *err) {
     return hg_pool_is_cancelled(cpu->pool) ? hg_fail(err, HG_BUSY, "the run was cancelled") : HG_OK;
 }
 
+typedef struct {
+    const hg_pool *pool;
+    hg_range_work *work;
+    const void *context;
+} wanted_work;
+
+static void run_if_wanted(const void *context, int64_t first, int64_t end, int thread) {
+    const wanted_work *w = context;
+    if (!hg_pool_is_cancelled(w->pool)) w->work(w->context, first, end, thread);
+}
+
+hg_status hg_cpu_split_while_wanted(const hg_cpu *cpu, int64_t count, int64_t unit_cost, hg_range_work *work,
+                                    const void *context, hg_error *err) {
+    hg_cpu_split(cpu, count, unit_cost, run_if_wanted, &(wanted_work){cpu->pool, work, context});
+    return hg_cpu_check_wanted(cpu, err);
+}
+
 bool hg_cpu_supports_any(const hg_cpu *cpu, const hg_step *step) {
     (void)cpu, (void)step;
     return true;

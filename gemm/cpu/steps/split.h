@@ -11,6 +11,10 @@ void hg_cpu_split(const hg_cpu *cpu, int64_t count, int64_t unit_cost, hg_range_
 
 /* Fails with HG_BUSY if a pause within this step has cancelled the run. */
 HG_MUST_CHECK hg_status hg_cpu_check_wanted(const hg_cpu *cpu, hg_error *err);
+/* A split for work that can far exceed its tensors. Once the run is cancelled it begins no range, and fails likewise.
+ */
+HG_MUST_CHECK hg_status hg_cpu_split_while_wanted(const hg_cpu *cpu, int64_t count, int64_t unit_cost,
+                                                  hg_range_work *work, const void *context, hg_error *err);
 
 bool hg_cpu_supports_any(const hg_cpu *cpu, const hg_step *step);
 /* Whether every real operand is HG_F32. */

@@ -60,6 +60,8 @@ static void each_is_cancelled_midway(void **state) {
          "ngram_counts=[0], ngram_indexes=[0], pool_int64s=[3]>(x)"},
         {"INT64[900,900]{1}", "y = Cast<to=1>(MatMul(x, x))"},
         {"FP32[1,1,900,900]{1}", "y = MaxRoiPool<pooled_shape=[1,1]>(x, Tile(FP32[1,5]{0,0,0,899,899}, [9000,1]))"},
+        {"FP32[1,1,12000,4]~1", "y = MatMul(Softmax(MatMul(x, Transpose<perm=[0,1,3,2]>(x))), x)"},
+        {"FP32[1,1,160,160]~1", "y = MaxPool<kernel_shape=[80,80]>(x)"},
         {"FP32[9000,1,2]~1", "y = RNN(x, FP32[1,2,2]~1, FP32[1,2,2]~1)"},
     };
     for (size_t i = 0; i < HG_COUNT(examples); i++) {

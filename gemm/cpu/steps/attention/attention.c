@@ -157,12 +157,12 @@ static void run_tasks(const void *context, int64_t first, int64_t end, int threa
     }
 }
 
-static void run_job(const hg_cpu *cpu, const attention_job *job, int64_t task_cost) {
+static hg_status run_job(const hg_cpu *cpu, const attention_job *job, int64_t task_cost, hg_error *err) {
     for (int thread = 0; thread < hg_pool_threads(cpu->pool); thread++) {
         hg_held_head *held = buffers_of(job, thread).held;
         if (held) *held = (hg_held_head){0};
     }
-    hg_cpu_split(cpu, job->task_count, task_cost, run_tasks, job);
+    return hg_cpu_split_while_wanted(cpu, job->task_count, task_cost, run_tasks, job, err);
 }
 
 static bool supports_packed(const hg_cpu *cpu, const hg_step *step) {
@@ -189,11 +189,10 @@ static int64_t head_cost(const hg_attention_step *a, int64_t queries, int64_t ke
 }
 
 static hg_status run_dense(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
-    (void)state, (void)err;
+    (void)state;
     const attention_job job = plan_job(cpu, join_groups(*step));
     const hg_attention_step *a = &job.step.attention;
-    run_job(cpu, &job, head_cost(a, hg_min(job.chunk, a->queries), a->keys));
-    return HG_OK;
+    return run_job(cpu, &job, head_cost(a, hg_min(job.chunk, a->queries), a->keys), err);
 }
 
 static hg_operand by_first_row(const hg_operand *x) {
@@ -221,7 +220,7 @@ static size_t packed_scratch_bytes(const hg_cpu *cpu, const hg_step *step) {
 }
 
 static hg_status run_packed(const hg_cpu *cpu, const hg_step *step, void *state, hg_error *err) {
-    (void)state, (void)err;
+    (void)state;
     const hg_self_attention_step *a = &step->self;
     const hg_token_place *places = hg_places_of(step);
     attention_job job = plan_job(cpu, as_batch(step));
@@ -238,8 +237,7 @@ static hg_status run_packed(const hg_cpu *cpu, const hg_step *step, void *state,
                 spans[job.task_count++] = (task_span){row, head, first, hg_min(chunk, length - first), length};
         cost += a->heads * head_cost(&job.step.attention, length, length);
     }
-    if (job.task_count > 0) run_job(cpu, &job, cost / job.task_count);
-    return HG_OK;
+    return job.task_count > 0 ? run_job(cpu, &job, cost / job.task_count, err) : HG_OK;
 }
 
 const hg_cpu_executor hg_cpu_attention = {supports_dense, dense_scratch_bytes, hg_cpu_no_state, run_dense};
