@@ -6,6 +6,7 @@
 
 /* Errors pass through many layers as text alone, so this is what tells a refused result from a broken device. */
 static const char mismatch[] = "a row's sum does not match its checksum";
+static const char overwritten[] = "its residual is lost to a sum that did not match";
 
 void hg_checks_note_fault(hg_checks *checks, const char *what, uint64_t now_ns) {
     const uint64_t now_seconds = now_ns / 1000000000, earlier = checks->faults++;
@@ -31,4 +32,12 @@ hg_status hg_checks_admit(const hg_checks *checks, hg_error *err) {
 
 bool hg_checks_excuse(const hg_device *device, const hg_error *err) {
     return device->checks && !device->checks->is_out && strstr(err->text, mismatch);
+}
+
+hg_status hg_checks_ask_again(const char *step_name, hg_error *err) {
+    return hg_fail(err, HG_DEVICE, "%.200s: %s", step_name, overwritten);
+}
+
+bool hg_checks_asks_again(hg_status status, const hg_error *err) {
+    return status == HG_DEVICE && strstr(err->text, overwritten);
 }

@@ -35,4 +35,9 @@ HG_MUST_CHECK hg_status hg_checks_admit(const hg_checks *checks, hg_error *err);
 /* Whether a device that has failed with HG_DEVICE and this error only refused a result, and stays in service. */
 bool hg_checks_excuse(const hg_device *device, const hg_error *err);
 
+/* For a step that has dealt with a mismatch, but had written over its residual: returns HG_DEVICE. Whoever let it do so
+ * must run all again, with the two apart. */
+HG_MUST_CHECK hg_status hg_checks_ask_again(const char *step_name, hg_error *err);
+bool hg_checks_asks_again(hg_status status, const hg_error *err);
+
 static inline bool hg_device_is_out(const hg_device *device) { return device->checks && device->checks->is_out; }

@@ -37,12 +37,15 @@ static const hg_cpu_executor *const executors[HG_STEP_KIND_COUNT] = {
     [HG_STEP_EXPERTS] = &hg_cpu_experts,
 };
 
-static const hg_cpu_executor *executor_of(const hg_device *device, const hg_step *step) {
-    if (step->kind == HG_STEP_GEMM && device->checks) return &hg_cpu_checked_gemm;
+static const hg_cpu_executor *unchecked_executor_of(const hg_step *step) {
     if (step->kind == HG_STEP_SELF_ATTENTION && step->in[HG_SELF_CACHE].data) return &hg_cpu_cached_attention;
     if (step->kind == HG_STEP_GEMM && hg_packed_is_given_layer(step->gemm.packed)) return &hg_cpu_given_gemm;
     if (step->kind == HG_STEP_GEMM && step->out.type == HG_F64) return &hg_cpu_f64_gemm;
     return executors[step->kind];
+}
+
+static const hg_cpu_executor *executor_of(const hg_device *device, const hg_step *step) {
+    return step->kind == HG_STEP_GEMM && device->checks ? &hg_cpu_checked_gemm : unchecked_executor_of(step);
 }
 
 /* The pool takes one caller at a time. Callers get it in the order that they asked, one step to a turn. */
@@ -91,7 +94,8 @@ static void end_turn(turns *t) {
 static bool supports(const hg_device *device, const hg_step *step) {
     const hg_cpu_executor *executor = executor_of(device, step);
     if (step->kind == HG_STEP_GEMM && step->out.data && step->out.data == step->in[HG_GEMM_RESIDUAL].data &&
-        (executor != &hg_cpu_gemm || !hg_gemm_can_overwrite_residual(&((const cpu_device *)device)->cpu, step)))
+        (unchecked_executor_of(step) != &hg_cpu_gemm ||
+         !hg_gemm_can_overwrite_residual(&((const cpu_device *)device)->cpu, step)))
         return false;
     return executor && executor->supports(&((const cpu_device *)device)->cpu, step);
 }

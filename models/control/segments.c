@@ -63,7 +63,7 @@ static hg_status bind_into(hg_walker *walker, hg_segment *segment, hg_trace *tra
     if (watcher && watcher->traced) HG_TRY(watcher->traced(watcher->context, segment, trace, err));
     HG_TRY(assign_homes(walker, segment));
     HG_TRY(hg_trace_place(trace, engine, err));
-    HG_TRY(hg_trace_schedule(trace, engine, &schedule, err));
+    HG_TRY(hg_trace_schedule(trace, engine, false, &schedule, err));
     HG_TRY(make_room(walker, segment, &schedule));
     return hg_binding_init(&segment->binding, trace, &schedule, engine, &walker->cache->workspace, err);
 }

@@ -125,7 +125,7 @@ static hg_status bind_into(hg_binding_cache *cache, size_t index, hg_trace *trac
     hg_trace_fuse(trace);
     HG_TRY(hg_trace_skip_unread_rows(trace, err));
     HG_TRY(hg_trace_place(trace, engine, err));
-    HG_TRY(hg_trace_schedule(trace, engine, &schedule, err));
+    HG_TRY(hg_trace_schedule(trace, engine, cache->can_run_again, &schedule, err));
     HG_TRY(hg_cache_check_could_fit(cache, &schedule, err));
     for (size_t i = 0; i < engine->devices.count; i++) HG_TRY(grow_memory(cache, i, schedule.workspace_bytes[i], err));
     HG_TRY(hg_binding_init(&cache->bindings[index], trace, &schedule, engine, &cache->workspace, err));

@@ -17,6 +17,7 @@ typedef struct {
     const hg_graph *graph;
     const hg_packing *packing; /* or NULL */
     size_t capacity;           /* how many bindings it keeps; it may be lowered before the first */
+    bool can_run_again;        /* if a step asks for that; it may change while there is no binding */
     hg_workspace workspace;
     uint64_t use_count;
     hg_shape_key binding_keys[HG_CACHED_BINDINGS], verdict_keys[HG_CACHED_VERDICTS];

@@ -175,7 +175,8 @@ static hg_status lay_out(hg_schedule *schedule, hg_error *err) {
     return HG_OK;
 }
 
-hg_status hg_trace_schedule(hg_trace *trace, const hg_engine *engine, hg_schedule *out, hg_error *err) {
+hg_status hg_trace_schedule(hg_trace *trace, const hg_engine *engine, bool can_run_again, hg_schedule *out,
+                            hg_error *err) {
     *out = (hg_schedule){0};
     scheduler s = {trace, engine, out, &out->sites, &out->actions, err};
     for (hg_traced *traced = trace->first; traced; traced = traced->next)
@@ -184,6 +185,6 @@ hg_status hg_trace_schedule(hg_trace *trace, const hg_engine *engine, hg_schedul
         const hg_buffer *buffer = trace->outputs[i].buffer;
         if (buffer->elements > 0) hg_site_find(buffer, buffer->device)->last_use = SIZE_MAX;
     }
-    overwrite_residuals(&s);
+    if (can_run_again || !engine->devices.devices[CPU]->checks) overwrite_residuals(&s);
     return lay_out(out, err);
 }

@@ -42,8 +42,9 @@ typedef struct {
     size_t workspace_bytes[HG_MAX_DEVICES], constant_bytes[HG_MAX_DEVICES];
 } hg_schedule;
 
-/* It lives in the trace's arena. */
-HG_MUST_CHECK hg_status hg_trace_schedule(hg_trace *trace, const hg_engine *engine, hg_schedule *out, hg_error *err);
+/* It lives in the trace's arena. A checked step writes over its residual only if the caller `can_run_again`. */
+HG_MUST_CHECK hg_status hg_trace_schedule(hg_trace *trace, const hg_engine *engine, bool can_run_again,
+                                          hg_schedule *out, hg_error *err);
 
 /* NULL if the buffer is not on that device. */
 hg_site *hg_site_find(const hg_buffer *buffer, size_t device);

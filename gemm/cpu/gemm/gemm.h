@@ -13,7 +13,7 @@ hg_row_verdict hg_gemm_attempt(const hg_cpu *cpu, const hg_step *step, void *sta
 void hg_gemm_expect_repeats(const hg_cpu *cpu, const hg_step *step, void *state, bool is_backwards);
 
 /* Whether hg_cpu_gemm reads each residual before it first writes that output. Then the two may be one operand, which
- * only the CPU device allows. */
+ * only the CPU device allows. With checks, see hg_checks_ask_again. */
 bool hg_gemm_can_overwrite_residual(const hg_cpu *cpu, const hg_step *step);
 
 /* Stands for hg_cpu_gemm and hg_cpu_f64_gemm on a CPU that has `checks`. */

@@ -2,6 +2,7 @@
  * errors. Their answers are checked by ONNX's cases, and against ONNX Runtime in tests/interop/test_layers.py. */
 #include "gemm/check/record.h"
 #include "gemm/cpu/device.h"
+#include "gemm/cpu/gemm/layer.h"
 #include "tests/models/run/subject.h"
 #include "tests/support/onnx_writer.h"
 #include "tests/support/tensor_text.h"
@@ -109,6 +110,39 @@ static void a_recurrence_stays_on_the_cpu(void **state) {
     (*other)->ops->destroy(*other);
 }
 
+/* Of a subject that has up to two layers, in f32. */
+static void start_checking(subject *s, hg_checks *checks) {
+    hg_runner_destroy(s->runner);
+    hg_engine_destroy(s->engine);
+    hg_cpu_set_checks(s->devices.devices[0], checks);
+    expect_ok(
+        hg_engine_create(s->model, &(hg_plan){.layers = (hg_placement[2]){{0}}}, &s->devices, &s->engine, &s->err),
+        &s->err);
+    expect_ok(hg_runner_create(s->engine, &s->runner, &s->err), &s->err);
+}
+
+/* The second layer writes over its residual, so both layers run twice. */
+static void a_checked_run_outlives_the_loss_of_a_residual(void **state) {
+    const example e = {"FP32[30,40]~1",
+                       .body = "h = MatMul(x, FP32[40,64]~0.3); y = Add(MatMul(Neg(x), FP32[40,64]~0.3), h)"};
+    subject s;
+    hg_checks checks = {0};
+    expect_ok(open_example(&s, *state, &e, HG_PRECISION_F32), &s.err);
+    const hg_tensor *expected = answer(&s, &e);
+    start_checking(&s, &checks);
+    const hg_packed_layer *second = (const hg_packed_layer *)hg_engine_packed(s.engine, HG_PHASE_PREFILL, 1);
+    for (uint64_t round = 1; round <= 2; round++) {
+        second->panels[3] ^= 0x40;
+        assert_memory_equal(answer(&s, &e)->data, expected->data, hg_tensor_bytes(expected));
+        assert_int_equal(checks.faults, round);
+        assert_int_equal(checks.steps, 4 * round);
+    }
+    second->panels[3] ^= 0x40;
+    assert_non_null(strstr(subject_steps(&s, subject_tensors(&s, 0, e.input)), "gemm"));
+    assert_int_equal(checks.faults, 3);
+    subject_close(&s);
+}
+
 /* Small whole numbers, so that any order of summation is exact. Expert 1 has no rows. */
 static void experts_give_the_plain_sums(void **state) {
     enum { TOKENS = 30, DEPTH = 70, OUTPUTS = 33 };
@@ -125,12 +159,7 @@ static void experts_give_the_plain_sums(void **state) {
         subject s;
         hg_checks checks = {0};
         expect_ok(subject_open(&s, path.text, HG_PRECISION_F32), &s.err);
-        hg_runner_destroy(s.runner);
-        hg_engine_destroy(s.engine);
-        hg_cpu_set_checks(s.devices.devices[0], is_checked ? &checks : NULL);
-        expect_ok(hg_engine_create(s.model, &(hg_plan){.layers = &(hg_placement){0}}, &s.devices, &s.engine, &s.err),
-                  &s.err);
-        expect_ok(hg_runner_create(s.engine, &s.runner, &s.err), &s.err);
+        if (is_checked) start_checking(&s, &checks);
         const hg_tensor *inputs = subject_tensors(&s, 0, "INT8[30,70]~(-9,9); INT64[30,2]~(0,4)");
         int64_t *experts = inputs[1].data;
         for (int i = 0; i < 2 * TOKENS; i++) experts[i] += experts[i] == 1;
@@ -237,9 +266,12 @@ static void mistakes_are_named(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        scratch_test(each_product_is_a_layer),       scratch_test(narrow_weights_round_and_no_more),
-        scratch_test(a_recurrence_stays_on_the_cpu), scratch_test(experts_give_the_plain_sums),
-        scratch_test(long_inputs_need_no_square),    scratch_test(mistakes_are_named)};
+    const struct CMUnitTest tests[] = {scratch_test(each_product_is_a_layer),
+                                       scratch_test(narrow_weights_round_and_no_more),
+                                       scratch_test(a_recurrence_stays_on_the_cpu),
+                                       scratch_test(experts_give_the_plain_sums),
+                                       scratch_test(long_inputs_need_no_square),
+                                       scratch_test(mistakes_are_named),
+                                       scratch_test(a_checked_run_outlives_the_loss_of_a_residual)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -99,6 +99,8 @@ static hg_status run(const hg_cpu *cpu, const hg_step *step, void *state, hg_err
     cpu->checks->steps++;
     const hg_row_verdict verdict = attempt(self, false);
     if (verdict != HG_VERDICT_RIGHT) HG_TRY(recover(self, verdict, err));
+    if (verdict != HG_VERDICT_RIGHT && step->out.data == step->in[HG_GEMM_RESIDUAL].data)
+        return hg_checks_ask_again(step->name, err);
     if (step->gemm.activation != self->step.gemm.activation) hg_product_activate(step, self->routines, cpu->pool);
     return HG_OK;
 }
