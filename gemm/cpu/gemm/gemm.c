@@ -12,6 +12,8 @@
 
 /* So many rows of a panel's outputs are still in L1 for a second pass. */
 enum { PASS_ROWS = 4 * HG_TILE_ROWS };
+/* Of more blocks, most find the checksums in the cache already. */
+enum { MOST_FETCHING_BLOCKS = 8 };
 
 /* One item. */
 typedef struct {
@@ -19,6 +21,8 @@ typedef struct {
     float *out;
     const float *residual, *b, *row_offsets;
     hg_stream activations; /* of the next block */
+    bool is_tall;
+    hg_row_lanes *lanes; /* for each tile of rows if it is tall, and otherwise one; NULL without checks */
     const char *starts[HG_MOST_BLOCK_ROWS];
     hg_quantum quanta[HG_MOST_BLOCK_ROWS];
 } block;
@@ -26,7 +30,7 @@ typedef struct {
 /* A chunk of a strip, against an item's rows. */
 typedef struct {
     const hg_chunk *chunk;
-    int64_t first_column, end_column;
+    int64_t number, first_column, end_column;
     const char *widened; /* its weights, if the plan widens them */
 } strip;
 
@@ -133,6 +137,7 @@ static void locate_block(const hg_gemm_plan *plan, int64_t item, int thread, blo
     b->row_offsets =
         layer->has_means ? (const float *)((char *)step->scratch + input->products_offset) + staged_row : NULL;
     b->activations = next_activations(plan, b);
+    b->is_tall = plan->has_tall_tiles && !plan->is_spare && (!b->residual || b->residual == b->out);
 }
 
 static const char *chunk_weights(const hg_packed_layer *layer, const block *b, int64_t column, const hg_chunk *c) {
@@ -152,23 +157,15 @@ static void aim_at_columns(const hg_gemm_plan *plan, const block *b, const strip
     t->negated_sums = layer->negated_sums + index;
 }
 
-/* Follows a tile of rows that has passed its strip. The first strip's part also takes away what all should add up to.
- */
-static void note_sums(const hg_gemm_plan *plan, const block *b, const strip *s, const hg_tile *t, int64_t row) {
-    const hg_packed_layer *layer = plan->layer;
-    void *scratch = plan->step->scratch;
-    const hg_chunk *last = s->chunk;
-    row += b->group * plan->step->gemm.m + b->first_row;
-    if (s->first_column > 0) {
-        layer->kernel->routines->fold(
-            t->row_lanes, t->rows, layer->base.precision == HG_PRECISION_INT8,
-            hg_sheet_at(&plan->sheet, scratch, HG_SHEET_PARTS + s->first_column / plan->strip_columns, row));
-        return;
-    }
-    const hg_segment *first = plan->chunks->segments;
-    hg_sheet_expect(&plan->sheet, scratch, layer, b->group, row,
-                    &(hg_row_check){t->rows, t->row_starts, first, last->segments + last->segment_count - first,
-                                    t->row_quanta, .row_lanes = t->row_lanes});
+/* For a tile of rows that has passed its strip. The first strip's part also takes away what all should add up to. */
+static void describe_check(const hg_gemm_plan *plan, const block *b, const strip *s, const hg_tile *t, int64_t row,
+                           hg_row_check *check) {
+    check->rows = t->rows, check->row_lanes = t->row_lanes;
+    check->row_starts = b->starts + row, check->row_quanta = b->quanta + row;
+    check->segments = plan->chunks->segments;
+    check->segment_count = s->chunk->segments + s->chunk->segment_count - check->segments;
+    hg_sheet_aim(&plan->sheet, plan->step->scratch, plan->layer, b->group, s->number,
+                 b->group * plan->step->gemm.m + b->first_row + row, check);
 }
 
 /* A tile of one or two rows would wait for its weights, so the last two tiles share their rows evenly. */
@@ -208,8 +205,10 @@ static HG_INLINE void run_tile(const hg_gemm_plan *plan, const block *b, const s
         hg_tile_on_grids(kernel, gemm, t, plan->is_spare);
     else if (plan->is_spare)
         hg_spare_tile(kernel, t);
+    else if (t->rows > HG_TILE_ROWS)
+        hg_kernel_run_tall(kernel, t);
     else
-        (t->rows > HG_TILE_ROWS ? kernel->tall_tile : s->widened ? kernel->widened_tile : kernel->tile)(t);
+        (s->widened ? kernel->widened_tile : kernel->tile)(t);
     if (!t->pauses && !has_grids && hg_activation_needs_pass(gemm->activation))
         kernel->routines->activate(gemm->activation, t->out, t->out_stride, t->rows, t->columns);
     hg_streams_advance(t->upcoming, s->chunk->words * hg_divide_up(t->rows, HG_TILE_ROWS));
@@ -225,14 +224,31 @@ static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s,
             if (!plan->is_repeated) aim_at_next(plan, b, s, row, column, t);
             run_tile(plan, b, s, row, column, t);
         }
-        if (t->row_lanes) note_sums(plan, b, s, t, row);
+        if (!t->row_lanes) continue;
+        hg_row_check check;
+        describe_check(plan, b, s, t, row, &check);
+        hg_check_rows(plan->layer, &check);
     }
 }
 
-/* It leaves no tile of one or two rows. */
+/* It leaves no tile of one or two rows. Whatever `most` is, the last rows part alike, as their lanes need. */
 static int tall_rows(int64_t left, int64_t most) {
     const int64_t rest = left % HG_TILE_ROWS, whole = left - rest - (rest == 1 || rest == 2 ? HG_TILE_ROWS : 0);
-    return whole > HG_TILE_ROWS ? (int)hg_min(whole, most) : tile_rows(left);
+    return whole > 0 ? (int)hg_min(whole, most) : tile_rows(left);
+}
+
+/* Its rows keep their lanes from the strip's first panel to its last. */
+static void run_checked_tile(const hg_gemm_plan *plan, const block *b, const strip *s, int64_t row, int64_t column,
+                             hg_tile *t) {
+    hg_row_lanes *lanes = b->lanes + hg_divide_up(row, HG_TILE_ROWS);
+    hg_row_check check;
+    const bool is_last = column + t->columns == s->end_column, is_short = t->rows <= HG_TILE_ROWS;
+    t->row_lanes = lanes->lanes, t->starts_lanes = column == s->first_column, t->check = is_last ? &check : NULL;
+    if (is_short && t->starts_lanes) *lanes = (hg_row_lanes){0};
+    if (is_last) describe_check(plan, b, s, t, row, &check);
+    run_tile(plan, b, s, row, column, t);
+    if (is_short && is_last) hg_check_rows(plan->layer, &check);
+    t->check = NULL;
 }
 
 /* Down each panel in turn. */
@@ -245,11 +261,11 @@ static void sweep_panels(const hg_gemm_plan *plan, const block *b, const strip *
         aim_at_columns(plan, b, s, column, t);
         const bool is_last = column + columns >= plan->layer->outputs;
         for (int64_t row = 0; row < b->rows; row += t->rows) {
-            t->rows = t->columns == columns ? tall_rows(b->rows - row, most) : tile_rows(b->rows - row);
+            t->rows = tall_rows(b->rows - row, t->columns == columns ? most : HG_TILE_ROWS);
             t->next_out = row + t->rows < b->rows ? b->out + (row + t->rows) * t->out_stride + column
                           : is_last               ? b->out + b->rows * t->out_stride
                                                   : b->out + column + columns;
-            run_tile(plan, b, s, row, column, t);
+            b->lanes ? run_checked_tile(plan, b, s, row, column, t) : run_tile(plan, b, s, row, column, t);
         }
     }
 }
@@ -296,7 +312,7 @@ static const char *gather_panel(const hg_gemm_plan *plan, const block *b, const 
     return (const char *)panel;
 }
 
-static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, float *row_lanes, int thread) {
+static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, int thread) {
     const hg_step *step = plan->step;
     hg_tile t = {
         .segments = c->segments,
@@ -309,12 +325,12 @@ static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, flo
         .least = hg_activation_least(step->gemm.activation),
         .residual_stride = step->in[HG_GEMM_RESIDUAL].strides[2],
     };
-    if (!t.pauses) t.row_lanes = row_lanes;
-    const bool is_tall = plan->has_tall_tiles && (!b->residual || b->residual == b->out);
+    if (!t.pauses && b->lanes) t.row_lanes = b->lanes->lanes;
     const int64_t strips = hg_divide_up(b->end_column - b->first_column, plan->strip_columns);
     for (int64_t i = 0; i < strips; i++) {
         const int64_t column = b->first_column + (plan->is_backwards ? strips - 1 - i : i) * plan->strip_columns;
-        strip s = {c, column, hg_min(column + plan->strip_columns, b->end_column), NULL};
+        strip s = {c, b->lanes ? column / plan->strip_columns : 0, column,
+                   hg_min(column + plan->strip_columns, b->end_column), NULL};
         if (plan->widens && !plan->is_spare) s.widened = widen_strip(plan, b, &s, thread);
         if (plan->has_warm_weights)
             t.upcoming[0].from = t.upcoming[1].from = b->starts[0];
@@ -322,7 +338,7 @@ static void run_chunk(const hg_gemm_plan *plan, block *b, const hg_chunk *c, flo
             aim_streams(plan, b, &s, &t);
         else
             t.upcoming[0].from = t.upcoming[1].from = t.weights = gather_panel(plan, b, &s, thread);
-        is_tall ? sweep_panels(plan, b, &s, &t) : sweep_rows(plan, b, &s, &t);
+        b->is_tall ? sweep_panels(plan, b, &s, &t) : sweep_rows(plan, b, &s, &t);
         b->activations.from += b->activations.step_bytes * c->words * hg_divide_up(b->rows, HG_TILE_ROWS) *
                                hg_divide_up(s.end_column - column, plan->layer->kernel->columns);
     }
@@ -333,11 +349,11 @@ static void run_item(void *context, int64_t item, int thread) {
     const hg_packed_layer *layer = plan->layer;
     block b;
     locate_block(plan, item, thread, &b);
-    hg_row_lanes lanes;
-    if (plan->sheet.parts) memset(&lanes, 0, sizeof lanes);
-    if (plan->sheet.parts && b.first_column == 0) hg_checksums_fetch(layer, b.group);
-    for (const hg_chunk *c = plan->chunks; c < plan->chunks + plan->chunk_count; c++)
-        run_chunk(plan, &b, c, plan->sheet.parts ? lanes.lanes : NULL, thread);
+    hg_row_lanes lanes[HG_MOST_BLOCK_ROWS / HG_TILE_ROWS];
+    b.lanes = plan->sheet.parts ? lanes : NULL;
+    if (b.lanes && !b.is_tall) lanes[0] = (hg_row_lanes){0};
+    if (b.lanes && b.first_column == 0 && plan->row_blocks <= MOST_FETCHING_BLOCKS) hg_checksums_fetch(layer, b.group);
+    for (const hg_chunk *c = plan->chunks; c < plan->chunks + plan->chunk_count; c++) run_chunk(plan, &b, c, thread);
     if (plan->sheet.parts && b.first_row == 0)
         hg_sheet_tally(&plan->sheet, plan->step->scratch,
                        hg_checksums_add_panels(layer, b.group * layer->padded_outputs + b.first_column,

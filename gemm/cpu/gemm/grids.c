@@ -48,7 +48,10 @@ void hg_tile_on_grids(const hg_kernel *kernel, const hg_gemm_step *gemm, hg_tile
     const hg_gemm_routines *routines = kernel->routines;
     const float *residual = tile->residual, least = tile->least;
     tile->residual = NULL, tile->least = -INFINITY;
-    is_spare ? hg_spare_tile(kernel, tile) : (tile->rows > HG_TILE_ROWS ? kernel->tall_tile : kernel->tile)(tile);
+    if (is_spare)
+        hg_spare_tile(kernel, tile);
+    else
+        tile->rows > HG_TILE_ROWS ? hg_kernel_run_tall(kernel, tile) : kernel->tile(tile);
     tile->residual = residual, tile->least = least;
     if (!hg_activation_needs_pass(gemm->activation)) {
         routines->regrid(tile, gemm->sum_grid, gemm->output_grid);

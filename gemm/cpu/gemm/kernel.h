@@ -36,6 +36,11 @@ typedef struct {
     int64_t step_bytes;
 } hg_stream;
 
+/* These are in check/rows.h. */
+typedef struct hg_row_check hg_row_check;
+typedef struct hg_sheet hg_sheet;
+typedef struct hg_wide_sums hg_wide_sums;
+
 /* Up to HG_TILE_ROWS rows against one panel. */
 typedef struct {
     int rows, columns;
@@ -49,8 +54,10 @@ typedef struct {
     int64_t words;                         /* of all the segments, if there is a `next_out` */
     float *out;
     int64_t out_stride;
-    bool resumes, pauses; /* the raw sums come from `out`, or go to it */
-    float *row_lanes;     /* a vector to each row, to which its raw sums are added for a check; or NULL */
+    bool resumes, pauses;      /* the raw sums come from `out`, or go to it */
+    float *row_lanes;          /* a vector to each row, to which its raw sums are added for a check; or NULL */
+    bool starts_lanes;         /* a tall tile takes them to be zeros, whatever they hold */
+    const hg_row_check *check; /* for a tall tile to finish that check with, as for its top rows; or NULL */
 
     /* These serve int8 alone. */
     const hg_quantum *row_quanta;
@@ -119,11 +126,6 @@ typedef struct {
     int64_t out_stride;
 } hg_patch;
 
-/* These are in check/rows.h. */
-typedef struct hg_row_check hg_row_check;
-typedef struct hg_sheet hg_sheet;
-typedef struct hg_wide_sums hg_wide_sums;
-
 /* What depends on the vector width but not on the multiplying instruction. */
 typedef struct {
     /* Copies to rows of `width` floats, a multiple of the lanes, filled out with zeros. */
@@ -173,9 +175,14 @@ typedef struct {
     /* Of a bf16 kernel that widens its weights: `tile`, with the same bits, on weights that are f32 already. */
     void (*widened_tile)(const hg_tile *tile);
     /* `widened_tile`, or else `tile`, on any multiple of HG_TILE_ROWS rows and a whole panel; or NULL. It takes all of
-     * k, needs a bias and a `next_out`, and has no offsets, no lanes, and no residual but one that is `out`. */
-    void (*tall_tile)(const hg_tile *tile);
+     * k, needs a bias and a `next_out`, and has no offsets, and no residual but one that is `out`. Only the second has
+     * lanes, which are an hg_row_lanes to each HG_TILE_ROWS. */
+    void (*tall_tiles[2])(const hg_tile *tile);
 } hg_kernel;
+
+static inline void hg_kernel_run_tall(const hg_kernel *kernel, const hg_tile *tile) {
+    kernel->tall_tiles[tile->row_lanes != NULL](tile);
+}
 
 /* Zen 4: rescaling a block of 64 adds an eighth to its multiplications, and one of 32 a quarter. */
 enum { HG_W8_BLOCK = 64 };

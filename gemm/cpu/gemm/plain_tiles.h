@@ -6,7 +6,7 @@
  * Multiplying bytes directly would saturate at 16 bits. bf16 weights are widened, and meet f32 activations. */
 #pragma once
 
-#include "gemm/cpu/gemm/check/expect.h"
+#include "gemm/cpu/gemm/check/tall_tile.h"
 #include "gemm/cpu/gemm/tile.h"
 
 #ifndef FMA_BY_LANE
@@ -26,14 +26,19 @@ enum { BYTES_DEPTH = 2 };
 #include "gemm/cpu/gemm/byte_tiles.h"
 
 static void f32_tall_tile(const hg_tile *t) { run_tall_tile(t, F32_FORMAT); }
+static __attribute__((noinline)) void f32_settle(const hg_row_check *c, int64_t row, float *lanes) {
+    settle_rows(c, row, lanes, F32_FORMAT);
+}
+static void f32_checked_tall_tile(const hg_tile *t) { run_checked_tall_tile(t, F32_FORMAT, f32_settle); }
 static void f32_tile(const hg_tile *t) { run_tile(t, F32_FORMAT); }
 static void bf16_tile(const hg_tile *t) { run_tile(t, BF16_FORMAT); }
 static void f32_expect(const hg_row_check *c) { expect_reals(c, F32_FORMAT); }
 static int64_t f32_spin(int64_t rounds) { return spin_tile(rounds, F32_FORMAT); }
 
 #define FMA_TILES(lane_bytes)                                                                                          \
-    NEEDS, VF_LANES, TILE_COLUMNS, 1, lane_bytes, .spin = f32_spin, .routines = &ROUTINES, .expect = f32_expect
+    NEEDS, VF_LANES, TILE_COLUMNS, 1, lane_bytes, .spin = f32_spin, .routines = &ROUTINES, .expect = f32_expect,       \
+                                                  .tall_tiles = {f32_tall_tile, f32_checked_tall_tile}
 #define F32_KERNEL(name)                                                                                               \
-    { name, HG_PRECISION_F32, FMA_TILES(4), .tile = f32_tile, .tall_tile = f32_tall_tile }
+    { name, HG_PRECISION_F32, FMA_TILES(4), .tile = f32_tile }
 #define BF16_KERNEL(name)                                                                                              \
-    { name, HG_PRECISION_BF16, FMA_TILES(2), .tile = bf16_tile, .widened_tile = f32_tile, .tall_tile = f32_tall_tile }
+    { name, HG_PRECISION_BF16, FMA_TILES(2), .tile = bf16_tile, .widened_tile = f32_tile }

@@ -90,11 +90,10 @@ static void divide_work(hg_gemm_plan *plan, const hg_cpu *cpu) {
     if (stages_own) hg_input_stage_apart(&plan->input, hg_divide_up(plan->tiles, plan->row_blocks) * HG_TILE_ROWS);
 }
 
-/* A check follows each tile of rows along its strip. */
 static bool takes_tall_tiles(const hg_gemm_plan *plan) {
     const hg_packed_layer *layer = plan->layer;
-    return plan->step->gemm.packed && layer->kernel->tall_tile && (plan->widens || !layer->kernel->widened_tile) &&
-           plan->chunk_words == column_words(layer) && !layer->has_means && !plan->sheet.parts &&
+    return plan->step->gemm.packed && layer->kernel->tall_tiles[0] && (plan->widens || !layer->kernel->widened_tile) &&
+           plan->chunk_words == column_words(layer) && !layer->has_means &&
            plan->tiles / plan->row_blocks >= FEWEST_TALL_TILES;
 }
 

@@ -60,24 +60,37 @@ static HG_INLINE void finish_whole_tile(const hg_tile *t, tile_sums sums, const 
     }
 }
 
-static HG_INLINE void run_tall_tile(const hg_tile *tall, const tile_format format) {
+/* The top rows of a tall tile. */
+static HG_INLINE void run_whole_tile(const hg_tile *t, tile_cursor *at, const tile_format format,
+                                     const bool has_lanes) {
     const tile_shape shape = {format, HG_TILE_ROWS, TILE_VECTORS};
+    tile_sums sums;
+    begin_tile(t, sums, shape);
+    at->weights = t->weights;
+    at->next_out = t->rows > HG_TILE_ROWS ? t->out + HG_TILE_ROWS * t->out_stride : t->next_out;
+    const float *next_end = at->next_out + HG_TILE_ROWS * t->out_stride;
+    const hg_segment *segment = t->segments, *end = segment + t->segment_count;
+    do add_tall_segment(t, *segment, at, next_end, sums, shape);
+    while (++segment != end);
+    hold_sums(sums, shape);
+    if (has_lanes) {
+        static const hg_row_lanes zeros;
+        add_to_row_lanes(t->starts_lanes ? zeros.lanes : t->row_lanes, t->row_lanes, sums, shape);
+        hold_sums(sums, shape);
+    }
+    finish_whole_tile(t, sums, shape);
+    /* Before the sums are stored, this loop would make GCC 12 shuffle them in the main one. */
+    while (at->next_out != next_end) fetch_next_row(t, at);
+}
+
+static HG_INLINE void step_down(hg_tile *t) {
+    t->out += HG_TILE_ROWS * t->out_stride;
+    t->rows -= HG_TILE_ROWS, t->row_starts += HG_TILE_ROWS, t->row_quanta += HG_TILE_ROWS;
+}
+
+static HG_INLINE void run_tall_tile(const hg_tile *tall, const tile_format format) {
     hg_tile t = *tall;
     t.resumes = false;
     tile_cursor at = {.upcoming = {t.upcoming[0].from, t.upcoming[1].from}};
-    for (; t.rows > 0; t.rows -= HG_TILE_ROWS, t.row_starts += HG_TILE_ROWS, t.row_quanta += HG_TILE_ROWS) {
-        tile_sums sums;
-        begin_tile(&t, sums, shape);
-        at.weights = t.weights;
-        at.next_out = t.rows > HG_TILE_ROWS ? t.out + HG_TILE_ROWS * t.out_stride : t.next_out;
-        const float *next_end = at.next_out + HG_TILE_ROWS * t.out_stride;
-        const hg_segment *segment = t.segments, *end = segment + t.segment_count;
-        do add_tall_segment(&t, *segment, &at, next_end, sums, shape);
-        while (++segment != end);
-        hold_sums(sums, shape);
-        finish_whole_tile(&t, sums, shape);
-        /* Before the sums are stored, this loop would make GCC 12 shuffle them in the main one. */
-        while (at.next_out != next_end) fetch_next_row(&t, &at);
-        t.out += HG_TILE_ROWS * t.out_stride;
-    }
+    for (; t.rows > 0; step_down(&t)) run_whole_tile(&t, &at, format, false);
 }

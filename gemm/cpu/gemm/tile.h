@@ -23,7 +23,7 @@ static HG_INLINE void compute_tile(const hg_tile *t, const tile_shape shape) {
             add_segment(t, *segment, &at, sums, shape);
     } while (++segment != end);
     hold_sums(sums, shape);
-    if (t->row_lanes) add_to_row_lanes(t->row_lanes, sums, shape);
+    if (t->row_lanes) add_to_row_lanes(t->row_lanes, t->row_lanes, sums, shape);
     if (t->pauses)
         store_sums(t, sums, shape);
     else

@@ -234,9 +234,9 @@ static HG_INLINE void add_w8_block(const hg_tile *t, hg_segment block, tile_curs
     }
 }
 
-static HG_INLINE void add_to_row_lanes(float *lanes, tile_sums sums, const tile_shape shape) {
+static HG_INLINE void add_to_row_lanes(const float *from, float *lanes, tile_sums sums, const tile_shape shape) {
     HG_UNROLL for (int r = 0; r < shape.rows; r++) {
-        vf sum = vf_load(lanes + r * VF_LANES);
+        vf sum = vf_load(from + r * VF_LANES);
         HG_UNROLL for (int v = 0; v < shape.vectors; v++) {
             sum = add_lanes(sum, sums[r][v], shape.format.precision == HG_PRECISION_INT8);
         }

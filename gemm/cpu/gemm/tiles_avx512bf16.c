@@ -1,6 +1,6 @@
 #include "gemm/cpu/vec/avx512.h"
 
-#include "gemm/cpu/gemm/check/expect.h"
+#include "gemm/cpu/gemm/check/tall_tile.h"
 #include "gemm/cpu/gemm/tile.h"
 
 static HG_INLINE vf multiply_add_halves(vf activation, vf weights, vf sums) {
@@ -10,6 +10,10 @@ static HG_INLINE vf multiply_add_halves(vf activation, vf weights, vf sums) {
 #define HALVES_FORMAT ((tile_format){HG_PRECISION_BF16, 2, 4, load_words, .multiply_add = multiply_add_halves})
 
 static void bf16_tall_tile(const hg_tile *t) { run_tall_tile(t, HALVES_FORMAT); }
+static __attribute__((noinline)) void bf16_settle(const hg_row_check *c, int64_t row, float *lanes) {
+    settle_rows(c, row, lanes, HALVES_FORMAT);
+}
+static void bf16_checked_tall_tile(const hg_tile *t) { run_checked_tall_tile(t, HALVES_FORMAT, bf16_settle); }
 static void bf16_tile(const hg_tile *t) { run_tile(t, HALVES_FORMAT); }
 static void bf16_expect(const hg_row_check *c) { expect_reals(c, HALVES_FORMAT); }
 static int64_t bf16_spin(int64_t rounds) { return spin_tile(rounds, HALVES_FORMAT); }
@@ -27,4 +31,4 @@ const hg_kernel hg_bf16_avx512bf16 = {"bf16_avx512bf16",
                                       bf16_spin,
                                       &hg_gemm_routines_avx512,
                                       .expect = bf16_expect,
-                                      .tall_tile = bf16_tall_tile};
+                                      .tall_tiles = {bf16_tall_tile, bf16_checked_tall_tile}};

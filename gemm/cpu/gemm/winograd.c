@@ -157,18 +157,14 @@ static void finish_patch(const winograd_plan *plan, int64_t patch, int64_t colum
 static void note_sums(const winograd_plan *plan, int64_t strip, const char *const *starts, int64_t first,
                       int64_t patches, float *row_lanes) {
     const hg_kernel *kernel = plan->layer->kernel;
-    void *scratch = plan->step->scratch;
     hg_segment points[HG_PATCH_POINTS];
     for (int i = 0; i < plan->points; i++)
         points[i] = (hg_segment){i * plan->point_floats * HG_WORD_BYTES, plan->layer->channels};
     for (int64_t i = 0; i < patches; i += HG_TILE_ROWS) {
         hg_row_check check = {(int)hg_min(HG_TILE_ROWS, patches - i), starts + i, points, plan->points,
                               .row_lanes = row_lanes + i * kernel->lanes};
-        if (strip == 0)
-            hg_sheet_expect(&plan->sheet, scratch, plan->layer, 0, first + i, &check);
-        else
-            kernel->routines->fold(check.row_lanes, check.rows, false,
-                                   hg_sheet_at(&plan->sheet, scratch, HG_SHEET_PARTS + strip, first + i));
+        hg_sheet_aim(&plan->sheet, plan->step->scratch, plan->layer, 0, strip, first + i, &check);
+        hg_check_rows(plan->layer, &check);
     }
 }
 

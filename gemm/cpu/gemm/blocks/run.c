@@ -131,7 +131,8 @@ static void expect_rows(const block_plan *plan, const hg_block_rows *rows) {
     hg_row_check check = {1, &start, .segments = plan->segments, .segment_count = plan->layer->blocks};
     for (int64_t row = rows->first; row < rows->end; row++) {
         start = rows->to + row / plan->tile_rows * plan->tile_bytes + row % plan->tile_rows * row_bytes;
-        hg_sheet_expect(&plan->sheet, plan->step->scratch, plan->layer, 0, row, &check);
+        hg_sheet_aim(&plan->sheet, plan->step->scratch, plan->layer, 0, 0, row, &check);
+        hg_check_rows(plan->layer, &check);
     }
 }
 

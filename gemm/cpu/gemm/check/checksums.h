@@ -31,16 +31,23 @@ static inline float *hg_sheet_at(const hg_sheet_place *place, void *scratch, int
     return (float *)((char *)scratch + place->offset) + line * hg_round_up(place->rows, HG_MOST_LANES) + row;
 }
 
-/* Fills in the sizes and the first part for the rows of `check`, which start at `row`, and completes it to do so. */
-static inline void hg_sheet_expect(const hg_sheet_place *place, void *scratch, const hg_packed_layer *layer,
-                                   int64_t group, int64_t row, hg_row_check *check) {
+/* Completes `check` to fill in one part for its rows, which start at `row`. Only the first takes away x.s. */
+static inline void hg_sheet_aim(const hg_sheet_place *place, void *scratch, const hg_packed_layer *layer, int64_t group,
+                                int64_t part, int64_t row, hg_row_check *check) {
     const hg_checksums *sums = &layer->checksums;
     check->has_whole_rows = place->parts == 1, check->doubtful = (float)sums->threshold.doubtful;
-    check->planes = sums->planes + group * sums->group_bytes;
+    check->planes = part == 0 ? sums->planes + group * sums->group_bytes : NULL;
     check->plane_bytes = sums->plane_bytes, check->whole_planes = sums->whole_planes;
-    check->differences = hg_sheet_at(place, scratch, HG_SHEET_PARTS, row);
+    check->differences = hg_sheet_at(place, scratch, HG_SHEET_PARTS + part, row);
     check->sizes = hg_sheet_at(place, scratch, HG_SHEET_SIZES, row);
-    layer->kernel->expect(check);
+}
+
+static inline void hg_check_rows(const hg_packed_layer *layer, const hg_row_check *check) {
+    if (check->planes)
+        layer->kernel->expect(check);
+    else
+        layer->kernel->routines->fold(check->row_lanes, check->rows, layer->base.precision == HG_PRECISION_INT8,
+                                      check->differences);
 }
 
 /* A step clears its tally, and then any thread adds to it, until it has hg_checksums_add_panels of each panel once. */

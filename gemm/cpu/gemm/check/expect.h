@@ -81,19 +81,28 @@ static HG_INLINE void expect_reals(const hg_row_check *c, const tile_format form
     HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++) vf_store(c->row_lanes + r * VF_LANES, vf_zero());
 }
 
+/* Adds the rows' products with the digits of this plane and the next. */
+static HG_INLINE void add_digits(const hg_row_check *c, vf totals[HG_TILE_ROWS], const tile_format format,
+                                 const int plane) {
+    row_pairs sums;
+    HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++) sums[0][r] = plane ? vf_zero() : totals[r], sums[1][r] = vf_zero();
+    add_segments(c, c->planes + plane * c->plane_bytes, sums, format, true);
+    HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++) {
+        const vbits both = (vbits)sums[0][r] + ((vbits)sums[1][r] << 8);
+        totals[r] = (vf)(plane ? (vbits)totals[r] + (both << 8 * plane) : both);
+    }
+}
+
 static HG_INLINE void expect_wholes(const hg_row_check *c, const tile_format format) {
     vf totals[HG_TILE_ROWS];
     take_lanes(c->row_lanes, totals);
-    for (int plane = 0; plane < c->whole_planes; plane += 2) {
-        row_pairs sums = {{{0}}};
-        add_segments(c, c->planes + plane * c->plane_bytes, sums, format, true);
-        HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++) {
-            totals[r] = add_lanes(totals[r], (vf)(((vbits)sums[0][r] + ((vbits)sums[1][r] << 8)) << 8 * plane), true);
-        }
-    }
-    const uint32_t total = ((const uint32_t *)c->planes)[-1];
-    HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++) {
-        totals[r] = (vf)((vbits)totals[r] - (vbits){total * (uint32_t)c->row_quanta[r < c->rows ? r : 0].zero});
+    add_digits(c, totals, format, 0);
+    if (__builtin_expect(c->whole_planes > 2, 0)) add_digits(c, totals, format, 2);
+    uint32_t zeros[HG_TILE_ROWS], any = 0;
+    HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++) any |= zeros[r] = c->row_quanta[r < c->rows ? r : 0].zero;
+    if (any) {
+        const uint32_t total = ((const uint32_t *)c->planes)[-1];
+        HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++) totals[r] = (vf)((vbits)totals[r] - (vbits){total * zeros[r]});
     }
     store_rows(c->differences, fold_rows(totals, true), c->rows);
 }

@@ -37,3 +37,9 @@ static HG_INLINE void store_rows(float *to, folded_rows rows, int count) {
     vf_store_first(to, rows.first, hg_min(count, VF_LANES));
     if (VF_LANES == 4 && count > 4) vf_store_first(to + 4, rows.second, count - 4);
 }
+
+static HG_INLINE void fold_lanes(float *lanes, int count, const bool is_whole, float *to) {
+    vf rows[HG_TILE_ROWS];
+    take_lanes(lanes, rows);
+    store_rows(to, fold_rows(rows, is_whole), count);
+}

@@ -5,9 +5,7 @@
 #include "gemm/cpu/gemm/words.h"
 
 static void fold(float *lanes, int count, bool is_whole, float *to) {
-    vf rows[HG_TILE_ROWS];
-    take_lanes(lanes, rows);
-    store_rows(to, is_whole ? fold_rows(rows, true) : fold_rows(rows, false), count);
+    is_whole ? fold_lanes(lanes, count, true, to) : fold_lanes(lanes, count, false, to);
 }
 
 static HG_INLINE vf load_line(const hg_sheet *sheet, int64_t line, int64_t row) {

@@ -26,7 +26,7 @@ struct hg_row_check {
 
     bool has_whole_rows; /* the lanes hold all the columns */
     float doubtful;      /* as in the threshold */
-    const char *planes;
+    const char *planes;  /* or NULL, if the lanes are only to be added up */
     int64_t plane_bytes;
     int whole_planes; /* those in use, which are 2 or 4. The sum of -s stands in the word before them */
 

@@ -6,6 +6,7 @@
 #include "gemm/check/record.h"
 #include "gemm/cpu/gemm/blocks/format.h"
 #include "gemm/cpu/gemm/gemm.h"
+#include "gemm/cpu/gemm/plan.h"
 #include "tests/check.h"
 #include "tests/gemm/cpu/gemm/bench.h"
 
@@ -37,13 +38,13 @@ static trial_shape draw_shape(bench *b) {
 static const trial_shape dense_3x3 = {0, {1, {9, 6}, .kernel = {3, 3}, .pad_before = {1, 1}}, 1, 70, .channels = 19};
 
 /* After the operands are filled. Some plain layers are calibrated, which gives them spreads. */
-static void open_subject(bench *b, subject *s) {
+static void open_subject_on(bench *b, subject *s, hg_cpu cpu) {
     hg_error err;
-    static float sizes[256];
+    static float sizes[300];
     floats_fill((floats){sizes, HG_COUNT(sizes)}, 0.5f, 1, b->seed);
     s->moments = (hg_moments){s->t.shape.channels, 1, .sizes = sizes};
     if (s->t.shape.rows && pick(b, 0, 2) == 0) s->t.weights.moments = &s->moments;
-    s->cpu = pick(b, 0, 1) ? b->cpu : b->cramped;
+    s->cpu = cpu;
     trial_run(&s->t, &s->cpu, b->kernel);
     s->right = memcpy(malloc(out_bytes(s)), s->t.out.data, out_bytes(s));
     s->checks = (hg_checks){0};
@@ -51,6 +52,8 @@ static void open_subject(bench *b, subject *s) {
     expect_ok(hg_layer_pack(&s->cpu, b->kernel, &s->t.weights, NULL, (hg_packed **)&s->layer, &err), &err);
     s->t.step.gemm.packed = &s->layer->base, s->t.step.precision = s->layer->base.precision;
 }
+
+static void open_subject(bench *b, subject *s) { open_subject_on(b, s, pick(b, 0, 1) ? b->cpu : b->cramped); }
 
 static void open_random(bench *b, subject *s, trial_shape shape) {
     trial_init(&s->t, shape);
@@ -208,6 +211,51 @@ static void flipped_weights_are_mended(void **state) {
     assert_true(caught > (uint64_t)rounds(b, 4));
 }
 
+/* One row alone meets the damaged weight, which is in the first panel or in the last. The rows leave each remainder. */
+static void every_row_of_a_tall_layer_is_checked(void **state) {
+    bench *b = *state;
+    for (int i = 0; i < HG_TILE_ROWS && b->kernel->tall_tiles[1]; i += b->is_emulated ? 3 : 1) {
+        subject s;
+        const int64_t rows = (i == 5 ? 120 : 24) + i, columns = b->kernel->columns;
+        const int64_t panels = i == 4 ? 1 : 3, channels = i == 2 ? 300 : 70;
+        trial_init(&s.t, (trial_shape){rows, .outputs = panels * columns - i % 2 * 3, .channels = channels,
+                                       .activation = i == 0 ? HG_FN_GELU : HG_FN_RELU});
+        fill_random(b, &s.t);
+        floats_fill(s.t.input, 0, 1, b->seed); /* or a zero point would meet the weight too */
+        for (int64_t row = 0; row < rows; row++) s.t.input.data[row * channels] = 0;
+        open_subject_on(b, &s, b->cpu);
+        assert_int_equal(run_checked(&s) + s.checks.doubts, 0);
+        expect_right_bits(&s);
+        const int value_bytes = s.layer->kernel->lane_bytes / s.layer->kernel->depth;
+        for (int64_t row = rows - 1; row >= 0; row -= row > rows - 12 ? 1 : 5) {
+            char *byte = s.layer->panels + row % 2 * (panels - 1) * columns * s.layer->column_bytes + value_bytes - 1;
+            s.t.input.data[row * channels] = 1;
+            *byte ^= 0x40;
+            assert_int_equal(run_checked(&s), 1);
+            s.t.input.data[row * channels] = 0;
+        }
+        close_subject(&s);
+    }
+}
+
+static void a_step_that_has_lost_its_residual_asks_for_another_run(void **state) {
+    bench *b = *state;
+    if (b->kernel->blocks) return;
+    subject s;
+    hg_error err;
+    trial_init(&s.t, (trial_shape){50, .outputs = 70, .channels = 70, .has_bias = true, .has_residual = true});
+    fill_random(b, &s.t);
+    open_subject_on(b, &s, b->cpu);
+    s.t.step.in[HG_GEMM_RESIDUAL] = s.t.step.out;
+    *(char *)s.layer->bias ^= 1;
+    assert_true(hg_checks_asks_again(try_checked(&s, &err), &err));
+    memcpy(s.t.out.data, s.t.residual.data, out_bytes(&s));
+    expect_ok(try_gemm_step(&hg_cpu_checked_gemm, &s.cpu, s.t.step, &err), &err);
+    assert_int_equal(s.checks.faults, 1);
+    expect_right_bits(&s);
+    close_subject(&s);
+}
+
 static void weights_beyond_mending_fail_the_step(void **state) {
     bench *b = *state;
     subject s;
@@ -256,6 +304,15 @@ static void run_faulty(void (*real)(const hg_tile *), const hg_tile *t) {
 static void faulty_tile(const hg_tile *t) { run_faulty(faulty.real->tile, t); }
 static void faulty_widened_tile(const hg_tile *t) { run_faulty(faulty.real->widened_tile, t); }
 
+/* It cannot pause, so its first row takes the second's place. */
+static void faulty_tall_tile(const hg_tile *t) {
+    const char *starts[HG_MOST_BLOCK_ROWS];
+    hg_tile changed = *t;
+    changed.row_starts = memcpy(starts, t->row_starts, t->rows * sizeof *starts);
+    if (takes_flip(t->out)) starts[1] = starts[0];
+    hg_kernel_run_tall(faulty.real, &changed);
+}
+
 /* A block's sums begin from its `start`. Where weights have no zero they do not, and its scale is flipped. So it is for
  * the flip that must be caught: all columns share a start, and under w4's signed scales their errors can cancel. */
 static void faulty_block_tile(const hg_block_tile *t) {
@@ -274,7 +331,7 @@ static void faulty_block_tile(const hg_block_tile *t) {
 
 static uint64_t run_with_flip(subject *s, int bit, bool is_lasting) {
     faulty.kernel = *(faulty.real = s->layer->kernel);
-    faulty.kernel.tile = faulty_tile;
+    faulty.kernel.tile = faulty_tile, faulty.kernel.tall_tiles[1] = faulty_tall_tile;
     if (faulty.kernel.widened_tile) faulty.kernel.widened_tile = faulty_widened_tile;
     if (s->layer->is_blocked) {
         faulty.blocks = *faulty.real->blocks;
@@ -310,6 +367,7 @@ static void a_kernel_that_stays_wrong_is_replaced_under_any_epilogue(void **stat
         trial_shape shape = with_random_options(b, draw_shape(b));
         shape.activation = round % 2 ? HG_FN_RELU : HG_FN_GELU;
         shape.channels = shape.rows ? shape.channels : hg_min(shape.channels, 15);
+        if (round == 1) shape = (trial_shape){50, .outputs = 70, .channels = 100}; /* for tall tiles */
         open_random(b, &s, shape);
         assert_int_equal(run_with_flip(&s, HUGE_BIT, true), 1);
         expect_recomputed(&s, true);
@@ -324,6 +382,8 @@ int test_checked(const bench *shared) {
         cmocka_unit_test_prestate(many_columns_of_one_sign_add_up, b),
         cmocka_unit_test_prestate(no_operands_count_against_the_device, b),
         cmocka_unit_test_prestate(flipped_weights_are_mended, b),
+        cmocka_unit_test_prestate(every_row_of_a_tall_layer_is_checked, b),
+        cmocka_unit_test_prestate(a_step_that_has_lost_its_residual_asks_for_another_run, b),
         cmocka_unit_test_prestate(weights_beyond_mending_fail_the_step, b),
         cmocka_unit_test_prestate(flipped_accumulators_are_computed_again, b),
         cmocka_unit_test_prestate(a_kernel_that_stays_wrong_is_replaced_under_any_epilogue, b),
