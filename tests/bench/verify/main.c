@@ -101,11 +101,11 @@ static bool answers_alike(bench *b, size_t sample) {
     return plain[HG_PART_FIRST] == checked[HG_PART_FIRST] && plain[HG_PART_GENERATED] == checked[HG_PART_GENERATED];
 }
 
-/* Short runs are repeated, since the first finds the other side's weights in the cache and its threads spinning. */
-static double best_ns(bench *b, int side, size_t sample) {
+/* Short runs are repeated, since the first finds the other side's weights in the cache and its threads spinning. Both
+ * sides get as many tries, or the faster would at times have the best of one more. */
+static double best_ns(bench *b, int side, size_t sample, int tries) {
     double best = INFINITY;
-    for (const uint64_t end_ns = hg_now_ns() + TURN_NS; hg_now_ns() < end_ns;)
-        best = fmin(best, run_ns(b, side, sample));
+    for (int i = 0; i < tries; i++) best = fmin(best, run_ns(b, side, sample));
     return best;
 }
 
@@ -120,12 +120,15 @@ static bool measure_cost(bench *b, hg_precision precision, double seconds) {
     bool is_alike = true;
     for (int side = 0; side < SIDES; side++) open_side(b, side, precision);
     for (size_t i = 0; i < samples; i++) is_alike &= answers_alike(b, i);
+    int tries[TIMED_SAMPLES];
+    for (size_t i = 0; i < samples; i++) tries[i] = (int)ceil(TURN_NS / best_ns(b, PLAIN, i, 2));
     size_t pairs = 0;
     const uint64_t end_ns = hg_now_ns() + (uint64_t)(seconds * 1e9);
     for (; pairs < MOST_PAIRS && (pairs < FEWEST_PAIRS || hg_now_ns() < end_ns); pairs++) {
+        const size_t sample = pairs / SIDES % samples;
         double ns[SIDES];
         for (size_t turn = pairs; turn < pairs + SIDES; turn++)
-            ns[turn % SIDES] = best_ns(b, (int)(turn % SIDES), pairs / SIDES % samples);
+            ns[turn % SIDES] = best_ns(b, (int)(turn % SIDES), sample, tries[sample]);
         ratios[pairs] = ns[CHECKED] / ns[PLAIN] - 1, times[pairs] = ns[PLAIN];
     }
     qsort(ratios, pairs, sizeof *ratios, rising), qsort(times, pairs, sizeof *times, rising);
