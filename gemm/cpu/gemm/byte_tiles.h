@@ -6,8 +6,8 @@
 #include "gemm/cpu/gemm/tile.h"
 
 static void int8_tall_tile(const hg_tile *t) { run_tall_tile(t, BYTES_FORMAT(HG_PRECISION_INT8)); }
-static __attribute__((noinline)) void int8_settle(const hg_row_check *c, int64_t row, float *lanes) {
-    settle_rows(c, row, lanes, BYTES_FORMAT(HG_PRECISION_INT8));
+static __attribute__((noinline)) void int8_settle(const hg_row_check *c, int64_t row, int64_t end) {
+    settle_rows(c, row, end, BYTES_FORMAT(HG_PRECISION_INT8));
 }
 static void int8_checked_tall_tile(const hg_tile *t) {
     run_checked_tall_tile(t, BYTES_FORMAT(HG_PRECISION_INT8), int8_settle);

@@ -26,8 +26,8 @@ enum { BYTES_DEPTH = 2 };
 #include "gemm/cpu/gemm/byte_tiles.h"
 
 static void f32_tall_tile(const hg_tile *t) { run_tall_tile(t, F32_FORMAT); }
-static __attribute__((noinline)) void f32_settle(const hg_row_check *c, int64_t row, float *lanes) {
-    settle_rows(c, row, lanes, F32_FORMAT);
+static __attribute__((noinline)) void f32_settle(const hg_row_check *c, int64_t row, int64_t end) {
+    settle_rows(c, row, end, F32_FORMAT);
 }
 static void f32_checked_tall_tile(const hg_tile *t) { run_checked_tall_tile(t, F32_FORMAT, f32_settle); }
 static void f32_tile(const hg_tile *t) { run_tile(t, F32_FORMAT); }

@@ -10,8 +10,8 @@ static HG_INLINE vf multiply_add_halves(vf activation, vf weights, vf sums) {
 #define HALVES_FORMAT ((tile_format){HG_PRECISION_BF16, 2, 4, load_words, .multiply_add = multiply_add_halves})
 
 static void bf16_tall_tile(const hg_tile *t) { run_tall_tile(t, HALVES_FORMAT); }
-static __attribute__((noinline)) void bf16_settle(const hg_row_check *c, int64_t row, float *lanes) {
-    settle_rows(c, row, lanes, HALVES_FORMAT);
+static __attribute__((noinline)) void bf16_settle(const hg_row_check *c, int64_t row, int64_t end) {
+    settle_rows(c, row, end, HALVES_FORMAT);
 }
 static void bf16_checked_tall_tile(const hg_tile *t) { run_checked_tall_tile(t, HALVES_FORMAT, bf16_settle); }
 static void bf16_tile(const hg_tile *t) { run_tile(t, HALVES_FORMAT); }
