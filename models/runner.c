@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gemm/check/record.h"
 #include "models/control/profile.h"
 #include "models/run/cache.h"
 #include "models/run/parts.h"
@@ -122,16 +121,6 @@ static hg_status start(hg_runner *runner, batch *b, const hg_tensor *shapes, hg_
     return HG_OK;
 }
 
-/* For a run that a checked step has asked for, and then no more. */
-static void keep_residuals(hg_runner *runner, bool keeps) {
-    hg_cache_trim(&runner->cache);
-    runner->cache.can_run_again = !keeps;
-}
-
-static hg_status run_once(hg_runner *runner, batch *b, const hg_tensor *shapes, hg_error *err) {
-    return hg_workspace_finish(&runner->cache.workspace, start(runner, b, shapes, err), b->busy_ns, err);
-}
-
 static hg_status walk(hg_runner *runner, batch *b, hg_error *err) {
     hg_job *job = b->jobs[0];
     hg_walk_request request = {job->inputs, job->wanted, job->arena,
@@ -147,12 +136,11 @@ static hg_status run_batch(hg_runner *runner, batch *b, const hg_tensor *shapes)
     hg_workspace *workspace = &runner->cache.workspace;
     hg_error err;
     runner->is_running = true;
-    hg_status status = runner->walker ? walk(runner, b, &err) : run_once(runner, b, shapes, &err);
-    if (runner->cache.can_run_again && hg_checks_asks_again(status, &err)) {
-        keep_residuals(runner, true);
-        status = run_once(runner, b, shapes, &err);
-        keep_residuals(runner, false);
-    }
+    hg_status status;
+    do {
+        status = runner->walker ? walk(runner, b, &err)
+                                : hg_workspace_finish(workspace, start(runner, b, shapes, &err), b->busy_ns, &err);
+    } while (hg_cache_must_run_again(&runner->cache, status, &err));
     runner->is_running = false;
     for (size_t j = 0; j < b->count; j++) {
         hg_job *job = b->jobs[j];
@@ -207,13 +195,12 @@ hg_status hg_runner_profile(hg_runner *runner, const hg_tensor *inputs, int repe
                             hg_step_report **reports, size_t *count, hg_error *err) {
     if (runner->walker) return hg_walker_profile(runner->walker, inputs, repeats, arena, reports, count, err);
     hg_profiled_run run = {.workspace = &runner->cache.workspace, .inputs = inputs, .repeats = repeats};
-    HG_TRY(hg_cache_bind(&runner->cache, inputs, &run.binding, err));
-    const hg_status status = hg_profile_binding(&run, arena, reports, count, err);
-    if (!runner->cache.can_run_again || !hg_checks_asks_again(status, err)) return status;
-    keep_residuals(runner, true);
-    const hg_status again = hg_runner_profile(runner, inputs, repeats, arena, reports, count, err);
-    keep_residuals(runner, false);
-    return again;
+    hg_status status;
+    do {
+        HG_TRY(hg_cache_bind(&runner->cache, inputs, &run.binding, err));
+        status = hg_profile_binding(&run, arena, reports, count, err);
+    } while (hg_cache_must_run_again(&runner->cache, status, err));
+    return status;
 }
 
 hg_status hg_runner_watch(hg_runner *runner, const hg_tensor *inputs, const hg_walk_watcher *watcher, hg_error *err) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gemm/check/record.h"
 #include "models/bind/fuse_steps.h"
 #include "models/bind/rows_apart.h"
 #include "models/bind/unread_rows.h"
@@ -125,7 +126,7 @@ static hg_status bind_into(hg_binding_cache *cache, size_t index, hg_trace *trac
     hg_trace_fuse(trace);
     HG_TRY(hg_trace_skip_unread_rows(trace, err));
     HG_TRY(hg_trace_place(trace, engine, err));
-    HG_TRY(hg_trace_schedule(trace, engine, cache->can_run_again, &schedule, err));
+    HG_TRY(hg_trace_schedule(trace, engine, cache->can_run_again && cache->repeat == HG_REPEAT_NONE, &schedule, err));
     HG_TRY(hg_cache_check_could_fit(cache, &schedule, err));
     for (size_t i = 0; i < engine->devices.count; i++) HG_TRY(grow_memory(cache, i, schedule.workspace_bytes[i], err));
     HG_TRY(hg_binding_init(&cache->bindings[index], trace, &schedule, engine, &cache->workspace, err));
@@ -155,6 +156,8 @@ void hg_cache_init(hg_binding_cache *cache, const hg_engine *engine, const hg_gr
 }
 
 hg_status hg_cache_bind(hg_binding_cache *cache, const hg_tensor *inputs, const hg_binding **out, hg_error *err) {
+    if (cache->repeat != HG_REPEAT_NONE) drop_bindings(cache);
+    cache->repeat = cache->repeat == HG_REPEAT_DUE ? HG_REPEAT_BOUND : HG_REPEAT_NONE;
     size_t index;
     bool is_found = find_key(cache, cache->binding_keys, cache->capacity, inputs, &index);
     *out = &cache->bindings[index];
@@ -162,6 +165,12 @@ hg_status hg_cache_bind(hg_binding_cache *cache, const hg_tensor *inputs, const 
     if (status != HG_NO_MEMORY) return status;
     hg_cache_trim(cache);
     return bind_anew(cache, index, inputs, err);
+}
+
+bool hg_cache_must_run_again(hg_binding_cache *cache, hg_status status, const hg_error *err) {
+    if (!cache->can_run_again || cache->repeat != HG_REPEAT_NONE || !hg_checks_asks_again(status, err)) return false;
+    cache->repeat = HG_REPEAT_DUE;
+    return true;
 }
 
 bool hg_cache_keeps_rows_apart(hg_binding_cache *cache, const hg_tensor *inputs) {

@@ -17,7 +17,8 @@ typedef struct {
     const hg_graph *graph;
     const hg_packing *packing; /* or NULL */
     size_t capacity;           /* how many bindings it keeps; it may be lowered before the first */
-    bool can_run_again;        /* if a step asks for that; it may change while there is no binding */
+    bool can_run_again;        /* its owner heeds hg_cache_must_run_again; it may be set before the first too */
+    enum { HG_REPEAT_NONE, HG_REPEAT_DUE, HG_REPEAT_BOUND } repeat;
     hg_workspace workspace;
     uint64_t use_count;
     hg_shape_key binding_keys[HG_CACHED_BINDINGS], verdict_keys[HG_CACHED_VERDICTS];
@@ -31,6 +32,9 @@ void hg_cache_init(hg_binding_cache *cache, const hg_engine *engine, const hg_gr
 /* The binding lasts until the next call. */
 HG_MUST_CHECK hg_status hg_cache_bind(hg_binding_cache *cache, const hg_tensor *inputs, const hg_binding **out,
                                       hg_error *err);
+/* Whether a run ended so because a checked step had lost its residual. The next binding, and only that, then keeps all
+ * residuals apart. */
+bool hg_cache_must_run_again(hg_binding_cache *cache, hg_status status, const hg_error *err);
 /* An empty trace of its graph, under its engine. */
 hg_trace hg_cache_new_trace(const hg_binding_cache *cache);
 /* HG_INVALID if no wait would give the schedule its memory. */

@@ -39,6 +39,7 @@ hg_status hg_packed_init(hg_packed_runner *runner, const hg_engine *engine, size
                                  .frames = frames};
     runner->staged.arena.budget = runner->downloaded.arena.budget = engine->arena.budget;
     hg_cache_init(&runner->cache, engine, hg_model_sequence_graph(model), &runner->packing);
+    runner->cache.can_run_again = runner->kind != HG_SEQUENCES_DECODER; /* which writes to its cache */
     for (size_t i = 0; i < model->layer_count; i++) {
         const hg_device *device = engine->devices.devices[engine->plan.layers[i].device];
         runner->uses_card |= !device->is_host && !device->only_layers;
@@ -212,9 +213,12 @@ static hg_status finish(hg_packed_runner *runner, hg_status started, hg_forward_
 }
 
 hg_status hg_packed_run(hg_packed_runner *runner, const hg_packed_batch *batch, hg_forward_result *out, hg_error *err) {
-    hg_status status = prepare(runner, batch, err);
-    if (status == HG_OK) status = start(runner, out, err);
-    status = finish(runner, status, out, err);
+    hg_status status;
+    do {
+        status = prepare(runner, batch, err);
+        if (status == HG_OK) status = start(runner, out, err);
+        status = finish(runner, status, out, err);
+    } while (hg_cache_must_run_again(&runner->cache, status, err));
     if (status != HG_OK || !out->rows || !has_all_rows(runner, output_of(runner))) return status;
     const int32_t *picks = packed_input(runner, HG_PACKED_PICKS)->data;
     const int64_t width = runner->row_width;
@@ -237,9 +241,14 @@ hg_status hg_packed_fetch_taps(hg_packed_runner *runner, int64_t first_row, int6
 
 hg_status hg_packed_profile(hg_packed_runner *runner, const hg_packed_batch *batch, int repeats, hg_arena *arena,
                             hg_step_report **reports, size_t *report_count, hg_error *err) {
-    HG_TRY(prepare(runner, batch, err));
-    hg_profiled_run timed = {runner->binding, &runner->cache.workspace, runner->inputs, .repeats = repeats};
+    hg_profiled_run timed = {NULL, &runner->cache.workspace, runner->inputs, .repeats = repeats};
     for (const hg_piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++)
         timed.sequence_tokens = hg_max(timed.sequence_tokens, piece->first_position + piece->count);
-    return hg_profile_binding(&timed, arena, reports, report_count, err);
+    hg_status status;
+    do {
+        HG_TRY(prepare(runner, batch, err));
+        timed.binding = runner->binding;
+        status = hg_profile_binding(&timed, arena, reports, report_count, err);
+    } while (hg_cache_must_run_again(&runner->cache, status, err));
+    return status;
 }

@@ -1,6 +1,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "gemm/check/record.h"
+#include "gemm/cpu/device.h"
+#include "gemm/cpu/gemm/layer.h"
 #include "models/text/forward/pages.h"
 #include "tests/models/text/forward/transformer.h"
 
@@ -144,6 +147,34 @@ static void passages_agree_with_the_dense_graph_and_with_themselves_alone(void *
     }
 }
 
+/* Of each layer in turn. Some of an encoder's write over their residuals, and then earlier ones run again too. */
+static void a_checked_pass_outlives_a_flipped_weight(void **state) {
+    for (int is_encoder = 0; is_encoder < 2; is_encoder++) {
+        transformer t;
+        hg_checks checks = {0};
+        transformer_open(&t, *state, is_encoder ? &bert_form : &gpt_form, HG_PRECISION_F32);
+        const sample s = sample_make(0, 30);
+        const hg_piece piece = sample_piece(&s, 0, s.count, s.count);
+        const float *expected = transformer_run(&t, &piece, 1);
+        hg_forward_destroy(t.forward), hg_engine_destroy(t.engine);
+        hg_cpu_set_checks(t.devices.devices[0], &checks);
+        expect_ok(transformer_place(&t), &t.err);
+        transformer_run(&t, &piece, 1);
+        const uint64_t steps = checks.steps;
+        size_t count, flips = 0;
+        hg_model_layers(t.model, &count);
+        for (size_t i = 0; i < count; i++) {
+            const hg_packed_layer *layer = (const hg_packed_layer *)hg_engine_packed(t.engine, HG_PHASE_PREFILL, i);
+            if (!layer) continue;
+            layer->panels[3] ^= 0x40, flips++;
+            expect_same_rows(transformer_run(&t, &piece, 1), expected, 0, s.count, is_encoder ? WIDTH : VOCABULARY);
+        }
+        assert_int_equal(checks.faults, flips);
+        assert_int_equal(checks.steps > (flips + 1) * steps, is_encoder);
+        transformer_close(&t);
+    }
+}
+
 /* "norm gemm:3", where 3 is the rows of a layer. */
 static void expect_steps(transformer *t, hg_piece piece, const char *expected) {
     hg_step_report *reports;
@@ -272,6 +303,7 @@ int main(void) {
         scratch_test(neither_cuts_nor_neighbours_nor_pages_change_a_bit),
         scratch_test(a_prefix_is_shared_and_outlives_trimming),
         scratch_test(passages_agree_with_the_dense_graph_and_with_themselves_alone),
+        scratch_test(a_checked_pass_outlives_a_flipped_weight),
         scratch_test(only_wanted_tokens_pass_the_last_attention),
         scratch_test(a_gate_is_part_of_its_layer_where_the_device_can),
         scratch_test(a_table_is_held_once_and_in_its_own_type),
