@@ -1,8 +1,6 @@
 /* The GEMM step: its items, as plan.h cuts them, and what their tiles fetch for those that follow. */
 #include "gemm/cpu/gemm/gemm.h"
 
-#include <string.h>
-
 #include "gemm/cpu/gemm/blocks/blocks.h"
 #include "gemm/cpu/gemm/check/checksums.h"
 #include "gemm/cpu/gemm/check/spare.h"
@@ -244,7 +242,7 @@ static void run_checked_tile(const hg_gemm_plan *plan, const block *b, const str
     hg_row_check check;
     const bool is_last = column + t->columns == s->end_column, is_short = t->rows <= HG_TILE_ROWS;
     t->row_lanes = lanes->lanes, t->starts_lanes = column == s->first_column, t->check = is_last ? &check : NULL;
-    if (is_short && t->starts_lanes) *lanes = (hg_row_lanes){0};
+    if (is_short && t->starts_lanes) hg_row_lanes_clear(lanes);
     if (is_last) describe_check(plan, b, s, t, row, &check);
     run_tile(plan, b, s, row, column, t);
     if (is_short && is_last) hg_check_rows(plan->layer, &check);
@@ -351,7 +349,7 @@ static void run_item(void *context, int64_t item, int thread) {
     locate_block(plan, item, thread, &b);
     hg_row_lanes lanes[HG_MOST_BLOCK_ROWS / HG_TILE_ROWS];
     b.lanes = plan->sheet.parts ? lanes : NULL;
-    if (b.lanes && !b.is_tall) lanes[0] = (hg_row_lanes){0};
+    if (b.lanes && !b.is_tall) hg_row_lanes_clear(lanes);
     if (b.lanes && b.first_column == 0 && plan->row_blocks <= MOST_FETCHING_BLOCKS) hg_checksums_fetch(layer, b.group);
     for (const hg_chunk *c = plan->chunks; c < plan->chunks + plan->chunk_count; c++) run_chunk(plan, &b, c, thread);
     if (plan->sheet.parts && b.first_row == 0)

@@ -187,7 +187,7 @@ static _Atomic uint32_t *tally_of(const hg_sheet_place *place, void *scratch) {
 }
 
 void hg_sheet_clear_tally(const hg_sheet_place *place, void *scratch) {
-    if (place->parts) *tally_of(place, scratch) = 0;
+    if (place->parts) atomic_store_explicit(tally_of(place, scratch), 0, memory_order_relaxed);
 }
 
 void hg_sheet_tally(const hg_sheet_place *place, void *scratch, uint32_t sum) {

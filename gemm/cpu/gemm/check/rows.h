@@ -5,6 +5,8 @@
  * and 2i + 1 hold, in f32, -s and t for value i of each word. In a blocked layer each staged byte counts as a word. */
 #pragma once
 
+#include <string.h>
+
 #include "gemm/check/threshold.h"
 #include "gemm/cpu/gemm/kernel.h"
 
@@ -14,6 +16,12 @@ enum { HG_MOST_LANES = 16, HG_WHOLE_PLANES = 4 };
 typedef struct {
     _Alignas(HG_LINE_BYTES) float lanes[HG_TILE_ROWS * HG_MOST_LANES];
 } hg_row_lanes;
+
+/* All at once, GCC would use an instruction that waits for every earlier store. */
+static inline void hg_row_lanes_clear(hg_row_lanes *rows) {
+    HG_UNROLL for (int r = 0; r < HG_TILE_ROWS; r++)
+        memset(rows->lanes + r * HG_MOST_LANES, 0, HG_MOST_LANES * sizeof(float));
+}
 
 /* Up to HG_TILE_ROWS rows, as a tile sees them but with all of their segments, against one group's checksums. */
 struct hg_row_check {
