@@ -215,6 +215,9 @@ static HG_INLINE void run_tile(const hg_gemm_plan *plan, const block *b, const s
 static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s, hg_tile *t) {
     const int columns = plan->layer->kernel->columns;
     const bool has_panels = s->end_column - s->first_column > columns;
+    hg_row_check check;
+    const bool is_checked = t->row_lanes;
+    if (is_checked) describe_check(plan, b, s, t, 0, &check);
     for (int64_t row = 0; row < b->rows; row += t->rows) {
         t->rows = tile_rows(b->rows - row);
         for (int64_t column = s->first_column; column < s->end_column; column += columns) {
@@ -222,10 +225,10 @@ static void sweep_rows(const hg_gemm_plan *plan, const block *b, const strip *s,
             if (!plan->is_repeated) aim_at_next(plan, b, s, row, column, t);
             run_tile(plan, b, s, row, column, t);
         }
-        if (!t->row_lanes) continue;
-        hg_row_check check;
-        describe_check(plan, b, s, t, row, &check);
+        if (!is_checked) continue;
+        check.rows = t->rows;
         hg_check_rows(plan->layer, &check);
+        hg_row_check_descend(&check, t->rows);
     }
 }
 

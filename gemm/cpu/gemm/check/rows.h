@@ -42,6 +42,11 @@ struct hg_row_check {
         *sizes; /* receive the lanes' sum less x.s, and |x|.t. In int8 the first is bits, and there is no second */
 };
 
+/* Turns a check to the rows that lie so many further down. */
+static inline void hg_row_check_descend(hg_row_check *check, int64_t rows) {
+    check->row_starts += rows, check->row_quanta += rows, check->differences += rows, check->sizes += rows;
+}
+
 /* Lines of a float to each row: its size, and then parts that should add up to zero. */
 struct hg_sheet {
     float *lines;

@@ -22,20 +22,23 @@ static HG_INLINE void run_checked_tall_tile(const hg_tile *tall, const tile_form
     }
 }
 
+static HG_INLINE void step_check_down(hg_row_check *c) {
+    c->row_lanes += sizeof(hg_row_lanes) / sizeof(float);
+    hg_row_check_descend(c, HG_TILE_ROWS);
+}
+
 /* Whole tiles, by their rows below the top. */
 static HG_INLINE void settle_rows(const hg_row_check *top, int64_t row, int64_t end, const tile_format format) {
     const bool is_whole = format.precision == HG_PRECISION_INT8;
     hg_row_check c = *top;
     c.rows = HG_TILE_ROWS;
-    for (; row < end; row += HG_TILE_ROWS) {
-        c.row_lanes = top->row_lanes + row * HG_MOST_LANES;
-        c.row_starts = top->row_starts + row, c.row_quanta = top->row_quanta + row;
-        c.differences = top->differences + row, c.sizes = top->sizes + row;
-        if (!c.planes)
+    c.row_lanes += row * HG_MOST_LANES;
+    hg_row_check_descend(&c, row);
+    if (!c.planes) {
+        for (; row < end; row += HG_TILE_ROWS, step_check_down(&c))
             fold_lanes(c.row_lanes, HG_TILE_ROWS, is_whole, c.differences);
-        else if (is_whole)
-            expect_wholes(&c, format);
-        else
-            expect_reals(&c, format);
+        return;
     }
+    for (; row < end; row += HG_TILE_ROWS, step_check_down(&c))
+        is_whole ? expect_wholes(&c, format) : expect_reals(&c, format);
 }
