@@ -39,7 +39,7 @@ static hg_attend *kernel_for(const hg_cpu *cpu, hg_precision precision) {
     return NULL;
 }
 
-/* That hold a block of keys or values in words, for each of their channels. */
+/* The floats that one channel of a block of keys or values takes, in words. */
 static int64_t block_floats(const attention_job *job) {
     return job->step.precision == HG_PRECISION_F32 ? HG_KEY_BLOCK : HG_KEY_BLOCK / 2;
 }
@@ -148,8 +148,8 @@ static void run_tasks(const void *context, int64_t first, int64_t end, int threa
                               .value_depth = a->value_depth,
                               .mask_step = job->step.in[HG_ATTENTION_MASK].strides[3],
                               .scale = a->scale,
-                              .zeroes_nan_rows = a->zeroes_nan_rows};
-    task.buffers = buffers_of(job, thread);
+                              .zeroes_nan_rows = a->zeroes_nan_rows,
+                              .buffers = buffers_of(job, thread)};
     for (int64_t index = first; index < end; index++) {
         task.rows = task.next;
         task.next = rows_of_task(job, index + 1);
@@ -160,7 +160,8 @@ static void run_tasks(const void *context, int64_t first, int64_t end, int threa
 static hg_status run_job(const hg_cpu *cpu, const attention_job *job, int64_t task_cost, hg_error *err) {
     for (int thread = 0; thread < hg_pool_threads(cpu->pool); thread++) {
         hg_held_head *held = buffers_of(job, thread).held;
-        if (held) *held = (hg_held_head){0};
+        if (!held) break;
+        *held = (hg_held_head){0};
     }
     return hg_cpu_split_while_wanted(cpu, job->task_count, task_cost, run_tasks, job, err);
 }
